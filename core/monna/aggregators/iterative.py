@@ -1,0 +1,94 @@
+"""Rules that iterate. Their iterate is a row of weights, so each step costs k² and not k d."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from monna.aggregators.krum import summed_distances
+from monna.engine.inbox import Inbox, Mixture, lowest
+from monna.options import Count, Positive
+from monna.registry import aggregator
+
+_MOST_STEPS, _STEPS_ON_A_SKETCH = 500, 15
+_TOLERANCE = 1e-7
+_TINY = 1e-150
+
+
+@aggregator(sketchable=True)
+def geometric_median(
+    inbox: Inbox,
+    *,
+    iterations: Count | None = None,
+    smoothing: Positive | None = None,
+    start: Literal["medoid", "zero"] = "medoid",
+) -> Mixture:
+    """The point with the least summed distance to the vectors, by smoothed Weiszfeld steps. Pillutla et al. (2022).
+
+    By default it runs until it has converged, with a smoothing of a millionth of the vectors' spread.
+    """
+    gram, sound = inbox.gram()[:, :-1, :-1].contiguous(), ~inbox.broken()
+    # The mean of the most central half is near the answer whatever the outliers, and is no vector to get stuck at.
+    half = inbox.k // 2 + 1
+    weights = lowest(summed_distances(inbox), half) / half
+    distances = _distances_from(weights, gram)
+    spread = (weights * distances).sum(1, keepdim=True)
+    floor = (1e-6 * spread).clamp(min=_TINY) if smoothing is None else torch.full_like(spread, smoothing)
+    if start == "zero":
+        distances = inbox.norms().sqrt()
+    for step in range(iterations or (_STEPS_ON_A_SKETCH if inbox.pool.is_sketch else _MOST_STEPS)):
+        previous, weights = weights, sound / distances.maximum(floor)
+        weights /= weights.sum(1, keepdim=True)
+        # Only the CPU can look at the progress for free.
+        if not iterations and gram.is_cpu and step % 4 == 3 and not (weights - previous).abs().max() > _TOLERANCE:
+            break
+        distances = _distances_from(weights, gram)
+    return inbox.mix(weights)
+
+
+@aggregator(sketchable=True)
+def centered_clipping(inbox: Inbox, *, radius: Positive = 100.0, iterations: Count = 1) -> Mixture:
+    """From v = pivot, `iterations` times: v += the mean of x - v clipped to `radius`. Karimireddy et al. (2021)."""
+    gram, sound = inbox.gram(), ~inbox.broken()
+    weights = pad(inbox.ones() * 0, (0, 1), value=1)  # the pivot's comes last
+    for _ in range(iterations):
+        pulls = (radius / _distances_from(weights, gram)[:, :-1]).clamp_(max=1) * sound / inbox.k
+        weights = weights * (1 - pulls.sum(1, keepdim=True)) + pad(pulls, (0, 1))
+    return inbox.mix(weights[:, :-1], pivot_weight=weights[:, -1])
+
+
+@aggregator(bound="k > 2f", sketchable=True)
+def caf(inbox: Inbox) -> Mixture:
+    """Down-weights along the top covariance direction until the weights sum to k - 2f or less.
+
+    The result is the weighted mean that had the least top eigenvalue. Allouah et al. (2025).
+    """
+    gram, weights = inbox.gram()[:, :-1, :-1], (~inbox.broken()).double()
+    best, least = weights / weights.sum(1, keepdim=True), weights.new_full((inbox.r, 1), torch.inf)
+    for _ in range(2 * inbox.f):  # each pass takes all of one vector's weight
+        total = weights.sum(1, keepdim=True)
+        going = total > inbox.k - 2 * inbox.f
+        if gram.is_cpu and not going.any():
+            break
+        shares = weights / total.clamp(min=_TINY)
+        scatter = centred_on(shares, gram) * shares.sqrt()[:, None]
+        values, vectors = torch.linalg.eigh(scatter * shares.sqrt()[..., None])
+        better = going & (values[:, -1:] < least)
+        best, least = torch.where(better, shares, best), torch.where(better, values[:, -1:], least)
+        outlying = (scatter @ vectors[..., -1:])[..., 0].square() * (weights > 0)
+        weights = weights * (1 - outlying / outlying.amax(1, keepdim=True)).nan_to_num(0)
+    return inbox.mix(best)
+
+
+def centred_on(weights: Tensor, gram: Tensor) -> Tensor:
+    """The inner products about the weighted mean."""
+    with_mean = gram @ weights[..., None]
+    return gram - with_mean - with_mean.mT + weights[..., None, :] @ with_mean
+
+
+def _distances_from(weights: Tensor, gram: Tensor) -> Tensor:
+    """From the weighted mean to each vector; not squared."""
+    with_mean = torch.bmm(weights[:, None], gram)[:, 0]
+    squared = torch.sub(gram.diagonal(dim1=1, dim2=2), with_mean, alpha=2)
+    return squared.add_((weights * with_mean).sum(1, keepdim=True)).clamp_(min=0).sqrt_()

@@ -1,0 +1,71 @@
+"""Rules that score each vector by its distances to the others."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from monna.engine import columns
+from monna.engine.inbox import Inbox, Mixture
+from monna.errors import BoundError
+from monna.options import Count
+from monna.registry import aggregator
+
+
+def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None) -> None:
+    for option, value, most in (("neighbours", neighbours, k - 1), ("m", m, k)):
+        if value and value > most:
+            raise BoundError(f"aggregator.{option}", f"{value} is too many: at most {most} with k = {k} vectors.")
+
+
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
+def krum(inbox: Inbox, *, neighbours: Count | None = None) -> Mixture:
+    """The vector with the least sum of squared distances to its `neighbours` (default k - f - 2) nearest others.
+
+    Blanchard et al. (2017).
+    """
+    return multi_krum(inbox, m=1, neighbours=neighbours)
+
+
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
+def multi_krum(inbox: Inbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
+    """The mean of the `m` (default k - f) vectors with the best Krum scores. Blanchard et al. (2017)."""
+    scores = _krum_scores(inbox.distances(), neighbours or inbox.k - inbox.f - 2)
+    return inbox.mean_of_lowest(scores, m or inbox.k - inbox.f)
+
+
+@aggregator(bound="k >= 4f + 3", sketchable=True)
+def bulyan(inbox: Inbox) -> Tensor:
+    """k - 2f picks by repeated Krum; then, per coordinate, the mean of the k - 4f picks nearest their median.
+
+    El Mhamdi et al. (2018).
+    """
+    k, f = inbox.k, inbox.f
+    distances, picked = inbox.distances(), inbox.ones() == 0
+    for done in range(k - 2 * f):
+        left = distances.masked_fill(picked[:, None], torch.inf)
+        scores = _krum_scores(left, max(1, k - done - f - 2)).clamp_(max=torch.finfo(left.dtype).max)
+        picked.scatter_(1, scores.masked_fill_(picked, torch.inf).argmin(1, keepdim=True), True)
+    picks = picked.byte().argsort(dim=1, descending=True, stable=True)[:, : k - 2 * f]
+    return inbox.keeping(picks).columnwise(partial(columns.mean_near_median, keep=k - 4 * f))
+
+
+@aggregator(sketchable=True)
+def medoid(inbox: Inbox) -> Mixture:
+    """The received vector with the least summed distance to the others. Xie et al. (2018)."""
+    return inbox.mean_of_lowest(summed_distances(inbox), 1)
+
+
+def summed_distances(inbox: Inbox) -> Tensor:
+    """Each vector's summed distance to the sound ones, less a constant for each receiver."""
+    broken = inbox.broken()
+    distances = inbox.distances().sqrt_().masked_fill_(broken[:, None], 0).masked_fill_(broken[..., None], torch.inf)
+    # A far outlier adds nearly the same to every sum, and would round the rest away.
+    typical = distances.kthvalue((inbox.k + 1) // 2, dim=1, keepdim=True).values.nan_to_num_(0, 0)
+    return distances.sub_(typical).sum(2)
+
+
+def _krum_scores(distances: Tensor, neighbours: int) -> Tensor:
+    """Overwrites `distances`."""
+    distances.diagonal(dim1=1, dim2=2).fill_(torch.inf)
+    return columns.sorted_rows(distances)[..., :neighbours].sum(2)

@@ -1,0 +1,115 @@
+"""Attacks that forge a message from the honest ones, whose mean is μ and standard deviation σ."""
+
+from statistics import NormalDist
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from monna.engine.pool import centred_gram, squared_distances
+from monna.engine.settings import Settings
+from monna.engine.view import View
+from monna.errors import BoundError, SettingError
+from monna.options import Index, NonNegative
+from monna.registry import attack
+
+
+@attack
+def none(view: View) -> None:
+    """The f nodes are silent."""
+
+
+@attack
+def sign_flip(view: View, *, scale: NonNegative = 1.0) -> Tensor:
+    """-scale x μ."""
+    return -scale * view.mean
+
+
+@attack
+def foe(view: View, *, z: float | Literal["search"] = "search") -> Tensor:
+    """Fall of empires: (1 - z) μ. The search is over z > 0. Xie et al. (2020)."""
+    return view.mean - (view.strongest(-view.mean, False) if z == "search" else z) * view.mean
+
+
+@attack
+def alie(view: View, *, z: float | Literal["search", "auto"] = "search") -> Tensor:
+    """A little is enough: μ + z σ. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f. Baruch et al. (2019)."""
+    if z == "auto":
+        # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
+        supporters = max(1, view.n // 2 + 1 - view.f)
+        z = NormalDist().inv_cdf((view.n - supporters) / view.n) if supporters < view.n else 0
+    return view.mean + (view.strongest(view.std, True) if z == "search" else z) * view.std
+
+
+def _coordinate_exists(settings: Settings, classes: int, d: int, *, z: object, index: int) -> None:
+    if not -d <= index < d:
+        raise SettingError("attack.index", f"{index} is not among the model's {d} coordinates.")
+
+
+@attack(check=_coordinate_exists)
+def coordinate(view: View, *, z: float | Literal["search"] = "search", index: int = -1) -> Tensor:
+    """μ + z on the coordinate `index`, by default the last class's bias. El Mhamdi et al. (2018)."""
+    direction = torch.zeros_like(view.mean)
+    direction[index].fill_(1)
+    return view.mean + (view.strongest(direction, True) if z == "search" else z) * direction
+
+
+@attack
+def min_max(view: View) -> Tensor:
+    """μ - γσ, with the largest γ that keeps it as near every honest vector as the two furthest apart are.
+
+    Shejwalkar and Houmansadr (2021).
+    """
+    distances, lengths, along, size = _geometry(view)
+    # The larger root of ‖x - μ + γσ‖² = diameter², for each honest x.
+    roots = ((along.square() + size * (distances.max() - lengths)).clamp(min=0).sqrt() - along) / size
+    return _pushed(view, roots.min())
+
+
+@attack
+def min_sum(view: View) -> Tensor:
+    """μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest vector's.
+
+    Shejwalkar and Houmansadr (2021).
+    """
+    distances, lengths, _, size = _geometry(view)
+    return _pushed(view, ((distances.sum(1).max() - lengths.sum()) / (len(lengths) * size)).clamp(min=0).sqrt())
+
+
+def _geometry(view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The squared distances between the honest x, and ‖x - μ‖², (x - μ)·σ and ‖σ‖²."""
+    gram = centred_gram(view.honest, view.mean, view.std[None])
+    return squared_distances(gram[:-1, :-1]), gram.diagonal()[:-1], gram[-1, :-1], gram[-1, -1]
+
+
+def _pushed(view: View, gamma: Tensor) -> Tensor:
+    return view.mean - gamma.nan_to_num(0, 0, 0).to(view.mean.dtype) * view.std
+
+
+def _target_exists(settings: Settings, classes: int, d: int, *, target: int) -> None:
+    if target >= settings.honest:
+        raise BoundError("attack.target", f"{target} is not among the {settings.honest} honest nodes.")
+
+
+@attack(check=_target_exists)
+def mimic(view: View, *, target: Index = 0) -> Tensor:
+    """A copy of the round's honest message number `target`. Karimireddy et al. (2022)."""
+    return view.honest[target % len(view.honest)]  # a sampled round may have fewer
+
+
+@attack
+def gaussian(view: View, *, std: NonNegative = 1.0) -> Tensor:
+    """Noise of mean 0 and deviation `std`, drawn for each attacker."""
+    return view.key.normal((view.f, len(view.mean)), view.mean).mul_(std)
+
+
+@attack
+def nan(view: View) -> Tensor:
+    """NaN in every coordinate."""
+    return torch.full_like(view.mean, torch.nan)
+
+
+@attack
+def inf(view: View) -> Tensor:
+    """Infinity in every coordinate."""
+    return torch.full_like(view.mean, torch.inf)

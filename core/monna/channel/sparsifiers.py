@@ -1,0 +1,84 @@
+"""Codecs that send some of the entries, as floats or through the stages after them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.engine.keys import on_device
+from monna.engine.link import Codec, Wire
+from monna.options import PositiveShare
+from monna.registry import codec
+
+SEED_BITS = 64
+
+
+class Sparsifier(Codec):
+    """`error_feedback` adds to each message all that the sender's last one lost, in later stages too."""
+
+    keep: PositiveShare = 0.1
+    error_feedback: bool = False
+
+    def choose(self, values: Tensor, count: int, wire: Wire) -> Tensor:
+        raise NotImplementedError
+
+    def gain(self, size: int) -> float:
+        return 1
+
+    def transmit(self, values: Tensor, wire: Wire) -> Tensor:
+        if wire.memory is not None:
+            values = values + wire.memory
+        size = values.shape[1]
+        chosen = self.choose(values, self.passes_on(size), wire)
+        kept = wire.onward(values.gather(1, chosen)) * self.gain(size)
+        decoded = values.new_zeros(values.shape).scatter_(1, chosen, kept)
+        if wire.memory is not None:
+            torch.sub(values, decoded, out=wire.memory)
+        return decoded
+
+    def passes_on(self, size: int) -> int:
+        return share_of(self.keep, size)
+
+    def remembers(self) -> bool:
+        return self.error_feedback
+
+
+@codec
+class RandK(Sparsifier):
+    """A random share `keep` of the entries, scaled up so that there is no bias. Stich et al. (2018).
+
+    With `error_feedback` they are not scaled, since the memory would then grow without bound.
+    """
+
+    def choose(self, values: Tensor, count: int, wire: Wire) -> Tensor:
+        rng = wire.key.rng()
+        chosen = [rng.choice(values.shape[1], count, replace=False, shuffle=False) for _ in range(len(values))]
+        return on_device(np.stack(chosen), values)
+
+    def gain(self, size: int) -> float:
+        return 1 if self.error_feedback else size / self.passes_on(size)
+
+    def cost(self, size: int) -> int:
+        return SEED_BITS
+
+
+@codec
+class TopK(Sparsifier):
+    """The share `keep` of the entries that are largest in magnitude, with their indices. Stich et al. (2018)."""
+
+    def choose(self, values: Tensor, count: int, wire: Wire) -> Tensor:
+        return largest(values, count)
+
+    def cost(self, size: int) -> int:
+        return self.passes_on(size) * (size - 1).bit_length()
+
+
+def share_of(share: float, size: int) -> int:
+    """At least one entry."""
+    return max(1, round(share * size))
+
+
+def largest(values: Tensor, count: int) -> Tensor:
+    """The indices of each row's `count` entries of largest magnitude, in no order."""
+    if values.is_cpu:  # several times faster than torch's topk there
+        return torch.from_numpy(np.argpartition(values.abs().numpy(), -count)[:, -count:])
+    return values.abs().topk(count, sorted=False).indices

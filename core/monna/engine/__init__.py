@@ -1,0 +1,1 @@
+"""All nodes as one matrix: batches, gradients, the inbox, keyed randomness and evaluation."""

@@ -1,0 +1,60 @@
+"""Randomness as a function of (seed, round, purpose), so that no generator's position needs saving."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Key:
+    """Names one stream of random numbers. Calling it with further labels names an independent one."""
+
+    path: str
+
+    def __call__(self, *labels: object) -> "Key":
+        return Key("/".join([self.path, *map(str, labels)]))
+
+    @property
+    def seed(self) -> int:
+        return int.from_bytes(hashlib.blake2b(self.path.encode(), digest_size=8).digest()) >> 1
+
+    def rng(self) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(self.seed))
+
+    def normal(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        return like.new_empty(shape).normal_(generator=self._generator(like.device))
+
+    def uniform(self, like: Tensor) -> Tensor:
+        if like.is_cpu:  # NumPy draws these several times faster
+            return torch.from_numpy(self.rng().random(like.shape, dtype=np.float32))
+        return torch.empty_like(like).uniform_(generator=self._generator(like.device))
+
+    @contextmanager
+    def as_global(self, device: torch.device = CPU) -> Iterator[None]:
+        """Seed torch's own generators, which initialisers and dropout use, and restore them afterwards."""
+        generators = [torch.default_generator]
+        if device.type == "cuda":
+            generators.append(torch.cuda.default_generators[device.index])
+        states = [generator.get_state() for generator in generators]
+        for generator in generators:
+            generator.manual_seed(self.seed)
+        try:
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+
+    def _generator(self, device: torch.device) -> torch.Generator:
+        return torch.Generator(device if device.type == "cuda" else CPU).manual_seed(self.seed)
+
+
+def on_device(array: np.ndarray, like: Tensor) -> Tensor:
+    """Host-side draws and indices, sent without waiting for the device."""
+    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, non_blocking=True)

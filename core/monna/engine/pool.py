@@ -1,0 +1,90 @@
+"""The distinct vectors of a round, and the geometry that all receivers share."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from monna.engine import columns, kernels
+
+
+def centred_gram(vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
+    """The float64 inner products of the rows of [vectors - centre; extras].
+
+    Without centring, float32 loses the distances between models that have nearly converged.
+    """
+    if columns.has_kernels(vectors):
+        return torch.from_numpy(kernels.centred_gram(vectors.numpy(), centre.numpy(), extras.numpy()))
+    total = vectors.new_zeros((len(vectors) + len(extras),) * 2, dtype=torch.float64)
+    width = 1 << 16
+    for part, origin, extra in zip(vectors.split(width, 1), centre.split(width), extras.split(width, 1), strict=True):
+        rows = torch.cat([part - origin, extra])
+        total += rows @ rows.T
+    return (total + total.T) / 2
+
+
+def squared_distances(gram: Tensor) -> Tensor:
+    """Pairwise squared distances, from inner products in the last two dimensions."""
+    lengths = gram.diagonal(dim1=-2, dim2=-1)
+    return (lengths[..., :, None] + lengths[..., None, :]).sub_(gram, alpha=2).clamp_(min=0)
+
+
+class Pool:
+    """Vectors (m, d), with their inner products worked out once and only on demand.
+
+    `centre` is any point among the sound vectors; the default is the coordinate-wise median of the first `voters`.
+    A *sketch* is a pool whose `gram` is given and exact, and whose vectors are a sample of the coordinates.
+    """
+
+    def __init__(
+        self, vectors: Tensor, centre: Tensor | None = None, gram: Tensor | None = None, voters: int | None = None
+    ) -> None:
+        self._voters = voters or len(vectors)
+        self.vectors = vectors
+        self.is_sketch = gram is not None
+        self._centre = centre
+        self._given_gram = gram
+
+    @cached_property
+    def centre(self) -> Tensor:
+        if self._centre is not None:
+            return self._centre
+        voters = torch.arange(self._voters, device=self.vectors.device)[None]
+        return columns.median(self.vectors, voters)[0].nan_to_num_(0, 0, 0)
+
+    @cached_property
+    def _raw_gram(self) -> Tensor:
+        if self._given_gram is not None:
+            return self._given_gram
+        return centred_gram(self.vectors, self.centre, self.centre[None])
+
+    @cached_property
+    def broken(self) -> Tensor:
+        """(m,): the vectors that are not finite, or whose square overflows. They count as infinitely far."""
+        return ~(self._raw_gram.diagonal()[:-1] <= torch.finfo(self.vectors.dtype).max)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """(m + 1, m + 1): inner products of the centred vectors and, last, of the centre. Zero for broken ones."""
+        broken = torch.nn.functional.pad(self.broken, (0, 1))
+        return self._raw_gram.masked_fill(broken[:, None] | broken, 0).nan_to_num_(0, 0, 0)
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """(m, m), squared."""
+        return squared_distances(self.gram[:-1, :-1]).masked_fill_(self.broken[:, None] | self.broken, torch.inf)
+
+    @cached_property
+    def _finite(self) -> tuple[Tensor, Tensor | None]:
+        spoilt = ~self.vectors.sum(1).isfinite()
+        if self.vectors.is_cpu and not spoilt.any():
+            return self.vectors, None
+        return self.vectors.nan_to_num(0, 0, 0), spoilt
+
+    def combine(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
+        """`coefficients @ vectors`, where a vector that is not finite spoils only the rows that use it."""
+        vectors, spoilt = self._finite
+        out = torch.mm(coefficients.to(vectors.dtype), vectors, out=out)
+        if spoilt is not None:
+            out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
+        return out

@@ -1,0 +1,80 @@
+"""The search for the z at which the forged vector μ + z u moves the receivers' mean aggregate furthest from μ.
+
+Every candidate z becomes one more row of the pool, and every (candidate, receiver) pair one more receiver, so a single
+call of the real defence scores them all. The geometry of all candidates follows from one Gram matrix.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.engine.defence import Defence
+from monna.engine.inbox import Inbox, Mixture
+from monna.engine.keys import on_device
+from monna.engine.pool import Pool, centred_gram
+
+# In units of the honest spread. Rules that select have their threshold near 1; those that trim saturate far out.
+_LADDER = np.array([0.25, 0.5, 0.75, 1.1, 1.6, 2.4, 3.6, 5.5, 10, 30, 1000])
+# Factors around the best z so far, for the second and the third pass.
+_REFINEMENTS = (1.5 ** np.array([-0.75, -0.5, -0.25, 0.25, 0.5, 0.75]), 1.107 ** np.array([-0.6, -0.3, 0.3, 0.6]))
+_COORDINATES = 512
+_RECEIVERS, _RECEIVERS_AT_FULL_SIZE = 24, 8
+
+
+class Search:
+    """`inbox` lists the forged vector as the row after its pool's last, and its pool's centre is μ."""
+
+    def __init__(self, defence: Defence, inbox: Inbox, direction: Tensor) -> None:
+        self.defence = defence
+        rng, pool = inbox.key("search").rng(), inbox.pool
+        most = _RECEIVERS if defence.sketchable else _RECEIVERS_AT_FULL_SIZE
+        self.inbox = inbox if inbox.r <= most else inbox.of_receivers(rng.choice(inbox.r, most, replace=False))
+        self.vectors, self.mean, self.direction = pool.vectors, pool.centre, direction
+        self.gram = centred_gram(self.vectors, self.mean, torch.stack([direction, self.mean]))
+        if defence.sketchable and len(direction) > _COORDINATES:
+            sample = on_device(np.sort(rng.choice(len(direction), _COORDINATES, replace=False)), direction)
+            self.vectors = self.vectors.index_select(1, sample)
+            self.mean, self.direction = self.mean[sample], direction[sample]
+
+    def best(self, honest: slice, either_sign: bool) -> Tensor:
+        """The z, as a tensor on the device. `honest` are the rows whose spread sets the scale."""
+        lengths = self.gram.diagonal()
+        unit = (lengths[honest].mean() / lengths[-2]).sqrt().nan_to_num(0, 0, 0)
+        # Each sign keeps its own best, since a coarse pass may rank two similar peaks wrongly.
+        candidates = on_device(np.outer([1, -1] if either_sign else [1], _LADDER), unit) * unit
+        z, score = _best_of(candidates, self._scores(candidates))
+        for factors in _REFINEMENTS:
+            candidates = z * on_device(factors, z)
+            z, score = _best_of(torch.cat([z, candidates], 1), torch.cat([score, self._scores(candidates)], 1))
+        return _best_of(z.T, score.T)[0][0, 0]
+
+    def _scores(self, candidates: Tensor) -> Tensor:
+        z, inbox, m = candidates.flatten(), self.inbox, len(self.vectors)
+        count = len(z)
+        forged = torch.addr(self.mean, z.to(self.mean.dtype), self.direction)
+        rows = on_device(np.r_[np.arange(m), np.full(count, m), m + 1], z)
+        factors = torch.cat([z.new_ones(m), z, z.new_ones(1)])
+        gram = self.gram[rows][:, rows] * (factors[:, None] * factors)
+        vectors = torch.cat([self.vectors, forged])
+        pool = Pool(vectors, self.mean, gram if self.defence.sketchable else None)
+
+        copies = inbox.of_receivers(np.tile(np.arange(inbox.r), count))
+        shift = on_device(np.repeat(np.arange(count), inbox.r), z)[:, None]
+        received = copies.received + shift * (copies.received == m)
+        trial = replace(copies, pool=pool, received=received, blend=None)
+        result = self.defence(trial if copies.blend is None else trial.scaled(copies.blend.sum(2)))
+
+        if isinstance(result, Mixture):
+            mean = result.coefficients.view(count, inbox.r, -1).mean(1)
+            offset = torch.cat([mean, mean.sum(1, keepdim=True) - 1], 1)
+            scores = ((offset @ pool.gram) * offset).sum(1)
+        else:
+            scores = (result - self.mean).view(count, inbox.r, -1).mean(1).double().square().sum(1)
+        return scores.nan_to_num(0).view(candidates.shape)
+
+
+def _best_of(candidates: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    score, index = scores.max(1, keepdim=True)
+    return candidates.gather(1, index), score

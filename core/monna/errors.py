@@ -1,0 +1,28 @@
+"""What bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SettingError(ValueError):
+    """A setting that cannot be used. `key` is its dotted name, such as `attack.z`."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+class BoundError(SettingError):
+    """Settings that are valid one by one, with an (n, f) that the rule or the protocol cannot serve."""
+
+
+def nearest(name: object, choices: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(str(name).lower(), known, n=1):
+        return f" Did you mean {close[0]!r}?"
+    return f" Choose from: {', '.join(known)}." if known else " There are none."

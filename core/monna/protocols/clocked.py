@@ -1,0 +1,70 @@
+"""Protocols whose clients train locally, on a virtual clock."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from monna.engine.keys import Key
+from monna.engine.settings import Settings
+from monna.engine.world import Protocol, World
+from monna.errors import SettingError
+from monna.options import Index, NonNegative, Positive, Share
+
+FAST_STEP, SLOW_STEP = 2.0, 8.0
+_COUNTERS = ("simulated_time", "server_steps", "local_steps", "weighted_local_steps")
+
+
+class Clocked(Protocol):
+    """A local step takes an exponential time, of mean 2, or 8 for the `slow_share` of the clients.
+
+    `assumed_bad` is the f that the rule assumes; the default is f_declared's share of the seats, rounded up.
+    """
+
+    assumed_bad: Index | None = None
+    slow_share: Share = 0.0
+    interaction_time: NonNegative = 1.0
+    time_limit: Positive | None = None
+
+    logs_classes: ClassVar[bool] = True
+
+    def seats(self, settings: Settings) -> int:
+        """How many messages a server step takes."""
+        raise NotImplementedError
+
+    def inbox(self, settings: Settings) -> tuple[int, int]:
+        seats = self.seats(settings)
+        if self.assumed_bad is not None:
+            return seats, self.assumed_bad
+        return seats, settings.f_declared if seats == settings.senders else -(
+            -settings.f_declared * seats // settings.n
+        )
+
+    def start(self, world: World) -> None:
+        n = world.settings.n
+        self.step_means = np.full(n, FAST_STEP)
+        self.step_means[world.key("slow").rng().permutation(n)[: round(self.slow_share * n)]] = SLOW_STEP
+        world.state |= world.initial(1) | {name: torch.zeros((), dtype=torch.float64) for name in _COUNTERS}
+        self.downlink = world.link("downlink", statistics=True)
+
+    def step_times(self, client: int, steps: int, key: Key) -> np.ndarray:
+        return key("duration", client).rng().exponential(self.step_means[client], steps)
+
+    def tick(self, world: World, waited: float, steps: np.ndarray, shares: np.ndarray | float) -> None:
+        """Count a server step that came after `waited`, and took in `steps` local steps with these `shares`."""
+        amounts = waited + self.interaction_time, 1, steps.sum(), (steps * shares).sum()
+        for name, amount in zip(_COUNTERS, amounts, strict=True):
+            world.state[name] += float(amount)
+
+    def metrics(self, world: World) -> dict[str, float]:
+        return {name: float(world.state[name]) for name in _COUNTERS}
+
+    def is_over(self, world: World) -> bool:
+        return self.time_limit is not None and float(world.state["simulated_time"]) >= self.time_limit
+
+
+def check_seats(seats: int, settings: Settings) -> None:
+    if seats > settings.senders:
+        silent = ", since silent nodes are never selected" if settings.senders < settings.n else ""
+        problem = f"{seats} seats are more than the {settings.senders} eligible clients{silent}."
+        raise SettingError("protocol.clients_per_round", problem)

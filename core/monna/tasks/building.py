@@ -1,0 +1,66 @@
+"""From a trial's choices to its network and its shards, with what users' components return checked."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import nn
+
+from monna.engine.data import Facts
+from monna.engine.keys import CPU, Key
+from monna.engine.network import Network
+from monna.errors import SettingError
+from monna.registry import Choice
+
+
+def example(facts: Facts) -> torch.Tensor:
+    return torch.zeros(2, *facts.shape, dtype=facts.dtype)
+
+
+def network(model: Choice, facts: Facts, key: Key, device: torch.device) -> Network:
+    """Initialised on the CPU, so that every device starts from the same model."""
+    with key.as_global():
+        try:
+            module = model(facts.shape, facts.classes)
+            if not isinstance(module, nn.Module):
+                raise TypeError(f"it returned {type(module).__name__}, not a torch.nn.Module")
+            built = Network(module.float(), example(facts), device)
+        except (SettingError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            problem = f"{model.name} fails on inputs of shape {facts.shape}: {type(error).__name__}: {error}"
+            raise SettingError("model", problem) from error
+    if built.output_shape != (2, facts.classes):
+        problem = (
+            f"{model.name} gives outputs of shape {built.output_shape[1:]}, but there are {facts.classes} classes."
+        )
+        raise SettingError("model", problem)
+    if not built.parameters.size:
+        raise SettingError("model", f"{model.name} has no parameter to train.")
+    return built
+
+
+@lru_cache(maxsize=256)
+def sizes(model: Choice, facts: Facts) -> tuple[int, int, int]:
+    """The numbers of parameters and of running statistics, and the smallest batch that it can train on."""
+    built = network(model, facts, Key("sizes"), CPU)
+    return built.parameters.size, built.statistics.size, built.smallest_batch
+
+
+def held_out(train_size: int, share: float) -> int:
+    return max(1, round(share * train_size)) if share else 0
+
+
+def split(partition: Choice, labels: np.ndarray, n: int, share: float, key: Key) -> tuple[list[np.ndarray], np.ndarray]:
+    """The n shards and the validation set, as indices into the training set."""
+    validation, rest = np.split(key("validation").rng().permutation(len(labels)), [held_out(len(labels), share)])
+    rest.sort()
+    with key("partition").as_global():
+        shards = [np.asarray(shard, dtype=np.int64) for shard in partition(labels[rest], n, key("partition").rng())]
+    if len(shards) != n:
+        raise SettingError("partition", f"{partition.name} returned {len(shards)} shards for {n} nodes.")
+    for node, shard in enumerate(shards):
+        if not len(shard):
+            problem = f"{partition.name} leaves node {node} none of the {len(rest)} examples; use fewer nodes."
+            raise SettingError("partition", problem)
+    return [rest[shard] for shard in shards], validation
