@@ -1,0 +1,40 @@
+"""Resumable sweeps of the `monna` simulator, on Ray Tune and MLflow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from monna_sweeps.errors import InputError, ServiceError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["InputError", "ServiceError", "run"]
+
+
+def run(
+    file: str | Path,
+    *,
+    store: str | Path | None = None,
+    tracking_uri: str | None = None,
+    data_dir: str | Path | None = None,
+    address: str | None = None,
+    overrides: Sequence[str] = (),
+) -> pd.DataFrame:
+    """Run what is unfinished of a sweep file, and return one row a trial, as `monna results` does.
+
+    The arguments are the options of `monna run`; `overrides` are those of `--set`. A trial that fails raises
+    nothing here: its row has the status `failed`.
+    """
+    # Imported late: the command line and Ray's driver pass through this package and need not wait for torch.
+    import pandas as pd
+
+    from monna_sweeps import launcher, results, spec
+    from monna_sweeps.location import Location
+
+    sweep = spec.load(Path(file), overrides)
+    folder = Path(data_dir) if data_dir else None
+    outcomes = launcher.complete(sweep, Location.choose(store, tracking_uri), folder, address)
+    return pd.DataFrame(results.rows(outcomes))

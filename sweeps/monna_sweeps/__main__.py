@@ -1,0 +1,3 @@
+from monna_sweeps.cli import main
+
+main()

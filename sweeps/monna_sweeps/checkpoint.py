@@ -1,0 +1,85 @@
+"""A simulation's state as a safetensors file among its run's artifacts."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+if TYPE_CHECKING:
+    from monna_sweeps.store import Run
+
+FORMAT_VERSION = 1
+
+_FOLDER = "checkpoints"
+_NAME = re.compile(rf"{_FOLDER}/round-(\d+)-[0-9a-f]{{8}}\.safetensors")
+
+State = dict[str, torch.Tensor]
+
+
+class NewerFormat(Exception):
+    """Training afresh would destroy what a newer version can still resume."""
+
+
+class Checkpoints:
+    """While a trial runs it keeps two, so that a damaged one costs one interval and not the whole trial."""
+
+    def __init__(self, run: Run, *, is_new: bool) -> None:
+        self._files = run.files
+        names = [] if is_new else run.files.names(_FOLDER)
+        rounds = {name: int(match[1]) for name in names if (match := _NAME.fullmatch(name))}
+        self._names = sorted(rounds, key=rounds.__getitem__)
+
+    def load(self, say: Callable[[str], None]) -> State | None:
+        """The latest state that is intact."""
+        while self._names:
+            name = self._names[-1]
+            if (state := _decode(name, self._files.read(name))) is not None:
+                return state
+            self._files.delete(self._names.pop())
+            say(f"{name} is damaged; going back to {self._names[-1] if self._names else 'round 0'}.")
+        return None
+
+    def save(self, round: int, state: State) -> None:
+        state = {key: tensor.cpu() for key, tensor in state.items()}
+        # The checksum is in the name because safetensors writes several metadata keys in random order,
+        # and equal states should be equal files.
+        name = f"{_FOLDER}/round-{round:08d}-{_checksum(state)}.safetensors"
+        if name not in self._names:
+            self._files.write(name, safetensors.torch.save(state, {"format_version": str(FORMAT_VERSION)}))
+            self._names.append(name)
+        self.prune(keep=2)
+
+    def prune(self, keep: int) -> None:
+        while len(self._names) > keep:
+            self._files.delete(self._names.pop(0))
+
+
+def _decode(name: str, content: bytes) -> State | None:
+    try:
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        version = int(header["__metadata__"]["format_version"])
+        if version > FORMAT_VERSION:
+            raise NewerFormat(
+                f"{name} has format version {version}, and this monna reads up to {FORMAT_VERSION}. "
+                "Upgrade monna, or delete the run to train it afresh. The file is untouched."
+            )
+        state = safetensors.torch.load(content)
+    except (ValueError, KeyError, TypeError, SafetensorError):
+        return None
+    return state if name.endswith(f"-{_checksum(state)}.safetensors") else None
+
+
+def _checksum(state: State) -> str:
+    checksum = 0
+    for key, tensor in sorted(state.items()):
+        checksum = zlib.crc32(f"{key} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        if tensor.numel():
+            checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"

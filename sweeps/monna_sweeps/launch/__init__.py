@@ -1,0 +1,101 @@
+"""Running trials on Ray Tune. No other package imports Ray.
+
+Ray's driver is a process of its own, in a session of its own. Ray takes over signal handlers and reads its
+environment once, on import; this way it does neither to the caller, and all that it starts can be ended together.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch.session import end_session
+from monna_sweeps.messages import Notice, Order, Update
+
+STOP_SECONDS = 8.0
+"""How long running trials get to save themselves."""
+
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+}
+
+
+class Driver:
+    """The launcher's end of Ray's driver."""
+
+    def __init__(self, pipe: Connection, log: Path) -> None:
+        self._pipe, self._log = pipe, log
+        self.is_done = False
+
+    def submit(self, order: Order) -> None:
+        with suppress(BrokenPipeError):  # `receive` explains it
+            self._pipe.send(order)
+
+    def receive(self, timeout: float) -> Update | Notice | None:
+        try:
+            message = self._pipe.recv() if self._pipe.poll(timeout) else ""
+        except (EOFError, ConnectionError):
+            self.is_done = True
+            last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-12:])
+            raise ServiceError(
+                f"Ray stopped unexpectedly. Run the same command again to resume.\n{last_words}"
+            ) from None
+        if isinstance(message, InputError | ServiceError):
+            raise message
+        self.is_done = message is None
+        return message or None
+
+    def stop(self) -> None:
+        """Ask the running trials to checkpoint, and wait for that a little."""
+        deadline = time.monotonic() + STOP_SECONDS
+        with suppress(OSError, InputError, ServiceError):
+            self._pipe.send("stop")
+            while not self.is_done and time.monotonic() < deadline:
+                self.receive(0.1)
+
+
+@contextmanager
+def start(address: str | None) -> Iterator[Driver]:
+    """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
+    with TemporaryDirectory(prefix="monna-", ignore_cleanup_errors=True) as scratch:
+        environment = _QUIET | os.environ
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+        if not address:
+            # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.
+            Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+            environment |= _LOOPBACK_ONLY | {"HOME": scratch, "MONNA_REAL_HOME": str(Path.home())}
+            environment.pop("RAY_ADDRESS", None)
+        ours, theirs = Pipe()
+        log = Path(scratch, "driver.log")
+        with theirs, log.open("wb") as errors:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
+                env=environment,
+                cwd=scratch,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what a plug-in prints is no data
+                stderr=errors,
+            )
+        try:
+            yield Driver(ours, log)
+        finally:
+            end_session(process.pid)
+            process.wait()
+            ours.close()

@@ -1,0 +1,146 @@
+"""A fresh Ray Tune experiment over just the unfinished trials."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+from collections import Counter, deque
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray import tune
+from ray.exceptions import OutOfMemoryError
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from monna_sweeps.errors import ServiceError
+from monna_sweeps.launch import STOP_SECONDS, cluster
+from monna_sweeps.launch.worker import Worker
+from monna_sweeps.messages import Job, Notice, Order, Update
+
+if TYPE_CHECKING:
+    from monna_sweeps.launch.driver import Launcher
+
+MAX_DEATHS = 3
+"""How often in a row a trial's process may die without the trial getting further."""
+
+_WAITING_SECONDS = 30.0
+
+
+class Queue(Searcher):
+    """Hands Tune one job after another. Tune's own grid search copies the whole grid for each trial."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        super().__init__(metric="round", mode="max")
+        self.waiting = deque(jobs)
+        self.handed_out: dict[str, Job] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        if not self.waiting:
+            return None
+        job = self.handed_out[trial_id] = self.waiting.popleft()
+        return {"job": job}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """`Relay` keeps the books, as it also learns why a trial ended."""
+
+
+class Relay(tune.Callback):
+    """Tells the launcher what the trials do, and tries again those whose process died."""
+
+    def __init__(self, queue: Queue, launcher: Launcher) -> None:
+        self._queue, self._launcher = queue, launcher
+        self._deaths: Counter[str] = Counter()
+        self._furthest: Counter[str] = Counter()
+        self._heard_at = time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its callbacks for `Tuner.restore`, which is never used."""
+        return {}
+
+    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
+        self._heard_at = time.monotonic()
+        update = pickle.loads(result["update"])
+        self._launcher.send(update)
+        if isinstance(update, ServiceError) or update.status != "running":
+            self._queue.handed_out.pop(trial.trial_id, None)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        if (job := self._queue.handed_out.pop(trial.trial_id, None)) is None:
+            return
+        if (reached := trial.last_result.get("round", 0)) > self._furthest[job.trial_id]:
+            self._furthest[job.trial_id], self._deaths[job.trial_id] = reached, 0
+        self._deaths[job.trial_id] += 1
+        if self._deaths[job.trial_id] < MAX_DEATHS:
+            self._queue.waiting.appendleft(replace(job, is_new=False))
+            self._launcher.send(Notice(f"{job.name}: its process or node was lost; resuming from its checkpoint."))
+            return
+        error = trial.get_pickled_error()
+        cause = "ran out of memory" if isinstance(error, OutOfMemoryError) else "died"
+        self._launcher.send(
+            Update(
+                job.trial_id,
+                "lost",
+                message=f"{error or trial.get_error()}\nIts process {cause} {MAX_DEATHS} times. If memory is short, "
+                "raise `resources.cpus`, so that fewer trials share a machine.",
+            )
+        )
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._launcher.wants_stop.is_set():
+            # Tune's own stop would keep the actors for reuse, and then write out all of its state.
+            running = [trial.temporary_state.ray_actor for trial in trials if trial.status == Trial.RUNNING]
+            pauses = [actor.cleanup.remote() for actor in running if actor]
+            ray.wait(pauses, num_returns=len(pauses), timeout=STOP_SECONDS)
+            self._leave()
+        if not self._queue.waiting and not self._queue.handed_out:
+            self._leave()
+        if time.monotonic() - self._heard_at > _WAITING_SECONDS:
+            self._heard_at = time.monotonic()
+            if not any(trial.status == Trial.RUNNING for trial in trials):
+                self._launcher.send(Notice("Waiting for the cluster: no node has room for a trial yet."))
+
+    def _leave(self) -> None:
+        """The launcher ends this process, and Ray frees a dead driver's actors. That saves seconds of tidying."""
+        self._launcher.send(None)
+        while True:
+            time.sleep(60)
+
+
+def run(order: Order, launcher: Launcher) -> None:
+    present, startable = cluster.present_nodes(), cluster.startable_nodes()
+    cluster.require_shared_store(order, present, startable)
+    allocation = cluster.allocate(order, present, startable)
+    share = f"{allocation.cpus:g} CPU" + (f" and {allocation.gpus:g} GPU" if allocation.gpus else "")
+    if allocation.slots:
+        launcher.send(Notice(f"Ray has room for {allocation.slots} trials at a time, with {share} each."))
+    else:
+        launcher.send(Notice(f"Waiting for the autoscaler to start a node: a trial needs {share}."))
+    # Pending trials are what the autoscaler sees as demand, but each one costs Tune a placement group.
+    pending = max(allocation.slots, allocation.most_slots - allocation.slots, 4)
+    os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(pending))
+
+    data = {key: ray.put(arrays) for key, arrays in order.data.items()}
+    order.data.clear()
+    worker = tune.with_parameters(Worker, shared=order.shared, data=data)
+    queue = Queue(order.jobs)
+    launcher.is_tuning = True
+    tune.Tuner(
+        tune.with_resources(worker, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
+        tune_config=tune.TuneConfig(
+            search_alg=queue,
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="monna",
+            storage_path=str(Path.cwd()),
+            callbacks=[Relay(queue, launcher)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    ).fit()

@@ -1,0 +1,98 @@
+"""The Ray actor that runs one trial after another."""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray import tune
+
+from monna_sweeps.errors import ServiceError
+from monna_sweeps.messages import Job, Shared, Update
+
+if TYPE_CHECKING:
+    import monna
+    from monna_sweeps.runner import Runner
+
+_SLICE_SECONDS = 1.0
+
+
+class Worker(tune.Trainable):
+    """A class rather than a function, since Tune lets only a class save itself when it is stopped.
+
+    The simulator and the store are imported in its methods: the driver needs this class, but not them.
+    """
+
+    def setup(self, config: dict[str, Any], shared: Shared, data: dict[str, ray.ObjectRef]) -> None:  # type: ignore[override]
+        os.environ.update(shared.environment)
+        if home := os.environ.pop("MONNA_REAL_HOME", None):
+            os.environ["HOME"] = home
+
+        import torch
+
+        import monna.plugins
+        import monna_sweeps.runner  # noqa: F401
+        from monna_sweeps.store import Connection
+        from monna_sweeps.store.connection import OUTAGE_SECONDS
+
+        folder = Path(self.logdir, "plugins")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, source in shared.plugins.items():
+            (folder / name).write_bytes(source)
+        monna.plugins.use([folder / name for name in shared.plugins])
+
+        context = ray.get_runtime_context()
+        # On a node with GPUs a CPU trial sees them all, so the allocation decides.
+        gpus = ray.get_gpu_ids()
+        self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+        threads = max(1, int(self.trial_resources.required_resources["CPU"]))
+        torch.set_num_threads(threads)
+        self._tags = {
+            "monna.node": context.get_node_id(),
+            "monna.gpus": ",".join(map(str, gpus)),
+            "monna.threads": str(threads),
+            "monna.pid": str(os.getpid()),
+        }
+        self._shared, self._data = shared, data
+        self._connection = Connection(shared.location, OUTAGE_SECONDS)
+        self._is_spoilt = False
+        self.reset_config(config)
+        # The collection after each trial then skips the libraries' objects, and takes a millisecond.
+        gc.freeze()
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._job: Job = new_config["job"]
+        self._runner: Runner | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        from monna_sweeps.runner import Runner
+
+        if self._is_spoilt:
+            raise RuntimeError("After a CUDA error the process is useless, and Tune replaces one that raises.")
+        try:
+            self._runner = self._runner or Runner(
+                self._job, self._shared, self._connection, self._load_data, self._device, self._tags
+            )
+            update: Update = self._runner.advance(_SLICE_SECONDS)
+        except ServiceError as error:
+            return {"update": pickle.dumps(error), "round": 0, "done": True}
+        self._is_spoilt = update.status == "failed" and self._device == "cuda"
+        done = update.status != "running" and not self._is_spoilt
+        return {"update": pickle.dumps(update), "round": update.round, "done": done}
+
+    def cleanup(self) -> None:
+        if self._runner:
+            self._connection.hurry.set()
+            with suppress(ServiceError):
+                self._runner.pause()
+
+    def _load_data(self) -> monna.Data:
+        import monna
+
+        return monna.Data(**ray.get(self._data[self._job.data_key]))

@@ -1,0 +1,61 @@
+"""Where a sweep is recorded: an embedded store in a folder, or an MLflow tracking URI."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from monna_sweeps.errors import InputError
+
+DEFAULT_FOLDER = "monna-runs"
+DATABASE = "mlflow.db"
+
+_SECRETS = re.compile(r"(?<=://)\S*@|(?<=[?&;])(?:password|pwd|token)=[^&;\s]*", re.IGNORECASE)
+
+
+def without_secrets(text: str) -> str:
+    """Drop the credentials from every URI in a text."""
+    return _SECRETS.sub("", text)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Exactly one of `folder` and `uri` is set. `str()` is safe to print."""
+
+    folder: Path | None = None
+    uri: str = field(default="", repr=False)
+
+    @classmethod
+    def choose(cls, store: str | Path | None = None, tracking_uri: str | None = None) -> Location:
+        """An option wins over MLFLOW_TRACKING_URI, which wins over the default folder."""
+        if store and tracking_uri:
+            raise InputError("Give either --store or --tracking-uri, not both.")
+        uri = "" if store else (tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", "")).strip()
+        if not uri:
+            if "://" in str(store):
+                raise InputError("--store takes a folder. Give a server's address to --tracking-uri.")
+            return cls(folder=Path(store or DEFAULT_FOLDER).expanduser().resolve())
+        if uri.startswith("sqlite:///") and Path(uri).name == DATABASE:
+            return cls(folder=Path(uri.removeprefix("sqlite:///")).resolve().parent)
+        if uri.startswith(("file:", "sqlite:")) or ("://" not in uri and uri != "databricks"):
+            raise InputError(
+                "The tracking URI must name a server, as in http://host:5000. For a local store, use --store FOLDER."
+            )
+        return cls(uri=uri)
+
+    @property
+    def is_http(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_missing(self) -> bool:
+        return self.folder is not None and not (self.folder / DATABASE).exists()
+
+    def __str__(self) -> str:
+        if self.folder:
+            return str(self.folder)
+        # A password may hold a space or a slash, so cut at the last @ rather than parse.
+        scheme, _, rest = self.uri.partition("://")
+        return without_secrets(f"{scheme}://{rest.rpartition('@')[2]}" if rest else scheme).rstrip("/")

@@ -1,0 +1,63 @@
+"""What the launcher, Ray's driver and the workers tell each other. Plain values, so the driver needs no torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from monna_sweeps.location import Location
+
+
+@dataclass(frozen=True)
+class Job:
+    """One unfinished trial."""
+
+    trial_id: str
+    name: str
+    settings: dict[str, Any]
+    tags: dict[str, str]
+    data_key: str
+    plugins: list[str]
+    is_new: bool
+    """Whether it certainly has no run yet."""
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all trials of a launch share. It stays in memory, as it may hold credentials."""
+
+    location: Location
+    experiment_id: str
+    checkpoint: dict[str, Any]
+    plugins: dict[str, bytes]
+    environment: dict[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that Ray's driver needs."""
+
+    jobs: list[Job]
+    shared: Shared
+    data: dict[str, dict[str, Any]]
+    """By data key, the NumPy arrays of a `monna.Data`."""
+    address: str | None
+    cpus: float
+    gpus: float | Literal["auto"]
+    memory_bytes: int
+    """Of the largest trial."""
+    keeps_files_locally: bool
+
+
+@dataclass(frozen=True)
+class Update:
+    trial_id: str
+    status: Literal["running", "finished", "diverged", "failed", "lost"]
+    """`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
+    round: int = 0
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str

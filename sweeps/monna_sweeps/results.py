@@ -1,0 +1,124 @@
+"""A sweep's trials joined with what the store knows of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from monna_sweeps.location import Location
+from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.store import Experiment, Point, Record
+
+Status = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    planned: PlannedTrial
+    status: Status
+    record: Record | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.status in ("finished", "diverged")
+
+    @property
+    def round(self) -> int:
+        return self.record.round if self.record else 0
+
+    @property
+    def is_past_rounds(self) -> bool:
+        """Whether `rounds` was lowered after the trial had gone further. Its metrics are then of the later round."""
+        return self.round > self.planned.trial.rounds
+
+    @property
+    def error(self) -> str:
+        return self.record.error if self.record else ""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest value of each. Final metrics of an earlier, shorter `rounds` are left out."""
+        latest = self.record.latest.values() if self.record else []
+        return {point.metric: point.value for point in latest if self.is_done or not _is_final(point)}
+
+    def counts(self, point: Point) -> bool:
+        """Whether a run straight to today's `rounds` would have logged this point too."""
+        if self.is_done and point.round == self.round:
+            return True
+        return not _is_final(point) and point.round % self.planned.trial.eval_every == 0
+
+
+def _is_final(point: Point) -> bool:
+    return point.metric.startswith("final_")
+
+
+def read(sweep: Sweep, location: Location) -> list[Outcome]:
+    """One outcome a trial, in the file's order. It changes nothing, and needs no store."""
+    experiment = Experiment.find(location, sweep.name)
+    if experiment is None:
+        return join(sweep, {})
+    return join(sweep, experiment.records(), is_live=experiment.lease.is_held())
+
+
+def join(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:
+    return [
+        Outcome(planned, _status(planned, records.get(planned.id), is_live), records.get(planned.id))
+        for planned in sweep.trials
+    ]
+
+
+def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> Status:
+    if record is None:
+        return "pending"
+    if record.state == "FINISHED":
+        if record.ending == "diverged":
+            return "diverged"
+        return "finished" if record.round >= planned.trial.rounds or record.ending == "time_limit" else "pending"
+    if record.state == "FAILED":
+        return "failed"
+    return "running" if record.state == "RUNNING" and is_live else "interrupted"
+
+
+def histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
+    """Each trial's points by its id, in the order of rounds."""
+    experiment = Experiment.find(location, sweep.name)
+    stored = experiment.histories(outcome.record for outcome in outcomes if outcome.record) if experiment else {}
+    return {
+        outcome.planned.id: list(filter(outcome.counts, stored[outcome.record.run_id])) if outcome.record else []
+        for outcome in outcomes
+    }
+
+
+def lowered_rounds(outcomes: list[Outcome]) -> str | None:
+    past = [outcome for outcome in outcomes if outcome.is_past_rounds]
+    if not past:
+        return None
+    furthest = max(past, key=lambda outcome: outcome.round)
+    return (
+        f"`rounds` was lowered to {furthest.planned.trial.rounds}, but {len(past)} of the trials already went "
+        f"further, up to round {furthest.round}, and their stored results are of that later round. "
+        f"Set `rounds` to at least {furthest.round}, or give the sweep another `name` to train them again."
+    )
+
+
+def rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
+    """One flat row a trial, all with the same keys."""
+    settings = [outcome.planned.trial.flat() for outcome in outcomes]
+    metrics = [outcome.metrics for outcome in outcomes]
+    keys = list(dict.fromkeys(key for flat in settings for key in flat))
+    roots = list(dict.fromkeys(key.partition(".")[0] for key in keys))
+    keys.sort(key=lambda key: roots.index(key.partition(".")[0]))
+    # `lr` is both a setting and a metric, and its column is the setting.
+    columns = {name: f"{name}_latest" if name in keys else name for name in sorted(set().union(*metrics))}
+    return [
+        {
+            "trial_id": outcome.planned.id,
+            "run_id": outcome.record.run_id if outcome.record else None,
+            "status": outcome.status,
+            "round": outcome.round,
+            "method": outcome.planned.method,
+            **{key: flat.get(key) for key in keys},
+            **{column: latest.get(name) for name, column in columns.items()},
+        }
+        for outcome, flat, latest in zip(outcomes, settings, metrics, strict=True)
+    ]

@@ -1,0 +1,165 @@
+"""One trial: resume it, train it, and keep its run up to date. It knows nothing of Ray."""
+
+from __future__ import annotations
+
+import gc
+import json
+import platform
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+
+import torch
+
+import monna
+from monna_sweeps.checkpoint import Checkpoints, NewerFormat
+from monna_sweeps.errors import ServiceError
+from monna_sweeps.location import without_secrets
+from monna_sweeps.messages import Job, Shared, Update
+from monna_sweeps.spec.schema import Cadence
+from monna_sweeps.store import Connection, Run, RunDeleted
+
+_FLUSH_SECONDS = 5.0
+
+
+class Runner:
+    """A failure of the trial is recorded and returned. A failure of the store is raised, as a `ServiceError`."""
+
+    def __init__(
+        self,
+        job: Job,
+        shared: Shared,
+        connection: Connection,
+        load_data: Callable[[], monna.Data],
+        device: str = "cpu",
+        tags: dict[str, str] | None = None,
+    ) -> None:
+        self._job, self._shared, self._load_data, self._device = job, shared, load_data, device
+        self._tags = tags or {}
+        self._cadence = Cadence.model_validate(shared.checkpoint)
+        self._run = Run.open(connection, shared.experiment_id, job.trial_id, job.name, is_new=job.is_new)
+        self._simulation: monna.Simulation | None = None
+        self._remarks: list[str] = []
+
+    def advance(self, seconds: float) -> Update:
+        """Train for about that long."""
+        try:
+            return self._train(time.monotonic() + seconds)
+        except RunDeleted as error:
+            message = str(error)
+        except ServiceError:
+            self._release()
+            raise
+        except (Exception, SystemExit) as error:
+            message = _explained(error)
+            with suppress(RunDeleted):
+                self._run.fail(message)
+        self._release()
+        return Update(self._job.trial_id, "failed", message=message)
+
+    def pause(self) -> None:
+        """Save the round that training has reached, because the sweep is stopping."""
+        if self._simulation:
+            self._save(self._simulation)
+            self._release()
+
+    def _train(self, deadline: float) -> Update:
+        if self._simulation is None:
+            simulation = self._simulation = self._begin()
+            return self._update("running", simulation) if self._remarks else self._train(deadline)
+        simulation = self._simulation
+        while not simulation.finished:
+            metrics = simulation.advance()
+            self._run.log(simulation.round, metrics)
+            now = time.monotonic()
+            if simulation.finished:
+                break
+            if self._cadence.is_due(simulation.round, now - self._saved_at):
+                self._save(simulation)
+            elif now - self._flushed_at >= _FLUSH_SECONDS:
+                self._flush(simulation)
+            if now >= deadline:
+                return self._update("running", simulation)
+        self._finish(simulation)
+        update = self._update("diverged" if simulation.diverged else "finished", simulation)
+        del simulation
+        self._release()
+        return update
+
+    def _begin(self) -> monna.Simulation:
+        trial = monna.Trial(**self._job.settings)
+        params = {key: value for key, value in trial.flat().items() if key != "rounds"}
+        self._run.begin(params, {**self._job.tags, **_machine(self._device), **self._tags})
+        for name in self._job.plugins:
+            self._run.files.write(f"plugins/{name}", self._shared.plugins[name])
+        self._checkpoints = Checkpoints(self._run, is_new=self._job.is_new)
+        state = self._checkpoints.load(self._remarks.append)
+        simulation = monna.Simulation(trial, device=self._device, data=self._load_data())
+        if state is not None:
+            simulation.load_state_dict(state)
+        if not self._job.is_new:
+            self._run.tag({"monna.resumed_from": str(simulation.round)})
+        self._rounds = trial.rounds
+        self._saved_at = self._flushed_at = time.monotonic()
+        return simulation
+
+    def _flush(self, simulation: monna.Simulation) -> None:
+        self._run.flush(simulation.round)
+        self._flushed_at = time.monotonic()
+
+    def _save(self, simulation: monna.Simulation) -> None:
+        # Metrics first: the rounds before a checkpoint are never trained again.
+        self._flush(simulation)
+        self._checkpoints.save(simulation.round, simulation.state_dict())
+        self._saved_at = time.monotonic()
+
+    def _finish(self, simulation: monna.Simulation) -> None:
+        keep = self._cadence.keep == "last"
+        if keep:
+            self._save(simulation)
+            self._checkpoints.prune(keep=1)
+        self._run.log(simulation.round, simulation.evaluate())
+        for name, content in simulation.artifacts().items():
+            self._run.files.write(f"{name}.json", json.dumps(content).encode())
+        ending = "diverged" if simulation.diverged else "rounds" if simulation.round >= self._rounds else "time_limit"
+        self._run.finish(simulation.round, ending)
+        if not keep:
+            self._checkpoints.prune(keep=0)
+
+    def _update(self, status: str, simulation: monna.Simulation) -> Update:
+        message, self._remarks = " ".join(self._remarks), []
+        return Update(self._job.trial_id, status, simulation.round, message)  # type: ignore[arg-type]
+
+    def _release(self) -> None:
+        """The process goes on to another trial, and other processes may share its GPU."""
+        self._simulation = None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+@cache
+def _machine(device: str) -> dict[str, str]:
+    packages = {f"monna.version.{name}": version(name) for name in ("monna-sweeps", "torch", "numpy", "ray", "mlflow")}
+    return packages | {
+        "monna.version.python": platform.python_version(),
+        "monna.device": device,
+        "monna.hardware": torch.cuda.get_device_name(device) if device != "cpu" else platform.machine(),
+        "monna.host": platform.node(),
+    }
+
+
+def _explained(error: BaseException) -> str:
+    """The traceback, ending in the line that says most."""
+    if isinstance(error, NewerFormat):
+        return str(error)
+    text = without_secrets("".join(traceback.format_exception(error))).rstrip()
+    if isinstance(error, torch.OutOfMemoryError):
+        remedy = "Raise `resources.gpus`, so that fewer trials share a GPU, or lower `n` or `batch_size`."
+        return f"{text}\nOut of GPU memory. {remedy}"
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        remedy = "Raise `resources.cpus`, so that fewer trials share a machine, or lower `n` or `batch_size`."
+        return f"{text}\nOut of memory. {remedy}"
+    return text

@@ -1,0 +1,122 @@
+"""Reading YAML 1.2 within limits, and noticing what it would silently misread."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from monna_sweeps.errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 200_000
+
+_TEXT = "tag:yaml.org,2002:str"
+_MERGE = "tag:yaml.org,2002:merge"
+_INTEGER = re.compile(r"[-+]?\d+")
+_DECIMALS = re.compile(r"\d+([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Document:
+    content: Any
+    tight_commas: dict[str, str]
+    """Key to a spelling such as `0,1` in its list: two integers, or one number with a decimal comma."""
+
+
+def parse(source: bytes, key: str = "") -> Document:
+    """Parse a whole file, or the value of one `key`."""
+    if len(source) > MAX_BYTES:
+        raise InputError(f"the file is larger than the limit of {MAX_BYTES // 1024} KiB.")
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            root = yaml.compose(source)
+            if root is None:
+                return Document(None, {})
+            commas: dict[str, str] = {}
+            _inspect(root, key, {}, commas)
+            if not key:
+                _keep_names_as_written(root)
+            return Document(yaml.constructor.construct_document(root), commas)
+    except MarkedYAMLError as error:
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        line = (error.problem_mark or error.context_mark).line + 1
+        raise InputError(f"line {line}: not valid YAML: {problem}.{hint}") from None
+    except RecursionError:
+        raise InputError("values are nested too deeply, or an alias refers to itself.") from None
+    except InputError:
+        raise
+    except (YAMLError, ValueError) as error:
+        raise InputError(f"not readable as YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _inspect(node: Node, key: str, sizes: dict[int, int], commas: dict[str, str]) -> int:
+    """Check a node and return how many values it expands to. An alias is counted without being expanded."""
+    if isinstance(node, SequenceNode):
+        _note_tight_commas(node, key, commas)
+    if id(node) not in sizes:
+        children = []
+        if isinstance(node, SequenceNode):
+            children = [(key, item) for item in node.value]
+        elif isinstance(node, MappingNode):
+            _check_keys(node)
+            children = [(name.value, value) for name, value in node.value]
+        sizes[id(node)] = 1 + sum(_inspect(child, name, sizes, commas) for name, child in children)
+    if sizes[id(node)] > MAX_VALUES:
+        raise InputError(f"its aliases expand to more than the limit of {MAX_VALUES:,} values.")
+    return sizes[id(node)]
+
+
+def _check_keys(mapping: MappingNode) -> None:
+    lines: dict[str, int] = {}
+    previous = None
+    for key, value in mapping.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, ScalarNode):
+            raise InputError(f"line {line}: a key must be a name, not a list or a mapping.")
+        if previous and _is_tight(previous, key):
+            raise InputError(f"line {line}: {decimal_comma(f'{previous.value},{key.value}')}")
+        if key.value in lines:
+            raise InputError(f"line {line}: the key `{key.value}` is repeated (first on line {lines[key.value]}).")
+        lines[key.value], previous = line, value
+
+
+def decimal_comma(spelling: str) -> str:
+    return f"`{spelling}` looks like a decimal comma. Write {spelling.replace(',', '.')}."
+
+
+def _is_tight(left: Node, right: Node) -> bool:
+    return (
+        isinstance(left, ScalarNode)
+        and isinstance(right, ScalarNode)
+        and right.start_mark.index == left.end_mark.index + 1
+        and bool(_INTEGER.fullmatch(left.value) and _DECIMALS.fullmatch(right.value))
+    )
+
+
+def _note_tight_commas(sequence: SequenceNode, key: str, commas: dict[str, str]) -> None:
+    pairs = [pair for pair in pairwise(sequence.value) if _is_tight(*pair)]
+    # In `[1,2,3]` every comma is tight and the values do not pair up, so the commas can only be separators.
+    if pairs and not (len(sequence.value) % 2 and len(pairs) == len(sequence.value) - 1):
+        commas[key] = f"{pairs[0][0].value},{pairs[0][1].value}"
+
+
+def _keep_names_as_written(root: Node) -> None:
+    """A sweep named `2024-05-01` or a method labelled `0.90` is text, not a date or a number."""
+    if not isinstance(root, MappingNode):
+        return
+    for key, value in root.value:
+        if key.value == "name" and isinstance(value, ScalarNode):
+            value.tag = _TEXT
+        if key.value == "methods" and isinstance(value, MappingNode):
+            for label, _ in value.value:
+                if label.tag != _MERGE:
+                    label.tag = _TEXT

@@ -1,0 +1,124 @@
+"""The sections of a sweep file, and `--set`."""
+
+from __future__ import annotations
+
+import unicodedata
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from monna.registry import nearest
+from monna_sweeps.errors import InputError
+
+
+def _label(text: str) -> str:
+    if not 0 < len(text.strip()) <= 200 or any(unicodedata.category(letter) == "Cc" for letter in text):
+        raise ValueError("a name is one line of 1 to 200 characters")
+    # Editors differ in how they encode an accent, and the same name must find the same experiment.
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _axis(values: list[Any]) -> list[Any]:
+    if not values:
+        raise ValueError("the axis is empty; give it a value or remove it")
+    return values
+
+
+def _share_of_gpu(value: Any) -> Any:
+    if value != "auto" and not (type(value) in (int, float) and (value == 0 or 0.01 <= value <= 1)):
+        raise ValueError("it must be auto, 0, or a share of one GPU from 0.01 to 1")
+    return value
+
+
+Label = Annotated[str, AfterValidator(_label)]
+Settings = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Axis = Annotated[list[Any], BeforeValidator(_listed), AfterValidator(_axis)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            raise ValueError(f"expected a mapping with keys among {', '.join(cls.model_fields)}")
+        for key in map(str, content):
+            if key not in cls.model_fields and not key.startswith("x-"):
+                hint = nearest(key, cls.model_fields) or f" The keys are {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key `{key}`.{hint}")
+        return {key: value for key, value in content.items() if value is not None}
+
+
+class Resources(Section):
+    cpus: float = Field(1, ge=0.01)
+    gpus: Annotated[float | Literal["auto"], BeforeValidator(_share_of_gpu)] = "auto"
+
+
+class Cadence(Section):
+    every_seconds: float | None = Field(None, gt=0)
+    every_rounds: int | None = Field(None, gt=0)
+    keep: Literal["last", "none"] = "last"
+
+    def is_due(self, round: int, seconds_since_last: float) -> bool:
+        if self.every_rounds and round % self.every_rounds == 0:
+            return True
+        seconds = self.every_seconds or (None if self.every_rounds else 60)
+        return seconds is not None and seconds_since_last >= seconds
+
+
+class SweepFile(Section):
+    name: Label
+    plugins: Annotated[list[str], BeforeValidator(_listed)] = []
+    trial: Settings = {}
+    methods: dict[Label, Settings] = {}
+    grid: dict[str, Axis] = {}
+    resources: Resources = Resources.model_validate({})
+    checkpoint: Cadence = Cadence.model_validate({})
+
+
+def validate(content: dict[str, Any]) -> SweepFile:
+    try:
+        return SweepFile.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        value = problem["input"]
+        if value is not None and not isinstance(value, dict | list):
+            key = f"{key!r}" if not key.isprintable() else key
+            message = f"{message} (got {value!r})"
+        raise InputError(f"{key}{': ' if key else ''}{message}{'' if message.endswith('?') else '.'}") from None
+
+
+def override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A copy of `content` with one dotted key set. Setting a component also drops its dotted options."""
+    section, _, rest = key.partition(".")
+    if not rest:
+        return {**content, section: value}
+    inner = _mapping(content, section)
+    if section != "methods":
+        return {**content, section: _replace(inner, rest, value)}
+    # A label may itself hold dots.
+    label = max((label for label in inner if f"{rest}.".startswith(f"{label}.")), key=len, default=None)
+    if label is None and not isinstance(value, dict):
+        raise InputError(f"--set {key}: there is no such method.{nearest(rest.partition('.')[0], inner)}")
+    if label in (None, rest):
+        return {**content, section: {**inner, rest: value}}
+    method = _replace(_mapping(inner, label), rest.removeprefix(f"{label}."), value)
+    return {**content, section: {**inner, label: method}}
+
+
+def _mapping(content: dict[str, Any], key: str) -> dict[str, Any]:
+    inner = content.get(key) or {}
+    if not isinstance(inner, dict):
+        raise InputError(f"--set: `{key}` is not a mapping, so it has no key to set.")
+    return inner
+
+
+def _replace(settings: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    return {name: old for name, old in settings.items() if not str(name).startswith(f"{key}.")} | {key: value}

@@ -1,0 +1,22 @@
+"""The record of a sweep in MLflow. No other package imports MLflow."""
+
+import os
+
+# MLflow reads some of these when it is imported.
+for _name, _value in {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # MLflow's own retries block for minutes and can create a run twice, so `Connection` retries instead.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+from monna_sweeps.store.connection import Connection, RunDeleted  # noqa: E402
+from monna_sweeps.store.experiment import Experiment  # noqa: E402
+from monna_sweeps.store.record import Point, Record  # noqa: E402
+from monna_sweeps.store.run import Run  # noqa: E402
+
+__all__ = ["Connection", "Experiment", "Point", "Record", "Run", "RunDeleted"]

@@ -1,0 +1,69 @@
+"""The files of one run."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from monna_sweeps.store.connection import Connection
+from monna_sweeps.store.embedded import write_durably
+
+
+def is_local(artifact_uri: str) -> bool:
+    return artifact_uri.startswith(("file:", "/"))
+
+
+class LocalArtifacts:
+    """Written directly, since MLflow would copy each file once more and not sync it."""
+
+    def __init__(self, connection: Connection, uri: str) -> None:
+        self._call = connection.call
+        self._root = Path(local_file_uri_to_path(uri))
+
+    def names(self, folder: str) -> list[str]:
+        return self._call(lambda: [f"{folder}/{file.name}" for file in (self._root / folder).glob("[!.]*")])
+
+    def read(self, name: str) -> bytes:
+        return self._call((self._root / name).read_bytes)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._call(lambda: write_durably(self._root / name, content))
+
+    def delete(self, name: str) -> None:
+        self._call(lambda: (self._root / name).unlink(missing_ok=True))
+
+
+class RemoteArtifacts:
+    def __init__(self, connection: Connection, uri: str) -> None:
+        self._call = connection.call
+        self._uri, self._tracking_uri = uri, connection.location.uri
+
+    @cached_property
+    def _repository(self) -> ArtifactRepository:
+        return get_artifact_repository(self._uri, tracking_uri=self._tracking_uri)
+
+    def names(self, folder: str) -> list[str]:
+        return [file.path for file in self._call(lambda: self._repository.list_artifacts(folder))]
+
+    def read(self, name: str) -> bytes:
+        with TemporaryDirectory() as folder:
+            return self._call(lambda: Path(self._repository.download_artifacts(name, folder)).read_bytes())
+
+    def write(self, name: str, content: bytes) -> None:
+        folder, _, base = name.rpartition("/")
+        with TemporaryDirectory() as scratch:
+            file = Path(scratch, base)
+            file.write_bytes(content)
+            self._call(lambda: self._repository.log_artifact(str(file), folder or None))
+
+    def delete(self, name: str) -> None:
+        self._call(lambda: self._repository.delete_artifacts(name))
+
+
+def artifacts_at(connection: Connection, uri: str) -> LocalArtifacts | RemoteArtifacts:
+    return (LocalArtifacts if is_local(uri) else RemoteArtifacts)(connection, uri)

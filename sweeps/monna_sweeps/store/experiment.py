@@ -1,0 +1,162 @@
+"""The MLflow experiment of a sweep."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from mlflow import entities
+from mlflow.exceptions import MlflowException
+
+from monna_sweeps.errors import InputError
+from monna_sweeps.location import Location
+from monna_sweeps.store import embedded, record
+from monna_sweeps.store.artifacts import is_local
+from monna_sweeps.store.connection import Connection
+from monna_sweeps.store.lease import FileLease, TagLease
+from monna_sweeps.store.record import Point, Record
+from monna_sweeps.store.run import Run, furthest
+
+# Without this tag the UI opens in its mode for language models, which shows no runs.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
+
+
+class Experiment:
+    def __init__(self, connection: Connection, stored: entities.Experiment) -> None:
+        if stored.lifecycle_stage == "deleted":
+            uri = embedded.uri(folder / "mlflow.db") if (folder := connection.location.folder) else connection.location
+            raise InputError(
+                f"The experiment `{stored.name}` was deleted, but MLflow keeps its name. Give the sweep another "
+                f"`name` to start afresh, or restore it:\n"
+                f"  MLFLOW_TRACKING_URI='{uri}' mlflow experiments restore --experiment-id {stored.experiment_id}"
+            )
+        self.connection = connection
+        self.id: str = stored.experiment_id
+        self.name: str = stored.name
+        self.keeps_files_locally = is_local(stored.artifact_location)
+        """Whether a worker would write artifacts to its own disk."""
+        folder = connection.location.folder
+        self.lease = FileLease(connection, folder / f".{self.id}.lock") if folder else TagLease(connection, self.id)
+
+    @classmethod
+    def find(cls, location: Location, name: str) -> Experiment | None:
+        """For reading: nothing is created."""
+        if location.is_missing:
+            return None
+        connection = _connect(location)
+        stored = connection.call(lambda: connection.client.get_experiment_by_name(name))
+        return cls(connection, stored) if stored else None
+
+    @classmethod
+    def all(cls, location: Location) -> list[Experiment]:
+        """Those that a sweep may have made, the newest first."""
+        connection = _connect(location)
+        found = connection.call(lambda: connection.client.search_experiments(order_by=["creation_time DESC"]))
+        return [cls(connection, stored) for stored in found if _KIND.items() <= stored.tags.items()]
+
+    @classmethod
+    def open(cls, location: Location, name: str) -> Experiment:
+        """For writing: creates the store and the experiment as needed."""
+        connection = _connect(location)
+        artifacts, tags = None, _KIND
+        if location.folder:
+            connection.call(partial(embedded.create, location.folder))
+            connection.call(partial(embedded.relocate, location.folder))
+            subfolder = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40].strip('-')}-{_digest(name)}".lstrip("-")
+            artifacts, tags = (
+                embedded.artifact_uri(location.folder, subfolder),
+                _KIND | {embedded.FOLDER_TAG: subfolder},
+            )
+
+        def find_or_create() -> entities.Experiment:
+            client = connection.client
+            if stored := client.get_experiment_by_name(name):
+                return stored
+            try:
+                return client.get_experiment(client.create_experiment(name, artifacts, tags))
+            except MlflowException:  # another launcher may have been quicker
+                if stored := client.get_experiment_by_name(name):
+                    return stored
+                raise
+
+        return cls(connection, connection.call(find_or_create))
+
+    def link(self, server: str) -> str:
+        return f"{server}/#/experiments/{self.id}/runs?workflowType=machine_learning"
+
+    def records(self) -> dict[str, Record]:
+        """By trial id. A deleted run counts as none."""
+        by_trial = defaultdict(list)
+        for stored in self._search():
+            if trial_id := stored.tags.get(record.TRIAL_ID):
+                by_trial[trial_id].append(stored)
+        return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
+
+    def mark_interrupted(self) -> None:
+        """Only the holder of the lease may call this, while none of its trials runs."""
+        for stored in list(self._search("attributes.status = 'RUNNING'")):
+            if record.TRIAL_ID in stored.tags:
+                Run(self.connection, stored).mark_interrupted()
+
+    def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
+        """Every stored point by run id, in the order of rounds."""
+        points: dict[str, list[Point]] = {}
+        curves = []
+        for stored in records:
+            points[stored.run_id] = []
+            curves += [(stored.run_id, metric) for metric in stored.latest]
+        if folder := self.connection.location.folder:
+            rows = self.connection.call(partial(embedded.histories, folder, self.id))
+        else:
+            with ThreadPoolExecutor(8) as pool:
+                rows = [row for curve in pool.map(lambda pair: self._curve(*pair), curves) for row in curve]
+        for run_id, step, metric, value in rows:
+            if run_id in points:
+                points[run_id].append(Point(step, metric, record.restored(value)))
+        return {run_id: sorted(found) for run_id, found in points.items()}
+
+    def log_files(self, name: str, folder: Path) -> str:
+        """Store a folder's files in the run called `name`, which is no trial, and return its id."""
+        client, tag = self.connection.client, {"monna.files": _digest(name)}
+
+        def find_or_create() -> Record:
+            found = client.search_runs([self.id], f"tags.`monna.files` = '{_digest(name)}'")
+            return Record.of(found[0] if found else client.create_run(self.id, tags=tag, run_name=name))
+
+        if store := self.connection.location.folder:
+            self.connection.call(partial(embedded.relocate, store))
+        run = Run(self.connection, self.connection.call(find_or_create))
+        for file in sorted(folder.rglob("*")):
+            if file.is_file():
+                run.files.write(file.relative_to(folder).as_posix(), file.read_bytes())
+        self.connection.call(lambda: client.set_terminated(run.id))
+        return run.id
+
+    def _curve(self, run_id: str, metric: str) -> list[tuple[str, int, str, float]]:
+        history = self.connection.call(lambda: self.connection.client.get_metric_history(run_id, metric))
+        return [(run_id, point.step, metric, point.value) for point in history]
+
+    def _search(self, condition: str = "") -> Iterator[Record]:
+        # Oldest first, so that a run created meanwhile does not shift the pages.
+        search = partial(self.connection.client.search_runs, [self.id], condition, order_by=["start_time ASC"])
+        token = None
+        while True:
+            page = self.connection.call(partial(search, page_token=token))
+            yield from map(Record.of, page)
+            if not (token := page.token):
+                return
+
+
+def _connect(location: Location) -> Connection:
+    if location.folder:
+        embedded.forget_connections(location.folder)
+    return Connection(location)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]

@@ -1,0 +1,58 @@
+"""What the store knows of one trial."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mlflow.entities import Run
+
+TRIAL_ID = "monna.trial_id"
+ROUND = "monna.round"
+ENDING = "monna.ending"
+ERROR = "monna.error"
+
+
+class Point(NamedTuple):
+    round: int
+    metric: str
+    value: float
+
+
+def restored(value: float) -> float:
+    """MLflow stores an infinity as the largest float."""
+    return math.copysign(math.inf, value) if abs(value) == sys.float_info.max else value
+
+
+@dataclass(frozen=True)
+class Record:
+    run_id: str
+    artifact_uri: str
+    state: str
+    """MLflow's: RUNNING, FINISHED, FAILED or KILLED."""
+    tags: dict[str, str]
+    params: dict[str, str]
+    latest: dict[str, Point]
+
+    @classmethod
+    def of(cls, run: Run) -> Record:
+        points = {
+            metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in run.data._metric_objs
+        }
+        return cls(run.info.run_id, run.info.artifact_uri, run.info.status, run.data.tags, run.data.params, points)
+
+    @property
+    def round(self) -> int:
+        """The furthest round that the store has heard of. The latest checkpoint may be older."""
+        return max([int(self.tags.get(ROUND, 0)), *(point.round for point in self.latest.values())])
+
+    @property
+    def ending(self) -> str:
+        """Why a FINISHED run ended: `rounds`, `diverged` or `time_limit`."""
+        return self.tags.get(ENDING, "")
+
+    @property
+    def error(self) -> str:
+        return self.tags.get(ERROR, "") if self.state == "FAILED" else ""

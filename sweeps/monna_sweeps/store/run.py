@@ -1,0 +1,99 @@
+"""Writing the one MLflow run of a trial."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+
+from monna_sweeps.store import record
+from monna_sweeps.store.artifacts import artifacts_at
+from monna_sweeps.store.connection import Connection
+from monna_sweeps.store.record import Record
+
+_LONGEST_VALUE = 5000
+_BATCH = 800
+
+
+class Run:
+    def __init__(self, connection: Connection, stored: Record) -> None:
+        self._connection, self._stored = connection, stored
+        self._waiting: list[Metric] = []
+        self.id = stored.run_id
+        self.files = artifacts_at(connection, stored.artifact_uri)
+
+    @classmethod
+    def open(cls, connection: Connection, experiment_id: str, trial_id: str, name: str, *, is_new: bool) -> Run:
+        """Find the trial's run or create it. `is_new` promises that there is none, which saves a search."""
+        attempts = itertools.count()
+
+        def find_or_create() -> Record:
+            client = connection.client
+            # A creation that seemed to fail may have succeeded.
+            if next(attempts) or not is_new:
+                found = client.search_runs([experiment_id], f"tags.`{record.TRIAL_ID}` = '{trial_id}'")
+                if found:
+                    return furthest([Record.of(run) for run in found])
+            return Record.of(client.create_run(experiment_id, tags={record.TRIAL_ID: trial_id}, run_name=name))
+
+        return cls(connection, connection.call(find_or_create))
+
+    def begin(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+        if self._stored.state != "RUNNING":
+            self._connection.call(lambda: self._connection.client.update_run(self.id, status="RUNNING"))
+        # A param cannot change, and a path among them does when the sweep's folder moves.
+        new = [
+            Param(key, str(value)[:_LONGEST_VALUE]) for key, value in params.items() if key not in self._stored.params
+        ]
+        self._send(params=new)
+        self.tag({**tags, **{key: "" for key in (record.ERROR, record.ENDING) if self._stored.tags.get(key)}})
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        self._send(tags=_tags({key: value for key, value in tags.items() if self._stored.tags.get(key) != value}))
+
+    def log(self, round: int, metrics: Mapping[str, float]) -> None:
+        """Queue the points of a round, but for those stored before an interruption."""
+        now = int(time.time() * 1000)
+        for key, value in metrics.items():
+            if key not in self._stored.latest or round > self._stored.latest[key].round:
+                self._waiting.append(Metric(key, value, now, round))
+
+    def flush(self, round: int, tags: Mapping[str, str] | None = None) -> None:
+        # A batch sent twice is stored once, as its timestamps are the same.
+        while len(self._waiting) > _BATCH:
+            self._send(metrics=self._waiting[:_BATCH])
+            del self._waiting[:_BATCH]
+        self._send(metrics=self._waiting, tags=_tags({record.ROUND: str(round), **(tags or {})}))
+        self._waiting = []
+
+    def finish(self, round: int, ending: str) -> None:
+        self.flush(round, {record.ENDING: ending})
+        self._end("FINISHED")
+
+    def fail(self, error: str) -> None:
+        self._send(tags=_tags({record.ERROR: error[-_LONGEST_VALUE:]}))
+        self.files.write("error.txt", error.encode(errors="replace"))
+        self._end("FAILED")
+
+    def mark_interrupted(self) -> None:
+        self._end("KILLED")
+
+    def _end(self, state: str) -> None:
+        self._connection.call(lambda: self._connection.client.set_terminated(self.id, state))
+
+    def _send(self, **batch: list[Any]) -> None:
+        if any(batch.values()):
+            self._connection.call(partial(self._connection.client.log_batch, self.id, synchronous=True, **batch))
+
+
+def furthest(records: list[Record]) -> Record:
+    """A trial has two runs only if one was deleted, trained again and then restored."""
+    return max(records, key=lambda stored: (stored.round, stored.state == "FINISHED", stored.run_id))
+
+
+def _tags(tags: Mapping[str, str]) -> list[RunTag]:
+    return [RunTag(key, value[:_LONGEST_VALUE]) for key, value in tags.items()]

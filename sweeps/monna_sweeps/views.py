@@ -1,0 +1,106 @@
+"""What `plan`, `status`, `results` and `list` print for people."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+import monna.registry
+from monna_sweeps.results import Outcome
+from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.tables import as_table
+
+_HEADLINES = ("final_val_accuracy", "final_test_accuracy", "final_test_accuracy_worst")
+
+
+def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
+    skipped = [cell for cell in sweep.cells if cell.skipped]
+    shared = len(sweep.cells) - len(skipped) - len(outcomes)
+    done = sum(outcome.is_done for outcome in outcomes)
+    lines = [as_table([_state(outcome) for outcome in outcomes])]
+    if skipped:
+        lines += ["Skipped:", *(f"  {_written(cell)}: {cell.skipped}" for cell in skipped), ""]
+    lines += [f"Note: {note}" for note in sweep.notes(data_dir)]
+    lines.append(
+        f"{sweep.name}: {len(outcomes)} trials, {done} done, {len(outcomes) - done} to run. "
+        f"Of {len(sweep.cells)} cells, {len(skipped)} are skipped and {shared} repeat another's trial."
+    )
+    if outcomes:
+        with sweep.blamed():
+            footprints = [outcome.planned.trial.footprint(data_dir) for outcome in outcomes]
+        sizes = [footprint.checkpoint_bytes for footprint in footprints]
+        kept = sum(sizes) if sweep.checkpoint.keep == "last" else 0
+        lines += [
+            f"Disk: about {decimal(kept)} of checkpoints in the end, "
+            f"and up to {decimal(3 * max(sizes))} for each trial while it runs.",
+            f"Memory: about {decimal(max(footprint.memory_bytes for footprint in footprints))} for the largest trial.",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def skipped_summary(sweep: Sweep) -> list[str]:
+    cells = defaultdict(list)
+    for cell in sweep.cells:
+        if cell.skipped:
+            cells[cell.skipped].append(cell)
+    return [
+        f"Skipped {_written(first)}{f' and {len(rest)} more' if rest else ''}: {reason}"
+        for reason, (first, *rest) in cells.items()
+    ]
+
+
+def status(outcomes: list[Outcome]) -> str:
+    errors = [
+        f"{outcome.planned.name} ({outcome.planned.id}) failed:\n{textwrap.indent(outcome.error, '  ')}\n"
+        for outcome in outcomes
+        if outcome.status == "failed"
+    ]
+    return "\n".join([as_table([_state(outcome) for outcome in outcomes]), *errors, tally(outcomes)]) + "\n"
+
+
+def tally(outcomes: list[Outcome]) -> str:
+    counts = Counter(outcome.status for outcome in outcomes)
+    return f"{len(outcomes)} trials: " + ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+
+
+def results(outcomes: list[Outcome]) -> str:
+    rows = []
+    for outcome in outcomes:
+        metrics = outcome.metrics
+        row: dict[str, Any] = {"trial": outcome.planned.name, "status": outcome.status, "round": outcome.round}
+        rows.append(row | {name: metrics.get(name) for name in _HEADLINES})
+    return as_table(rows)
+
+
+def catalogue() -> str:
+    kinds = defaultdict(list)
+    for entry in monna.registry.catalogue():
+        lines = [f"  {entry.name}: {entry.summary}"]
+        if options := entry.defaults():
+            lines.append("      options: " + ", ".join(f"{key}={_plain(value)}" for key, value in options.items()))
+        if entry.bound:
+            lines.append(f"      bound: {entry.bound}")
+        if entry.file:
+            lines.append(f"      from: {entry.file}")
+        kinds[entry.kind] += lines
+    return "\n".join("\n".join([kind, *lines, ""]) for kind, lines in kinds.items())
+
+
+def _state(outcome: Outcome) -> dict[str, Any]:
+    planned = outcome.planned
+    rounds = f"{outcome.round}/{planned.trial.rounds}"
+    return {"trial_id": planned.id, "status": outcome.status, "round": rounds, "trial": planned.name}
+
+
+def _written(cell: Cell) -> str:
+    words = [cell.method, *(f"{key}={_plain(value)}" for key, value in cell.values.items())]
+    return " ".join(filter(None, words)) or "the only cell"
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False).replace('"', "")
