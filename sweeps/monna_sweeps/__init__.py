@@ -11,7 +11,7 @@ from monna_sweeps.errors import InputError, ServiceError
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["InputError", "ServiceError", "run"]
+__all__ = ["InputError", "ServiceError", "report", "run"]
 
 
 def run(
@@ -38,3 +38,23 @@ def run(
     folder = Path(data_dir) if data_dir else None
     outcomes = launcher.complete(sweep, Location.choose(store, tracking_uri), folder, address)
     return pd.DataFrame(results.rows(outcomes))
+
+
+def report(
+    file: str | Path,
+    out: str | Path,
+    *,
+    tune: Sequence[str] | None = None,
+    store: str | Path | None = None,
+    tracking_uri: str | None = None,
+    overrides: Sequence[str] = (),
+) -> Path:
+    """Write a sweep's tables and figures into the folder `out`, as `monna report` does, and return the page's path.
+
+    `tune` names the axes to choose on validation accuracy: by default `lr`, and none if it is empty.
+    """
+    from monna_sweeps import reporting, spec
+    from monna_sweeps.location import Location
+
+    axes = [tune] if isinstance(tune, str) else tune
+    return reporting.write(spec.load(Path(file), overrides), Location.choose(store, tracking_uri), Path(out), axes).page

@@ -148,6 +148,29 @@ def results(
 
 
 @app.command()
+def report(
+    file: File,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    tune: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS", help="An axis to choose on validation, or none.  [default: lr]")
+    ] = None,
+    store: Store = None,
+    tracking_uri: TrackingUri = None,
+    data_dir: DataDir = None,
+    set: Overrides = None,
+) -> None:
+    """Write tables and figures for a paper, and log them to MLflow."""
+    from monna_sweeps import reporting, spec
+
+    axes = [] if tune == ["none"] else tune or None
+    written = reporting.write(spec.load(file, set or []), Location.choose(store, tracking_uri), out, axes)
+    sys.stdout.write(written.summary)
+    for warning in written.warnings:
+        say(f"Warning: {warning}")
+    say(f"Wrote {written.page}")
+
+
+@app.command()
 def ui(
     file: AnyFile = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="[default: 5000, or any that is free]")] = None,

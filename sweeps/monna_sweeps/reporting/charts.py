@@ -1,0 +1,98 @@
+"""Drawing learning curves."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from monna_sweeps.reporting.bands import ROUND, Band
+from monna_sweeps.reporting.curves import Chart, Curves
+from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.scores import MARKS
+
+_X_LABELS = {
+    ROUND: "Round",
+    "simulated_time": "Simulated time",
+    "uplink_bits": "Uplink bits",
+    "downlink_bits": "Downlink bits",
+    "epsilon": "Privacy spent, ε",
+}
+_MARKERS_A_LINE = 6
+_LETTERS_AN_INCH = 12
+
+
+def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Picture:
+    is_alone = len(chart.panels) == 1
+    figure, frames = panels(len(chart.panels), *((4.8, 3.0) if is_alone else (2.6, 2.5)), margin=(0.5, 0.7))
+    bands = [curve for panel in chart.panels for curve in panel.bands.values()]
+    first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
+    highest = max(np.nanmax(curve.mean + np.nan_to_num(curve.deviation)) for curve in bands)
+    top = min(102, max(10, 110 * highest)) if kind.y == "byzantine_weight" else 102
+
+    for frame, panel in zip(frames, chart.panels, strict=True):
+        for line, curve in panel.bands.items():
+            _plot(frame, curve, looks[line], list(looks).index(line) / len(looks), last)
+        frame.set_title(wrapped(panel.title, 56 if is_alone else 28))
+        frame.set(xlabel=_X_LABELS[kind.x], ylim=(-0.02 * top, top))
+        _scale(frame, kind.x, first, last)
+        frame.grid(axis="y")
+        if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            frame.set_ylabel(f"{kind.y_label} (%)")
+        else:
+            frame.tick_params(labelleft=False)
+        if panel.absent:
+            absent = "\n".join(wrapped(text, 40) for text in panel.absent)
+            frame.text(0.98, 0.03, absent, transform=frame.transAxes, ha="right", fontsize=8, color="#555555")
+
+    marks = {line: "".join(p.bands[line].marks for p in chart.panels if line in p.bands) for line in looks}
+    drawn = [line for line in looks if any(line in panel.bands for panel in chart.panels)]
+    labels = [wrapped(line, 48) + "".join(mark for mark in MARKS if mark in marks[line]) for line in drawn]
+    _legend(figure, labels, [looks[line] for line in drawn])
+    if chart.title:
+        figure.suptitle(wrapped(chart.title, int(figure.get_figwidth() * _LETTERS_AN_INCH)))
+    where = f", at {chart.title}" if chart.title else ""
+    caption = f"{kind.y_label} against {kind.x.replace('_', ' ')}{where}: mean ± standard deviation over seeds."
+    return finished(figure, f"{kind.y} by {kind.x} {chart.title}", caption, "".join(marks.values()))
+
+
+def _plot(frame: Axes, curve: Band, look: dict[str, Any], phase: float, last: float) -> None:
+    x, mean, deviation = curve.x, 100 * curve.mean, 100 * curve.deviation
+    frame.fill_between(x, (mean - deviation).clip(0), (mean + deviation).clip(0, 100), color=look["color"], alpha=0.16,
+                       linewidth=0)  # fmt: skip
+    if curve.ever_after is not None and x[-1] < last:
+        onward = np.linspace(x[-1], last, _MARKERS_A_LINE + 1)[1:]
+        x, mean = np.r_[x, onward], np.r_[mean, [100 * curve.ever_after] * len(onward)]
+    # Staggered markers keep lines that coincide apart.
+    stride = math.ceil(len(x) / _MARKERS_A_LINE)
+    lone = {"marker": look.get("marker", "_")} if len(x) == 1 else {}
+    frame.plot(x, mean, markevery=(int(phase * stride), stride), **look | lone)
+
+
+def _scale(frame: Axes, x: str, first: float, last: float) -> None:
+    if x.endswith("_bits") and 0 < 20 * first < last:
+        frame.set(xscale="log", xlim=(first / 1.2, last * 1.2))
+        frame.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        frame.set_xlim(0, 1.02 * last or 1)
+        frame.xaxis.set_major_locator(MaxNLocator(5, integer=x == ROUND, steps=[1, 2, 2.5, 5, 10]))
+    if x.endswith("_bits"):
+        frame.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _legend(figure: Figure, labels: list[str], looks: list[dict[str, Any]]) -> None:
+    widths = [max(map(len, label.splitlines())) + 7 for label in labels]
+    room = figure.get_figwidth() * _LETTERS_AN_INCH * 1.15
+    rows = 1 if sum(widths) <= room else math.ceil(len(labels) / max(1, room // max(widths)))
+    figure.set_figheight(figure.get_figheight() + 0.22 * rows * max(label.count("\n") + 1 for label in labels) - 0.22)
+    handles = [Line2D([], [], **look) for look in looks]
+    columns = math.ceil(len(labels) / rows)
+    legend = figure.legend(handles, ["-"] * len(labels), loc="outside lower center", ncols=columns, columnspacing=1.4)
+    # Set afterwards, as a legend may drop labels that start with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)

@@ -1,0 +1,107 @@
+"""A sweep's results as rows: one for each setting and method, at its chosen values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from monna_sweeps.reporting.axes import Axes, Values, tunable
+from monna_sweeps.reporting.scores import Seeds
+from monna_sweeps.reporting.selection import Candidates, Line, Selection, select
+from monna_sweeps.results import Outcome, lowered_rounds
+from monna_sweeps.spec import Sweep
+from monna_sweeps.store import Point
+
+Histories = dict[str, list[Point]]
+
+
+@dataclass(frozen=True)
+class Row:
+    setting: Values
+    method: str
+    attacks: dict[str, Seeds]
+    selection: Selection
+
+    @property
+    def trials(self) -> Seeds:
+        return Seeds.pooled(self.attacks.values())
+
+
+@dataclass(frozen=True)
+class Comparison:
+    axes: Axes
+    rows: list[Row]
+    warnings: list[str]
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(row.method for row in self.rows))
+
+    @property
+    def attacks(self) -> list[str]:
+        return list(self.rows[0].attacks)
+
+    @property
+    def shown(self) -> list[Outcome]:
+        """The trials whose test results the report shows."""
+        return Seeds.pooled(row.trials for row in self.rows).done
+
+    def under(self, attack: str) -> Seeds:
+        return Seeds.pooled(row.attacks[attack] for row in self.rows)
+
+    def logs(self, metric: str) -> bool:
+        return any(outcome.record and metric in outcome.record.latest for outcome in self.shown)
+
+    def costs(self) -> list[str]:
+        """The cumulative metrics that accuracy can be set against. Bits are of interest where there is a codec."""
+        trials = [outcome.planned.trial for outcome in self.shown]
+        bits = [f"{link}_bits" for link in ("uplink", "downlink") if any(getattr(trial, link) for trial in trials)]
+        return list(filter(self.logs, ["simulated_time", *bits, "epsilon"]))
+
+    def poisonings(self) -> list[str]:
+        return [
+            attack
+            for attack in self.attacks
+            if any(outcome.planned.trial.attack.trait("poisons") for outcome in self.under(attack).done)
+        ]
+
+
+def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -> Comparison:
+    warnings, tuned = [], tunable(sweep, tune)
+    if tuned and not all(planned.trial.validation for planned in sweep.trials):
+        warnings.append(
+            f"With `validation: 0` there is nothing honest to choose {' and '.join(tuned)} on, so nothing is chosen "
+            "and each value has its own rows. Picking the best of them would be tuning on the test set."
+        )
+        tuned = []
+    if unfinished := sum(not outcome.is_done for outcome in outcomes):
+        warnings.append(f"{unfinished} of the {len(outcomes)} trials are not finished, and count nowhere.")
+    if lowered := lowered_rounds(outcomes):
+        warnings.append(lowered)
+
+    axes = Axes(sweep, tuned)
+    lines = _lines(sweep, axes, {outcome.planned.id: outcome for outcome in outcomes})
+    selections = select(lines, axes)
+    rows = [Row(*line, _at(selections[line].chosen, lines[line]), selections[line]) for line in lines]
+    return Comparison(axes, sorted(rows, key=lambda row: axes.order(axes.settings, row.setting)), warnings)
+
+
+def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:
+    lines: dict[Line, Candidates] = defaultdict(lambda: defaultdict(dict))
+    for cell in sweep.cells:
+        place = axes.place(cell)
+        seeds = lines[place.setting, place.method][place.candidate].setdefault(place.attack, Seeds())
+        if cell.trial_id:
+            seeds.outcomes[cell.trial_id] = outcomes[cell.trial_id]
+        else:
+            seeds.skipped += 1
+    return lines
+
+
+def _at(chosen: Values | None, candidates: Candidates) -> dict[str, Seeds]:
+    if chosen is not None:
+        return candidates[chosen]
+    # Either there is one candidate, or none has a result and the row says why.
+    attacks = next(iter(candidates.values()))
+    return {attack: Seeds.pooled(each[attack] for each in candidates.values()) for attack in attacks}

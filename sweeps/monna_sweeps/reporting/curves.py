@@ -1,0 +1,117 @@
+"""Learning curves: which there are, and how they fall into panels and figures."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from monna_sweeps.reporting.axes import described
+from monna_sweeps.reporting.bands import ROUND, Band, band
+from monna_sweeps.reporting.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.drawing import REFERENCE, looks
+from monna_sweeps.reporting.scores import Seeds, source_class
+
+_MOST_SETTINGS_AS_LINES = 7
+_PANELS_A_FIGURE = 12
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One metric against another, for each row and attack that has both."""
+
+    x: str
+    y: str
+    y_label: str
+    attacks: list[str]
+    bands: list[tuple[Row, str, Band]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    bands: dict[str, Band]
+    absent: list[str]
+    """What has no curve because it is missing, failed or skipped."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    panels: list[Panel]
+
+
+def curves(comparison: Comparison, histories: Histories) -> list[Curves]:
+    def of(x: str, y: str, y_label: str, attacks: list[str]) -> Curves:
+        found = ((row, each, band(row.attacks[each], histories, x, y)) for row in comparison.rows for each in attacks)
+        return Curves(x, y, y_label, attacks, [(row, attack, curve) for row, attack, curve in found if curve])
+
+    attacks = comparison.attacks
+    kinds = [of(x, "test_accuracy", "Test accuracy", attacks) for x in (ROUND, *comparison.costs())]
+    if any(outcome.planned.trial.f for outcome in comparison.shown):
+        kinds.append(of(ROUND, "byzantine_weight", "Attackers' weight", attacks))
+    sources = {attack: set(map(source_class, comparison.under(attack).done)) - {None} for attack in attacks}
+    for source in sorted(set().union(*sources.values())):
+        aimed = [attack for attack in attacks if source in sources[attack]]
+        kinds.append(of(ROUND, f"test_recall_{source}", f"Recall of class {source}", aimed))
+    kinds.append(of(ROUND, "test_source_as_target", "Source predicted as target", [a for a in attacks if sources[a]]))
+    return [kind for kind in kinds if kind.bands]
+
+
+def points(comparison: Comparison, kinds: list[Curves]) -> Iterator[list[Any]]:
+    """Every point of every band, under a header."""
+    yield [*comparison.axes.settings, "method", "attack", "metric", "against", "x", "mean", "sd", "seeds"]
+    for kind in kinds:
+        for row, attack, curve in kind.bands:
+            columns = (column.tolist() for column in (curve.x, curve.mean, curve.deviation, curve.seeds))
+            for x, mean, deviation, seeds in zip(*columns, strict=True):
+                numbers = [x, mean if seeds else None, deviation if seeds > 1 else None, seeds]
+                yield [*row.setting, row.method, attack, kind.y, kind.x, *numbers]
+
+
+def line_looks(comparison: Comparison) -> dict[str, dict[str, Any]]:
+    """One look for each line, whichever figure it is in. A lone baseline that no one attacks is grey."""
+    trials: dict[str, list[Seeds]] = defaultdict(list)
+    for row in comparison.rows:
+        trials[_line(comparison, row)].append(row.trials)
+    pools = {line: Seeds.pooled(parts) for line, parts in trials.items()}
+    spared = [line for line, pool in pools.items() if pool.outcomes and not pool.is_attacked]
+    references = spared if len(spared) == 1 < len(pools) else []
+    coloured = looks([line for line in pools if line not in references])
+    return {line: coloured.get(line, REFERENCE) for line in pools}
+
+
+def charts(comparison: Comparison, kind: Curves) -> list[Chart]:
+    """A figure for each setting with a panel for each attack; with one attack, a panel for each setting."""
+    settings: dict[str, list[Row]] = defaultdict(list)
+    for row in comparison.rows:
+        title = "" if _lines_are_settings(comparison) else described(comparison.axes.settings, row.setting)
+        settings[title].append(row)
+    bands = {(row.setting, row.method, attack): curve for row, attack, curve in kind.bands}
+
+    def panel(title: str, rows: list[Row], attack: str) -> Panel:
+        found = {_line(comparison, row): bands.get((row.setting, row.method, attack)) for row in rows}
+        lacks = {_line(comparison, row): row.attacks[attack].lacks for row in rows if not row.attacks[attack].done}
+        absent = [f"{line}: {', '.join(sorted(words))}" for line, words in lacks.items()]
+        return Panel(title, {line: curve for line, curve in found.items() if curve}, absent)
+
+    if len(comparison.attacks) == 1:
+        each = [panel(title, rows, comparison.attacks[0]) for title, rows in settings.items()]
+        drawn = [one for one in each if one.bands]
+        return [Chart("", drawn[at : at + _PANELS_A_FIGURE]) for at in range(0, len(drawn), _PANELS_A_FIGURE)]
+    figures = []
+    for title, rows in settings.items():
+        if any(row.trials.is_attacked for row in rows):
+            figures.append(Chart(title, [panel(attack, rows, attack) for attack in kind.attacks]))
+        elif kind.y == "test_accuracy":
+            figures.append(Chart(title, [panel("no attack", rows, kind.attacks[0])]))
+    return [chart for chart in figures if any(one.bands for one in chart.panels)]
+
+
+def _lines_are_settings(comparison: Comparison) -> bool:
+    return len(comparison.methods) == 1 < len(comparison.rows) <= _MOST_SETTINGS_AS_LINES
+
+
+def _line(comparison: Comparison, row: Row) -> str:
+    return described(comparison.axes.settings, row.setting) if _lines_are_settings(comparison) else row.method

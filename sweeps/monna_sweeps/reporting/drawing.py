@@ -1,0 +1,96 @@
+"""The look that all figures share, and their files."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import math
+import re
+import textwrap
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from monna_sweeps.reporting.table import footnotes
+
+MOST_PANELS = 48
+"""Of one kind. No one reads more, and each takes time to draw."""
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^DvPX*"
+_DASHES = ("-", "-.", ":")
+REFERENCE = {"color": "#555555", "linestyle": (0, (4, 2))}
+
+_STYLE = {
+    "text.parse_math": False,  # a label's $ is a dollar
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "font.size": 10,
+    "axes.titlesize": 11,
+    "figure.titlesize": 11,
+    "figure.labelsize": 10,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4.5,
+}
+_DOTS_PER_INCH = 200
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    """The stem of its files."""
+    caption: str
+    png: bytes
+    pdf: bytes
+    inches: float
+
+
+def styled() -> AbstractContextManager[None]:
+    """Figures are drawn within this, so that a user's own matplotlib settings neither change them nor are changed."""
+    return matplotlib.style.context(_STYLE, after_reset=True)
+
+
+def looks(labels: list[str]) -> dict[str, dict[str, Any]]:
+    styles = zip(
+        itertools.cycle(_COLOURS), itertools.cycle(_MARKERS), itertools.cycle(d for d in _DASHES for _ in _COLOURS)
+    )
+    return {
+        label: {"color": colour, "marker": marker, "linestyle": dashes}
+        for label, (colour, marker, dashes) in zip(labels, styles, strict=False)
+    }
+
+
+def panels(count: int, width: float, height: float, margin: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """At most four a row, each of that size in inches. `margin` is the room for what they share."""
+    rows = math.ceil(count / 4)
+    columns = math.ceil(count / rows)
+    figure = Figure(figsize=(columns * width + margin[0], rows * height + margin[1]), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False)
+
+
+def finished(figure: Figure, name: str, caption: str, marks: str) -> Picture:
+    if notes := footnotes(marks):
+        # Outside the layout, and taken in by the bounding box.
+        figure.text(0.01, 0, "\n".join(notes), va="top", fontsize=8, color="#555555")
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    box = figure.get_tightbbox().padded(0.06)
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=_DOTS_PER_INCH, bbox_inches=box)
+    figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
+    return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width)

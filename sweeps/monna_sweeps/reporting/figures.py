@@ -1,0 +1,58 @@
+"""All the figures of a report, by section."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from monna_sweeps.reporting import charts, curves, heatmaps
+from monna_sweeps.reporting.comparison import Comparison
+from monna_sweeps.reporting.drawing import MOST_PANELS, Picture, styled
+from monna_sweeps.reporting.table import Table
+
+Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap)
+
+
+@dataclass
+class Gallery:
+    sections: dict[str, list[Picture]] = field(default_factory=dict)
+    """By the name of the table that they illustrate."""
+    warnings: list[str] = field(default_factory=list)
+    _names: Counter[str] = field(default_factory=Counter)
+
+    def add(self, section: str, subject: str, plans: Sequence[Plan], draw: Callable[[Plan], Picture]) -> None:
+        drawn = 0
+        for index, plan in enumerate(plans):
+            if drawn >= MOST_PANELS:
+                self.warnings.append(
+                    f"Only {index} of the {len(plans)} figures of {subject} are drawn. For the others, narrow the grid "
+                    "with --set, as in --set 'grid.n=[16]'."
+                )
+                return
+            drawn += len(plan.panels)
+            self.sections.setdefault(section, []).append(self._uniquely_named(draw(plan)))
+
+    def _uniquely_named(self, picture: Picture) -> Picture:
+        self._names[picture.name] += 1
+        count = self._names[picture.name]
+        return replace(picture, name=f"{picture.name}_{count}") if count > 1 else picture
+
+
+def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | None) -> Gallery:
+    found, looks = Gallery(), curves.line_looks(comparison)
+    with styled():
+        found.add("accuracy", "worst-case accuracy", heatmaps.worst_cases(comparison), heatmaps.draw)
+        found.add("recall", "recall", [heatmaps.recalls(recall)] if recall else [], heatmaps.draw)
+        for kind in kinds:
+            draw = partial(charts.draw, kind, looks=looks)
+            found.add(_section(kind), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
+    return found
+
+
+def _section(kind: curves.Curves) -> str:
+    if kind.y == "test_accuracy":
+        return "accuracy" if kind.x == curves.ROUND else "costs"
+    return "byzantine-weight" if kind.y == "byzantine_weight" else "recall"

@@ -1,0 +1,71 @@
+"""A table as CSV, Markdown and plain text."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from monna_sweeps.reporting.scores import EDGE, INCOMPLETE
+from monna_sweeps.reporting.table import Entry, Table
+from monna_sweeps.tables import inert
+
+# An underscore between letters or digits is never emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def spreadsheet(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return text.getvalue()
+
+
+def as_csv(table: Table) -> str:
+    """Unrounded fractions, with the deviation and the marks in columns of their own."""
+    columns: list[list[Any]] = []
+    for title, entries in zip(table.header, zip(*table.rows, strict=True), strict=True):
+        if scores := [entry.score for entry in entries if entry.score]:
+            columns.append([title, *(score.mean for score in scores)])
+            columns.append([f"{title} sd", *(score.deviation for score in scores)])
+            columns.append([f"{title} seeds", *(score.seeds for score in scores)])
+        else:
+            columns.append([title, *(entry.text for entry in entries)])
+        if scores or any(entry.marks for entry in entries):
+            columns.append([f"{title} note", *map(_note, entries)])
+    return spreadsheet(zip(*columns, strict=True))
+
+
+def as_markdown(table: Table) -> str:
+    def shown(entry: Entry) -> str:
+        text = f"**{_markdown(entry.text)}**" if entry.is_best else _markdown(entry.text)
+        return text + _markdown(entry.marks + entry.aside)
+
+    rules = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
+    lines = [map(_markdown, table.header), rules, *(map(shown, row) for row in table.rows)]
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join([grid, *map(_markdown, [table.caption, *table.footnotes])]) + "\n"
+
+
+def as_text(table: Table) -> str:
+    lines = [table.header, *([str(entry) for entry in row] for row in table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    padded = (
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    )
+    return "\n".join([*padded, *table.footnotes]) + "\n"
+
+
+def _note(entry: Entry) -> str:
+    if score := entry.score:
+        return ", ".join(filter(None, [score.shortfall, f"{score.diverged} diverged" if score.diverged else ""]))
+    return ", ".join(word for mark, word in {INCOMPLETE: "provisional", EDGE: "edge"}.items() if mark in entry.marks)
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", html.escape(text, quote=False))

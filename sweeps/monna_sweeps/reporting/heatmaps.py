@@ -1,0 +1,104 @@
+"""Heat maps of worst-case accuracy over the settings, and of recall over the classes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import matplotlib
+
+from monna_sweeps.reporting.axes import described
+from monna_sweeps.reporting.comparison import Comparison
+from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.scores import Score, worst
+from monna_sweeps.reporting.table import Table
+
+_MOST_NUMBERED_CELLS = 300
+_MOST_TICKS = 40
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    name: str
+    title: str
+    quantity: str
+    x_label: str
+    y_label: str
+    xs: list[str]
+    ys: list[str]
+    panels: dict[str, list[list[Score]]]
+    """By title, a list for each y."""
+
+
+def worst_cases(comparison: Comparison) -> list[Heatmap]:
+    """A panel for each method over two settings, and a figure for each value of the others."""
+    axes = comparison.axes
+    if not axes.settings or not comparison.shown:
+        return []
+    quantity = "Worst-case test accuracy" if len(comparison.attacks) > 1 else "Test accuracy"
+    x, *others = sorted(axes.settings, key=lambda axis: (axis != "f", not axis.startswith("partition")))
+    y, others = (others[0], others[1:]) if others else ("", [])
+    scores: dict[str, dict[tuple[str, str, str], Score]] = defaultdict(dict)
+    for row in comparison.rows:
+        at = dict(zip(axes.settings, row.setting, strict=True))
+        place = (row.method, at[y], at[x]) if y else ("", row.method, at[x])
+        title = described(others, tuple(at[axis] for axis in others))
+        scores[title][place] = worst(row.attacks.values(), "final_test_accuracy")[1]
+    xs, ys, titles = axes.values(x), axes.values(y) if y else comparison.methods, comparison.methods if y else [""]
+    return [
+        Heatmap(f"worst case {title}", title, quantity, x, y, xs, ys,
+                {panel: [[found[panel, down, across] for across in xs] for down in ys] for panel in titles})
+        for title, found in scores.items()
+    ]  # fmt: skip
+
+
+def recalls(table: Table) -> Heatmap:
+    keys = table.numeric.index(True)
+    classes = [index for index, title in enumerate(table.header) if index >= keys and title.startswith("class ")]
+    varied = [index for index in range(keys) if len({row[index].text for row in table.rows}) > 1] or [keys - 1]
+
+    def word(title: str, text: str) -> str:
+        return text if title in ("method", "attack") else f"{title} = {text}"
+
+    ys = [", ".join(word(table.header[index], row[index].text) for index in varied) for row in table.rows]
+    scores = [[row[index].score or Score() for index in classes] for row in table.rows]
+    return Heatmap("recall", "", "Recall", "class", "", [str(label) for label in range(len(classes))], ys, {"": scores})
+
+
+def draw(heatmap: Heatmap) -> Picture:
+    xs, ys = [wrapped(x, 22) for x in heatmap.xs], [wrapped(y, 44) for y in heatmap.ys]
+    longest_x, longest_y = (max(len(line) for label in labels for line in label.splitlines()) for labels in (xs, ys))
+    is_numbered = len(xs) * len(ys) <= _MOST_NUMBERED_CELLS
+    width = max(2.0, len(xs) * max(0.62, 0.08 * longest_x)) if is_numbered else min(9, 2 + 0.1 * len(xs))
+    height = max(1.3, len(ys) * (0.26 + 0.14 * max(y.count("\n") + 1 for y in ys))) if is_numbered else 6
+    figure, frames = panels(len(heatmap.panels), width, height + 0.8, margin=(1.4 + 0.07 * longest_y, 0.3))
+    colours = matplotlib.colormaps["viridis"].with_extremes(bad="#e6e6e6")
+    across, down = (1 if is_numbered else math.ceil(len(labels) / _MOST_TICKS) for labels in (xs, ys))
+
+    for frame, (title, scores) in zip(frames, heatmap.panels.items(), strict=True):
+        percents = [[math.nan if score.mean is None else 100 * score.mean for score in line] for line in scores]
+        mesh = frame.pcolormesh(percents, cmap=colours, vmin=0, vmax=100, edgecolors="white", linewidth=is_numbered * 1)
+        frame.invert_yaxis()
+        frame.set(title=wrapped(title, int(11 * width)), xlabel=heatmap.x_label)
+        frame.set_xticks([at + 0.5 for at in range(len(xs))][::across], xs[::across], rotation=90 * (not is_numbered))
+        frame.set_yticks([], [])
+        if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            frame.set_yticks([at + 0.5 for at in range(len(ys))][::down], ys[::down])
+            frame.set_ylabel(heatmap.y_label)
+        frame.tick_params(length=0)
+        frame.spines[:].set_visible(False)
+        for y, line in enumerate(scores):
+            for x, score in enumerate(line):
+                number = score.absence.replace(" ", "\n") if score.mean is None else f"{100 * score.mean:.1f}"
+                if text := number * is_numbered + score.marks:
+                    ink = "white" if score.mean is not None and score.mean < 0.55 else "black"
+                    frame.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=ink, size=9, in_layout=False)
+
+    figure.colorbar(mesh, ax=frames, label=wrapped(f"{heatmap.quantity} (%)", 20), aspect=14, pad=0.02)
+    if heatmap.title:
+        figure.suptitle(wrapped(heatmap.title, 60))
+    where = f", at {heatmap.title}" if heatmap.title else ""
+    over = " and ".join(filter(None, [heatmap.x_label, heatmap.y_label]))
+    marks = "".join(score.marks for scores in heatmap.panels.values() for line in scores for score in line)
+    return finished(figure, heatmap.name, f"{heatmap.quantity} by {over}{where}: the mean over seeds.", marks)

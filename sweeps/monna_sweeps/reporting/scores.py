@@ -1,0 +1,125 @@
+"""Means over seeds, each with an account of what it rests on."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from monna_sweeps.results import Outcome
+
+INCOMPLETE, DIVERGED, EDGE = "*", "†", "‡"
+MARKS = {
+    INCOMPLETE: "incomplete: some of its trials are missing, failed or skipped",
+    DIVERGED: "includes a diverged trial",
+    EDGE: "chosen at the edge of the grid, so a better value may lie outside",
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float | None = None
+    deviation: float | None = None
+    """The sample standard deviation. One seed has none."""
+    seeds: int = 0
+    diverged: int = 0
+    lacks: Counter[str] = field(default_factory=Counter)
+    """How many of the trials that should count are missing, failed or skipped."""
+
+    @property
+    def marks(self) -> str:
+        return INCOMPLETE * bool(self.lacks and self.seeds) + DIVERGED * bool(self.diverged)
+
+    @property
+    def absence(self) -> str:
+        """The word that stands in for a mean when there is none."""
+        return ", ".join(sorted(self.lacks)) or "n/a"
+
+    @property
+    def shortfall(self) -> str:
+        return ", ".join(f"{count} {word}" for word, count in sorted(self.lacks.items()))
+
+
+@dataclass
+class Seeds:
+    """The trials of cells that differ only in the seed."""
+
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    skipped: int = 0
+
+    @classmethod
+    def pooled(cls, parts: Iterable[Seeds]) -> Seeds:
+        """A trial that several parts share counts once."""
+        whole = cls()
+        for part in parts:
+            whole.outcomes |= part.outcomes
+            whole.skipped += part.skipped
+        return whole
+
+    @property
+    def done(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes.values() if outcome.is_done]
+
+    @property
+    def lacks(self) -> Counter[str]:
+        statuses = [outcome.status for outcome in self.outcomes.values() if not outcome.is_done]
+        return Counter(
+            [status if status == "failed" else "missing" for status in statuses] + ["skipped"] * self.skipped
+        )
+
+    @property
+    def is_attacked(self) -> bool:
+        return any(outcome.planned.trial.f for outcome in self.outcomes.values())
+
+    def score(self, metric: str) -> Score:
+        """Of the metric's last value."""
+        return self.summary(lambda outcome: last(outcome, metric))
+
+    def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
+        done = self.done
+        values = [value for value in map(measure, done) if value is not None]
+        has_spread = len(values) > 1 and all(map(math.isfinite, values))
+        return Score(
+            mean=statistics.fmean(values) if values else None,
+            deviation=statistics.stdev(values) if has_spread else None,
+            seeds=len(values),
+            diverged=sum(outcome.status == "diverged" for outcome in done),
+            lacks=self.lacks,
+        )
+
+
+def worst(attacks: Iterable[Seeds], metric: str) -> tuple[int | None, Score]:
+    """The attack with the lowest mean over seeds, by its index, and that mean. It lacks what any attack lacks."""
+    attacks = list(attacks)
+    scores, lacks = [seeds.score(metric) for seeds in attacks], Seeds.pooled(attacks).lacks
+    ranked = [(score.mean, index) for index, score in enumerate(scores) if score.mean is not None]
+    if not ranked:
+        return None, Score(lacks=lacks)
+    _, index = min(ranked)
+    return index, replace(scores[index], lacks=lacks)
+
+
+def last(outcome: Outcome, metric: str) -> float | None:
+    if outcome.status == "diverged" and (blind := chance(outcome, metric)) is not None:
+        return blind
+    return outcome.metrics.get(metric)
+
+
+def chance(diverged: Outcome, metric: str) -> float | None:
+    """What a blind guess scores, for the metrics of this trial that are a share of test examples."""
+    trial = diverged.planned.trial
+    logs_classes = trial.protocol().logs_classes or trial.attack.trait("poisons")
+    is_share = (
+        metric == "test_accuracy"
+        or (metric.startswith("test_recall_") and logs_classes)
+        or (metric == "test_source_as_target" and source_class(diverged) is not None)
+    )
+    return diverged.metrics["final_test_accuracy"] if is_share else None
+
+
+def source_class(outcome: Outcome) -> int | None:
+    """The class that the trial's attackers relabel, if they single one out."""
+    attack = outcome.planned.trial.attack
+    return attack.options.get("source") if attack.trait("poisons") else None

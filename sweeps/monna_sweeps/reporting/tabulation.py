@@ -1,0 +1,190 @@
+"""The tables of a report."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from monna_sweeps.reporting.axes import described
+from monna_sweeps.reporting.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
+from monna_sweeps.reporting.table import Entry, Table
+from monna_sweeps.results import Outcome
+from monna_sweeps.spec import Sweep
+
+_OVER_SEEDS = "mean ± sample standard deviation over seeds"
+
+
+def accuracy(comparison: Comparison) -> Table:
+    attacks, tuned = comparison.attacks, comparison.axes.tuned
+    worst_case = ["worst case", "worst attack"] if len(attacks) > 1 else []
+
+    def entries(row: Row) -> list[Entry]:
+        line = [Entry.of(seeds.score("final_test_accuracy")) for seeds in row.attacks.values()]
+        if worst_case:
+            index, score = worst(row.attacks.values(), "final_test_accuracy")
+            name = "–" if index is None else attacks[index] if row.trials.is_attacked else "no attack"
+            line += [Entry.of(score), Entry(name)]
+        return [*_choice(comparison, row), *line, Entry.of(worst(row.attacks.values(), "final_test_accuracy_worst")[1])]
+
+    caption = (
+        f"Final test accuracy in percent, {_OVER_SEEDS}. A diverged trial counts as chance. "
+        + "The worst case is the attack with the lowest mean. " * bool(worst_case)
+        + "The worst node is each trial's least accurate honest node"
+        + ", under the attack where its mean is lowest" * bool(worst_case)
+        + "."
+    )
+    table = _table(comparison, "accuracy", "Test accuracy", caption, [*tuned, *attacks, *worst_case, "worst node"],
+                   lambda row: [entries(row)])  # fmt: skip
+    blocks = [_with_best(block, rows) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
+    return replace(table, blocks=blocks)
+
+
+def selection(comparison: Comparison) -> Table | None:
+    if not (tuned := comparison.axes.tuned):
+        return None
+    candidates = list(comparison.rows[0].selection.scores)
+
+    def entries(row: Row) -> list[list[Entry]]:
+        scores, chosen = row.selection.scores, row.selection.chosen
+        return [[*_choice(comparison, row), *(Entry.of(scores[each], is_best=each == chosen) for each in candidates)]]
+
+    caption = (
+        f"Final validation accuracy in percent under each candidate's worst attack, {_OVER_SEEDS}. The highest is "
+        "chosen, once for all attacks, among the candidates with the most finished trials. Rows that differ in f but "
+        "not in f_declared share one choice, made on the worst of them. No test result takes part."
+    )
+    header = [*tuned, *(described(tuned, candidate) for candidate in candidates)]
+    return _table(comparison, "selection", f"The choice of {' and '.join(tuned)}", caption, header, entries)
+
+
+def weight(comparison: Comparison, histories: Histories) -> Table | None:
+    if not any(outcome.planned.trial.f and "byzantine_weight" in outcome.metrics for outcome in comparison.shown):
+        return None
+
+    def average(outcome: Outcome) -> float | None:
+        values = [point.value for point in histories[outcome.planned.id] if point.metric == "byzantine_weight"]
+        return statistics.fmean(values) if values else None
+
+    def entries(row: Row) -> list[list[Entry]]:
+        return [[Entry.of(seeds.summary(average)) for seeds in row.attacks.values()]]
+
+    caption = (
+        f"The attackers' share of the mixing weight in percent, averaged over the evaluated rounds; {_OVER_SEEDS}. "
+        "A diverged trial counts until it diverged. n/a: no weight was logged, as for a rule that has none."
+    )
+    return _table(comparison, "byzantine-weight", "Weight that attackers won", caption, comparison.attacks, entries)
+
+
+def recall(comparison: Comparison) -> Table | None:
+    logged = {name for outcome in comparison.shown for name in outcome.metrics if name.startswith("test_recall_")}
+    if not (logged and (attacks := comparison.poisonings())):
+        return None
+    columns = {f"class {label}": f"test_recall_{label}" for label in range(len(logged))}
+    caption = f"Test recall of each class at the last round in percent, {_OVER_SEEDS}. "
+    if any(source_class(outcome) is not None for outcome in comparison.shown):
+        columns["source as target"] = "test_source_as_target"
+        caption += "The last column is the share of the source class that is predicted as the target. "
+    caption += "A diverged trial counts as chance."
+    return _by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, columns, is_share=True)
+
+
+def costs(comparison: Comparison) -> Table | None:
+    if not (columns := {metric: metric for metric in comparison.costs()}):
+        return None
+    caption = f"Totals at the last round, {_OVER_SEEDS}. A diverged trial gives those of its last evaluation."
+    return _by_attack(comparison, "costs", "Costs", caption, comparison.attacks, columns, is_share=False)
+
+
+def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
+    rows = []
+    for outcome in outcomes:
+        if outcome.status != "finished":
+            reached = f"round {outcome.round} of {outcome.planned.trial.rounds}"
+            rows.append([outcome.planned.name, outcome.status, outcome.error.strip().rpartition("\n")[2] or reached])
+    for reason, count in Counter(cell.skipped for cell in sweep.cells if cell.skipped).items():
+        rows.append([f"{count} of the cells", "skipped", reason])
+    block = [[Entry(" ".join(text.split())) for text in row] for row in rows]
+    caption = "Every trial that has not run to its end, at any of the tuned values, and why cells have no trial."
+    return (
+        Table("gaps", "Diverged, unfinished and skipped", caption, ["trial", "status", "detail"], [block])
+        if rows
+        else None
+    )
+
+
+def _by_attack(
+    comparison: Comparison,
+    name: str,
+    title: str,
+    caption: str,
+    attacks: list[str],
+    columns: dict[str, str],
+    *,
+    is_share: bool,
+) -> Table:
+    """A line for each attack, and a column for each metric."""
+    names_attack = len(comparison.attacks) > 1
+
+    def line(attack: str, seeds: Seeds) -> list[Entry]:
+        scores = [Entry.of(seeds.score(metric), is_share=is_share) for metric in columns.values()]
+        return [Entry(attack)] * names_attack + scores
+
+    def entries(row: Row) -> list[list[Entry]]:
+        if row.trials.outcomes and not row.trials.is_attacked:
+            return [line("no attack", row.trials)]
+        return [line(attack, row.attacks[attack]) for attack in attacks]
+
+    return _table(comparison, name, title, caption, ["attack"] * names_attack + list(columns), entries)
+
+
+def _table(
+    comparison: Comparison,
+    name: str,
+    title: str,
+    caption: str,
+    header: list[str],
+    entries: Callable[[Row], list[list[Entry]]],
+) -> Table:
+    """Each line begins with its setting and method."""
+    blocks = [
+        [[*map(Entry, row.setting), Entry(row.method), *line] for row in rows for line in entries(row)]
+        for rows in _blocks(comparison)
+    ]
+    return Table(name, title, caption, [*comparison.axes.settings, "method", *header], blocks)
+
+
+def _blocks(comparison: Comparison) -> list[list[Row]]:
+    if len(comparison.methods) == 1:
+        return [comparison.rows]
+    return [list(rows) for _, rows in itertools.groupby(comparison.rows, lambda row: row.setting)]
+
+
+def _choice(comparison: Comparison, row: Row) -> list[Entry]:
+    axes, chosen = comparison.axes, row.selection.chosen
+    if chosen is None:
+        return [Entry("–")] * len(axes.tuned)
+    return [
+        Entry(value, INCOMPLETE * row.selection.is_provisional + EDGE * axes.is_edge(axis, value))
+        for axis, value in zip(axes.tuned, chosen, strict=True)
+    ]
+
+
+def _with_best(block: list[list[Entry]], rows: list[Row]) -> list[list[Entry]]:
+    """Mark each column's highest mean, where methods compete in one setting and all their trials are in."""
+    is_attacked = [row.trials.is_attacked for row in rows]
+    # A baseline that no one attacks does not compete with methods under attack.
+    rivals = [index for index, attacked in enumerate(is_attacked) if attacked == any(is_attacked)]
+    if len({row.setting for row in rows}) > 1:
+        return block
+    marked = [list(line) for line in block]
+    for column in range(len(block[0])):
+        scores = {index: block[index][column].score or Score() for index in rivals}
+        means = {index: score.mean for index, score in scores.items() if score.mean is not None}
+        if len(means) > 1 and not any(score.lacks.keys() - {"skipped"} for score in scores.values()):
+            for index, mean in means.items():
+                marked[index][column] = replace(block[index][column], is_best=mean == max(means.values()))
+    return marked
