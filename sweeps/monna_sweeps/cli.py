@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shlex
 import signal
@@ -262,4 +263,9 @@ def execute(arguments: list[str]) -> None:
 
 def main() -> None:
     _on_signals(_exit_at_once)
-    execute(sys.argv[1:])
+    # Importing torch and MLflow makes a million lasting objects. Scanning them, then and at exit, takes seconds.
+    gc.set_threshold(500_000)
+    try:
+        execute(sys.argv[1:])
+    finally:
+        gc.freeze()

@@ -78,7 +78,7 @@ def results(outcomes: list[Outcome]) -> str:
 
 
 def catalogue() -> str:
-    kinds = defaultdict(list)
+    kinds: dict[str, list[str]] = defaultdict(list)
     for entry in monna.registry.catalogue():
         lines = [f"  {entry.name}: {entry.summary}"]
         if options := entry.defaults():

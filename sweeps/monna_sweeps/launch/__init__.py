@@ -24,12 +24,15 @@ STOP_SECONDS = 8.0
 """How long running trials get to save themselves."""
 
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_QUIET = {
+_DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
+    # Tune's actors have an environment of their own, so workers started ahead of time would never be used.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
     # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
@@ -48,7 +51,9 @@ class Driver:
 
     def receive(self, timeout: float) -> Update | Notice | None:
         try:
-            message = self._pipe.recv() if self._pipe.poll(timeout) else ""
+            if not self._pipe.poll(timeout):
+                return None
+            message = self._pipe.recv()
         except (EOFError, ConnectionError):
             self.is_done = True
             last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-12:])
@@ -58,7 +63,7 @@ class Driver:
         if isinstance(message, InputError | ServiceError):
             raise message
         self.is_done = message is None
-        return message or None
+        return message
 
     def stop(self) -> None:
         """Ask the running trials to checkpoint, and wait for that a little."""
@@ -73,7 +78,7 @@ class Driver:
 def start(address: str | None) -> Iterator[Driver]:
     """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
     with TemporaryDirectory(prefix="monna-", ignore_cleanup_errors=True) as scratch:
-        environment = _QUIET | os.environ
+        environment = _DEFAULTS | os.environ
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
         if not address:
             # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.

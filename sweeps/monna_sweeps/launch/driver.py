@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import queue
 import shutil
@@ -48,6 +49,7 @@ def main(descriptor: str, address: str) -> None:
     listener = threading.Thread(target=launcher.listen, daemon=True)
     listener.start()
     # Imported late, so that the listener is already watching.
+    gc.set_threshold(100_000)
     from monna_sweeps.launch import cluster, tuning
 
     try:

@@ -92,7 +92,7 @@ class Relay(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._launcher.wants_stop.is_set():
             # Tune's own stop would keep the actors for reuse, and then write out all of its state.
-            running = [trial.temporary_state.ray_actor for trial in trials if trial.status == Trial.RUNNING]
+            running: list[Any] = [trial.temporary_state.ray_actor for trial in trials if trial.status == Trial.RUNNING]
             pauses = [actor.cleanup.remote() for actor in running if actor]
             ray.wait(pauses, num_returns=len(pauses), timeout=STOP_SECONDS)
             self._leave()

@@ -33,6 +33,7 @@ class Worker(tune.Trainable):
         if home := os.environ.pop("MONNA_REAL_HOME", None):
             os.environ["HOME"] = home
 
+        gc.disable()
         import torch
 
         import monna.plugins
@@ -50,7 +51,7 @@ class Worker(tune.Trainable):
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
         gpus = ray.get_gpu_ids()
         self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
-        threads = max(1, int(self.trial_resources.required_resources["CPU"]))
+        threads = max(1, int(context.get_assigned_resources()["CPU"]))
         torch.set_num_threads(threads)
         self._tags = {
             "monna.node": context.get_node_id(),
@@ -62,8 +63,9 @@ class Worker(tune.Trainable):
         self._connection = Connection(shared.location, OUTAGE_SECONDS)
         self._is_spoilt = False
         self.reset_config(config)
-        # The collection after each trial then skips the libraries' objects, and takes a millisecond.
+        # The libraries' objects last for good. Left out of every collection, they slow neither start nor trials.
         gc.freeze()
+        gc.enable()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._job: Job = new_config["job"]

@@ -142,9 +142,9 @@ def _use_plugins(files: list[Path]) -> dict[str, bytes]:
 
 
 def _cells(written: schema.SweepFile, folder: Path, tight_commas: dict[str, str]) -> Iterator[Cell]:
-    methods: dict[Any, dict[str, Any]] = written.methods or {None: {}}
+    methods: list[tuple[str | None, dict[str, Any]]] = list(written.methods.items()) or [(None, {})]
     ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in written.grid}
-    for (label, method), point in itertools.product(methods.items(), itertools.product(*written.grid.values())):
+    for (label, method), point in itertools.product(methods, itertools.product(*written.grid.values())):
         values = dict(zip(written.grid, point, strict=True))
         try:
             trial = monna.Trial.from_settings(merge(written.trial, method, values), folder)

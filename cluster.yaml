@@ -1,0 +1,75 @@
+# A Ray cluster on AWS: a CPU head that also serves MLflow, and spot GPU workers that come and go with the sweep.
+# From this folder:  ray up cluster.yaml.  docs/cluster.md has the other steps.
+cluster_name: monna
+auth_mode: token            # `ray up` makes the token and copies it to the nodes; it is not in this file
+max_workers: 8
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  # `ray down` then stops the head rather than deleting it, and the next `ray up` finds the store as it was.
+  cache_stopped_nodes: true
+  # With no rules here, Ray's security group admits SSH, and everything else only from the cluster's own nodes.
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}     # no trial competes with MLflow and the launcher
+    max_workers: 0
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings:
+        # The store. Size it by the estimate of `monna plan`. The volume outlasts even a terminated head.
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 500, VolumeType: gp3, DeleteOnTermination: false}
+  gpu_worker:
+    resources: {CPU: 4, GPU: 1}
+    min_workers: 0
+    max_workers: 8
+    node_config:
+      InstanceType: g5.xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 256, VolumeType: gp3}
+
+file_mounts:
+  ~/monna: .
+rsync_exclude: ["**/.git", "**/.venv", "**/monna-runs", "**/__pycache__"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - test -d ~/uv || python3 -m pip install --target ~/uv uv
+  - test -d ~/venv || ~/uv/bin/uv venv --python 3.11 ~/venv
+  - grep -q 'venv/bin' ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+
+# The workers install the head's exact versions, however many days later they start.
+head_setup_commands:
+  - ~/uv/bin/uv pip install --python ~/venv -e ~/monna 'ray[default]' boto3
+  - ~/uv/bin/uv pip freeze --python ~/venv > ~/requirements.txt
+  - >-
+    grep -q MLFLOW_TRACKING_URI ~/.bashrc ||
+    echo 'export RAY_ADDRESS=auto MLFLOW_TRACKING_URI="http://$(hostname -I | cut -d" " -f1):5000"' >> ~/.bashrc
+cluster_synced_files: [~/requirements.txt]
+worker_setup_commands:
+  - ~/uv/bin/uv pip install --python ~/venv -r ~/requirements.txt
+
+head_start_ray_commands:
+  # MLflow has no login, so it listens on the private address only. flock keeps a second `ray up` from starting another.
+  - >-
+    mkdir -p ~/store && HEAD=$(hostname -I | cut -d' ' -f1) &&
+    (MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+    setsid flock --nonblock ~/store/server.lock mlflow server --host $HEAD --port 5000
+    --allowed-hosts $HEAD:5000,localhost:5000,127.0.0.1:5000
+    --backend-store-uri sqlite:///$HOME/store/mlflow.db --serve-artifacts --artifacts-destination $HOME/store/artifacts
+    >> ~/store/server.log 2>&1 < /dev/null &)
+  - >-
+    ulimit -n 65536; ray status > /dev/null 2>&1 ||
+    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -1,0 +1,206 @@
+"""A user's folder with a sweep in it, driven through the real command."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import safetensors.torch
+import torch
+
+import monna
+from monna_sweeps import cli, spec
+from monna_sweeps.location import Location
+from monna_sweeps.store import Experiment
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+PATIENCE = 300
+"""Only a hang should reach this, however loaded the machine is."""
+
+
+@dataclass
+class Ended:
+    code: int
+    out: str
+    err: str
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def ask(*arguments):
+    """Run a command in this process, which saves importing torch again."""
+    out, err, code = io.StringIO(), io.StringIO(), None
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            cli.execute([str(argument) for argument in arguments])
+        except SystemExit as end:
+            code = end.code
+    return Ended(code, out.getvalue(), err.getvalue())
+
+
+class Command:
+    """A `monna` process that is running."""
+
+    def __init__(self, arguments, log, **options):
+        self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
+        with self._out.open("w") as out, self._err.open("w") as err:
+            command = [sys.executable, "-m", "monna_sweeps", *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, start_new_session=True, **options)
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def until(self, condition):
+        def holds():
+            has_ended = self.process.poll() is not None
+            value = condition()
+            assert value or not has_ended, f"monna ended early:\n{self.err}"
+            return value
+
+        return wait_for(holds)
+
+    def descendants(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.process.pid).children(recursive=True)
+        return []
+
+    def wait(self):
+        return Ended(self.process.wait(PATIENCE), self.out, self.err)
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.file = folder / "sweep.yaml"
+        self.store = folder / "monna-runs"
+        self.tracking_uri = None
+        self.orders = folder / "orders"
+        self.orders.mkdir()
+        shutil.copy(HERE / "steered.py", folder)
+        # MLflow's telemetry switches itself off under pytest and CI, which would hide it from the tests.
+        hidden = ("PYTEST_", "CI", "GITHUB_ACTIONS", "MLFLOW_", "RAY_")
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+        self.environment["MONNA_TEST_ORDERS"] = str(self.orders)
+        self._commands = []
+
+    def close(self):
+        for command in self._commands:
+            if command.process.poll() is None:
+                for process in [*command.descendants(), command.process]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+                command.process.wait()
+
+    def write(self, text):
+        self.file.write_text(text)
+
+    def order(self, *names):
+        """Make exactly these orders stand, and restart the count of calls."""
+        for file in self.orders.iterdir():
+            file.unlink()
+        for name in names:
+            (self.orders / name).touch()
+
+    def calls(self, role):
+        file = self.orders / f"calls-{role}"
+        return file.stat().st_size if file.exists() else 0
+
+    @property
+    def _where(self):
+        return ["--tracking-uri", self.tracking_uri] if self.tracking_uri else ["--store", self.store]
+
+    def start(self, command="run", *options):
+        log = self.folder / f"command-{len(self._commands)}"
+        arguments = [command, self.file, *self._where, *options]
+        self._commands.append(Command(arguments, log, cwd=self.folder, env=self.environment))
+        return self._commands[-1]
+
+    def run(self, *options):
+        return self.start("run", *options).wait()
+
+    def ask(self, command, *options):
+        with mock.patch.dict(os.environ, MONNA_TEST_ORDERS=str(self.orders)):
+            return ask(command, self.file, *self._where, *options)
+
+    def rows(self, *options):
+        answer = self.ask("results", "--format", "json", *options)
+        assert answer.code == 0, answer.err
+        return json.loads(answer.out)
+
+    def statuses(self, *options):
+        return [row["status"] for row in self.rows(*options)]
+
+    def experiment(self):
+        location = Location(uri=self.tracking_uri) if self.tracking_uri else Location(self.store)
+        return Experiment.open(location, spec.load(self.file).name)
+
+    @property
+    def client(self):
+        return self.experiment().connection.client
+
+    def runs(self):
+        experiment = self.experiment()
+        return experiment.connection.client.search_runs([experiment.id])
+
+    def checkpoints(self, run_id="*"):
+        return sorted(self.store.glob(f"artifacts/*/{run_id}/artifacts/checkpoints/*.safetensors"))
+
+    def assert_undisturbed(self, *, raised=False):
+        """One finished run a trial, whose every point and last checkpoint are those of a bare simulation."""
+        trials, runs, client = spec.load(self.file).trials, self.runs(), self.client
+        by_trial = {run.data.tags["monna.trial_id"]: run for run in runs}
+        assert len(by_trial) == len(runs)
+        assert {run.info.status for run in runs} == {"FINISHED"}
+        shown = self.rows("--history")
+        for planned in trials:
+            points, checkpoint = simulate(planned.trial)
+            run_id = by_trial[planned.id].info.run_id
+            names = by_trial[planned.id].data.metrics
+            stored = [(m.step, m.key, m.value) for name in names for m in client.get_metric_history(run_id, name)]
+            assert len({point[:2] for point in stored}) == len(stored)
+            # A trial whose `rounds` was raised also keeps the points of its earlier end.
+            assert set(stored) >= set(points) if raised else sorted(stored) == points
+            assert [(r["round"], r["metric"], r["value"]) for r in shown if r["trial_id"] == planned.id] == points
+            (file,) = self.checkpoints(run_id)
+            assert list(file.parent.iterdir()) == [file]
+            assert file.read_bytes() == checkpoint
+
+
+def simulate(trial):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        simulation, points = monna.Simulation(trial), []
+        while not simulation.finished:
+            metrics = simulation.advance()
+            points += [(simulation.round, name, value) for name, value in metrics.items()]
+        points += [(simulation.round, name, value) for name, value in simulation.evaluate().items()]
+        return sorted(points), safetensors.torch.save(simulation.state_dict(), {"format_version": "1"})
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,128 @@
+"""The store and its readers, with trials run in this process by the workers' own runner."""
+
+import csv
+import io
+import json
+import math
+import socket
+import time
+
+import pytest
+
+from monna_sweeps import launcher, results, spec
+from monna_sweeps.location import Location
+from monna_sweeps.runner import Runner
+from monna_sweeps.store import lease
+from tests.sweeps.project import ask
+
+SWEEP = """
+trial: {n: 5, f: 1, rounds: 12, eval_every: 5, lr_schedule: {name: inverse_time, every: 4}}
+methods:
+  "=1+1": {aggregator: nna, attack: sign_flip}
+  "[bold]<b>é": {aggregator: mean, attack: nan}
+"""
+
+
+def runners(project):
+    sweep, experiment = spec.load(project.file), project.experiment()
+    shared = launcher.shared_for(sweep, experiment)
+    return [
+        Runner(
+            launcher.job_for(outcome, None),
+            shared,
+            experiment.connection,
+            lambda o=outcome: o.planned.trial.load_data(None),
+        )
+        for outcome in results.join(sweep, experiment.records())
+    ]
+
+
+def test_results_list_every_trial_in_every_format(project):
+    project.write(SWEEP)
+    pending = project.rows()
+    assert [(row["status"], row["run_id"], row["round"]) for row in pending] == [("pending", None, 0)] * 2
+    assert project.rows("--history") == []
+    assert not project.store.exists()
+
+    assert [runner.advance(math.inf).status for runner in runners(project)] == ["finished", "diverged"]
+    sound, diverged = json.loads(project.ask("results", "--format", "json").out, parse_constant=pytest.fail)
+    assert list(sound)[:5] == ["trial_id", "run_id", "status", "round", "method"]
+    assert (sound["method"], sound["round"], sound["attack.scale"], sound["lr"]) == ("=1+1", 12, 1, 0.1)
+    assert sound["lr_latest"] < 0.05
+    assert (diverged["status"], diverged["final_test_accuracy"]) == ("diverged", pytest.approx(0.1))
+    history = [row for row in project.rows("--history") if row["trial_id"] == sound["trial_id"]]
+    assert [row["round"] for row in history if row["metric"] == "test_accuracy"] == [5, 10, 12]
+
+    sheet = list(csv.DictReader(io.StringIO(project.ask("results", "--format", "csv").out)))
+    assert [row["method"] for row in sheet] == ["'=1+1", "[bold]<b>é"]
+    assert float(sheet[0]["final_test_accuracy"]) == sound["final_test_accuracy"]
+    assert all("[bold]<b>é" in project.ask(command).out for command in ("results", "status", "plan"))
+    assert project.statuses("--set", "trial.rounds=50") == ["pending", "diverged"]
+
+    project.write(SWEEP.replace("=1+1", "MoNNA"))
+    assert project.ask("run").code == 0
+    renamed = project.client.get_run(sound["run_id"])
+    assert (renamed.info.run_name, renamed.data.tags["method"], renamed.data.tags["group"]) == ("MoNNA",) * 3
+
+    (project.folder / "paper").mkdir()
+    (project.folder / "paper" / "table.csv").write_text("1")
+    experiment = project.experiment()
+    (run_id,) = {experiment.log_files("report", project.folder / "paper") for _ in range(2)}
+    assert [file.path for file in project.client.list_artifacts(run_id)] == ["table.csv"]
+    assert len(experiment.records()) == 2
+
+    project.client.delete_experiment(experiment.id)
+    refusal = project.ask("run")
+    assert refusal.code == 2
+    assert f"mlflow experiments restore --experiment-id {experiment.id}" in refusal.err
+
+
+def test_keep_none_and_a_run_deleted_while_it_trains(project):
+    project.write("trial: {n: 4, rounds: 6}\ngrid: {seed: [0, 1]}\ncheckpoint: {every_rounds: 1, keep: none}")
+    kept, deleted = runners(project)
+    assert [kept.advance(0).round for _ in range(4)] == [1, 2, 3, 4]
+    assert [file.name[:14] for file in project.checkpoints()] == ["round-00000003", "round-00000004"]
+    assert kept.advance(math.inf).status == "finished"
+    assert project.checkpoints() == []
+
+    deleted.advance(0)
+    project.client.delete_run(project.rows()[1]["run_id"])
+    assert "deleted while it ran" in deleted.advance(math.inf).message
+    assert project.statuses() == ["finished", "pending"]
+
+
+def test_a_launcher_that_died_on_another_machine_is_waited_out(project, monkeypatch):
+    project.write("name: leased")
+    experiment, said = project.experiment(), []
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
+    dead = {"token": "0", "host": f"not-{socket.gethostname()}", "pid": 1, "time": time.time()}
+    project.client.set_experiment_tag(experiment.id, "monna.launcher", json.dumps(dead))
+    mine = lease.TagLease(experiment.connection, experiment.id)
+    with mine.hold(said.append):
+        assert json.loads(project.client.get_experiment(experiment.id).tags["monna.launcher"])["token"] != "0"
+    assert "is still alive" in said[0]
+
+
+def test_a_store_that_is_no_database_is_left_as_it_is(project):
+    project.write("name: broken")
+    project.store.mkdir()
+    (project.store / "mlflow.db").write_text("not a database, but somebody's file")
+    refusal = project.ask("run")
+    assert refusal.code == 1
+    assert "not a database" in refusal.err
+    assert (project.store / "mlflow.db").read_text() == "not a database, but somebody's file"
+
+
+@pytest.mark.parametrize(
+    "uri", ["https://ada:p@ss/w rd@host:5000/", "postgresql://ada:secret@host:5000", "https://token@host:5000"]
+)
+def test_a_location_never_shows_credentials(uri):
+    location = Location.choose(tracking_uri=uri)
+    assert str(location).endswith("://host:5000")
+    assert "host" not in repr(location)
+
+
+def test_the_ui_needs_a_store(project):
+    refusal = ask("ui", "--store", project.store)
+    assert refusal.code == 2
+    assert not project.store.exists()

@@ -1,0 +1,203 @@
+import pytest
+
+import monna
+from monna_sweeps import spec
+from tests.sweeps.project import ask
+
+CLEAN = """\
+trial:
+  partition: {name: dirichlet, alpha: 1.0}
+  f: 3
+grid:
+  attack: [sign_flip]
+  lr: [0.001, 1.0]
+"""
+
+
+def load(project, text, *overrides):
+    project.file.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return spec.load(project.file, overrides)
+
+
+def ids(sweep):
+    return {planned.id for planned in sweep.trials}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        CLEAN.replace("0.001", "1e-3"),
+        CLEAN.replace("0.001", "0.0010"),
+        CLEAN.replace("0.001", ".001, 1E-3"),
+        CLEAN.replace("1.0", "1"),
+        CLEAN.replace(", ", ",").replace("dirichlet,", "dirichlet, "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("sign_flip", "Sign-Flip"),
+        CLEAN.replace("[sign_flip]", "sign_flip"),
+        CLEAN.replace("[sign_flip]", "{name: sign_flip, scale: 1}"),
+        CLEAN.replace("f: 3", "f: 3\n  n: 16\n  aggregator: nna\n  momentum: 0.99"),
+        CLEAN.replace("{name: dirichlet, alpha: 1.0}", "dirichlet\n  partition.alpha: 1"),
+        CLEAN.replace("{name: dirichlet, alpha: 1.0}", "dirichlet") + "  partition.alpha: [1]\n",
+        CLEAN.replace("alpha: 1.0", "alpha: &one 1.0").replace("1.0]", "*one]"),
+        "x-base: &base {f: 3, n: 9}\n" + CLEAN.replace("f: 3", "<<: *base\n  n: 16"),
+        "---\nmethods:\nplugins:\nresources:\n" + CLEAN,
+        "grid: {lr: [1, 1e-3], attack: [sign_flip]}\ntrial: {f: 3, partition: {alpha: 1, name: dirichlet}}",
+    ],
+)
+def test_files_as_people_write_them_give_the_same_trials(project, written):
+    expected = {
+        monna.Trial(partition={"name": "dirichlet", "alpha": 1.0}, f=3, attack="sign_flip", lr=lr).id
+        for lr in (0.001, 1.0)
+    }
+    assert ids(load(project, written)) == expected
+
+
+BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 60))
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("grid:\n  lr: [0.1]\n  lr: [0.2]", "line 3: the key `lr` is repeated (first on line 2)"),
+        ("grid: {lr: []}", "grid.lr: the axis is empty"),
+        ("grid:\n  lr:\n", "grid.lr: the axis is empty"),
+        ("trial: {lr: 0.1}\ngrid: {lr: [0.2]}", "`lr` is set in both `trial` and `grid`"),
+        ("trial: {partition: {name: dirichlet, alpha: 1}}\ngrid: {partition.alpha: [2]}", "both `trial` and `grid`"),
+        ("trial: {attack.z: 1}\ngrid: {attack: [{name: alie, z: 2}]}", "both `trial` and `grid`"),
+        ("methods: {A: {lr: 0.1}}\ngrid: {lr: [0.2]}", "`lr` is set in both `methods` and `grid`"),
+        ("trial:\n  lr: 0,1", "`0,1` looks like a decimal comma"),
+        ("trial: {lr: 0,1}", "`0,1` looks like a decimal comma"),
+        ("grid: {lr: [0,1, 0,3]}", "`0,1` looks like a decimal comma"),
+        ("grid: {lr: [1,5]}", "`1,5` looks like a decimal comma"),
+        ("grid:\n  momentum:\n  - 0,9", "`0,9` looks like a decimal comma"),
+        ("trial: {lr: [0.1, 0.2]}", "make `lr` a key of `grid`"),
+        ("trial: {aggregator: trimed_mean}", "'trimed_mean'. Did you mean 'trimmed_mean'?"),
+        ("grid: {momentun: [0.9]}", "Did you mean 'momentum'?"),
+        ("grids: {lr: [0.1]}", "Did you mean 'grid'?"),
+        ("resources: {gpu: 1}", "Did you mean 'gpus'?"),
+        ("resources: {gpus: 2}", "resources.gpus: it must be auto, 0, or a share"),
+        ("checkpoint: {every_seconds: -1}", "checkpoint.every_seconds"),
+        ("methods: {A: {lr: -1}}", "method `A`: lr"),
+        ('methods: {"\\e[31m": {}}', "a name is one line"),
+        ("grid: {rounds: [10, 20]}", "two cells differ only in `rounds`"),
+        ("grid: {uplink.bits: [2, 4]}", "`uplink` has 0"),
+        ("plugins: [absent.py]", "absent.py: No such file"),
+        ("trial:\n\tlr: 0.1", "Indent with spaces"),
+        ("trial: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("name: caf\xe9".encode("latin-1"), "UTF-8"),
+        ("# nothing\n", "the file is empty"),
+        ("- lr", "not a mapping"),
+        ("grid: &g {lr: *g}", "an alias refers to itself"),
+        pytest.param("trial: " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param(BOMB, "aliases expand to more than the limit", id="aliases"),
+        pytest.param("#" * 300_000, "larger than the limit of 256 KiB", id="large"),
+        pytest.param(f"grid: {{seed: {list(range(400))}, n: {list(range(400))}}}", "160,000 cells", id="many"),
+    ],
+)
+def test_a_bad_file_gets_one_message_that_names_the_cause(project, written, cause):
+    project.file.write_bytes(written if isinstance(written, bytes) else written.encode())
+    refusal = project.ask("run")
+    assert refusal.code == 2
+    assert cause in refusal.err
+    assert str(project.file) in refusal.err
+    assert len(refusal.err.splitlines()) == 1
+    assert not project.store.exists()
+
+
+def test_missing_data_with_no_network_is_refused_before_there_is_a_store(project):
+    project.write("trial: {dataset: mnist}")
+    # A proxy on a closed port of this machine, so that no test depends on there being no network.
+    project.environment |= dict.fromkeys(["http_proxy", "https_proxy"], "http://127.0.0.1:1") | {"no_proxy": ""}
+    refusal = project.run("--data-dir", project.folder / "data")
+    assert refusal.code == 2
+    assert "mnist" in refusal.err
+    assert "download" in refusal.err
+    assert "Traceback" not in refusal.err
+    assert not project.store.exists()
+
+
+def test_integers_may_be_listed_without_spaces(project):
+    assert len(load(project, "grid: {seed: [0,1], n: [8,16], lr: [1,2,3]}").trials) == 12
+
+
+def test_cells_share_trials_and_broken_bounds_are_skipped(project):
+    sweep = load(project, "trial: {n: 8}\ngrid: {f: [0, 2, 4], attack: [Sign-Flip, alie]}")
+    assert [planned.name for planned in sweep.trials] == ["f=0 attack=none", "f=2 attack=sign_flip", "f=2 attack=alie"]
+    assert sweep.cells[0].trial_id == sweep.cells[1].trial_id
+    assert [cell.values for cell in sweep.cells if cell.skipped] == [
+        {"f": 4, "attack": "Sign-Flip"},
+        {"f": 4, "attack": "alie"},
+    ]
+    plan = project.ask("plan").out
+    assert f"f=4 attack=alie: {sweep.cells[-1].skipped}" in plan
+    assert "3 trials, 0 done, 3 to run. Of 6 cells, 2 are skipped and 1 repeat" in plan
+    assert "Disk: about" in plan
+    assert "Memory: about" in plan
+    assert not project.store.exists()
+
+
+def test_names_show_what_varies_and_groups_leave_out_the_seed(project):
+    text = """
+    name: 2024-05-01
+    trial: {f: 2, aggregator: mean}
+    methods: {0.90: {momentum: 0.9, aggregator: median}}
+    grid: {attack: [{name: alie, z: 1}, {name: alie, z: 2}, foe], seed: [0, 1], n: 9}
+    """
+    sweep = load(project, text)
+    assert sweep.name == "2024-05-01"
+    assert [planned.name for planned in sweep.trials[1::4]] == [
+        "0.90 attack=alie attack.z=1.0 seed=1",
+        "0.90 attack=foe seed=1",
+    ]
+    assert len({planned.group for planned in sweep.trials}) == 3
+    assert sweep.trials[0].trial.flat()["aggregator"] == "median"
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "expected"),
+    [
+        ("grid: {pre_aggregators: [[], [nnm]]}", [], [{}, {"pre_aggregators": ["nnm"]}]),
+        ("grid: {pre_aggregators: [nnm, arc]}", [], [{"pre_aggregators": ["nnm"]}, {"pre_aggregators": ["arc"]}]),
+        ("trial: {uplink: linear}\ngrid: {uplink.bits: 2}", [], [{"uplink": [{"name": "linear", "bits": 2}]}]),
+        (
+            "trial: {pre_aggregators: [nnm, clipping]}\ngrid: {pre_aggregators.1.radius: 3}",
+            [],
+            [{"pre_aggregators": ["nnm", {"name": "clipping", "radius": 3}]}],
+        ),
+        ("grid: {protocol.mixing_rounds: 2}", [], [{"protocol": {"name": "monna", "mixing_rounds": 2}}]),
+        ("trial: {partition: dirichlet, partition.alpha: 3}", ["trial.partition=iid"], [{}]),
+        (
+            "trial: {partition: {name: dirichlet, alpha: 3}}",
+            ["trial.partition.alpha=2e-1"],
+            [{"partition": {"name": "dirichlet", "alpha": 0.2}}],
+        ),
+        ("grid: {lr: [1, 2]}", ["grid.lr=[0.5, 0.25]"], [{"lr": 0.5}, {"lr": 0.25}]),
+        ("methods: {v1.0: {lr: 1}}", ["methods.v1.0.lr=2", "methods.B={n: 5}"], [{"lr": 2}, {"n": 5}]),
+        ("methods: {A: &a {lr: 1}, B: *a}", ["methods.B.lr=2"], [{"lr": 1}, {"lr": 2}]),
+        ("trial: {partition: {name: dirichlet, alpha: 3}}\nmethods: {A: {partition: iid}}", [], [{}]),
+        (
+            "trial: {partition.alpha: 3}\nmethods: {A: {partition: dirichlet}}",
+            [],
+            [{"partition": {"name": "dirichlet", "alpha": 3}}],
+        ),
+    ],
+)
+def test_options_can_be_axes_and_overrides(project, text, overrides, expected):
+    sweep = load(project, text, *overrides)
+    assert [planned.id for planned in sweep.trials] == [monna.Trial(**settings).id for settings in expected]
+
+
+def test_init_writes_a_valid_sweep_and_never_overwrites(project):
+    assert ask("init", project.file).code == 0
+    assert len(spec.load(project.file).trials) == 6
+    project.write("mine")
+    assert ask("init", project.file).code == 2
+    assert project.file.read_text() == "mine"
+
+
+def test_list_shows_options_bounds_and_plug_ins(project):
+    project.write("plugins: steered.py")
+    listing = ask("list", project.file).out
+    assert all(text in listing for text in ("trimmed_mean", "bound: ", "z=search", "steered", "role=any"))
