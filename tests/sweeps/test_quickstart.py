@@ -45,7 +45,7 @@ def the_ui_serves_the_runs(project, rows, addresses):
     ui = project.start("ui")
     link = ui.until(lambda: ui.out).split()[0]
     server, _, page = link.partition("/#")
-    assert page == f"/experiments/{project.experiment().id}/runs?workflowType=machine_learning"
+    assert page == f"/experiments/{project.experiment().id}/runs?workflowType=machine_learning&viewStateShareKey=monna"
 
     def get(path):
         with urllib.request.urlopen(f"{server}/api/2.0/mlflow/{path}") as response:

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
 from monna_sweeps.location import Location
-from monna_sweeps.store import embedded, record
+from monna_sweeps.store import embedded, record, view
 from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
@@ -38,6 +38,7 @@ class Experiment:
         self.connection = connection
         self.id: str = stored.experiment_id
         self.name: str = stored.name
+        self._view = f"&viewStateShareKey={view.KEY}" if view.TAG in stored.tags else ""
         self.keeps_files_locally = is_local(stored.artifact_location)
         """Whether a worker would write artifacts to its own disk."""
         folder = connection.location.folder
@@ -63,14 +64,14 @@ class Experiment:
     def open(cls, location: Location, name: str) -> Experiment:
         """For writing: creates the store and the experiment as needed."""
         connection = _connect(location)
-        artifacts, tags = None, _KIND
+        artifacts, tags = None, _KIND | {view.TAG: view.STATE}
         if location.folder:
             connection.call(partial(embedded.create, location.folder))
             connection.call(partial(embedded.relocate, location.folder))
             subfolder = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40].strip('-')}-{_digest(name)}".lstrip("-")
             artifacts, tags = (
                 embedded.artifact_uri(location.folder, subfolder),
-                _KIND | {embedded.FOLDER_TAG: subfolder},
+                tags | {embedded.FOLDER_TAG: subfolder},
             )
 
         def find_or_create() -> entities.Experiment:
@@ -87,7 +88,7 @@ class Experiment:
         return cls(connection, connection.call(find_or_create))
 
     def link(self, server: str) -> str:
-        return f"{server}/#/experiments/{self.id}/runs?workflowType=machine_learning"
+        return f"{server}/#/experiments/{self.id}/runs?workflowType=machine_learning{self._view}"
 
     def records(self) -> dict[str, Record]:
         """By trial id. A deleted run counts as none."""
