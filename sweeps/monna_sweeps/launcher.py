@@ -36,7 +36,8 @@ def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: s
     data = _load_data(sweep, sweep.trials, data_dir, {}) if location.is_missing else {}
 
     experiment = Experiment.open(location, sweep.name)
-    with experiment.lease.hold(say):
+    experiment.connection.say = say
+    with experiment.lease.hold():
         experiment.mark_interrupted()
         outcomes = results.join(sweep, experiment.records())
         if problem := results.lowered_rounds(outcomes):

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from monna_sweeps.location import Location
 
+Status = Literal["pending", "running", "finished", "diverged", "failed", "lost"]
+"""`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -52,8 +55,7 @@ class Order:
 @dataclass(frozen=True)
 class Update:
     trial_id: str
-    status: Literal["running", "finished", "diverged", "failed", "lost"]
-    """`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
+    status: Status
     round: int = 0
     message: str = ""
 

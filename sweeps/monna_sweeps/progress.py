@@ -49,21 +49,21 @@ class Progress:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._bar.disable:
-            say(self._line())
-        else:
+        if not self._bar.disable:
             self._bar.stop()
+        elif self._first:
+            say(self._line())
 
     def name(self, trial_id: str) -> str:
         return self._trials[trial_id].name
 
     def note(self, update: Update) -> None:
         key = update.trial_id
-        status = {"running": "running", "finished": "done", "diverged": "done"}.get(update.status, "failed")
+        status = {"finished": "done", "diverged": "done", "lost": "failed"}.get(update.status, update.status)
         self._counts[self._statuses[key]] -= 1
         self._counts[status] += 1
         # A trial that ended early has no rounds left to wait for.
-        reached = update.round if status == "running" else self._trials[key].trial.rounds
+        reached = self._trials[key].trial.rounds if status in ("done", "failed") else update.round
         self._reached += reached - self._rounds[key]
         self._statuses[key], self._rounds[key] = status, reached
         self._first = self._first or (time.monotonic(), self._reached)

@@ -18,7 +18,7 @@ import monna
 from monna_sweeps.checkpoint import Checkpoints, NewerFormat
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.location import without_secrets
-from monna_sweeps.messages import Job, Shared, Update
+from monna_sweeps.messages import Job, Shared, Status, Update
 from monna_sweeps.spec.schema import Cadence
 from monna_sweeps.store import Connection, Run, RunDeleted
 
@@ -67,10 +67,7 @@ class Runner:
             self._release()
 
     def _train(self, deadline: float) -> Update:
-        if self._simulation is None:
-            simulation = self._simulation = self._begin()
-            return self._update("running", simulation) if self._remarks else self._train(deadline)
-        simulation = self._simulation
+        simulation = self._simulation = self._simulation or self._begin()
         while not simulation.finished:
             metrics = simulation.advance()
             self._run.log(simulation.round, metrics)
@@ -129,9 +126,9 @@ class Runner:
         if not keep:
             self._checkpoints.prune(keep=0)
 
-    def _update(self, status: str, simulation: monna.Simulation) -> Update:
+    def _update(self, status: Status, simulation: monna.Simulation) -> Update:
         message, self._remarks = " ".join(self._remarks), []
-        return Update(self._job.trial_id, status, simulation.round, message)  # type: ignore[arg-type]
+        return Update(self._job.trial_id, status, simulation.round, message)
 
     def _release(self) -> None:
         """The process goes on to another trial, and other processes may share its GPU."""

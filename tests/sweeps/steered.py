@@ -23,6 +23,7 @@ def obey(orders, role):
     if (orders / f"slow-{role}").exists():
         time.sleep(0.1)
     if (orders / f"raise-{role}").exists():
+        print("about to fail")
         raise ArithmeticError("[bold]ordered to fail")
     if (orders / f"exhaust-{role}").exists():
         raise torch.OutOfMemoryError("CUDA out of memory.")

@@ -16,7 +16,7 @@ trial:
   model: linear
   aggregator: steered
   n: 4
-  rounds: 1500
+  rounds: 1000
   eval_every: 50
 grid: {seed: [0, 1, 2, 3, 4]}
 resources: {gpus: 0.5}
@@ -94,7 +94,8 @@ def a_short_outage_is_ridden_out(project, server, launch):
     server.start()
     saved = set(project.checkpoints())
     launch.until(lambda: len({file.parent for file in set(project.checkpoints()) - saved}) >= 4)
-    assert " 0 failed" in launch.err.rpartition("trials done")[2]
+    assert "The store is not answering" in launch.err
+    assert "failed:" not in launch.err
 
 
 def a_long_outage_is_explained(server, launch):

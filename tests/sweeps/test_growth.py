@@ -44,6 +44,7 @@ def failures_stop_no_other_trial(project):
     assert ended.code == 1
     assert project.statuses() == ["finished"] * 3 + ["failed"] * 3
     assert "3/6 trials done, 0 running, 3 failed" in ended.err
+    assert "about to fail" in ended.err
     status = project.ask("status").out
     assert "Traceback" in status
     assert "ArithmeticError: [bold]ordered to fail" in status

@@ -98,7 +98,8 @@ def test_a_launcher_that_died_on_another_machine_is_waited_out(project, monkeypa
     dead = {"token": "0", "host": f"not-{socket.gethostname()}", "pid": 1, "time": time.time()}
     project.client.set_experiment_tag(experiment.id, "monna.launcher", json.dumps(dead))
     mine = lease.TagLease(experiment.connection, experiment.id)
-    with mine.hold(said.append):
+    experiment.connection.say = said.append
+    with mine.hold():
         assert json.loads(project.client.get_experiment(experiment.id).tags["monna.launcher"])["token"] != "0"
     assert "is still alive" in said[0]
 

@@ -87,7 +87,7 @@ def start(address: str | None) -> Iterator[Driver]:
             environment.pop("RAY_ADDRESS", None)
         ours, theirs = Pipe()
         log = Path(scratch, "driver.log")
-        with theirs, log.open("wb") as errors:
+        with theirs, log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
                 env=environment,
@@ -95,8 +95,8 @@ def start(address: str | None) -> Iterator[Driver]:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
                 stdin=subprocess.DEVNULL,
-                stdout=2,  # what a plug-in prints is no data
-                stderr=errors,
+                stdout=output,
+                stderr=output,
             )
         try:
             yield Driver(ours, log)

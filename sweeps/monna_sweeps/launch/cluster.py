@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import logging
 import math
 import os
 import socket
@@ -57,7 +56,7 @@ class Allocation:
 
 def connect(address: str) -> None:
     if not address:
-        ray.init(address="local", num_cpus=_allowed_cores(), include_dashboard=False, logging_level=logging.ERROR)
+        ray.init(address="local", num_cpus=_allowed_cores(), include_dashboard=False, log_to_driver=False)
         return
     if "://" in address:
         raise InputError("--address takes `auto` or the head's HOST:PORT. Run monna on a node of the cluster.")
@@ -66,7 +65,7 @@ def connect(address: str) -> None:
             # Ray itself would keep trying for many minutes.
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
-        ray.init(address=address, logging_level=logging.ERROR)
+        ray.init(address=address, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, AuthenticationError) as error:
         raise ServiceError(f"Cannot join the Ray cluster at {address}: {error}") from None
 

@@ -63,6 +63,8 @@ class Relay(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
         self._heard_at = time.monotonic()
+        if result["printed"]:
+            self._launcher.send(Notice(result["printed"]))
         update = pickle.loads(result["update"])
         self._launcher.send(update)
         if isinstance(update, ServiceError) or update.status != "running":
@@ -76,7 +78,8 @@ class Relay(tune.Callback):
         self._deaths[job.trial_id] += 1
         if self._deaths[job.trial_id] < MAX_DEATHS:
             self._queue.waiting.appendleft(replace(job, is_new=False))
-            self._launcher.send(Notice(f"{job.name}: its process or node was lost; resuming from its checkpoint."))
+            message = "its process or node was lost; resuming from its checkpoint."
+            self._launcher.send(Update(job.trial_id, "pending", reached, message))
             return
         error = trial.get_pickled_error()
         cause = "ran out of memory" if isinstance(error, OutOfMemoryError) else "died"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import pickle
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from monna_sweeps.runner import Runner
 
 _SLICE_SECONDS = 1.0
+_LONGEST_PRINT = 10_000
 
 
 class Worker(tune.Trainable):
@@ -73,6 +75,12 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        # What a plug-in prints goes to the launcher this way. Ray's own forwarding would bring its logs along.
+        printed = io.StringIO()
+        with redirect_stdout(printed), redirect_stderr(printed):
+            return self._advance() | {"printed": printed.getvalue()[-_LONGEST_PRINT:].rstrip()}
+
+    def _advance(self) -> dict[str, Any]:
         from monna_sweeps.runner import Runner
 
         if self._is_spoilt:

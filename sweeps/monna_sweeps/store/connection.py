@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import sqlite3
 import threading
 import time
@@ -35,6 +36,7 @@ class Connection:
         self.patience = patience
         self.hurry = threading.Event()
         """Once set, no call is tried twice."""
+        self.say: Callable[[str], None] = lambda text: None
 
     @cached_property
     def client(self) -> MlflowClient:
@@ -44,6 +46,7 @@ class Connection:
     def call(self, action: Callable[[], T]) -> T:
         """Do something to the store. It may be done twice, so it must be harmless to repeat."""
         start = time.monotonic()
+        attempts = itertools.count(1)
         while True:
             try:
                 result = action()
@@ -51,6 +54,8 @@ class Connection:
                 waited = time.monotonic() - start
                 if not self._may_pass(error) or waited >= self.patience or self.hurry.wait(min(0.1 + waited / 2, 2)):
                     raise self._explained(error, waited) from None
+                if next(attempts) == 5:
+                    self.say(f"The store is not answering. Trying for up to {self.patience:.0f} s.")
             else:
                 self.patience = OUTAGE_SECONDS
                 return result

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ class FileLease:
             return False
 
     @contextmanager
-    def hold(self, say: Callable[[str], None]) -> Iterator[None]:
+    def hold(self) -> Iterator[None]:
         def acquire() -> bool:
             # `is_held` takes the lock for an instant, so a moment's wait is needed.
             with suppress(Timeout):
@@ -77,8 +77,8 @@ class TagLease:
         return holder is not None and time.time() - holder["time"] < EXPIRY_SECONDS
 
     @contextmanager
-    def hold(self, say: Callable[[str], None]) -> Iterator[None]:
-        self._wait_out_the_dead(say)
+    def hold(self) -> Iterator[None]:
+        self._wait_out_the_dead()
         self._beat()
         # MLflow has no compare-and-set. Of two launchers that both found the tag free, the later writer wins.
         time.sleep(1)
@@ -97,12 +97,14 @@ class TagLease:
         if self._lost:
             raise self._lost
 
-    def _wait_out_the_dead(self, say: Callable[[str], None]) -> None:
+    def _wait_out_the_dead(self) -> None:
         """Watch for a beat rather than compare times, as two machines' clocks may differ."""
         first = self._holder()
         if first is None:
             return
-        say(f"Waiting up to {EXPIRY_SECONDS:.0f} s to see whether the launcher on {first['host']} is still alive.")
+        self._connection.say(
+            f"Waiting up to {EXPIRY_SECONDS:.0f} s to see whether the launcher on {first['host']} is still alive."
+        )
         deadline = time.monotonic() + EXPIRY_SECONDS
         while time.monotonic() < deadline and self._holder() == first:
             time.sleep(1)

@@ -46,7 +46,8 @@ class Record:
     @property
     def round(self) -> int:
         """The furthest round that the store has heard of. The latest checkpoint may be older."""
-        return max([int(self.tags.get(ROUND, 0)), *(point.round for point in self.latest.values())])
+        tagged = int(self.tags.get(ROUND, 0))
+        return tagged if self.state == "FINISHED" else max([tagged, *(point.round for point in self.latest.values())])
 
     @property
     def ending(self) -> str:
