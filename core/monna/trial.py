@@ -57,7 +57,7 @@ class Trial(Settings):
         protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
         for key in given.keys() & set(_base(protocol).ignores):
             raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
-        values = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
+        values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
         for key in _COMPONENTS:
             values[key] = choose(_default(key, protocol), values.get(key), key, _folder)
         for key in _CHAINS.keys() & given.keys():
@@ -135,7 +135,7 @@ class Trial(Settings):
 
     def notes(self, data_dir: str | Path | None = None) -> list[str]:
         """What a user should know before it runs."""
-        void = self.privacy and getattr(self._privacy(loading.facts(self.dataset, data_dir)), "void", "")
+        void = getattr(self._privacy(loading.facts(self.dataset, data_dir)), "void", "") if self.privacy else ""
         return [f"No ε is reported: {void}."] if void else []
 
     def footprint(self, data_dir: str | Path | None = None) -> Footprint:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.engine import kernels
+from monna.engine.kernels import products, sorting
 
 # With more receivers than this, sorting the pool once beats sorting for each of them.
 _FEW_RECEIVERS = 48
@@ -29,7 +29,7 @@ def sorted_rows(values: Tensor) -> Tensor:
 def deviation(vectors: Tensor, mean: Tensor) -> Tensor:
     """The sample standard deviation; zero for a single vector."""
     if has_kernels(vectors):
-        total = torch.from_numpy(kernels.squared_deviations(vectors.numpy(), mean.numpy()))
+        total = torch.from_numpy(products.squared_deviations(vectors.numpy(), mean.numpy()))
     else:
         total = (vectors - mean).square_().sum(0)
     return total.div_(max(len(vectors) - 1, 1)).sqrt_()
@@ -43,14 +43,14 @@ def trimmed_mean(vectors: Tensor, received: Tensor, trim: int) -> Tensor:
         for span, values in _blocks(vectors, received):
             out[:, span] = values.sort(1).values[:, trim : k - trim].mean(1)
     elif r <= _FEW_RECEIVERS or len(vectors) > 2 * k:
-        kernels.trim_each(vectors.numpy(), received.contiguous().numpy(), trim, out.numpy())
+        sorting.trim_each(vectors.numpy(), received.contiguous().numpy(), trim, out.numpy())
     else:
         # Padded to whole vector registers.
-        copies = vectors.new_zeros(len(vectors), -(-r // 32) * 32)
+        copies = vectors.new_zeros(len(vectors), -(-r // products.TILE_WIDTH) * products.TILE_WIDTH)
         copies.scatter_add_(0, received.T, vectors.new_ones(k, r))
         for start in range(0, vectors.shape[1], 512):
             columns = _nan_last(vectors[:, start : start + 512].T).contiguous().numpy()
-            sums = kernels.trim_shared(columns, np.argsort(columns), copies.numpy(), trim, k)
+            sums = sorting.trim_shared(columns, np.argsort(columns), copies.numpy(), trim, k)
             torch.div(torch.from_numpy(sums)[:, :r].T, k - 2 * trim, out=out[:, start : start + 512])
     return out
 
@@ -65,7 +65,7 @@ def mean_near_median(vectors: Tensor, received: Tensor, keep: int) -> Tensor:
     r, k = received.shape
     out = vectors.new_empty(r, vectors.shape[1])
     if has_kernels(vectors):
-        kernels.near_median(vectors.numpy(), received.contiguous().numpy(), keep, out.numpy())
+        sorting.near_median(vectors.numpy(), received.contiguous().numpy(), keep, out.numpy())
         return out
     for span, values in _blocks(vectors, received):
         ranked = values.sort(1).values

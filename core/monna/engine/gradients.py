@@ -1,8 +1,12 @@
 """The cross-entropy gradients of many nodes at once.
 
 The way is chosen by a fixed rule, never by timing, so that results are reproducible: batched matrix products for a
-stack of linear layers, `vmap` for other models on a GPU, and otherwise a loop over the nodes.
+stack of linear layers, compiled loops for pooled convolutions on the CPU, `vmap` for other models on a GPU, and
+otherwise a loop over the nodes.
 """
+
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from monna.engine.batches import Batch
+from monna.engine.columns import has_kernels
+from monna.engine.convolution import Block, leading_blocks
 from monna.engine.keys import Key, on_device
 from monna.engine.network import Network
 
@@ -83,33 +89,90 @@ class Dense(Looped):
         self, models: Tensor, statistics: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
     ) -> Tensor:
         views, targets = self.network.parameters.views(models), self.network.parameters.views(into)
-        inputs, logits = [], batch.x.flatten(2)
-        for weight, bias in zip(views[::2], views[1::2], strict=True):
-            inputs.append(logits.relu_() if inputs else logits)
-            if models.stride(0):
-                logits = torch.bmm(logits, weight.mT).add_(bias[:, None])
-            else:  # all nodes hold the same model
-                logits = nn.functional.linear(logits, weight[0], bias[0])
-
         real = np.arange(batch.y.shape[1]) < batch.sizes[:, None]
         shares = on_device((real / batch.sizes[:, None]).astype(np.float32)[..., None], models)
-        labels, log_odds = batch.y[..., None], logits.log_softmax(2)
-        losses = log_odds.gather(2, labels).mul_(shares).sum((1, 2)).neg_()
-        error = log_odds.exp_().mul_(shares).scatter_add_(2, labels, -shares)
+        return _through_dense(batch.x.flatten(2), batch.y, shares, views, targets, keep, scale, inputs_too=False)[0]
 
-        for layer in reversed(range(len(inputs))):
-            # Taken before this layer's weights change, in case the target is the models.
-            below = torch.bmm(error, views[2 * layer]).mul_(inputs[layer].sign()) if layer else error
-            targets[2 * layer].baddbmm_(error.mT, inputs[layer], beta=keep, alpha=scale)
-            _store(targets[2 * layer + 1], error.sum(1), keep, scale)
-            error = below
-        return losses
+
+class Convolutional(Looped):
+    """Blocks of convolution and pooling and then dense layers, by hand and node after node."""
+
+    def __init__(self, network: Network, blocks: list[Block]) -> None:
+        super().__init__(network)
+        self.blocks = blocks
+
+    def accumulate(
+        self, models: Tensor, statistics: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
+    ) -> Tensor:
+        views, targets = self.network.parameters.views(models), self.network.parameters.views(into)
+        running, losses = self.network.statistics.views(statistics), []
+        head = sum(block.parameter_count for block in self.blocks)
+        for row, size in enumerate(batch.sizes):
+            parameters, buffers = ((view[row].numpy() for view in group) for group in (views, running))
+            images = batch.x[row, :size].permute(0, 2, 3, 1).numpy()
+            with np.errstate(all="ignore"):  # a diverging model overflows, and is noticed after the round
+                for block in self.blocks:
+                    own = list(islice(parameters, block.parameter_count)), list(islice(buffers, block.statistic_count))
+                    images = block.forward(images, *own)
+
+                features, node = torch.from_numpy(images).permute(0, 3, 1, 2), slice(row, row + 1)
+                x, y, shares = features.flatten(1)[None], batch.y[node, :size], torch.full((1, size, 1), 1 / size)
+                dense, dense_targets = ([view[node] for view in group[head:]] for group in (views, targets))
+                loss, error = _through_dense(x, y, shares, dense, dense_targets, keep, scale, inputs_too=True)
+                losses.append(loss)
+
+                errors, gradients = error.view(features.shape).permute(0, 2, 3, 1).numpy(), list[np.ndarray]()
+                for block in reversed(self.blocks):
+                    gradients[:0], errors = block.backward(errors, inputs_too=block is not self.blocks[0])
+            for target, gradient in zip(targets[:head], gradients, strict=True):
+                _store(target[row], torch.from_numpy(gradient), keep, scale)
+        return torch.cat(losses)
+
+
+def _through_dense(
+    x: Tensor,
+    y: Tensor,
+    shares: Tensor,
+    views: list[Tensor],
+    targets: list[Tensor],
+    keep: float,
+    scale: float,
+    inputs_too: bool,
+) -> tuple[Tensor, Tensor]:
+    """Forwards and backwards through the layers whose weights and biases are `views`.
+
+    `shares` (nodes, width, 1) weigh the examples. Returns the losses, and the inputs' errors if they are wanted.
+    """
+    inputs: list[Tensor] = []
+    for weight, bias in zip(views[::2], views[1::2], strict=True):
+        inputs.append(x.relu_() if inputs else x)
+        if weight.stride(0):
+            x = torch.bmm(x, weight.mT).add_(bias[:, None])
+        else:  # all nodes hold the same model
+            x = nn.functional.linear(x, weight[0], bias[0])
+
+    labels, log_odds = y[..., None], x.log_softmax(2)
+    losses = log_odds.gather(2, labels).mul_(shares).sum((1, 2)).neg_()
+    error = log_odds.exp_().mul_(shares).scatter_add_(2, labels, -shares)
+
+    for layer in reversed(range(len(inputs))):
+        # Taken before this layer's weights change, in case the target is the models.
+        below = torch.bmm(error, views[2 * layer]) if layer or inputs_too else error
+        targets[2 * layer].baddbmm_(error.mT, inputs[layer], beta=keep, alpha=scale)
+        _store(targets[2 * layer + 1], error.sum(1), keep, scale)
+        error = below.mul_(inputs[layer].sign()) if layer else below
+    return losses, error
 
 
 def gradients_for(network: Network, example: Tensor) -> Looped:
-    if _is_dense(network, example):
-        return Dense(network)
-    return Vmapped(network) if not network.initial.is_cpu and can_vmap(network, example) else Looped(network)
+    if _is_plain_sequence(network):
+        blocks, head = leading_blocks(list(network.module.children()))
+        if _is_dense(head, is_flat=example.ndim == 2):
+            if not blocks:
+                return Dense(network)
+            if has_kernels(network.initial):
+                return Convolutional(network, blocks)
+    return Looped(network) if has_kernels(network.initial) or not can_vmap(network, example) else Vmapped(network)
 
 
 def can_vmap(network: Network, example: Tensor) -> bool:
@@ -124,17 +187,22 @@ def can_vmap(network: Network, example: Tensor) -> bool:
     return True
 
 
-def _is_dense(network: Network, example: Tensor) -> bool:
-    if type(network.module) is not nn.Sequential:
+def _is_plain_sequence(network: Network) -> bool:
+    """No layer is used twice, hooked, frozen or reparametrised, and each with weights has a bias."""
+    module = network.module
+    if type(module) is not nn.Sequential or len(list(module.children())) != len(module):
         return False
-    kinds = [type(layer) for layer in network.module]
-    if kinds[:1] == [nn.Flatten] and (network.module[0].start_dim, network.module[0].end_dim) == (1, -1):
-        kinds = kinds[1:]
-    elif example.ndim != 2:
+    if any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in module.modules()):
         return False
-    layers = (len(kinds) + 1) // 2
-    plain = [name.rpartition(".")[2] for name in network.parameters.tensors] == ["weight", "bias"] * layers
-    return plain and kinds == ([nn.Linear, nn.ReLU] * layers)[:-1]
+    weighted = [name for name, layer in module.named_children() if hasattr(layer, "weight")]
+    return list(network.parameters.tensors) == [f"{name}.{part}" for name in weighted for part in ("weight", "bias")]
+
+
+def _is_dense(layers: Sequence[nn.Module], is_flat: bool) -> bool:
+    if layers and repr(layers[0]) == repr(nn.Flatten()):
+        layers, is_flat = layers[1:], True
+    kinds = [type(layer) for layer in layers]
+    return is_flat and bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2) + [nn.Linear]
 
 
 def _store(target: Tensor, gradient: Tensor, keep: float, scale: float) -> None:

@@ -50,7 +50,7 @@ class Network:
         # Users' own forward methods may call `view`, which needs the standard layout.
         self.is_standard = all(type(part).__module__.startswith("torch") for part in module.modules())
         if self.is_standard and example.ndim == 4 and all(p.ndim <= 4 for p in module.parameters()):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
         saved = module.state_dict().keys()
         self.parameters = Layout({name: p for name, p in module.named_parameters() if p.requires_grad})
         self.statistics = Layout(

@@ -5,7 +5,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from monna.engine import columns, kernels
+from monna.engine import columns
+from monna.engine.kernels import products
+
+# Beyond this many vectors the general matrix product is as good as the kernel for a few long rows.
+_FEW_VECTORS = 300
 
 
 def centred_gram(vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
@@ -14,7 +18,7 @@ def centred_gram(vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
     Without centring, float32 loses the distances between models that have nearly converged.
     """
     if columns.has_kernels(vectors):
-        return torch.from_numpy(kernels.centred_gram(vectors.numpy(), centre.numpy(), extras.numpy()))
+        return torch.from_numpy(products.centred_gram(vectors.numpy(), centre.numpy(), extras.numpy()))
     total = vectors.new_zeros((len(vectors) + len(extras),) * 2, dtype=torch.float64)
     width = 1 << 16
     for part, origin, extra in zip(vectors.split(width, 1), centre.split(width), extras.split(width, 1), strict=True):
@@ -75,16 +79,19 @@ class Pool:
         return squared_distances(self.gram[:-1, :-1]).masked_fill_(self.broken[:, None] | self.broken, torch.inf)
 
     @cached_property
-    def _finite(self) -> tuple[Tensor, Tensor | None]:
-        spoilt = ~self.vectors.sum(1).isfinite()
-        if self.vectors.is_cpu and not spoilt.any():
-            return self.vectors, None
-        return self.vectors.nan_to_num(0, 0, 0), spoilt
+    def _spoilt(self) -> Tensor:
+        """(m,): the vectors that are not finite."""
+        if self.vectors.is_cpu and "broken" in self.__dict__ and not self.broken.any():
+            return self.broken
+        return ~self.vectors.sum(1).isfinite()
 
     def combine(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
         """`coefficients @ vectors`, where a vector that is not finite spoils only the rows that use it."""
-        vectors, spoilt = self._finite
-        out = torch.mm(coefficients.to(vectors.dtype), vectors, out=out)
-        if spoilt is not None:
-            out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
-        return out
+        vectors, spoilt, factors = self.vectors, self._spoilt, coefficients.to(self.vectors.dtype).contiguous()
+        out = vectors.new_empty(len(factors), vectors.shape[1]) if out is None else out
+        is_sound = vectors.is_cpu and not spoilt.any()
+        if columns.has_kernels(vectors) and len(vectors) <= _FEW_VECTORS:
+            products.combine(factors.numpy(), vectors.numpy(), spoilt.numpy(), out.numpy())
+        else:
+            torch.mm(factors, vectors if is_sound else vectors.nan_to_num(0, 0, 0), out=out)
+        return out if is_sound else out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)

@@ -54,7 +54,7 @@ def cifar100(root: Path, *, augment: bool = False) -> Data:
 def npz(*, path: Path) -> Data:
     """Your own arrays x_train, y_train, x_test and y_test, as `numpy.savez` writes them."""
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             if missing := [key for key in _NPZ_KEYS if key not in file]:
                 raise ValueError(f"it has no array {', '.join(missing)}, only {', '.join(file)}")
             return _standardised(*(file[key] for key in _NPZ_KEYS))

@@ -1,0 +1,73 @@
+"""Measurements of the simulator. Each runs in a process of its own."""
+
+import resource
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+import monna
+from benchmarks.measuring import median_ms
+
+COMMON = {"dataset": "fashion_mnist", "batch_size": 25, "lr": 0.1, "attack": "sign_flip", "rounds": 10**6}
+
+
+def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
+    """The median round, and the shares of it that its phases take."""
+    simulation = monna.Simulation(monna.Trial(**COMMON | settings), device)
+    total = median_ms(_waiting(lambda: simulation.run(1), device))
+    world, spent = simulation._world, Counter[str]()
+
+    def timed(phase: str, work: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            _waiting(lambda: None, device)()
+            start = time.perf_counter()
+            result = _waiting(work, device)(*arguments, **keywords)
+            spent[phase] += time.perf_counter() - start
+            return result
+
+        return wrapper
+
+    world.exchange.forge = timed("attack", world.exchange.forge)
+    world.exchange.defend = timed("mixing", world.exchange.defend)
+    for link in world.links:
+        link.send = timed("codecs", link.send)
+    timed("all", simulation.run)(max(2, round(1000 / total)))
+    shares = {phase: spent[phase] / spent["all"] for phase in ("attack", "mixing", "codecs")}
+    return {"total": total, "gradients": total * (1 - sum(shares.values()))} | {k: total * v for k, v in shares.items()}
+
+
+def peak_memory(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
+    """The time of a round, and the most bytes in use beyond the libraries and the data. Linux only."""
+    trial = monna.Trial(**COMMON | settings)
+    data = trial.load_data()
+    # Loads the compiled loops, which count as libraries.
+    small = {"dataset": "digits", "n": 64, "f": 5, "model": "linear", "protocol": trial.protocol.name}
+    monna.Simulation(monna.Trial(**COMMON | settings | small), device, data=_tiny(data)).run(1)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = psutil.Process().memory_info().rss
+    simulation = monna.Simulation(trial, device, data=data)
+    ms = median_ms(_waiting(lambda: simulation.run(1), device), seconds=1, warm_up=1, least=1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    if device != "cpu":
+        peak = torch.cuda.max_memory_allocated() - data.train_x.nbytes - data.test_x.nbytes
+    state = sum(tensor.nbytes for tensor in simulation._world.state.values())
+    return {"ms": ms, "peak": peak, "state": state, "row": 4 * simulation._world.network.parameters.size}
+
+
+def _tiny(data: monna.Data) -> monna.Data:
+    return monna.Data(data.train_x[:2000], data.train_y[:2000], data.test_x[:100], data.test_y[:100])
+
+
+def _waiting(work: Callable[..., Any], device: str) -> Callable[..., Any]:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        result = work(*arguments, **keywords)
+        if device != "cpu":
+            torch.cuda.synchronize()
+        return result
+
+    return wrapper

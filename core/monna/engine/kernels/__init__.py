@@ -1,0 +1,11 @@
+"""CPU loops for the steps where torch is several times slower than the hardware allows.
+
+Numba compiles them on first use, with the LLVM in its own wheel, and caches the result. They work in blocks that stay
+in the cache, and check no bounds. Their callers hold the plain torch equivalents, which GPUs run.
+"""
+
+import numba
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+# For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
+part = numba.njit(error_model="numpy", forceinline=True, _nrt=False)
