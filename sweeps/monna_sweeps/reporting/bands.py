@@ -52,7 +52,9 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
             grid = np.array([np.mean([trace.x[-1] for trace in whole])])
             whole = [_Trace(list(grid), trace.y[-1:], False, None) for trace in whole]
     elif len(diverged) == len(traces):
-        grid = np.unique([at for trace in diverged for at in trace.x])
+        # A seed that diverged before its first evaluation has no start to wait for.
+        start = max((trace.x[0] for trace in diverged if trace.x[1:]), default=0)
+        grid = np.unique([at for trace in diverged for at in trace.x if at >= start])
     else:
         return None
     if not len(grid):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from monna_sweeps.reporting.bands import ROUND, Band
 from monna_sweeps.reporting.curves import Chart, Curves
 from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
 from monna_sweeps.reporting.scores import MARKS
+from monna_sweeps.reporting.table import footnotes
 
 _X_LABELS = {
     ROUND: "Round",
@@ -32,23 +34,19 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     figure, frames = panels(len(chart.panels), *((4.8, 3.0) if is_alone else (2.6, 2.5)), margin=(0.5, 0.7))
     bands = [curve for panel in chart.panels for curve in panel.bands.values()]
     first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
-    highest = max(np.nanmax(curve.mean + np.nan_to_num(curve.deviation)) for curve in bands)
-    top = min(102, max(10, 110 * highest)) if kind.y == "byzantine_weight" else 102
+    heights = _heights(bands)
 
     for frame, panel in zip(frames, chart.panels, strict=True):
         for line, curve in panel.bands.items():
-            _plot(frame, curve, looks[line], list(looks).index(line) / len(looks), last)
+            _plot(frame, curve, looks[line], list(looks).index(line), last)
         frame.set_title(wrapped(panel.title, 56 if is_alone else 28))
-        frame.set(xlabel=_X_LABELS[kind.x], ylim=(-0.02 * top, top))
+        frame.set(xlabel=_X_LABELS[kind.x], ylim=heights)
         _scale(frame, kind.x, first, last)
         frame.grid(axis="y")
         if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
             frame.set_ylabel(f"{kind.y_label} (%)")
         else:
             frame.tick_params(labelleft=False)
-        if panel.absent:
-            absent = "\n".join(wrapped(text, 40) for text in panel.absent)
-            frame.text(0.98, 0.03, absent, transform=frame.transAxes, ha="right", fontsize=8, color="#555555")
 
     marks = {line: "".join(p.bands[line].marks for p in chart.panels if line in p.bands) for line in looks}
     drawn = [line for line in looks if any(line in panel.bands for panel in chart.panels)]
@@ -56,27 +54,48 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     _legend(figure, labels, [looks[line] for line in drawn])
     if chart.title:
         figure.suptitle(wrapped(chart.title, int(figure.get_figwidth() * _LETTERS_AN_INCH)))
-    where = f", at {chart.title}" if chart.title else ""
+    where = f" ({chart.title})" if chart.title else ""
     caption = f"{kind.y_label} against {kind.x.replace('_', ' ')}{where}: mean ± standard deviation over seeds."
-    return finished(figure, f"{kind.y} by {kind.x} {chart.title}", caption, "".join(marks.values()))
+    notes = footnotes("".join(marks.values())) + _absences(chart)
+    return finished(figure, f"{kind.y} by {kind.x} {chart.title}", caption, notes)
 
 
-def _plot(frame: Axes, curve: Band, look: dict[str, Any], phase: float, last: float) -> None:
+def _heights(bands: list[Band]) -> tuple[float, float]:
+    """The whole tens of percent that hold every band, and a little air."""
+    edges = np.concatenate([curve.mean + side * np.nan_to_num(curve.deviation) for curve in bands for side in (-1, 1)])
+    low = 10 * np.clip(np.floor(10 * np.nanmin(edges)), 0, 9)
+    high = np.clip(10 * np.ceil(10 * np.nanmax(edges)), low + 10, 100)
+    return low - (high - low) / 50, high + (high - low) / 50
+
+
+def _absences(chart: Chart) -> list[str]:
+    titles = defaultdict(list)
+    for panel in chart.panels:
+        for absence in panel.absent:
+            titles[absence].append(panel.title)
+    return [
+        absence if len(where) == len(chart.panels) else f"{absence} ({'; '.join(where)})"
+        for absence, where in titles.items()
+    ]
+
+
+def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float) -> None:
     x, mean, deviation = curve.x, 100 * curve.mean, 100 * curve.deviation
     frame.fill_between(x, (mean - deviation).clip(0), (mean + deviation).clip(0, 100), color=look["color"], alpha=0.16,
                        linewidth=0)  # fmt: skip
     if curve.ever_after is not None and x[-1] < last:
         onward = np.linspace(x[-1], last, _MARKERS_A_LINE + 1)[1:]
         x, mean = np.r_[x, onward], np.r_[mean, [100 * curve.ever_after] * len(onward)]
-    # Staggered markers keep lines that coincide apart.
-    stride = math.ceil(len(x) / _MARKERS_A_LINE)
+    # Staggered markers keep lines that coincide apart, and the first method lies on top.
+    stride = max(math.ceil(len(x) / _MARKERS_A_LINE), 1 + (len(x) > 3))
     lone = {"marker": look.get("marker", "_")} if len(x) == 1 else {}
-    frame.plot(x, mean, markevery=(int(phase * stride), stride), **look | lone)
+    frame.plot(x, mean, markevery=(rank % stride, stride), zorder=2 + 1 / (2 + rank), **look | lone)
 
 
 def _scale(frame: Axes, x: str, first: float, last: float) -> None:
-    if x.endswith("_bits") and 0 < 20 * first < last:
+    if x not in (ROUND, "simulated_time") and 0 < 20 * first < last:
         frame.set(xscale="log", xlim=(first / 1.2, last * 1.2))
+        frame.xaxis.set_major_formatter("{x:g}")
         frame.xaxis.set_minor_formatter(NullFormatter())
     else:
         frame.set_xlim(0, 1.02 * last or 1)

@@ -50,14 +50,16 @@ class Comparison:
     def under(self, attack: str) -> Seeds:
         return Seeds.pooled(row.attacks[attack] for row in self.rows)
 
-    def logs(self, metric: str) -> bool:
-        return any(outcome.record and metric in outcome.record.latest for outcome in self.shown)
+    @property
+    def has_weights(self) -> bool:
+        return any(outcome.planned.trial.f and "byzantine_weight" in outcome.metrics for outcome in self.shown)
 
     def costs(self) -> list[str]:
         """The cumulative metrics that accuracy can be set against. Bits are of interest where there is a codec."""
         trials = [outcome.planned.trial for outcome in self.shown]
         bits = [f"{link}_bits" for link in ("uplink", "downlink") if any(getattr(trial, link) for trial in trials)]
-        return list(filter(self.logs, ["simulated_time", *bits, "epsilon"]))
+        logged = {metric for outcome in self.shown for metric in outcome.metrics}
+        return [metric for metric in ("simulated_time", *bits, "epsilon") if metric in logged]
 
     def poisonings(self) -> list[str]:
         return [

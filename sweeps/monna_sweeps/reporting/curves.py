@@ -49,10 +49,10 @@ def curves(comparison: Comparison, histories: Histories) -> list[Curves]:
 
     attacks = comparison.attacks
     kinds = [of(x, "test_accuracy", "Test accuracy", attacks) for x in (ROUND, *comparison.costs())]
-    if any(outcome.planned.trial.f for outcome in comparison.shown):
+    if comparison.has_weights:
         kinds.append(of(ROUND, "byzantine_weight", "Attackers' weight", attacks))
     sources = {attack: set(map(source_class, comparison.under(attack).done)) - {None} for attack in attacks}
-    for source in sorted(set().union(*sources.values())):
+    for source in sorted({label for labels in sources.values() for label in labels if label is not None}):
         aimed = [attack for attack in attacks if source in sources[attack]]
         kinds.append(of(ROUND, f"test_recall_{source}", f"Recall of class {source}", aimed))
     kinds.append(of(ROUND, "test_source_as_target", "Source predicted as target", [a for a in attacks if sources[a]]))

@@ -15,8 +15,6 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from monna_sweeps.reporting.table import footnotes
-
 MOST_PANELS = 48
 """Of one kind. No one reads more, and each takes time to draw."""
 
@@ -37,6 +35,8 @@ _STYLE = {
     "ytick.labelsize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "figure.constrained_layout.w_pad": 0.08,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
     "lines.linewidth": 1.6,
@@ -82,10 +82,11 @@ def wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
-def finished(figure: Figure, name: str, caption: str, marks: str) -> Picture:
-    if notes := footnotes(marks):
+def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Picture:
+    if notes:
         # Outside the layout, and taken in by the bounding box.
-        figure.text(0.01, 0, "\n".join(notes), va="top", fontsize=8, color="#555555")
+        text = "\n".join(wrapped(note, int(16 * figure.get_figwidth())) for note in notes)
+        figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     box = figure.get_tightbbox().padded(0.06)

@@ -12,7 +12,7 @@ from monna_sweeps.reporting.axes import described
 from monna_sweeps.reporting.comparison import Comparison
 from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
 from monna_sweeps.reporting.scores import Score, worst
-from monna_sweeps.reporting.table import Table
+from monna_sweeps.reporting.table import Table, footnotes
 
 _MOST_NUMBERED_CELLS = 300
 _MOST_TICKS = 40
@@ -56,14 +56,18 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
 def recalls(table: Table) -> Heatmap:
     keys = table.numeric.index(True)
     classes = [index for index, title in enumerate(table.header) if index >= keys and title.startswith("class ")]
-    varied = [index for index in range(keys) if len({row[index].text for row in table.rows}) > 1] or [keys - 1]
+    rows = [row for row in table.rows if (score := row[keys].score) and (score.seeds or score.lacks)]
+    varied = [index for index in range(keys) if len({row[index].text for row in rows}) > 1] or [keys - 1]
 
     def word(title: str, text: str) -> str:
         return text if title in ("method", "attack") else f"{title} = {text}"
 
-    ys = [", ".join(word(table.header[index], row[index].text) for index in varied) for row in table.rows]
-    scores = [[row[index].score or Score() for index in classes] for row in table.rows]
-    return Heatmap("recall", "", "Recall", "class", "", [str(label) for label in range(len(classes))], ys, {"": scores})
+    ys = [", ".join(word(table.header[index], row[index].text) for index in varied) for row in rows]
+    scores = [[row[index].score or Score() for index in classes] for row in rows]
+    fixed = [index for index in range(keys) if index not in varied]
+    title = ", ".join(word(table.header[index], rows[0][index].text) for index in fixed)
+    xs = [str(label) for label in range(len(classes))]
+    return Heatmap("recall", title, "Recall", "class", "", xs, ys, {"": scores})
 
 
 def draw(heatmap: Heatmap) -> Picture:
@@ -71,7 +75,7 @@ def draw(heatmap: Heatmap) -> Picture:
     longest_x, longest_y = (max(len(line) for label in labels for line in label.splitlines()) for labels in (xs, ys))
     is_numbered = len(xs) * len(ys) <= _MOST_NUMBERED_CELLS
     width = max(2.0, len(xs) * max(0.62, 0.08 * longest_x)) if is_numbered else min(9, 2 + 0.1 * len(xs))
-    height = max(1.3, len(ys) * (0.26 + 0.14 * max(y.count("\n") + 1 for y in ys))) if is_numbered else 6
+    height = max(1.0, len(ys) * (0.26 + 0.14 * max(y.count("\n") + 1 for y in ys))) if is_numbered else 6
     figure, frames = panels(len(heatmap.panels), width, height + 0.8, margin=(1.4 + 0.07 * longest_y, 0.3))
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="#e6e6e6")
     across, down = (1 if is_numbered else math.ceil(len(labels) / _MOST_TICKS) for labels in (xs, ys))
@@ -98,7 +102,8 @@ def draw(heatmap: Heatmap) -> Picture:
     figure.colorbar(mesh, ax=frames, label=wrapped(f"{heatmap.quantity} (%)", 20), aspect=14, pad=0.02)
     if heatmap.title:
         figure.suptitle(wrapped(heatmap.title, 60))
-    where = f", at {heatmap.title}" if heatmap.title else ""
+    where = f" ({heatmap.title})" if heatmap.title else ""
     over = " and ".join(filter(None, [heatmap.x_label, heatmap.y_label]))
     marks = "".join(score.marks for scores in heatmap.panels.values() for line in scores for score in line)
-    return finished(figure, heatmap.name, f"{heatmap.quantity} by {over}{where}: the mean over seeds.", marks)
+    caption = f"{heatmap.quantity} by {over}{where}: the mean over seeds."
+    return finished(figure, heatmap.name, caption, footnotes(marks))

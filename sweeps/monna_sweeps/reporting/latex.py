@@ -68,7 +68,8 @@ def _escaped(text: str) -> str:
 def _letter(letter: str) -> str:
     if letter in _SYMBOLS or (letter.isascii() and letter.isprintable()):
         return _SYMBOLS.get(letter, letter)
-    base, *accents = unicodedata.normalize("NFD", letter)
-    if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFD", letter)
+    base, accent = parts[0], parts[1:]
+    if base.isascii() and base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
     return f"(U+{ord(letter):04X})"  # pdfLaTeX would stop at a letter that it has no font for

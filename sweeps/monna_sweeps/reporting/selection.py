@@ -27,7 +27,7 @@ def select(lines: dict[Line, Candidates], axes: Axes) -> dict[Line, Selection]:
     alike = defaultdict(list)
     for line, candidates in lines.items():
         alike[_known_to_defender(line, candidates, axes)].append(line)
-    selections = {}
+    selections: dict[Line, Selection] = {}
     for group in alike.values():
         threats: dict[Values, list[Seeds]] = defaultdict(list)
         for line in group:

@@ -62,7 +62,7 @@ def selection(comparison: Comparison) -> Table | None:
 
 
 def weight(comparison: Comparison, histories: Histories) -> Table | None:
-    if not any(outcome.planned.trial.f and "byzantine_weight" in outcome.metrics for outcome in comparison.shown):
+    if not comparison.has_weights:
         return None
 
     def average(outcome: Outcome) -> float | None:

@@ -1,0 +1,65 @@
+"""Real MLflow stores that hold numbers chosen by the tests."""
+
+import csv
+import io
+
+from monna_sweeps import launcher, results, spec
+from monna_sweeps.location import Location
+from monna_sweeps.reporting import comparison
+from monna_sweeps.store import Experiment, Run
+
+CHANCE = 0.1
+
+
+class Stored:
+    """A sweep file and its experiment. `fill(run, settings)` records each trial; a run is made when it is called."""
+
+    def __init__(self, store, file, text, fill):
+        self.store, self.file = store, file
+        file.write_text(text)
+        self.location = Location(store)
+        sweep = spec.load(file)
+        self.experiment = Experiment.open(self.location, sweep.name)
+        for outcome in results.join(sweep, {}):
+            fill(Recorder(self.experiment, outcome), {"method": outcome.planned.method, **outcome.planned.trial.flat()})
+
+    def compared(self, *overrides, tune=None):
+        sweep = spec.load(self.file, overrides)
+        outcomes = results.read(sweep, self.location)
+        found = comparison.compare(sweep, outcomes, tune)
+        return found, results.histories(sweep, self.location, found.shown)
+
+
+class Recorder:
+    def __init__(self, experiment, outcome):
+        self._experiment, self._job, self._trial = experiment, launcher.job_for(outcome, None), outcome.planned.trial
+
+    def finished(self, test, val=0.5, node=None, curve=None, at=None, ending="rounds"):
+        at = at or self._trial.rounds
+        run = self._begin(curve or {at: {"test_accuracy": test}})
+        final = {"final_test_accuracy": test, "final_test_accuracy_worst": test if node is None else node}
+        run.log(at, final | ({"final_val_accuracy": val} if self._trial.validation else {}))
+        run.finish(at, ending)
+
+    def diverged(self, at, curve=None):
+        self.finished(CHANCE, CHANCE, CHANCE, {**(curve or {}), at: {"test_accuracy": CHANCE}}, at, "diverged")
+
+    def failed(self, error):
+        self._begin({}).fail(error)
+
+    def _begin(self, curve):
+        run = Run.open(
+            self._experiment.connection, self._experiment.id, self._job.trial_id, self._job.name, is_new=True
+        )
+        run.begin({key: value for key, value in self._trial.flat().items() if key != "rounds"}, self._job.tags)
+        for round, metrics in curve.items():
+            run.log(round, metrics)
+        return run
+
+
+def cells(table):
+    return [table.header, *([str(entry) for entry in row] for row in table.rows)]
+
+
+def read_csv(file):
+    return list(csv.DictReader(io.StringIO(file.read_text(encoding="utf-8"))))

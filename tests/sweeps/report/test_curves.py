@@ -1,0 +1,97 @@
+import pytest
+
+from monna_sweeps.reporting import charts, curves, tabulation
+from monna_sweeps.reporting.drawing import MOST_PANELS, Picture
+from monna_sweeps.reporting.figures import Gallery
+from tests.sweeps.report.stores import cells
+
+CLOCKED = """
+trial: {protocol: {name: fedavg, time_limit: 30}, rounds: 1000, eval_every: 2}
+methods: {Plain: {}, Coarse: {uplink: {name: linear, bits: 2}}, Wild: {lr: 100}}
+grid: {seed: [0, 1]}
+"""
+
+
+def points(*triples):
+    return {at: {"simulated_time": time, "uplink_bits": 100.0 * at, "test_accuracy": y} for at, time, y in triples}
+
+
+def fill_clocked(run, at):
+    if at["method"] == "Wild":
+        run.diverged(1 + 2 * at["seed"], points((2, 10, 0.5)) if at["seed"] else {})
+    elif at["seed"] == 0:
+        run.finished(0.6, curve=points((2, 10, 0.2), (4, 20, 0.4), (5, 30, 0.6)), at=5, ending="time_limit")
+    elif at["method"] == "Plain":
+        run.finished(0.9, curve=points((2, 15, 0.4), (4, 40, 0.9)), at=4, ending="time_limit")
+    else:
+        run.diverged(3, points((2, 15, 0.4)))
+
+
+@pytest.fixture(scope="module")
+def clocked(stored):
+    return stored(CLOCKED, fill_clocked).compared()
+
+
+def band_of(compared, x, method, attack="no attack"):
+    (kind,) = [kind for kind in curves.curves(*compared) if (kind.x, kind.y) == (x, "test_accuracy")]
+    (found,) = [band for row, under, band in kind.bands if (row.method, under) == (method, attack)]
+    return found
+
+
+def test_a_diverged_seed_stays_in_the_band_at_chance(study):
+    band = band_of(study.compared(), "round", "Median", "sign_flip")
+    assert list(band.x) == [10, 20]
+    assert list(band.mean) == pytest.approx([0.4, 0.5])
+    assert list(band.deviation) == pytest.approx([0.141421, 0.565685], abs=1e-6)
+    assert band.marks == "†"
+
+
+def test_seeds_are_interpolated_over_the_times_that_they_share(clocked):
+    band = band_of(clocked, "simulated_time", "Plain")
+    assert list(band.x) == [15, 20, 30]
+    assert list(band.mean) == pytest.approx([0.35, 0.45, 0.65])
+
+
+def test_a_band_ends_with_the_seed_that_met_its_time_limit_first(clocked):
+    band = band_of(clocked, "round", "Plain")
+    assert (list(band.x), list(band.mean)) == ([2, 4], pytest.approx([0.3, 0.65]))
+
+
+def test_a_diverged_seed_counts_as_chance_against_bits(clocked):
+    band = band_of(clocked, "uplink_bits", "Coarse")
+    assert (list(band.x), list(band.mean)) == ([200, 400, 500], pytest.approx([0.3, 0.25, 0.35]))
+
+
+def test_a_method_whose_seeds_all_diverged_goes_on_at_chance(clocked):
+    band = band_of(clocked, "round", "Wild")
+    assert (list(band.x), list(band.mean), band.ever_after) == ([2, 3], pytest.approx([0.3, 0.1]), 0.1)
+
+
+def test_costs_are_those_of_the_last_evaluation(clocked):
+    assert cells(tabulation.costs(clocked[0])) == [
+        ["method", "simulated_time", "uplink_bits"],
+        ["Plain", "35 ± 7.071", "450 ± 70.71"],
+        ["Coarse", "22.5 ± 10.61†", "350 ± 212.1†"],
+        ["Wild", "10†", "200†"],
+    ]
+
+
+def test_a_method_keeps_its_colour_where_others_have_no_curve(study, monkeypatch):
+    comparison, histories = study.compared("methods.NNA.momentum=0.5")  # which has not been run
+    monkeypatch.setattr(charts, "finished", lambda figure, name, caption, notes: (figure, notes))
+    kind = curves.curves(comparison, histories)[0]
+    (chart,) = curves.charts(comparison, kind)
+    figure, notes = charts.draw(kind, chart, curves.line_looks(comparison))
+    assert [frame.get_title() for frame in figure.axes] == ["sign_flip", "foe"]
+    assert [[line.get_color() for line in frame.lines] for frame in figure.axes] == [["#D55E00", "#555555"]] * 2
+    assert list(figure.axes[1].lines[0].get_ydata()) == pytest.approx([50, 86])
+    assert notes == ["† includes a diverged trial", "NNA: missing"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Median†", "Clean"]
+    assert curves.line_looks(study.compared()[0])["Median"]["color"] == "#D55E00"
+
+
+def test_figures_beyond_the_limit_are_announced_and_names_never_collide():
+    gallery, chart = Gallery(), curves.Chart("", [curves.Panel("", {}, [])] * (MOST_PANELS // 2))
+    gallery.add("accuracy", "accuracy", [chart] * 3, lambda _: Picture("same", "", b"", b"", 1))
+    assert [picture.name for picture in gallery.sections["accuracy"]] == ["same", "same_2"]
+    assert gallery.warnings[0].startswith("Only 2 of the 3 figures of accuracy are drawn.")

@@ -1,0 +1,171 @@
+"""Every cell against a value worked out by hand. Two seeds a and b have the deviation |a - b| / √2."""
+
+import pytest
+
+from monna_sweeps import InputError
+from monna_sweeps.reporting import heatmaps, tabulation
+from tests.sweeps.report.stores import cells
+
+
+def test_accuracy_is_at_the_rate_whose_worst_attack_validates_best(study):
+    table = tabulation.accuracy(study.compared()[0])
+    assert cells(table) == [
+        ["method", "lr", "sign_flip", "foe", "worst case", "worst attack", "worst node"],
+        ["NNA", "0.2", "82.0 ± 2.8", "73.0 ± 4.2", "73.0 ± 4.2", "foe", "55.0 ± 7.1"],
+        ["Median", "0.1‡", "50.0 ± 56.6†", "86.0 ± 1.4", "50.0 ± 56.6†", "sign_flip", "45.0 ± 49.5†"],
+        ["Clean", "0.4‡", "94.0 ± 1.4", "94.0 ± 1.4", "94.0 ± 1.4", "no attack", "93.0 ± 1.4"],
+    ]
+    best = [[title for title, entry in zip(table.header, row, strict=True) if entry.is_best] for row in table.rows]
+    assert best == [["sign_flip", "worst case", "worst node"], ["foe"], []]
+
+
+def test_the_choice_is_shown_with_every_candidates_score(study):
+    assert cells(tabulation.selection(study.compared()[0])) == [
+        ["method", "lr", "lr = 0.1", "lr = 0.2", "lr = 0.4"],
+        ["NNA", "0.2", "61.0 ± 1.4", "72.0 ± 2.8", "69.0 ± 1.4"],
+        ["Median", "0.1‡", "50.0 ± 56.6†", "41.0 ± 1.4", "10.0 ± 0.0†"],
+        ["Clean", "0.4‡", "89.0 ± 1.4", "91.0 ± 1.4", "95.0 ± 1.4"],
+    ]
+
+
+def test_the_attackers_weight_is_averaged_over_rounds_then_seeds(study):
+    assert cells(tabulation.weight(*study.compared())) == [
+        ["method", "sign_flip", "foe"],
+        ["NNA", "5.0 ± 7.1", "20.0 ± 7.1"],
+        ["Median", "n/a†", "n/a"],
+        ["Clean", "n/a", "n/a"],
+    ]
+
+
+def test_a_rate_that_is_not_tuned_has_rows_of_its_own(study):
+    table = tabulation.accuracy(study.compared("methods={NNA: {aggregator: nna, f: 2}}", tune=[])[0])
+    assert [row[:4] for row in cells(table)] == [
+        ["lr", "method", "sign_flip", "foe"],
+        ["0.1", "NNA", "62.0 ± 1.4", "72.0 ± 1.4"],
+        ["0.2", "NNA", "82.0 ± 2.8", "73.0 ± 4.2"],
+        ["0.4", "NNA", "99.0 ± 0.0", "95.0 ± 0.0"],
+    ]
+
+
+def test_a_seed_written_twice_counts_once(study):
+    table = tabulation.accuracy(study.compared("grid.seed=[0, 0]", "grid.lr=[0.2]")[0])
+    assert cells(table)[1] == ["NNA", "80.0", "70.0", "70.0", "foe", "50.0"]
+
+
+def test_final_metrics_of_a_shorter_run_do_not_count(study):
+    comparison, _ = study.compared("trial.rounds=40", "grid.lr=[0.1]")
+    assert cells(tabulation.accuracy(comparison))[1:3] == [
+        ["NNA", "missing", "missing", "missing", "–", "missing"],
+        ["Median", "10.0*† (1 missing)", "missing", "10.0*† (3 missing)", "sign_flip", "10.0*† (3 missing)"],
+    ]
+    assert comparison.warnings == ["9 of the 10 trials are not finished, and count nowhere."]
+
+
+@pytest.mark.parametrize(
+    ("axis", "message"), [("lrr", "no such axis. Did you mean 'lr'"), ("seed", "cannot choose"), ("attack", "cannot")]
+)
+def test_only_a_defenders_axes_can_be_tuned(study, axis, message):
+    with pytest.raises(InputError, match=message):
+        study.compared(tune=[axis])
+
+
+def test_missing_failed_and_skipped_cells_say_so(stored):
+    def fill(run, at):
+        place = at["aggregator"], at["attack"], at["lr"], at["seed"]
+        if place[:3] == ("mean", "foe", 0.1) or place == ("nna", "foe", 0.1, 1):
+            run.failed("Traceback\nValueError: no luck")
+        elif at["lr"] == 0.1:
+            run.finished(0.6 + 0.2 * at["seed"] - 0.1 * (at["attack"] == "foe"))
+        elif place == ("nna", "sign_flip", 0.2, 0):
+            run.finished(0.99, val=0.99)  # ahead only because it has not met foe
+
+    grid = "{aggregator: [nna, mean, bulyan], attack: [sign_flip, foe], lr: [0.1, 0.2], seed: [0, 1]}"
+    comparison, _ = stored(f"trial: {{n: 10, f: 2}}\ngrid: {grid}", fill).compared()
+    assert cells(tabulation.accuracy(comparison))[1:] == [
+        ["nna", "0.1*‡", "70.0 ± 14.1", "50.0* (1 failed)", "50.0* (1 failed)", "foe", "50.0* (1 failed)"],
+        ["mean", "0.1*‡", "70.0 ± 14.1", "failed", "70.0 ± 14.1* (2 failed)", "sign_flip", "70.0 ± 14.1* (2 failed)"],
+        ["bulyan", "–", "skipped", "skipped", "skipped", "–", "skipped"],
+    ]
+    assert not any(row[4].is_best for row in tabulation.accuracy(comparison).rows)
+
+
+def _rate_suits_f(run, at):
+    val = {(1, 0.1): 0.7, (1, 0.2): 0.9, (3, 0.1): 0.6, (3, 0.2): 0.3}[at["f"], at["lr"]]
+    run.finished(val - 0.05, val)
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ("null", [["1", "0.2‡", "85.0"], ["3", "0.1‡", "55.0"]]),
+        ("3", [["1", "0.1‡", "65.0"], ["3", "0.1‡", "55.0"]]),
+    ],
+)
+def test_the_rate_may_follow_f_only_if_the_defender_knows_f(stored, declared, expected):
+    sweep = stored(
+        f"trial: {{attack: foe, f_declared: {declared}}}\ngrid: {{f: [1, 3], lr: [0.1, 0.2]}}", _rate_suits_f
+    )
+    assert [[f, lr, test] for f, _, lr, test, _ in cells(tabulation.accuracy(sweep.compared()[0]))[1:]] == expected
+
+
+def test_several_axes_are_tuned_together(stored):
+    def fill(run, at):
+        run.finished(at["lr"] + at["momentum"] / 10, val=0.9 if (at["lr"], at["momentum"]) == (0.2, 0) else 0.5)
+
+    sweep = stored("grid: {lr: [0.1, 0.2], momentum: [0.9, 0]}", fill)
+    assert cells(tabulation.accuracy(sweep.compared(tune=["lr", "momentum"])[0])) == [
+        ["method", "lr", "momentum", "no attack", "worst node"],
+        ["monna, nna", "0.2‡", "0", "20.0", "20.0"],
+    ]
+
+
+def test_without_validation_data_nothing_is_chosen(stored):
+    comparison, _ = stored(
+        "trial: {validation: 0}\ngrid: {lr: [0.1, 0.2]}", lambda run, at: run.finished(at["lr"])
+    ).compared()
+    assert [row[:3] for row in cells(tabulation.accuracy(comparison))[1:]] == [
+        ["0.1", "monna, nna", "10.0"],
+        ["0.2", "monna, nna", "20.0"],
+    ]
+    assert tabulation.selection(comparison) is None
+    assert "nothing honest to choose lr on" in comparison.warnings[0]
+
+
+def test_heat_maps_hold_the_worst_case_and_average_over_no_setting(stored):
+    def fill(run, at):
+        harm = at["f"] * {"none": 0, "sign_flip": 0.1, "foe": 0.2 / at["partition.alpha"]}[at["attack"]]
+        run.finished(0.8 + at["n"] / 100 - harm)
+
+    grid = "{n: [4, 10], partition.alpha: [4, 1], f: [0, 2], attack: [sign_flip, foe]}"
+    comparison, _ = stored(f"trial: {{partition: dirichlet}}\ngrid: {grid}", fill).compared()
+    small, large = heatmaps.worst_cases(comparison)
+    assert (large.title, large.x_label, large.xs) == ("n = 10", "f", ["0", "2"])
+    assert (large.y_label, large.ys) == ("partition.alpha", ["1", "4"])
+    means = [[score.mean for score in line] for line in large.panels["monna, nna"]]
+    assert means == [pytest.approx([0.9, 0.5]), pytest.approx([0.9, 0.7])]
+    assert [(zero.mean, two.absence) for zero, two in small.panels["monna, nna"]] == [
+        (pytest.approx(0.84), "skipped")
+    ] * 2
+
+
+def test_recall_of_a_diverged_trial_is_chance_not_its_last_value(stored):
+    def fill(run, at):
+        metrics = {f"test_recall_{label}": 0.9 for label in range(10)}
+        if at["f"]:
+            metrics |= {"test_recall_1": 0.3, "test_source_as_target": 0.6}
+        if at["f"] and at["seed"]:
+            run.diverged(60, {50: metrics})
+        else:
+            run.finished(0.8, curve={100: metrics})
+
+    trial = "{protocol: fedavg, attack: {name: label_flip, source: 1, target: 9}}"
+    comparison, _ = stored(f"trial: {trial}\ngrid: {{f: [0, 4], seed: [0, 1]}}", fill).compared()
+    table = tabulation.recall(comparison)
+    assert cells(table) == [
+        ["f", "method", *(f"class {label}" for label in range(10)), "source as target"],
+        ["0", "fedavg, mean", *["90.0 ± 0.0"] * 10, "n/a"],
+        ["4", "fedavg, mean", "50.0 ± 56.6†", "20.0 ± 14.1†", *["50.0 ± 56.6†"] * 8, "35.0 ± 35.4†"],
+    ]
+    heatmap = heatmaps.recalls(table)
+    assert heatmap.ys == ["f = 0", "f = 4"]
+    assert [score.mean for score in heatmap.panels[""][1]] == pytest.approx([0.5, 0.2, *[0.5] * 8])
