@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install dev quickstart test lint bench
+
+install: $(VENV)/.installed
+dev: $(VENV)/.dev
+
+quickstart: install
+	$(BIN)/monna run sweeps/quickstart.yaml
+
+test: dev
+	$(BIN)/pytest -n 2
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.sweep_overhead
+	$(BIN)/python -m benchmarks.report_speed
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[dev]'
+	touch $(VENV)/.installed $@
+
+# krum asks for Python 3.12, but its simulations run on 3.11.
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/pip install --no-deps --ignore-requires-python krum==0.9.1
+	touch $@

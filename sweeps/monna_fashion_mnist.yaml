@@ -1,0 +1,23 @@
+# The study of monna_mnist.yaml, sized for two cores.
+trial:
+  dataset: fashion_mnist
+  model: mlp
+  partition: {name: dirichlet, alpha: 1}
+  n: 26
+  f: 5
+  rounds: 600
+  batch_size: 25
+  lr_schedule: {name: inverse_time, every: 50}
+  norm_penalty: 1e-4
+  eval_every: 20
+methods:
+  MoNNA: {aggregator: nna, momentum: 0.99}
+  NNA, no momentum: {aggregator: nna, momentum: 0}
+  BRIDGE: {aggregator: trimmed_mean, momentum: 0}
+  Geometric median: {aggregator: geometric_median, momentum: 0.99}
+  SCC: {aggregator: {name: centered_clipping, radius: 2, iterations: 3}, momentum: 0.9}
+  D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0}
+grid:
+  attack: [alie, foe, sign_flip, label_flip]
+  lr: [0.1, 0.75]
+  seed: [0, 1, 2]
