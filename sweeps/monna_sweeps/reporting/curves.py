@@ -33,7 +33,7 @@ class Panel:
     title: str
     bands: dict[str, Band]
     absent: list[str]
-    """What has no curve because it is missing, failed or skipped."""
+    """What has no curve because it is missing, failed, skipped or diverged at once."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ def charts(comparison: Comparison, kind: Curves) -> list[Chart]:
 
     def panel(title: str, rows: list[Row], attack: str) -> Panel:
         found = {_line(comparison, row): bands.get((row.setting, row.method, attack)) for row in rows}
-        lacks = {_line(comparison, row): row.attacks[attack].lacks for row in rows if not row.attacks[attack].done}
-        absent = [f"{line}: {', '.join(sorted(words))}" for line, words in lacks.items()]
+        reasons = {_line(comparison, row): _why_absent(row.attacks[attack]) for row in rows}
+        absent = [f"{line}: {reason}" for line, reason in reasons.items() if reason and not found[line]]
         return Panel(title, {line: curve for line, curve in found.items() if curve}, absent)
 
     if len(comparison.attacks) == 1:
@@ -107,6 +107,12 @@ def charts(comparison: Comparison, kind: Curves) -> list[Chart]:
         elif kind.y == "test_accuracy":
             figures.append(Chart(title, [panel("no attack", rows, kind.attacks[0])]))
     return [chart for chart in figures if any(one.bands for one in chart.panels)]
+
+
+def _why_absent(seeds: Seeds) -> str:
+    """Nothing, if a trial ran to its end: its method then does not log the metric."""
+    statuses = {outcome.status for outcome in seeds.done}
+    return "" if "finished" in statuses else ", ".join(sorted({*statuses, *seeds.lacks}))
 
 
 def _lines_are_settings(comparison: Comparison) -> bool:

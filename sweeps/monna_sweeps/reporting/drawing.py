@@ -15,9 +15,6 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-MOST_PANELS = 48
-"""Of one kind. No one reads more, and each takes time to draw."""
-
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvPX*"
@@ -89,6 +86,8 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
         figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
+    for legend in figure.legends:  # or it would follow the bounding box down onto the notes
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     box = figure.get_tightbbox().padded(0.06)
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=_DOTS_PER_INCH, bbox_inches=box)

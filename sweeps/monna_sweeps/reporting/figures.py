@@ -10,8 +10,11 @@ from typing import TypeVar
 
 from monna_sweeps.reporting import charts, curves, heatmaps
 from monna_sweeps.reporting.comparison import Comparison
-from monna_sweeps.reporting.drawing import MOST_PANELS, Picture, styled
+from monna_sweeps.reporting.drawing import Picture, styled
 from monna_sweeps.reporting.table import Table
+
+# Of one kind. No one reads more, and each takes time to draw.
+MOST_FIGURES, MOST_PANELS = 16, 48
 
 Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap)
 
@@ -32,7 +35,7 @@ class Gallery:
                     "with --set, as in --set 'grid.n=[16]'."
                 )
                 return
-            drawn += len(plan.panels)
+            drawn += max(len(plan.panels), MOST_PANELS // MOST_FIGURES)
             self.sections.setdefault(section, []).append(self._uniquely_named(draw(plan)))
 
     def _uniquely_named(self, picture: Picture) -> Picture:
@@ -45,7 +48,7 @@ def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | 
     found, looks = Gallery(), curves.line_looks(comparison)
     with styled():
         found.add("accuracy", "worst-case accuracy", heatmaps.worst_cases(comparison), heatmaps.draw)
-        found.add("recall", "recall", [heatmaps.recalls(recall)] if recall else [], heatmaps.draw)
+        found.add("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
         for kind in kinds:
             draw = partial(charts.draw, kind, looks=looks)
             found.add(_section(kind), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)

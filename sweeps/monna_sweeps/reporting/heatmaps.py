@@ -16,6 +16,7 @@ from monna_sweeps.reporting.table import Table, footnotes
 
 _MOST_NUMBERED_CELLS = 300
 _MOST_TICKS = 40
+_RECALL_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
     ]  # fmt: skip
 
 
-def recalls(table: Table) -> Heatmap:
+def recalls(table: Table) -> list[Heatmap]:
     keys = table.numeric.index(True)
     classes = [index for index, title in enumerate(table.header) if index >= keys and title.startswith("class ")]
     rows = [row for row in table.rows if (score := row[keys].score) and (score.seeds or score.lacks)]
@@ -67,7 +68,8 @@ def recalls(table: Table) -> Heatmap:
     fixed = [index for index in range(keys) if index not in varied]
     title = ", ".join(word(table.header[index], rows[0][index].text) for index in fixed)
     xs = [str(label) for label in range(len(classes))]
-    return Heatmap("recall", title, "Recall", "class", "", xs, ys, {"": scores})
+    parts = [slice(at, at + _RECALL_ROWS) for at in range(0, len(rows), _RECALL_ROWS)]
+    return [Heatmap("recall", title, "Recall", "class", "", xs, ys[part], {"": scores[part]}) for part in parts]
 
 
 def draw(heatmap: Heatmap) -> Picture:

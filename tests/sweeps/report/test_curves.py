@@ -1,8 +1,8 @@
 import pytest
 
 from monna_sweeps.reporting import charts, curves, tabulation
-from monna_sweeps.reporting.drawing import MOST_PANELS, Picture
-from monna_sweeps.reporting.figures import Gallery
+from monna_sweeps.reporting.drawing import Picture
+from monna_sweeps.reporting.figures import MOST_PANELS, Gallery
 from tests.sweeps.report.stores import cells
 
 CLOCKED = """

@@ -166,6 +166,6 @@ def test_recall_of_a_diverged_trial_is_chance_not_its_last_value(stored):
         ["0", "fedavg, mean", *["90.0 ± 0.0"] * 10, "n/a"],
         ["4", "fedavg, mean", "50.0 ± 56.6†", "20.0 ± 14.1†", *["50.0 ± 56.6†"] * 8, "35.0 ± 35.4†"],
     ]
-    heatmap = heatmaps.recalls(table)
+    (heatmap,) = heatmaps.recalls(table)
     assert heatmap.ys == ["f = 0", "f = 4"]
     assert [score.mean for score in heatmap.panels[""][1]] == pytest.approx([0.5, 0.2, *[0.5] * 8])
