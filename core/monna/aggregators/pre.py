@@ -34,7 +34,7 @@ def clipping(inbox: Inbox, *, radius: Positive = 2.0) -> Inbox:
 
 @pre_aggregator(bound="k > f", sketchable=True)
 def arc(inbox: Inbox) -> Inbox:
-    """The ⌊2f(k - f)/k⌋ largest vectors are clipped to the next largest norm. Allouah et al. (2025)."""
+    """The ⌊2f(k - f)/k⌋ largest vectors are clipped to the next largest norm. Allouah et al. (2024)."""
     norms, clipped = inbox.norms().sqrt(), 2 * inbox.f * (inbox.k - inbox.f) // inbox.k
     return _clipped(inbox, norms, norms.kthvalue(inbox.k - clipped, dim=1, keepdim=True).values)
 

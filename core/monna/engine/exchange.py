@@ -60,7 +60,7 @@ class Exchange:
     ) -> Tensor:
         """The aggregates (r, d). `reference` is what the receiver decodes against."""
         first = mail.first_attacker
-        link.count(int((mail.received >= mail.unsent).sum() - (mail.received == mail.pivot[:, None]).sum()))
+        link.count(int((mail.received != mail.pivot[:, None]).sum()))
         if link.needs_reference and len(mail.received) > 1:
             return self._decode_apart(mail, link, key, out)
         link.send(mail.rows[mail.unsent : first], mail.honest, key("honest"), reference)

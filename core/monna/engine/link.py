@@ -151,16 +151,17 @@ class Link:
         def count_wrong(counts: Tensor) -> None:
             self.state[f"{self.direction}.wrong"] += (counts * ~flagged[:, 0]).sum()
 
-        def through(stage: int, values: Tensor) -> Tensor:
-            if stage == len(self.codecs):
-                return values
-            wire = Wire(key(stage), memory.get(stage), reference, lambda kept: through(stage + 1, kept), count_wrong)
-            return self.codecs[stage].transmit(values, wire)
+        def stage_of(stage: int, onward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+            wire = Wire(key(stage), memory.get(stage), reference, onward, count_wrong)
+            return lambda values: self.codecs[stage].transmit(values, wire)
 
+        through: Callable[[Tensor], Tensor] = Tensor.detach  # after the last stage, values travel as they are
+        for stage in reversed(range(len(self.codecs))):
+            through = stage_of(stage, through)
         if not any_flagged:
-            values.copy_(through(0, values))
+            values.copy_(through(values))
             return
-        decoded = through(0, values.masked_fill(flagged, 0))
+        decoded = through(values.masked_fill(flagged, 0))
         values.copy_(torch.where(flagged, low.masked_fill(~finite, torch.nan), decoded))
         for stage, part in memory.items():
             part.copy_(torch.where(flagged, before[stage], part))

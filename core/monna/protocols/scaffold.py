@@ -37,7 +37,8 @@ class Scaffold(Federated):
 
     def rows(self, settings: Settings) -> tuple[int, int]:
         stored, working = super().rows(settings)
-        return stored + settings.senders + 2, 2 * working
+        memories = sum(stage().remembers() for stage in settings.uplink)  # of the second message
+        return stored + (1 + memories) * settings.senders + 2, 2 * working
 
     def exposure(self, settings: Settings) -> Exposure:
         return replace(super().exposure(settings), server_leak="scaffold's control variates get no server noise")

@@ -4,8 +4,10 @@ Numba compiles them on first use, with the LLVM in its own wheel, and caches the
 in the cache, and check no bounds. Their callers hold the plain torch equivalents, which GPUs run.
 """
 
+from typing import Any
+
 import numba
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 # For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
-part = numba.njit(error_model="numpy", forceinline=True, _nrt=False)
+part: Any = numba.njit(error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 LANES = 8
+# Callers leave out the typing context, which the declared type does not show.
+intrinsic: Any = extending.intrinsic
 
 
 class _Lanes(types.Type):

@@ -1,0 +1,159 @@
+"""What every registered rule must do."""
+
+import numpy as np
+import pytest
+import torch
+
+import monna
+from monna import registry
+from monna.engine import defence as defence_module
+from monna.engine.defence import Defence, written_out
+from monna.engine.inbox import Inbox
+from monna.engine.keys import Key
+from monna.engine.pool import Pool
+from monna.registry import Default, choose
+from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
+
+NAMES = [name for name, entry in registry.aggregator.entries.items() if entry.built_in]
+ROBUST = [name for name in NAMES if name != "mean"]
+OPTIONS = {"centered_clipping": {"radius": 3.0, "iterations": 3}}
+# The least k at f = 2.
+LEAST = {"nna": 3, "cge": 3, "krum": 7, "multi_krum": 7, "bulyan": 11}
+LEAST |= dict.fromkeys(["trimmed_mean", "meamed", "aksel", "mda", "smea", "caf"], 5)
+K, F, D = 12, 2, 229
+
+
+def rule(name):
+    return {"name": name, **OPTIONS.get(name, {})}
+
+
+def defined(name, x, f, pivot):
+    return RULES[name](np.asarray(x, dtype=float), f, np.asarray(pivot, dtype=float), **OPTIONS.get(name, {}))
+
+
+def cloud(rows, seed=0, d=D):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(rows, d, generator=generator) * (0.5 + torch.rand(rows, 1, generator=generator))
+
+
+def serve(name, pool, received, pre=(), centre=None):
+    """Each receiver's first vector is its pivot."""
+    steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
+    defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
+    inbox = Inbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), np.arange(len(received)))
+    return written_out(defence(inbox))
+
+
+def deliveries(receivers, senders, k=K):
+    rng = np.random.default_rng(1)
+    return torch.tensor(np.stack([rng.permutation(senders)[:k] for _ in range(receivers)]))
+
+
+def test_every_rule_has_a_definition_here():
+    assert set(NAMES) == set(RULES)
+    assert {*PRE_AGGREGATORS, "bucketing"} == {n for n, e in registry.pre_aggregator.entries.items() if e.built_in}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_receiver_gets_the_definition_and_inputs_are_untouched(name, either_path):
+    pool, received = cloud(16), deliveries(5, 15)
+    received[:, -2:] = 15  # attackers that send one vector share a row
+    before = pool.clone(), received.clone()
+    result = serve(name, pool, received)
+    for row, held in zip(result, received, strict=True):
+        np.testing.assert_allclose(row, defined(name, pool[held], F, pool[held[0]]), atol=2e-5)
+    assert torch.equal(pool, before[0])
+    assert torch.equal(received, before[1])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_many_receivers_served_in_groups(name, monkeypatch):
+    monkeypatch.setattr(defence_module, "_TABLE_ELEMENTS", 20 * K * 14)
+    pool, received = cloud(14, d=23), deliveries(53, 14)
+    result = serve(name, pool, received)
+    for receiver in (0, 19, 20, 52):
+        held = pool[received[receiver]]
+        np.testing.assert_allclose(result[receiver], defined(name, held, F, held[0]), atol=2e-5)
+
+
+@pytest.mark.parametrize("chain", [["clipping"], ["arc"], ["nnm"], ["arc", "nnm"]], ids="+".join)
+@pytest.mark.parametrize("name", NAMES)
+def test_after_pre_aggregators(name, chain):
+    if name == "cge" and "nnm" not in chain:
+        chain = [*chain, "nnm"]  # clipped vectors tie in norm
+    if name in ("mda", "meamed") and "nnm" in chain:
+        chain = [*chain, "clipping"]  # pairs of means that differ by the same two vectors tie in distance
+    pool, received = cloud(15, seed=3, d=40) + 1, deliveries(3, 15)
+    result = serve(name, pool, received, chain)
+    for row, held in zip(result, received, strict=True):
+        x = pool[held].double().numpy()
+        for step in chain:
+            x = PRE_AGGREGATORS[step](x, F)
+        np.testing.assert_allclose(row, defined(name, x, F, pool[held[0]]), atol=2e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_order_does_not_matter(name):
+    x, pivot = cloud(13, seed=4), cloud(1)[0]
+    f = 3 if name == "bulyan" else F  # with fewer, its last picks are ties between mutual nearest neighbours
+    x = cloud(17, seed=4) if name == "bulyan" else x
+    shuffled = x[torch.randperm(len(x), generator=torch.Generator().manual_seed(0))]
+    torch.testing.assert_close(
+        monna.aggregate(rule(name), shuffled, f, pivot), monna.aggregate(rule(name), x, f, pivot)
+    )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_works_at_its_bound_and_is_refused_below(name):
+    assert bool(registry.aggregator.entries[name].bound) == (name in LEAST)
+    x, pivot = cloud(LEAST.get(name, 1), seed=5), cloud(1)[0]
+    expected = x[0] if name == "geometric_median" else defined(name, x, F, pivot)
+    np.testing.assert_allclose(monna.aggregate(rule(name), x, F, pivot), expected, atol=2e-5)
+    with pytest.raises(monna.SettingError, match=f"{name} needs k" if name in LEAST else "shape"):
+        monna.aggregate(rule(name), x[1:], F, pivot)
+
+
+@pytest.mark.parametrize("outlier", [None, -0.05, 1e10])
+@pytest.mark.parametrize("name", NAMES)
+def test_stays_right_near_consensus(name, outlier, either_path):
+    x = 0.05 * cloud(1, seed=6, d=3000) + 1e-5 * cloud(13, seed=7, d=3000)
+    pivot = x[0].clone()
+    if outlier is not None and name != "mean":
+        x[4] = outlier
+    expected, result = defined(name, x, F, pivot), monna.aggregate(rule(name), x, F, pivot).double().numpy()
+    # Float32 rounds these weights by 1e-8; a wrong choice of vector would move them by 1e-6.
+    assert lengths(result - expected) / np.sqrt(3000) < 5e-8 + 1e-6 * np.abs(expected - pivot.numpy()).max()
+
+
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["clipping"], [{"name": "bucketing", "size": 2}]], ids=str)
+@pytest.mark.parametrize("name", ROBUST)
+def test_bounded_with_f_broken_rows_anywhere(name, pre, either_path):
+    k = 22 if name == "bulyan" and "bucketing" in str(pre) else 14
+    for poison in (torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 1e15):
+        for rows, columns in (([0, 1], slice(None)), ([k - 2, k - 1], slice(None)), ([3, 8], 5)):
+            x = cloud(k, seed=8, d=19)
+            largest = x.abs().max()
+            x[rows, columns] = poison
+            result = monna.aggregate(rule(name), x, F, pre_aggregators=pre)
+            assert result.abs().max() <= largest, (poison, rows)
+
+
+@pytest.mark.parametrize("name", ["median", "trimmed_mean", "nna"])
+def test_bounded_for_many_receivers(name):
+    pool, received = cloud(16), deliveries(60, 14)
+    pool[14], pool[15], received[:, 3], received[:, 7] = torch.nan, -1e30, 14, 15
+    assert serve(name, pool, received).abs().max() <= pool[:14].abs().max()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_identical_vectors_come_back(name):
+    x = cloud(1).repeat(K, 1)
+    torch.testing.assert_close(monna.aggregate(rule(name), x, F, x[0]), x[0])
+
+
+def test_the_mean_diverges_only_where_it_is_sent_nan(either_path):
+    pool = cloud(4)
+    pool[3] = torch.nan
+    result = serve("mean", pool, torch.tensor([[0, 1, 2], [1, 2, 3]]))
+    torch.testing.assert_close(result[0], pool[:3].mean(0))
+    assert result[1].isnan().all()

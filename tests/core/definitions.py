@@ -1,0 +1,97 @@
+"""Every rule as a plain float64 function of one receiver's vectors, written from its definition."""
+
+from itertools import combinations
+
+import numpy as np
+
+
+def lengths(x):
+    return np.sqrt((x**2).sum(-1))
+
+
+def mean_of_lowest(x, scores, count):
+    return x[np.argsort(scores, kind="stable")[:count]].mean(0)
+
+
+def krum_scores(x, neighbours):
+    return [np.sort(np.delete(lengths(x - row) ** 2, i))[:neighbours].sum() for i, row in enumerate(x)]
+
+
+def near_median(x, keep):
+    # Doubled, so that the two middle values of an even count tie exactly.
+    ranked = np.sort(x, 0)
+    gaps = np.abs((x - ranked[(len(x) - 1) // 2]) + (x - ranked[len(x) // 2]))
+    return np.take_along_axis(x, np.argsort(gaps, 0, kind="stable")[:keep], 0).mean(0)
+
+
+def bulyan(x, f, pivot):
+    left, picks = list(range(len(x))), []
+    while len(picks) < len(x) - 2 * f:
+        picks.append(left.pop(int(np.argmin(krum_scores(x[left], max(1, len(left) - f - 2))))))
+    return near_median(x[sorted(picks)], len(x) - 4 * f)
+
+
+def geometric_median(x, f, pivot):
+    point, floor = x.mean(0), 1e-12 * np.median(lengths(x - np.median(x, 0)))
+    for _ in range(2000):
+        weights = 1 / np.maximum(lengths(x - point), floor)
+        point = weights @ x / weights.sum()
+    return point
+
+
+def centered_clipping(x, f, pivot, radius=100.0, iterations=1):
+    for _ in range(iterations):
+        pivot = pivot + clipping(x - pivot, f, radius).mean(0)
+    return pivot
+
+
+def best_subset(x, f, score):
+    return min((x[list(subset)] for subset in combinations(range(len(x)), len(x) - f)), key=score).mean(0)
+
+
+def top_direction(x, weights):
+    mean = weights @ x / weights.sum()
+    _, values, directions = np.linalg.svd((x - mean) * np.sqrt(weights / weights.sum())[:, None], full_matrices=False)
+    return mean, values[0] ** 2, directions[0]
+
+
+def caf(x, f, pivot):
+    weights, best, least = np.ones(len(x)), x.mean(0), np.inf
+    while weights.sum() > len(x) - 2 * f:
+        mean, value, direction = top_direction(x, weights)
+        if value < least:
+            best, least = mean, value
+        outlying = ((x - mean) @ direction) ** 2 * (weights > 0)
+        weights = weights * (1 - outlying / outlying.max())
+    return best
+
+
+RULES = {
+    "mean": lambda x, f, pivot: x.mean(0),
+    "nna": lambda x, f, pivot, num_closest=None: mean_of_lowest(x, lengths(x - pivot), num_closest or len(x) - f),
+    "median": lambda x, f, pivot: np.median(x, 0),
+    "trimmed_mean": lambda x, f, pivot: np.sort(x, 0)[f : len(x) - f].mean(0),
+    "meamed": lambda x, f, pivot: near_median(x, len(x) - f),
+    "krum": lambda x, f, pivot: mean_of_lowest(x, krum_scores(x, len(x) - f - 2), 1),
+    "multi_krum": lambda x, f, pivot: mean_of_lowest(x, krum_scores(x, len(x) - f - 2), len(x) - f),
+    "bulyan": bulyan,
+    "geometric_median": geometric_median,
+    "medoid": lambda x, f, pivot: mean_of_lowest(x, [lengths(x - row).sum() for row in x], 1),
+    "centered_clipping": centered_clipping,
+    "cge": lambda x, f, pivot: mean_of_lowest(x, lengths(x), len(x) - f),
+    "aksel": lambda x, f, pivot: mean_of_lowest(x, lengths(x - np.median(x, 0)), len(x) - f),
+    "mda": lambda x, f, pivot: best_subset(x, f, lambda part: lengths(part[:, None] - part).max()),
+    "smea": lambda x, f, pivot: best_subset(x, f, lambda part: top_direction(part, np.ones(len(part)))[1]),
+    "caf": caf,
+}
+
+
+def clipping(x, f, radius=2.0):
+    return np.stack([row if lengths(row) <= radius else row * radius / lengths(row) for row in x])
+
+
+PRE_AGGREGATORS = {
+    "nnm": lambda x, f: np.stack([mean_of_lowest(x, lengths(x - row), len(x) - f) for row in x]),
+    "clipping": clipping,
+    "arc": lambda x, f: clipping(x, f, np.sort(lengths(x))[::-1][2 * f * (len(x) - f) // len(x)]),
+}

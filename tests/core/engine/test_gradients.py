@@ -1,0 +1,107 @@
+"""Every way of taking gradients, against autograd in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import monna
+from monna.engine import gradients
+from monna.engine.batches import Batch
+from monna.engine.keys import CPU, Key
+from monna.engine.network import Network
+from tests.core.plain import assert_close, statistics_of
+
+
+class Branching(nn.Module):
+    """Control flow on the data, a `view`, a frozen layer and an unused one."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.out, self.unused = nn.Conv2d(3, 2, 3), nn.Linear(2 * 7 * 9, 4), nn.Linear(2, 2)
+        self.frozen = nn.Linear(4, 4).requires_grad_(False)
+
+    def forward(self, x):
+        x = self.convolution(x).view(len(x), -1)
+        return self.frozen(self.out(x if x.sum() > 0 else -x))
+
+
+def built_in(name):
+    return lambda: monna.Trial(model=name).model((3, 9, 11), 4)
+
+
+def odd_blocks():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 5, 2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(5, 17, 3, padding=2), nn.BatchNorm2d(17, momentum=0.3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(17, 3, 1), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(3, 4)),
+    )
+
+
+def strided():
+    return nn.Sequential(nn.Conv2d(3, 2, 3, stride=2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 4))
+
+
+def tied():
+    layer = nn.Linear(4, 4)
+    return nn.Sequential(nn.Flatten(), nn.Linear(297, 4), nn.ReLU(), layer, nn.ReLU(), layer)
+
+
+@pytest.mark.parametrize("sizes", [[6, 6, 6], [6, 2, 5]], ids=["even", "padded"])
+@pytest.mark.parametrize(
+    ("build", "way"),
+    [
+        (built_in("linear"), "Dense"),
+        (built_in("mlp"), "Dense"),
+        (built_in("cnn"), "Convolutional"),
+        (built_in("cnn_bn"), "Convolutional"),
+        (odd_blocks, "Convolutional"),
+        (built_in("cnn_bn"), "Vmapped"),
+        (tied, "Vmapped"),
+        (strided, "Looped"),
+        (tied, "Looped"),
+        (Branching, "Looped"),
+    ],
+)
+def test_equals_autograd(build, way, sizes):
+    torch.manual_seed(0)
+    module, x, y = build(), torch.randn(3, 6, 3, 9, 11), torch.randint(4, (3, 6))
+    reference = copy.deepcopy(module).double()
+    network = Network(module, x[0, :2], CPU)
+    backend = gradients.Vmapped(network) if way == "Vmapped" else gradients.gradients_for(network, x[0, :2])
+    assert type(backend).__name__ == way
+    models = network.initial + 0.05 * torch.randn(3, len(network.initial))
+    batch, statistics = Batch(x, y, np.array(sizes), np.arange(3), Key("0")), network.initial_statistics.repeat(3, 1)
+    result, stepped = torch.full_like(models, torch.nan), models.clone()
+    backend.accumulate(stepped, statistics.clone(), batch, stepped, keep=1, scale=-0.1)
+    losses = backend.accumulate(models, statistics, batch, result)
+
+    for row, size in enumerate(sizes):
+        node = copy.deepcopy(reference)
+        parameters = [parameter for parameter in node.parameters() if parameter.requires_grad]
+        nn.utils.vector_to_parameters(models[row].double(), parameters)
+        loss = nn.functional.cross_entropy(node(x[row, :size].double()), y[row, :size])
+        expected = torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters, materialize_grads=True)])
+        assert_close(result[row], expected)
+        assert_close(stepped[row], models[row] - 0.1 * expected)
+        assert_close(losses[row], loss.detach())
+        assert_close(statistics[row], statistics_of(node))
+
+
+@pytest.mark.parametrize(("build", "expected"), [(built_in("cifar_cnn"), True), (Branching, False)])
+def test_the_probe_tells_what_vmap_can_batch(build, expected):
+    example = torch.zeros(2, 3, 9, 11)
+    assert gradients.can_vmap(Network(build(), example, CPU), example) is expected
+
+
+def test_dropout_differs_by_node_and_round_and_leaves_torch_s_generator_alone():
+    monna.model("dropped")(lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes)))
+    before = torch.get_rng_state()
+    simulation = monna.Simulation(monna.Trial(model="dropped", n=2, batch_size=1))
+    masks = torch.cat([simulation.step().gradients[:, :64] == 0 for _ in range(2)])
+    assert len(masks.unique(dim=0)) == 4
+    assert 0.3 < masks.float().mean() < 0.7
+    assert torch.equal(torch.get_rng_state(), before)

@@ -1,0 +1,138 @@
+"""The clocked protocols against plain simulations that take one event at a time."""
+
+import heapq
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import monna
+from monna.engine.keys import Key
+from tests.core.definitions import RULES
+from tests.core.plain import Plain, assert_close
+
+COUNTERS = ["simulated_time", "server_steps", "local_steps", "weighted_local_steps", "uplink_bits", "downlink_bits"]
+DEFENDED = {"f": 1, "attack": "sign_flip", "aggregator": "median"}
+
+
+def start(name, settings, rounds, **options):
+    protocol = {"name": name, "slow_share": 0.5, "interaction_time": 3} | options
+    trial = monna.Trial(protocol=protocol, **{"n": 6, "lr": 0.05, "rounds": rounds} | settings)
+    simulation = monna.Simulation(trial)
+    return simulation, Plain(simulation), simulation._protocol
+
+
+def finish(simulation):
+    while not simulation.finished:
+        metrics = simulation.advance()
+    return simulation.state_dict(), [metrics[name] for name in COUNTERS]
+
+
+def aggregated(trial, senders, messages, scales=1):
+    """Forgers send minus the mean of the honest messages."""
+    messages, honest = torch.stack(messages), torch.tensor([sender < trial.honest for sender in senders])
+    messages[~honest] = -messages[honest if honest.any() else ~honest].mean(0)
+    return torch.tensor(RULES[trial.aggregator.name]((messages * scales).numpy(), 1, None))
+
+
+@pytest.mark.parametrize("settings", [{}, {"model": "cnn_bn"}, DEFENDED], ids=str)
+def test_quafl(settings):
+    simulation, plain, protocol = start("quafl", settings, 10, clients_per_round=3, local_steps=4, waiting_time=2)
+    state, counters = finish(simulation)
+    server, clients = (plain.start, plain.start_statistics), [(plain.start, plain.start_statistics)] * 6
+    p, now, last_contact, taken, counts = 1 / 4, 0, [0] * 6, [0] * 6, []
+    for t, contacted in enumerate(simulation.artifacts()["selected_clients"]):
+        now += 2
+        trained = []
+        for i in contacted:
+            busy_until, batches = last_contact[i], []
+            for duration in protocol.step_times(i, 4, Key("0")(t)):
+                busy_until += duration
+                if busy_until <= now:
+                    batches.append(plain.world.batches.draw(i, taken[i]))
+                    taken[i] += 1
+            counts.append(len(batches))
+            trained.append(plain.train(*clients[i], batches, 0.05 / (1 - p)))
+            clients[i] = [p * theirs + (1 - p) * own for theirs, own in zip(server, trained[-1], strict=True)]
+            last_contact[i] = now + 3
+        means = aggregated(simulation.trial, contacted, [m for m, _ in trained]), sum(s for _, s in trained) / 3
+        server = [p * own + (1 - p) * mean for own, mean in zip(server, means, strict=True)]
+        now += 3
+    assert {0, 4} <= set(counts)
+    assert_close(state["models"][0], server[0])
+    assert_close(state["statistics"][0, :32], server[1][:32])
+    assert_close(state["client_models"][:5], torch.stack([model for model, _ in clients[:5]]))
+    bits = 30 * 32 * (len(plain.start) + len(plain.start_statistics))
+    assert counters == pytest.approx([50, 10, sum(counts), sum(counts) / 4, bits, bits])
+
+
+@pytest.mark.parametrize("scaling", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"model": "cnn_bn"}, DEFENDED], ids=str)
+def test_fedbuff(settings, scaling):
+    options = {"buffer_size": 3, "local_steps": 2, "server_lr": 0.7, "staleness_scaling": scaling}
+    simulation, plain, protocol = start("fedbuff", settings, 8, **options)
+    state, counters = finish(simulation)
+    server, statistics, version, now, weighted = plain.start, plain.start_statistics, 0, 0, 0
+    events = [(protocol.duration(plain.world, i, 0), i, 0, server, statistics, 0) for i in range(6)]
+    heapq.heapify(events)
+    buffer, stalest = [], 0
+    while version < 8:
+        arrival, i, sent, fetched, fetched_statistics, fetched_version = heapq.heappop(events)
+        now = max(now, arrival)
+        batches = [plain.world.batches.draw(i, 2 * sent + step) for step in range(2)]
+        model, new_statistics = plain.train(fetched, fetched_statistics, batches, 0.05)
+        stalest = max(stalest, version - fetched_version)
+        buffer.append(
+            (i, model - fetched, new_statistics, 1 / math.sqrt(1 + version - fetched_version) if scaling else 1)
+        )
+        if len(buffer) == 3:
+            senders, changes, sent_statistics, scales = zip(*buffer, strict=True)
+            server = server + 0.7 * aggregated(simulation.trial, senders, changes, torch.tensor(scales)[:, None])
+            statistics = (statistics + sum(sent_statistics)) / 4
+            buffer, version, now, weighted = [], version + 1, now + 3, weighted + 2 * sum(scales) / 3
+        heapq.heappush(
+            events, (now + protocol.duration(plain.world, i, sent + 1), i, sent + 1, server, statistics, version)
+        )
+    assert stalest >= 2
+    assert_close(state["models"][0], server)
+    assert_close(state["statistics"][0, :32], statistics[:32])
+    bits = 24 * 32 * (len(plain.start) + len(plain.start_statistics))
+    assert counters == pytest.approx([now, 8, 48, weighted, bits, bits])
+
+
+def test_fedbuff_with_one_client_and_a_buffer_of_one_is_sgd():
+    simulation, plain, _ = start("fedbuff", {"n": 1}, 7, buffer_size=1, local_steps=3, staleness_scaling=True)
+    expected, _ = plain.train(plain.start, plain.start_statistics, plain.world.batches.steps(0, 0, 21), 0.05)
+    assert_close(finish(simulation)[0]["models"][0], expected)
+
+
+def test_fedbuff_resumes_with_updates_waiting_for_the_buffer():
+    settings = {"n": 12, "uplink": {"name": "top_k", "error_feedback": True}}
+    straight, resumed = (start("fedbuff", settings, 9, buffer_size=8, local_steps=1)[0] for _ in range(2))
+    straight.run(4)
+    saved = straight.state_dict()
+    assert 0 < (saved["ready_at"] <= saved["simulated_time"]).sum() < 8
+    resumed.load_state_dict(saved)
+    torch.testing.assert_close(finish(resumed), finish(straight), rtol=0, atol=0)
+
+
+def test_a_fedavg_round_lasts_as_long_as_its_slowest_client():
+    simulation, _, protocol = start("fedavg", {}, 5, clients_per_round=3, local_steps=4, weighting="uniform")
+    _, counters = finish(simulation)
+    rounds = enumerate(simulation.artifacts()["selected_clients"])
+    time = sum(3 + max(protocol.step_times(i, 4, Key("0")(t)).sum() for i in clients) for t, clients in rounds)
+    assert counters[:4] == pytest.approx([time, 5, 60, 20])
+
+
+def test_steps_take_exponential_times_of_mean_2_or_8():
+    _, _, protocol = start("quafl", {"n": 8}, 1, slow_share=0.25)
+    times = np.array([protocol.step_times(i, 20_000, Key("0")) for i in range(8)])
+    np.testing.assert_allclose(np.sort(times.mean(1)), [2] * 6 + [8] * 2, rtol=0.03)
+    np.testing.assert_allclose(times.std(1), times.mean(1), rtol=0.05)
+
+
+def test_a_trial_ends_at_its_time_limit():
+    simulation, _, _ = start("quafl", {}, 1000, waiting_time=2, time_limit=23)
+    assert finish(simulation)[1][0] == 25
+    assert (simulation.round, simulation.diverged) == (5, False)

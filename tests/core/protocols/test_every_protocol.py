@@ -1,0 +1,124 @@
+"""What every registered protocol must do."""
+
+import pytest
+import safetensors.torch
+import torch
+
+import monna
+from monna import registry
+
+
+def built_in(kind):
+    return [name for name, entry in kind.entries.items() if entry.built_in]
+
+
+PROTOCOLS = built_in(registry.protocol)
+QUICK_PLATEAU = {"name": "plateau", "window": 2, "patience": 2, "cooldown": 1, "min_delta": 10, "factor": 0.5}
+SAMPLED = {"clients_per_round": 11, "local_steps": 2}
+OPTIONS = {
+    "fedavg": SAMPLED | {"server_optimizer": "yogi", "server_lr": 0.01},
+    "scaffold": SAMPLED,
+    "adaptive_fedavg": SAMPLED | {"server_lr": 0.1, "server_schedule": QUICK_PLATEAU},
+    "quafl": SAMPLED,
+    "fedbuff": {"buffer_size": 11, "local_steps": 2, "staleness_scaling": True},
+}
+
+
+def trial_of(name, **settings):
+    return monna.Trial(**{"protocol": {"name": name, **OPTIONS.get(name, {})}, "n": 13, "f": 2} | settings)
+
+
+def advance(simulation, rounds):
+    return [simulation.advance() for _ in range(rounds)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"attack": "alie", "pre_aggregators": ["bucketing"], "aggregator": "trimmed_mean", "model": "cnn_bn"},
+        {"attack": "label_flip", "aggregator": "centered_clipping", "model": "dropout"},
+        {"attack": "gaussian", "aggregator": "nna", "uplink": [{"name": "rand_k", "error_feedback": True}, "qsgd"]},
+    ],
+    ids=["searched", "dropout", "channel"],
+)
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_save_load_and_continue_equals_running_straight(name, settings):
+    nn = torch.nn
+    monna.model("dropout")(lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes)))
+    if "uplink" in settings and name not in ("quafl", "fedbuff"):
+        settings = settings | {"privacy": {"clip": 1, "noise_multiplier": 0.01}}
+    if "uplink" in settings and name != "monna":
+        settings = settings | {"downlink": {"name": "top_k", "keep": 0.9, "error_feedback": True}}
+    trial = trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, batch_size=8, **settings)
+    straight = monna.Simulation(trial)
+    history = advance(straight, 8)
+    assert history[1]["lr"] > history[5]["lr"] > history[7]["lr"]
+
+    resumed, pieces = monna.Simulation(trial), []
+    for rounds in (3, 2, 3):
+        saved = safetensors.torch.save(resumed.state_dict())
+        torch.manual_seed(rounds)
+        resumed = monna.Simulation(trial)
+        resumed.load_state_dict(safetensors.torch.load(saved))
+        pieces += advance(resumed, rounds)
+    assert pieces == history
+    assert safetensors.torch.save(resumed.state_dict()) == safetensors.torch.save(straight.state_dict())
+    assert (resumed.evaluate(), resumed.artifacts()) == (straight.evaluate(), straight.artifacts())
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_runs_with_every_rule_attack_partition_and_codec(name):
+    variations = [{"aggregator": rule, "attack": "foe"} for rule in built_in(registry.aggregator)]
+    variations += [{"attack": attack} for attack in built_in(registry.attack)]
+    variations += [{"partition": partition} for partition in built_in(registry.partition)]
+    variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]
+    for variation in variations:
+        common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2}
+        simulation = monna.Simulation(trial_of(name, **common | variation))
+        before = simulation.state_dict()["models"]
+        simulation.run()
+        assert not simulation.diverged, variation
+        assert not torch.equal(before, simulation.state_dict()["models"]), variation
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_round_never_waits_for_the_device(name, model):
+    """The meta device holds no numbers, so it refuses any step that reads one on the host."""
+    simulation = monna.Simulation(trial_of(name, attack="alie", aggregator="nna", model=model), "meta")
+    if name == "adaptive_fedavg":
+        with pytest.raises(RuntimeError, match="meta") as refusal:
+            simulation.step()
+        assert refusal.traceback[-1].name == "observe" or refusal.traceback[-2].name == "observe"  # the plateau rule
+    else:
+        assert simulation.step().mixed.is_meta
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"aggregator": rule} for rule in built_in(registry.aggregator) if rule != "geometric_median"]
+    + [{"aggregator": {"name": "geometric_median", "iterations": 2}}]
+    + [{"pre_aggregators": step, "aggregator": "median"} for step in built_in(registry.pre_aggregator)]
+    + [{"attack": attack} for attack in built_in(registry.attack)]
+    + [{"uplink": codec} for codec in built_in(registry.codec)]
+    + [{"privacy": {"clip": 1, "noise_multiplier": 1}, "clip_norm": 1, "norm_penalty": 0.1}],
+    ids=str,
+)
+def test_no_component_waits_for_the_device(settings):
+    trial = trial_of("monna", **{"attack": "sign_flip", "model": "linear"} | settings)
+    assert monna.Simulation(trial, "meta").step().mixed.is_meta
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
+@pytest.mark.parametrize("rule", ["nna", "trimmed_mean"])
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_round_on_cuda_equals_the_cpu_s(name, rule, model, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    trial = trial_of(name, attack="sign_flip", aggregator=rule, model=model)
+    cpu, cuda = monna.Simulation(trial), monna.Simulation(trial, "cuda")
+    for source, target in ((cpu, cuda), (cuda, cpu)):
+        source.run(1)
+        target.load_state_dict(source.state_dict())
+        torch.testing.assert_close(cuda.step().mixed.cpu(), cpu.step().mixed, atol=1e-4, rtol=1e-3)
+    assert cuda.evaluate() == pytest.approx(cpu.evaluate(), abs=0.02)

@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import byzfl
+import pytest
+import torch
+
+import monna
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "my_components.py"
+RULE = "import monna\n\n@monna.aggregator\ndef first(vectors, scale=1.0):\n    return scale * vectors[0]\n"
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"aggregator": "inner_mean", "pre_aggregators": ["clamp", "nnm"], "momentum": 0.5, "attack": "alie"},
+        {"aggregator": "nna", "pre_aggregators": ["nnm", "clamp"], "momentum": 0.5},
+        {"protocol": "dsgd", "aggregator": "inner_mean", "uplink": "sign", "momentum": 0.5},
+        {"protocol": {"name": "solo", "steps": 2}},
+    ],
+)
+def test_the_example_learns(method):
+    monna.plugins.use([EXAMPLE])
+    task = {"dataset": "blobs", "model": "tanh_mlp", "partition": "round_robin", "attack": "shrink"}
+    trial = monna.Trial(n=7, f=1, rounds=15, lr=0.3, **task | method)
+    simulation = monna.Simulation(trial)
+    simulation.run()
+    assert simulation.evaluate()["final_test_accuracy"] > 0.95
+    assert trial.plugin_files() == [EXAMPLE]
+
+
+def test_a_wrapped_peer_s_rule_gives_what_the_built_in_gives():
+    monna.aggregator("theirs", bound="k > 2f")(lambda vectors, f: byzfl.TrMean(f)(vectors))
+    monna.pre_aggregator("their_nnm")(lambda vectors, f: byzfl.NNM(f)(vectors))
+    ours, theirs = (
+        monna.Simulation(monna.Trial(f=3, attack="sign_flip", aggregator=rule, pre_aggregators=[pre])).step().mixed
+        for rule, pre in (("trimmed_mean", "nnm"), ("theirs", "their_nnm"))
+    )
+    torch.testing.assert_close(ours, theirs)
+    with pytest.raises(monna.BoundError):
+        monna.Trial(n=9, f=3, attack="sign_flip", aggregator="theirs")
+
+
+def test_a_plain_function_may_overwrite_its_inputs():
+    monna.aggregator("careless")(lambda vectors, pivot: vectors.zero_()[0] + pivot.add_(1))
+    snapshot = monna.Simulation(monna.Trial(aggregator="careless")).step()
+    torch.testing.assert_close(snapshot.mixed, snapshot.local + 1)
+
+
+def test_options_are_validated_like_a_built_in_s(tmp_path):
+    (tmp_path / "rule.py").write_text(RULE)
+    monna.plugins.use([tmp_path / "rule.py"])
+    assert monna.aggregate({"name": "First", "scale": "2"}, torch.ones(2, 1)).item() == 2
+    with pytest.raises(monna.SettingError, match="Did you mean 'scale'"):
+        monna.Trial(aggregator={"name": "first", "scael": 2})
+    with pytest.raises(monna.SettingError, match="'big' is not valid"):
+        monna.Trial(aggregator={"name": "first", "scale": "big"})
+
+
+def test_ids_follow_the_file_s_text_for_just_the_trials_that_use_it(tmp_path):
+    def ids(name, text):
+        (tmp_path / name).write_bytes(text.encode())
+        monna.plugins.use([tmp_path / name])
+        return monna.Trial(aggregator="first").id, monna.Trial().id
+
+    original = ids("a.py", RULE)
+    assert ids("b.py", "\ufeff" + RULE.replace("\n", "\r\n")) == original
+    edited = ids("b.py", RULE.replace("[0]", "[1]"))
+    assert (edited[0] != original[0], edited[1] == original[1]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (RULE.replace("first", "median"), "'median' is taken by a built-in"),
+        (RULE + RULE, "'first' is taken by .*rule.py"),
+        (RULE + "import absent\n", "rule.py, line 6: ModuleNotFoundError"),
+        ("def broken(:\n", "SyntaxError"),
+        (RULE.replace("aggregator", "aggregator(bund='k > f')"), "Did you mean 'bound'"),
+    ],
+)
+def test_a_bad_file_names_its_cause_and_leaves_nothing_behind(text, message, tmp_path):
+    (tmp_path / "rule.py").write_text(text)
+    with pytest.raises(monna.SettingError, match=message):
+        monna.plugins.use([tmp_path / "rule.py"])
+    assert all(entry.built_in for entry in monna.registry.catalogue())
+
+
+def test_a_wrong_shape_is_blamed_on_the_component():
+    monna.aggregator("scalar")(lambda vectors: vectors.mean())
+    monna.attack("short")(lambda view: view.mean[:3])
+    monna.model("narrow")(lambda shape, classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2)))
+    for settings in ({"aggregator": "scalar"}, {"f": 1, "attack": "short"}, {"model": "narrow"}):
+        with pytest.raises(ValueError, match=f"{list(settings.values())[-1]} .* shape"):
+            monna.Simulation(monna.Trial(**settings)).step()
+
+
+def test_a_recurrent_model_on_tokens():
+    class Reader(torch.nn.Module):
+        def __init__(self, shape, classes):
+            super().__init__()
+            self.embedding, self.lstm = torch.nn.Embedding(5, 8), torch.nn.LSTM(8, classes, batch_first=True)
+
+        def forward(self, tokens):
+            return 5 * self.lstm(self.embedding(tokens))[0][:, -1]
+
+    examples = [(tokens, tokens[-1] % 2) for tokens in torch.randint(5, (200, 3), generator=torch.manual_seed(0))]
+    monna.model(Reader)
+    monna.dataset("tokens")(lambda: (examples, examples))
+    simulation = monna.Simulation(monna.Trial(model="reader", dataset="tokens", n=2, lr=0.5, momentum=0, rounds=30))
+    simulation.run()
+    assert simulation.evaluate()["final_test_accuracy"] > 0.95

@@ -1,0 +1,118 @@
+import gc
+import math
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import monna
+from tests.core.plain import Plain
+
+
+def test_metrics_equal_a_plain_evaluation():
+    trial = monna.Trial(
+        n=7, f=2, attack={"name": "alie", "z": 0.1}, model="cnn_bn", momentum=0.5, eval_every=3, rounds=4
+    )
+    simulation, twin = monna.Simulation(trial), monna.Simulation(trial)
+    history, snapshots = [simulation.advance() for _ in range(4)], [twin.step() for _ in range(4)]
+    assert [bool(metrics) for metrics in history] == [False, False, True, True]
+    plain, state, metrics = Plain(simulation), simulation.state_dict(), history[-1]
+    assert torch.equal(state["models"], snapshots[-1].mixed)
+    models, x, y = state["models"].double(), plain.data.test_x.double(), plain.data.test_y
+    with torch.no_grad():
+        logits = torch.stack([plain.node(*node).eval()(x) for node in zip(models, state["statistics"], strict=True)])
+    right, losses = (logits.argmax(2) == y).double(), -logits.log_softmax(2)[:, range(360), y]
+    own = np.arange(360) % 5, np.arange(360)
+    expected = {
+        "train_loss": snapshots[-1].losses.mean(),
+        "lr": 0.1,
+        "consensus_distance": (models - models.mean(0)).square().sum(1).mean().sqrt(),
+        "byzantine_weight": 2 / 3,  # both forged models are nearer than any honest one
+        "test_accuracy": right[own].mean(),
+        "test_loss": losses[own].mean(),
+        "final_test_accuracy": right.mean(),
+        "final_test_accuracy_worst": right.mean(1).min(),
+        "final_test_loss": losses.mean(),
+    }
+    metrics |= simulation.evaluate()
+    assert metrics.keys() - expected.keys() == {"val_accuracy", "val_loss", "final_val_accuracy", "uplink_bits"}
+    for name, value in expected.items():
+        assert metrics[name] == pytest.approx(float(value), rel=1e-5), name
+
+
+def test_validation_examples_are_in_no_shard():
+    simulation = monna.Simulation(monna.Trial(validation=0.25))
+    trained_on = simulation.trial.load_data().train_x[np.concatenate(simulation._world.batches.shards)]
+    held_out = simulation._sets["val"][0]
+    assert (len(trained_on), len(held_out)) == (1078, 359)
+    assert len(torch.cat([trained_on, held_out]).unique(dim=0)) == 1437
+    assert "final_val_accuracy" not in monna.Simulation(monna.Trial(validation=0)).evaluate()
+
+
+def test_trials_that_differ_in_attack_or_rule_share_their_start_and_batches():
+    first, second, reseeded = (
+        monna.Simulation(monna.Trial(partition="dirichlet", **settings)).step().gradients[:11]
+        for settings in (
+            {"f": 2, "attack": "alie"},
+            {"f": 5, "attack": "label_flip", "aggregator": "median"},
+            {"seed": 1},
+        )
+    )
+    torch.testing.assert_close(first, second)
+    assert not torch.allclose(first, reseeded, atol=1e-3)
+
+
+@pytest.mark.parametrize("protocol", ["monna", "fedavg"])
+def test_divergence_ends_the_trial_at_chance(protocol):
+    simulation = monna.Simulation(monna.Trial(protocol=protocol, f=1, attack="nan", aggregator="mean"))
+    assert simulation.advance() == {"lr": 0.1, "test_accuracy": 0.1, "val_accuracy": 0.1}
+    simulation.run(5)
+    resumed = monna.Simulation(simulation.trial)
+    resumed.load_state_dict(simulation.state_dict())
+    for ended in (simulation, resumed):
+        assert (ended.round, ended.diverged, ended.finished) == (1, True, True)
+        assert sorted(ended.evaluate().values()) == [0.1, 0.1, 0.1, math.log(10)]
+
+
+def test_snapshots_and_states_are_copies():
+    simulation = monna.Simulation(monna.Trial(f=2, attack="alie"))
+    snapshot, state = simulation.step(), simulation.state_dict()
+    tensors = [value for value in vars(snapshot).values() if torch.is_tensor(value)] + list(state.values())
+    copies = [tensor.clone() for tensor in tensors]
+    simulation.run(3)
+    assert all(map(torch.equal, tensors, copies))
+
+
+def test_another_trial_s_state_is_refused_and_changes_nothing():
+    simulation = monna.Simulation(monna.Trial(n=4))
+    before = simulation.state_dict()
+    with pytest.raises(ValueError, match="another trial: it does not match in models, momentum"):
+        simulation.load_state_dict(monna.Simulation(monna.Trial(n=5, seed=1)).state_dict())
+    torch.testing.assert_close(simulation.state_dict(), before)
+
+
+def test_memory_does_not_grow_with_the_rounds_and_is_freed_at_the_end():
+    def live_tensors():
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        simulation = monna.Simulation(monna.Trial(f=2, attack="alie", uplink="linear"))
+        simulation.run(2)
+        before = live_tensors()
+        simulation.run(20)
+        assert live_tensors() == before
+        momentum = weakref.ref(simulation._world.state["momentum"])
+        del simulation
+        assert momentum() is None
+    finally:
+        gc.enable()
+
+
+def test_the_simulator_needs_neither_ray_nor_mlflow():
+    code = "import monna, sys; monna.Simulation(monna.Trial()).run(1); print({'ray', 'mlflow'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
