@@ -12,6 +12,7 @@ import pydantic
 from monna import aggregators, attacks, channel, protocols, registry, tasks  # noqa: F401  (they register the built-ins)
 from monna.engine.data import Data, Facts
 from monna.engine.defence import Defence
+from monna.engine.gradients import VMAP_EXAMPLES
 from monna.engine.link import Privacy
 from monna.engine.settings import Settings
 from monna.engine.world import Protocol
@@ -53,6 +54,8 @@ class Trial(Settings):
     """
 
     def __init__(self, _folder: Path | None = None, /, **settings: Any) -> None:
+        if not isinstance(_folder, Path | None):
+            raise TypeError("Trial takes its settings as keywords: Trial(**settings).")
         given = {key: value for key, value in tidied(Settings, settings, "").items() if not _is_unset(key, value)}
         protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
         for key in given.keys() & set(_base(protocol).ignores):
@@ -140,13 +143,15 @@ class Trial(Settings):
 
     def footprint(self, data_dir: str | Path | None = None) -> Footprint:
         facts = loading.facts(self.dataset, data_dir)
-        d, statistics, _ = building.sizes(self.model, facts)
+        d, statistics, activations, _ = building.sizes(self.model, facts)
         stored, working = self.protocol().rows(self)
         stored += self.senders * sum(stage().remembers() for stage in self.uplink)
         state = stored * (d + statistics)
         data = (facts.train_size + facts.test_size) * building.example(facts)[0].numel()
+        # As on a GPU, where many nodes' batches pass at once.
+        passing = activations * max(self.batch_size, min(self.senders * self.batch_size, VMAP_EXAMPLES))
         # A checkpoint is a second copy of the state.
-        return Footprint(_FLOAT_BYTES * state, _FLOAT_BYTES * (2 * state + working * d + data))
+        return Footprint(_FLOAT_BYTES * state, _FLOAT_BYTES * (2 * state + working * d + passing + data))
 
     def _changed(self) -> dict[str, Any]:
         defaults = {key: field.default for key, field in Settings.model_fields.items()} | {"f_declared": self.f}
@@ -175,7 +180,7 @@ class Trial(Settings):
             check(self.n, facts.classes, **self.partition.options)
 
     def _check_against(self, facts: Facts) -> None:
-        d, _, smallest_batch = building.sizes(self.model, facts)
+        d, _, _, smallest_batch = building.sizes(self.model, facts)
         examples = facts.train_size - building.held_out(facts.train_size, self.validation)
         if examples < self.n * smallest_batch:
             raise SettingError("n", f"{self.n} nodes are too many for the {examples} training examples.")
@@ -189,7 +194,9 @@ class Trial(Settings):
     def _privacy(self, facts: Facts) -> Privacy:
         if not self.privacy:
             return Privacy()
-        return self.privacy().resolve(self, self.protocol(), has_statistics=building.sizes(self.model, facts)[1] > 0)
+        return self.privacy().resolve(
+            self, self.protocol(), has_statistics=building.sizes(self.model, facts).statistics > 0
+        )
 
 
 def _base(protocol: Choice) -> type[Protocol]:

@@ -31,7 +31,8 @@ def cge(inbox: Inbox) -> Mixture:
     return inbox.mean_of_lowest(inbox.norms(), inbox.k - inbox.f)
 
 
-@aggregator(bound="k > 2f", sketchable=True, tables=False)
+# A sample of the coordinates misjudges the distances to the median, so it is not sketchable.
+@aggregator(bound="k > 2f", tables=False)
 def aksel(inbox: Inbox) -> Mixture:
     """The mean of the k - f vectors nearest the coordinate-wise median. Boussetta et al. (2021)."""
     around_median = inbox.with_pivots(inbox.columnwise(columns.median))

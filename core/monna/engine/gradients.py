@@ -19,7 +19,7 @@ from monna.engine.convolution import Block, leading_blocks
 from monna.engine.keys import Key, on_device
 from monna.engine.network import Network
 
-_VMAP_EXAMPLES = 2048
+VMAP_EXAMPLES = 2048
 
 
 class Looped:
@@ -60,7 +60,7 @@ class Vmapped(Looped):
             return super().accumulate(models, statistics, batch, into, keep, scale)
         network, losses = self.network, []
         network.module.train()
-        group = max(1, _VMAP_EXAMPLES // batch.y.shape[1])
+        group = max(1, VMAP_EXAMPLES // batch.y.shape[1])
         for start in range(0, len(models), group):
             rows = slice(start, start + group)
             parameters = [view.detach().requires_grad_() for view in network.parameters.views(models[rows])]

@@ -144,7 +144,7 @@ class Inbox:
     def with_pivots(self, points: Tensor) -> "Inbox":
         """The same vectors, with `points` (r, d) as the pivots."""
         m = len(self.pool.vectors)
-        pool = self.pool.extended(points)
+        pool = Pool(torch.cat([self.pool.vectors, points]), self.pool.centre)
         blend = None if self.blend is None else pad(self.blend, (0, self.r))
         return replace(self, pool=pool, pivot=torch.arange(m, m + self.r, device=points.device), blend=blend)
 

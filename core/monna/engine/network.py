@@ -1,6 +1,7 @@
 """A torch module, seen as a flat vector of parameters and a flat vector of running statistics."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from itertools import accumulate
 
 import torch
@@ -43,9 +44,8 @@ class Network:
     """
 
     def __init__(self, module: nn.Module, example: Tensor, device: torch.device) -> None:
-        with torch.no_grad():
-            self.output_shape = tuple(module.eval()(example).shape)  # this also sizes lazy layers
-        self.smallest_batch = _smallest_batch(module, example)
+        # This also sizes lazy layers.
+        self.output_shape, self.activations, self.smallest_batch = _probe(module, example)
         self.module = module.to(device)
         # Users' own forward methods may call `view`, which needs the standard layout.
         self.is_standard = all(type(part).__module__.startswith("torch") for part in module.modules())
@@ -68,17 +68,21 @@ class Network:
         self.statistics.load(statistics)
 
 
-def _smallest_batch(module: nn.Module, example: Tensor) -> int:
-    """Two if BatchNorm would see a single value per channel in a batch of one."""
-    values_per_channel: list[int] = []
-    hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: values_per_channel.append(inputs[0][0, 0].numel()))
-        for layer in module.modules()
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm)
-    ]
-    if hooks:
-        with torch.no_grad():
-            module(example)
-    for hook in hooks:
-        hook.remove()
-    return 2 if 1 in values_per_channel else 1
+def _probe(module: nn.Module, example: Tensor) -> tuple[tuple[int, ...], int, int]:
+    """The output's shape, the numbers that the layers put out for one input, and the smallest batch for training."""
+    activations, smallest_batch = 0, 1
+
+    def note(layer: nn.Module, _: object, output: object) -> None:
+        nonlocal activations, smallest_batch
+        if isinstance(output, Tensor):
+            activations += output.numel() // len(example)
+            # BatchNorm cannot train on a single value per channel.
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and output[0, 0].numel() == 1:
+                smallest_batch = 2
+
+    leaves = [layer for layer in module.modules() if not [*layer.children()]]
+    with torch.no_grad(), ExitStack() as hooks:
+        for layer in leaves:
+            if not isinstance(layer, torch.jit.ScriptModule):  # these take no hooks
+                hooks.enter_context(layer.register_forward_hook(note))
+        return tuple(module.eval()(example).shape), activations, smallest_batch

@@ -78,16 +78,6 @@ class Pool:
         """(m, m), squared."""
         return squared_distances(self.gram[:-1, :-1]).masked_fill_(self.broken[:, None] | self.broken, torch.inf)
 
-    def extended(self, points: Tensor) -> "Pool":
-        """With more vectors after these. A sketch keeps what it knows exactly, and estimates the rest."""
-        larger = Pool(torch.cat([self.vectors, points]), self.centre)
-        if self._given_gram is None:
-            return larger
-        m, sampled = len(self.vectors), larger._raw_gram
-        gram = sampled * (self._given_gram.diagonal()[:m] / sampled.diagonal()[:m]).nan_to_num(0, 0).median()
-        gram[:m, :m] = self._given_gram[:m, :m]
-        return Pool(larger.vectors, self.centre, gram)
-
     @cached_property
     def _spoilt(self) -> Tensor:
         """(m,): the vectors that are not finite."""

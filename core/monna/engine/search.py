@@ -15,10 +15,13 @@ from monna.engine.inbox import Inbox, Mixture
 from monna.engine.keys import on_device
 from monna.engine.pool import Pool, centred_gram
 
-# In units of the honest spread. Rules that select have their threshold near 1; those that trim saturate far out.
-_LADDER = np.array([0.25, 0.5, 0.75, 1.1, 1.6, 2.4, 3.6, 5.5, 10, 30, 1000])
-# Factors around the best z so far, for the second and the third pass.
-_REFINEMENTS = (1.5 ** np.array([-0.75, -0.5, -0.25, 0.25, 0.5, 0.75]), 1.107 ** np.array([-0.6, -0.3, 0.3, 0.6]))
+# In units of the honest spread. Rules that compare distances have their threshold near 1. Those that compare norms or
+# clip to a radius have it at any scale, and those that trim saturate far out.
+_LADDER = np.log([0.25, 0.5, 0.75, 1.1, 1.6, 2.4, 3.6, 6, 15, 60, 240, 1e3, 4e3, 2e4, 1e5])
+# Steps around the best place so far, in rungs, for the second and the third pass.
+_REFINEMENTS = [np.array([-3, -2, -1, 1, 2, 3]) / parts for parts in (4, 16)]
+# For a single honest message, which has no spread.
+_UNIT_WITHOUT_SPREAD = 1e-3
 _COORDINATES = 512
 _RECEIVERS, _RECEIVERS_AT_FULL_SIZE = 24, 8
 
@@ -42,13 +45,16 @@ class Search:
         """The z, as a tensor on the device. `honest` are the rows whose spread sets the scale."""
         lengths = self.gram.diagonal()
         unit = (lengths[honest].mean() / lengths[-2]).sqrt().nan_to_num(0, 0, 0)
+        unit = torch.where(unit > 0, unit, _UNIT_WITHOUT_SPREAD)
         # Each sign keeps its own best, since a coarse pass may rank two similar peaks wrongly.
-        candidates = on_device(np.outer([1, -1] if either_sign else [1], _LADDER), unit) * unit
-        z, score = _best_of(candidates, self._scores(candidates))
-        for factors in _REFINEMENTS:
-            candidates = z * on_device(factors, z)
-            z, score = _best_of(torch.cat([z, candidates], 1), torch.cat([score, self._scores(candidates)], 1))
-        return _best_of(z.T, score.T)[0][0, 0]
+        units = unit * on_device(np.array([[1.0], [-1.0]] if either_sign else [[1.0]]), unit)
+        places = on_device(np.arange(len(_LADDER), dtype=float), unit).expand(len(units), -1)
+        place, score = _best_of(places, self._scores(units * _size_at(places)))
+        for steps in _REFINEMENTS:
+            places = place + on_device(steps, place)
+            scores = self._scores(units * _size_at(places))
+            place, score = _best_of(torch.cat([place, places], 1), torch.cat([score, scores], 1))
+        return _best_of((units * _size_at(place)).T, score.T)[0][0, 0]
 
     def _scores(self, candidates: Tensor) -> Tensor:
         z, inbox, m = candidates.flatten(), self.inbox, len(self.vectors)
@@ -78,3 +84,10 @@ class Search:
 def _best_of(candidates: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     score, index = scores.max(1, keepdim=True)
     return candidates.gather(1, index), score
+
+
+def _size_at(places: Tensor) -> Tensor:
+    """Geometric between the ladder's rungs, and below the first."""
+    ladder, places = on_device(_LADDER, places), places.clamp(max=len(_LADDER) - 1)
+    rung = places.floor().clamp(0, len(_LADDER) - 2).long()
+    return ladder[rung].lerp(ladder[rung + 1], places - rung).exp()

@@ -1,6 +1,7 @@
 """From a trial's choices to its network and its shards, with what users' components return checked."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,11 +41,17 @@ def network(model: Choice, facts: Facts, key: Key, device: torch.device) -> Netw
     return built
 
 
+class Sizes(NamedTuple):
+    parameters: int
+    statistics: int
+    activations: int
+    smallest_batch: int
+
+
 @lru_cache(maxsize=256)
-def sizes(model: Choice, facts: Facts) -> tuple[int, int, int]:
-    """The numbers of parameters and of running statistics, and the smallest batch that it can train on."""
+def sizes(model: Choice, facts: Facts) -> Sizes:
     built = network(model, facts, Key("sizes"), CPU)
-    return built.parameters.size, built.statistics.size, built.smallest_batch
+    return Sizes(built.parameters.size, built.statistics.size, built.activations, built.smallest_batch)
 
 
 def held_out(train_size: int, share: float) -> int:

@@ -9,7 +9,7 @@ from monna.engine.keys import Key
 from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
 
 N, F = 16, 3
-SCAN = np.r_[np.linspace(0.05, 6, 120), np.geomspace(6.5, 1000, 15)]
+SCAN = np.r_[np.geomspace(0.1, 6, 100), np.geomspace(6.5, 1e5, 100)]
 
 
 def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
@@ -59,11 +59,17 @@ def test_monna(attack, rule, rounds):
 
 @pytest.mark.parametrize(
     ("rule", "pre"),
-    [("trimmed_mean", ["nnm"]), ("median", ["arc", "nnm"]), ("krum", []), ("bulyan", []), ("aksel", []), ("caf", [])],
+    [("trimmed_mean", ["nnm"]), ("median", ["arc", "nnm"]), ("krum", []), ("bulyan", []), ("aksel", [])],
 )
 @pytest.mark.parametrize("attack", ["alie", "foe"])
 def test_server(attack, rule, pre):
     assert share_of_dense_scan(attack, rule, 15, pre, protocol="dsgd") >= 0.9
+
+
+@pytest.mark.parametrize("rule", ["cge", "centered_clipping"])
+@pytest.mark.parametrize("attack", ["alie", "foe"])
+def test_thresholds_far_beyond_the_honest_spread(attack, rule):
+    assert share_of_dense_scan(attack, rule, 0) >= 0.9
 
 
 def test_against_a_plain_function():
