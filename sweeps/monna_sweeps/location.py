@@ -36,13 +36,19 @@ class Location:
         if not uri:
             if "://" in str(store):
                 raise InputError("--store takes a folder. Give a server's address to --tracking-uri.")
-            return cls(folder=Path(store or DEFAULT_FOLDER).expanduser().resolve())
+            folder = Path(store or DEFAULT_FOLDER).expanduser().resolve()
+            if folder.is_file():
+                raise InputError(f"--store takes a folder, and {folder} is a file.")
+            return cls(folder=folder)
         if uri.startswith("sqlite:///") and Path(uri).name == DATABASE:
             return cls(folder=Path(uri.removeprefix("sqlite:///")).resolve().parent)
         if uri.startswith(("file:", "sqlite:")) or ("://" not in uri and uri != "databricks"):
             raise InputError(
                 "The tracking URI must name a server, as in http://host:5000. For a local store, use --store FOLDER."
             )
+        # Otherwise a part of the password would be taken for the host, and appear in messages.
+        if re.match(r"[^/]*://.*[/?#\s].*@", uri):
+            raise InputError("The tracking URI's password has a character such as / or #. Percent-encode it.")
         return cls(uri=uri)
 
     @property
@@ -56,6 +62,4 @@ class Location:
     def __str__(self) -> str:
         if self.folder:
             return str(self.folder)
-        # A password may hold a space or a slash, so cut at the last @ rather than parse.
-        scheme, _, rest = self.uri.partition("://")
-        return without_secrets(f"{scheme}://{rest.rpartition('@')[2]}" if rest else scheme).rstrip("/")
+        return without_secrets(self.uri).rstrip("/")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from monna_sweeps.results import Outcome
 
 _LINE_SECONDS = 10.0
+_SETTLING_SECONDS = 2.0
 
 
 def say(text: str) -> None:
@@ -86,6 +87,7 @@ class Progress:
         # The rate is taken from the first report on, so that Ray's start does not count.
         if self._first and self._first[1] < self._reached < self._total:
             since, rounds = self._first
-            left = (self._total - self._reached) * (time.monotonic() - since) / (self._reached - rounds)
-            line += f" | {timedelta(seconds=round(left))} left"
+            if (elapsed := time.monotonic() - since) > _SETTLING_SECONDS:
+                left = (self._total - self._reached) * elapsed / (self._reached - rounds)
+                line += f" | {timedelta(seconds=round(left))} left"
         return line

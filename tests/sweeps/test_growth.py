@@ -49,6 +49,7 @@ def failures_stop_no_other_trial(project):
     assert "Traceback" in status
     assert "ArithmeticError: [bold]ordered to fail" in status
     assert "Out of GPU memory. Raise `resources.gpus`" in status
+    assert "The actor died unexpectedly" in status
     assert "Its process died 3 times" in status
     assert project.calls("dying") == 3
     raising = project.client.get_run(project.rows()[3]["run_id"])

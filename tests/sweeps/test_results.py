@@ -6,8 +6,10 @@ import json
 import math
 import socket
 import time
+import weakref
 
 import pytest
+import torch
 
 from monna_sweeps import launcher, results, spec
 from monna_sweeps.location import Location
@@ -23,16 +25,11 @@ methods:
 """
 
 
-def runners(project):
+def runners(project, device="cpu"):
     sweep, experiment = spec.load(project.file), project.experiment()
     shared = launcher.shared_for(sweep, experiment)
     return [
-        Runner(
-            launcher.job_for(outcome, None),
-            shared,
-            experiment.connection,
-            lambda o=outcome: o.planned.trial.load_data(None),
-        )
+        Runner(launcher.job_for(outcome, None), shared, experiment.connection, outcome.planned.trial.load_data, device)
         for outcome in results.join(sweep, experiment.records())
     ]
 
@@ -91,6 +88,27 @@ def test_keep_none_and_a_run_deleted_while_it_trains(project):
     assert project.statuses() == ["finished", "pending"]
 
 
+@pytest.mark.cuda
+def test_a_trial_moves_between_devices_and_frees_its_gpu(project):
+    project.write("trial: {n: 100, rounds: 6}")
+    for device, reached in [("cuda", 1), ("cpu", 2), ("cuda", 3)]:
+        (runner,) = runners(project, device)
+        assert runner.advance(0).round == reached
+        busy = torch.cuda.memory_allocated()
+        runner.pause()
+        # cuBLAS keeps its workspace, so less than everything is freed: at least the models.
+        assert device == "cpu" or busy - torch.cuda.memory_allocated() >= 100 * 7510 * 4
+
+
+def test_a_trial_that_ends_lets_go_of_its_simulation(project):
+    project.write("trial: {n: 4, rounds: 2}")
+    (runner,) = runners(project)
+    runner.advance(0)
+    simulation = weakref.ref(runner._simulation)
+    assert runner.advance(math.inf).status == "finished"
+    assert simulation() is None
+
+
 def test_a_launcher_that_died_on_another_machine_is_waited_out(project, monkeypatch):
     project.write("name: leased")
     experiment, said = project.experiment(), []
@@ -115,12 +133,20 @@ def test_a_store_that_is_no_database_is_left_as_it_is(project):
 
 
 @pytest.mark.parametrize(
-    "uri", ["https://ada:p@ss/w rd@host:5000/", "postgresql://ada:secret@host:5000", "https://token@host:5000"]
+    "uri", ["https://ada:p@ss%2Fword@host:5000/", "postgresql://ada:secret@host:5000", "https://token@host:5000"]
 )
 def test_a_location_never_shows_credentials(uri):
     location = Location.choose(tracking_uri=uri)
     assert str(location).endswith("://host:5000")
     assert "host" not in repr(location)
+
+
+def test_a_password_that_would_pass_for_a_host_is_refused_unseen(project):
+    project.write("name: secret")
+    project.tracking_uri = "http://ada:hunter/2@127.0.0.1:1"
+    refusal = project.ask("status")
+    assert refusal.code == 2
+    assert "hunter" not in refusal.err
 
 
 def test_the_ui_needs_a_store(project):

@@ -85,6 +85,7 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         ("grid: {uplink.bits: [2, 4]}", "`uplink` has 0"),
         ("plugins: [absent.py]", "absent.py: No such file"),
         ("trial:\n\tlr: 0.1", "Indent with spaces"),
+        ("name:\xa0a\ngrid: {}", "non-breaking space"),
         ("trial: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("name: caf\xe9".encode("latin-1"), "UTF-8"),
         ("# nothing\n", "the file is empty"),

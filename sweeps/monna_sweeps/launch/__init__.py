@@ -11,10 +11,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch.session import end_session
@@ -33,6 +33,8 @@ _DEFAULTS = {
     # Tune's actors have an environment of their own, so workers started ahead of time would never be used.
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
+    # Ray's default would starve the trials whenever the machine does anything else.
+    "RAY_worker_niceness": "0",
     # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
@@ -77,30 +79,38 @@ class Driver:
 @contextmanager
 def start(address: str | None) -> Iterator[Driver]:
     """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
-    with TemporaryDirectory(prefix="monna-", ignore_cleanup_errors=True) as scratch:
-        environment = _DEFAULTS | os.environ
-        environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-        if not address:
-            # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.
-            Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-            environment |= _LOOPBACK_ONLY | {"HOME": scratch, "MONNA_REAL_HOME": str(Path.home())}
-            environment.pop("RAY_ADDRESS", None)
-        ours, theirs = Pipe()
-        log = Path(scratch, "driver.log")
-        with theirs, log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
-                env=environment,
-                cwd=scratch,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+    with ExitStack() as stack:
         try:
-            yield Driver(ours, log)
-        finally:
-            end_session(process.pid)
-            process.wait()
-            ours.close()
+            # Ray's sockets go in this folder, and the path of a socket is limited to about 100 bytes.
+            parent = gettempdir() if len(gettempdir()) <= 16 else "/tmp"
+            scratch = Path(stack.enter_context(TemporaryDirectory("", "monna-", parent, ignore_cleanup_errors=True)))
+            ours, theirs = Pipe()
+            stack.enter_context(ours)
+            with theirs, (scratch / "driver.log").open("wb") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
+                    env=_environment(scratch, address),
+                    cwd=scratch,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+        except OSError as error:
+            raise ServiceError(f"Ray could not be started: {error}") from None
+        stack.callback(process.wait)
+        stack.callback(end_session, process.pid)
+        yield Driver(ours, Path(log.name))
+
+
+def _environment(scratch: Path, address: str | None) -> dict[str, str]:
+    environment = _DEFAULTS | os.environ
+    environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    if address:
+        return environment
+    environment.pop("RAY_ADDRESS", None)
+    environment.setdefault("RAY_TMPDIR", str(scratch))
+    # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    return environment | _LOOPBACK_ONLY | {"HOME": str(scratch), "MONNA_REAL_HOME": str(Path.home())}

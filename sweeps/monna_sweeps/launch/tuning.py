@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
-from ray.exceptions import OutOfMemoryError
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -73,6 +72,12 @@ class Relay(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if (job := self._queue.handed_out.pop(trial.trial_id, None)) is None:
             return
+        # `Trial.get_error` reads a copy that only Tune's snapshots would make.
+        error = Path(trial.error_file).read_text(errors="replace").partition("\n")[2].strip()
+        if "raised in its creation task" in error:
+            remedy = "Every node needs monna, and the packages that the plug-ins import."
+            self._launcher.send(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
+            return
         if (reached := trial.last_result.get("round", 0)) > self._furthest[job.trial_id]:
             self._furthest[job.trial_id], self._deaths[job.trial_id] = reached, 0
         self._deaths[job.trial_id] += 1
@@ -81,15 +86,9 @@ class Relay(tune.Callback):
             message = "its process or node was lost; resuming from its checkpoint."
             self._launcher.send(Update(job.trial_id, "pending", reached, message))
             return
-        error = trial.get_pickled_error()
-        cause = "ran out of memory" if isinstance(error, OutOfMemoryError) else "died"
+        remedy = "If memory is short, raise `resources.cpus`, so that fewer trials share a machine."
         self._launcher.send(
-            Update(
-                job.trial_id,
-                "lost",
-                message=f"{error or trial.get_error()}\nIts process {cause} {MAX_DEATHS} times. If memory is short, "
-                "raise `resources.cpus`, so that fewer trials share a machine.",
-            )
+            Update(job.trial_id, "lost", message=f"{error}\nIts process died {MAX_DEATHS} times. {remedy}")
         )
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
@@ -104,7 +103,9 @@ class Relay(tune.Callback):
         if time.monotonic() - self._heard_at > _WAITING_SECONDS:
             self._heard_at = time.monotonic()
             if not any(trial.status == Trial.RUNNING for trial in trials):
-                self._launcher.send(Notice("Waiting for the cluster: no node has room for a trial yet."))
+                self._launcher.send(
+                    Notice("No trial is running: waiting for a node with room, or for a worker to start.")
+                )
 
     def _leave(self) -> None:
         """The launcher ends this process, and Ray frees a dead driver's actors. That saves seconds of tidying."""

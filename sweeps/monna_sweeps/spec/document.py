@@ -48,6 +48,7 @@ def parse(source: bytes, key: str = "") -> Document:
     except MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context, error.problem]))
         hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        hint += " The file has a non-breaking space; retype it as a space." if "\xa0".encode() in source else ""
         line = (error.problem_mark or error.context_mark).line + 1
         raise InputError(f"line {line}: not valid YAML: {problem}.{hint}") from None
     except RecursionError:

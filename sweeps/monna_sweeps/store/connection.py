@@ -50,7 +50,7 @@ class Connection:
         while True:
             try:
                 result = action()
-            except (MlflowException, OSError, SQLAlchemyError, sqlite3.Error) as error:
+            except (MlflowException, OSError, SQLAlchemyError, sqlite3.Error, ImportError) as error:
                 waited = time.monotonic() - start
                 if not self._may_pass(error) or waited >= self.patience or self.hurry.wait(min(0.1 + waited / 2, 2)):
                     raise self._explained(error, waited) from None
@@ -77,19 +77,18 @@ class Connection:
     def _explained(self, error: Exception, waited: float) -> ServiceError:
         if "run" in str(error).lower() and "must be in the 'active' state" in str(error):
             return RunDeleted("Its run was deleted while it ran. The next `monna run` starts it afresh.")
-        cause = self._innermost(error)
+        *_, innermost = _causes(error)
+        cause = without_secrets(str(innermost)).strip().partition("\n")[0][:300]
         if _is_full(error):
             problem, remedy = "is on a full disk", "Free some space"
         elif self._may_pass(error):
-            problem, remedy = f"has not answered for {waited:.0f} s ({cause})", "Check that MLflow is up"
+            problem, remedy = (
+                f"has not answered for {waited:.0f} s ({cause})",
+                "Check that MLflow is up and has disk space",
+            )
         else:
             problem, remedy = f"cannot be used ({cause})", "Mend that"
         return ServiceError(f"The store at {self.location} {problem}. {remedy}, then run the same command again.")
-
-    def _innermost(self, error: Exception) -> str:
-        *_, cause = _causes(error)
-        text = str(cause).replace(self.location.uri, str(self.location)) if self.location.uri else str(cause)
-        return without_secrets(text).strip().partition("\n")[0][:300]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

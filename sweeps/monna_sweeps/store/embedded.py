@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
+from mlflow.entities import ExperimentTag
 from sqlalchemy import URL
 
 from monna_sweeps.location import DATABASE
@@ -37,7 +38,10 @@ def create(folder: Path) -> None:
         for leftover in folder.glob(".draft-*"):
             leftover.unlink()
         draft = folder / f".draft-{uuid.uuid4().hex}.db"
-        SqlAlchemyStore(uri(draft), (folder / "artifacts").as_uri()).engine.dispose()
+        store = SqlAlchemyStore(uri(draft), (folder / "artifacts").as_uri())
+        # A sweep named `Default` lands in the experiment that MLflow makes by itself.
+        store.set_experiment_tag("0", ExperimentTag(FOLDER_TAG, "0"))
+        store.engine.dispose()
         draft.rename(folder / DATABASE)
 
 

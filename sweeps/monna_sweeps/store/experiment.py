@@ -6,7 +6,6 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from mlflow import entities
 from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.location import Location
-from monna_sweeps.store import embedded, record, view
+from monna_sweeps.location import DATABASE, Location
+from monna_sweeps.store import embedded, history, record, view
 from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
@@ -29,7 +28,7 @@ _KIND = {"mlflow.experimentKind": "custom_model_development"}
 class Experiment:
     def __init__(self, connection: Connection, stored: entities.Experiment) -> None:
         if stored.lifecycle_stage == "deleted":
-            uri = embedded.uri(folder / "mlflow.db") if (folder := connection.location.folder) else connection.location
+            uri = embedded.uri(folder / DATABASE) if (folder := connection.location.folder) else connection.location
             raise InputError(
                 f"The experiment `{stored.name}` was deleted, but MLflow keeps its name. Give the sweep another "
                 f"`name` to start afresh, or restore it:\n"
@@ -106,20 +105,7 @@ class Experiment:
 
     def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
         """Every stored point by run id, in the order of rounds."""
-        points: dict[str, list[Point]] = {}
-        curves = []
-        for stored in records:
-            points[stored.run_id] = []
-            curves += [(stored.run_id, metric) for metric in stored.latest]
-        if folder := self.connection.location.folder:
-            rows = self.connection.call(partial(embedded.histories, folder, self.id))
-        else:
-            with ThreadPoolExecutor(8) as pool:
-                rows = [row for curve in pool.map(lambda pair: self._curve(*pair), curves) for row in curve]
-        for run_id, step, metric, value in rows:
-            if run_id in points:
-                points[run_id].append(Point(step, metric, record.restored(value)))
-        return {run_id: sorted(found) for run_id, found in points.items()}
+        return history.read(self.connection, self.id, list(records))
 
     def log_files(self, name: str, folder: Path) -> str:
         """Store a folder's files in the run called `name`, which is no trial, and return its id."""
@@ -137,10 +123,6 @@ class Experiment:
                 run.files.write(file.relative_to(folder).as_posix(), file.read_bytes())
         self.connection.call(lambda: client.set_terminated(run.id))
         return run.id
-
-    def _curve(self, run_id: str, metric: str) -> list[tuple[str, int, str, float]]:
-        history = self.connection.call(lambda: self.connection.client.get_metric_history(run_id, metric))
-        return [(run_id, point.step, metric, point.value) for point in history]
 
     def _search(self, condition: str = "") -> Iterator[Record]:
         # Oldest first, so that a run created meanwhile does not shift the pages.

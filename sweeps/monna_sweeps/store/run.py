@@ -49,11 +49,13 @@ class Run:
         new = [
             Param(key, str(value)[:_LONGEST_VALUE]) for key, value in params.items() if key not in self._stored.params
         ]
-        self._send(params=new)
-        self.tag({**tags, **{key: "" for key in (record.ERROR, record.ENDING) if self._stored.tags.get(key)}})
+        self._send(params=new, tags=self._changed({**tags, record.ERROR: "", record.ENDING: ""}))
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        self._send(tags=_tags({key: value for key, value in tags.items() if self._stored.tags.get(key) != value}))
+        self._send(tags=self._changed(tags))
+
+    def _changed(self, tags: Mapping[str, str]) -> list[RunTag]:
+        return _tags({key: value for key, value in tags.items() if self._stored.tags.get(key, "") != value})
 
     def log(self, round: int, metrics: Mapping[str, float]) -> None:
         """Queue the points of a round, but for those stored before an interruption."""
