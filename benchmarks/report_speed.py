@@ -5,10 +5,10 @@ The store is real and its numbers are random. The time is that of the whole comm
 
 from __future__ import annotations
 
+import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,14 +56,25 @@ def main() -> None:
         sweep = spec.load(file)
         points = fill(sweep, Location(store))
         command = [sys.executable, "-m", "monna_sweeps", "report", file, "--store", store, "--out", out]
-        began = time.perf_counter()
+        began = os.times()
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        seconds = time.perf_counter() - began
+        ended = os.times()
         figures = len(list(out.glob("figures/*.png")))
+    seconds = ended.elapsed - began.elapsed
+    busy = ended.children_user + ended.children_system - began.children_user - began.children_system
     verdict = "met" if seconds < TARGET_SECONDS else "missed"
     print_table(
-        ["Trials", "Stored points", "Figures", "`monna report`, s", "Target, s"],
-        [[f"{len(sweep.trials):,}", f"{points:,}", figures, f"{seconds:.1f}", f"{TARGET_SECONDS}, {verdict}"]],
+        ["Trials", "Stored points", "Figures", "`monna report`, s", "CPU, s", "Target, s"],
+        [
+            [
+                f"{len(sweep.trials):,}",
+                f"{points:,}",
+                figures,
+                f"{seconds:.1f}",
+                f"{busy:.1f}",
+                f"{TARGET_SECONDS}, {verdict}",
+            ]
+        ],
     )
 
 
