@@ -47,7 +47,7 @@ def scaling() -> Rows:
 
 def fedavg() -> Rows:
     yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor"]
-    for model, n, seats, floor in (("mlp", 100, 100, 3), ("cnn_bn", 500, 100, 1.3)):
+    for model, n, seats, floor in (("mlp", 100, 100, 3), ("cnn_bn", 1000, 100, 1.3)):
         peer = apart(peers.sequential_fedavg_ms, model, n, seats, tuned=True)
         work = f"`fedavg`, `{model}`, {seats} of {n} clients"
         for row in _compared(work, _fedavg(n, seats) | {"model": model}, "plain loop", peer, [floor]):

@@ -1,4 +1,4 @@
-# Does a defence still hold at 4 bits? Scaled down for two cores, to an MLP and 200 rounds.
+# Does a defence still hold at 4 bits? Scaled down for two cores, to an MLP, 200 rounds and one seed.
 trial:
   protocol: dsgd
   dataset: fashion_mnist
@@ -17,4 +17,3 @@ methods:
   rand_k, 10%: {uplink: {name: rand_k, keep: 0.1}}
 grid:
   attack: [sign_flip, alie, foe]
-  seed: [0, 1]

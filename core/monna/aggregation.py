@@ -41,7 +41,7 @@ def aggregate(
     defence.check(k, f)
 
     index = torch.arange(k + 1, device=rows.device)
-    pool = Pool(torch.cat([rows, pivot[None]]), voters=k)
+    pool = Pool(torch.cat([rows, pivot[None]]), voters=slice(k))
     inbox = Inbox(pool, index[None, :k], index[k:], int(f), Key(str(seed)), np.zeros(1, dtype=int))
     result = written_out(defence(inbox))[0]
     return result.to(vectors.dtype) if vectors.is_floating_point() else result

@@ -9,6 +9,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from monna import registry
+from monna.engine.keys import Key
 from monna.errors import SettingError
 from monna.registry import Source
 
@@ -41,7 +42,8 @@ def _load(source: Source, text: str) -> None:
     _modules[source] = module.__name__
     token = registry.loading.set(source)
     try:
-        exec(compile(text, source.file, "exec"), module.__dict__)
+        with Key("plugin").for_users():
+            exec(compile(text, source.file, "exec"), module.__dict__)
     except Exception as error:
         _unload(source)
         lines = [

@@ -154,12 +154,12 @@ class Choice:
         return self.entry.traits.get(name, default)
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+        """The options that differ from their defaults, and all that name files, whose content may."""
         implied = dict(self.implied)
         return {
             key: value
             for key, value in self.options.items()
-            if value != (implied[key] if key in implied else self.entry._default(key))
+            if _names_files(value) or value != (implied[key] if key in implied else self.entry._default(key))
         }
 
     def plain(self) -> str | dict[str, Any]:
@@ -208,7 +208,9 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
     if entry is None:
         raise SettingError(key, f"unknown {default.kind.name} {written!r}.{nearest(canonical(str(written)), entries)}")
     implied = default.options if entry.name == default.name else ()
-    return _validated(entry, given, implied, key, folder) if given else _bare(entry, implied, key)
+    if not given and not any(_names_files(option.default) for option in entry.schema.model_fields.values()):
+        return _bare(entry, implied, key)
+    return _validated(entry, given, implied, key, folder)
 
 
 @lru_cache(maxsize=512)
@@ -232,10 +234,17 @@ def _validated(
         options = dict(entry.schema(**values))
     except pydantic.ValidationError as error:
         raise explained(error, entry.schema, f"{key}.") from None
-    for option, path in options.items():
-        if isinstance(path, Path):
-            options[option] = (folder or Path.cwd()) / path.expanduser()
-    return Choice(entry, options, implied)
+    return Choice(entry, {option: _anchored(value, folder) for option, value in options.items()}, implied)
+
+
+def _names_files(value: Any) -> bool:
+    return isinstance(value, Path) or (isinstance(value, list | tuple) and any(map(_names_files, value)))
+
+
+def _anchored(value: Any, folder: Path | None) -> Any:
+    if isinstance(value, Path):
+        return (folder or Path.cwd()) / value.expanduser()
+    return type(value)(_anchored(item, folder) for item in value) if _names_files(value) else value
 
 
 def catalogue() -> list[Entry]:
@@ -260,7 +269,7 @@ def _identity(value: Any) -> Any:
     if isinstance(value, Choice):
         return value.identity()
     if not isinstance(value, Path):
-        return _plain(value)
+        return [_identity(item) for item in value] if _names_files(value) else _plain(value)
     if not value.exists():
         raise SettingError("path", f"{value} does not exist.")
     files = sorted(path for path in value.rglob("*") if path.is_file()) if value.is_dir() else [value]

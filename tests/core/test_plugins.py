@@ -1,6 +1,8 @@
+import random
 from pathlib import Path
 
 import byzfl
+import numpy as np
 import pytest
 import torch
 
@@ -110,3 +112,60 @@ def test_a_recurrent_model_on_tokens():
     simulation = monna.Simulation(monna.Trial(model="reader", dataset="tokens", n=2, lr=0.5, momentum=0, rounds=30))
     simulation.run()
     assert simulation.evaluate()["final_test_accuracy"] > 0.95
+
+
+def test_a_module_made_once_starts_every_trial_afresh():
+    shared = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
+    monna.model("shared")(lambda shape, classes: shared)
+    first = monna.Simulation(monna.Trial(model="shared"))
+    start = first.state_dict()["models"]
+    first.run(2)
+    first.evaluate()
+    assert torch.equal(monna.Simulation(first.trial).state_dict()["models"], start)
+
+
+@pytest.mark.parametrize("protocol", ["monna", "quafl"])
+def test_unusual_code_resumes_exactly(protocol):
+    class Centring(torch.nn.Linear):
+        def __init__(self, shape, classes):
+            super().__init__(64, classes)
+            self.register_buffer("mean", torch.zeros(64))
+            self.register_buffer("floor", torch.tensor(-torch.inf))
+
+        def forward(self, x):
+            self.mean = 0.5 * self.mean + 0.5 * x.flatten(1).mean(0) if self.training else self.mean
+            return super().forward(x.flatten(1).maximum(self.floor) - self.mean)
+
+    @monna.aggregator
+    def descent(vectors):
+        point = vectors[np.random.randint(len(vectors))].requires_grad_()
+        return point - torch.autograd.grad((vectors.detach() - point).square().mean(), point)[0] * random.random()
+
+    monna.model(Centring)
+    trial = monna.Trial(protocol=protocol, model="centring", aggregator="descent", n=5, f=2, attack="label_flip")
+    straight, resumed = monna.Simulation(trial), monna.Simulation(trial)
+    straight.run(3)
+    resumed.load_state_dict(straight.state_dict())
+    straight.run(3)
+    resumed.run(3)
+    torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), atol=0, rtol=0)
+    assert straight.state_dict()["statistics"][0, :64].any()
+
+
+def test_files_named_by_default_or_in_a_list_count_in_the_id(tmp_path):
+    @monna.aggregator
+    def reader(vectors, *, table: Path = Path("a.txt"), more: tuple[Path, ...] = (tmp_path / "b.txt",)):
+        return vectors[0]
+
+    ids = set()
+    for a, b in (("x", "x"), ("x", "edited"), ("edited", "edited")):
+        (tmp_path / "a.txt").write_text(a)
+        (tmp_path / "b.txt").write_text(b)
+        ids.add(monna.Trial.from_settings({"aggregator": "reader"}, tmp_path).id)
+    assert len(ids) == 3
+
+
+def test_a_partition_must_give_indices():
+    monna.partition("masks")(lambda labels, n, rng: [labels % n == node for node in range(n)])
+    with pytest.raises(monna.SettingError, match="arrays of indices"):
+        monna.Simulation(monna.Trial(partition="masks", n=5))

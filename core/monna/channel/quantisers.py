@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from monna.channel.hadamard import hadamard, padded_size
-from monna.channel.sparsifiers import SEED_BITS, largest, share_of
+from monna.channel.sparsifiers import SEED_BITS, share_of
 from monna.engine import columns
 from monna.engine.keys import Key
 from monna.engine.link import FLOAT_BITS, Codec, Wire
@@ -57,7 +57,7 @@ class Cosine(Codec):
         norm = _norms(values)
         # The angle's distance from π/2, which float32 resolves far better than the angle.
         angles = (values / norm).clamp_(-1, 1).asin_()
-        inside = largest(angles, int(self.clip_top * values.shape[1]) + 1)
+        inside = columns.largest(angles, int(self.clip_top * values.shape[1]) + 1)
         edge = angles.gather(1, inside).abs_().amin(1, keepdim=True)
         key = wire.key if self.stochastic else None
         return _levels(angles.clamp_(-edge, edge), -edge, edge, self.bits, key).sin_().mul_(norm)
@@ -98,7 +98,7 @@ class Mixed(Codec):
     share: PositiveShare = 0.1
 
     def transmit(self, values: Tensor, wire: Wire) -> Tensor:
-        top = largest(values, share_of(self.share, values.shape[1]))
+        top = columns.largest(values, share_of(self.share, values.shape[1]))
         low = values.scatter(1, top, torch.inf).amin(1, keepdim=True)
         high = values.scatter(1, top, -torch.inf).amax(1, keepdim=True)
         rest = _levels(values, low, high, self.bits_low, None)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monna.engine.columns import largest
 from monna.engine.keys import on_device
 from monna.engine.link import Codec, Wire
 from monna.options import PositiveShare
@@ -75,10 +76,3 @@ class TopK(Sparsifier):
 def share_of(share: float, size: int) -> int:
     """At least one entry."""
     return max(1, round(share * size))
-
-
-def largest(values: Tensor, count: int) -> Tensor:
-    """The indices of each row's `count` entries of largest magnitude, in no order."""
-    if values.is_cpu:  # several times faster than torch's topk there
-        return torch.from_numpy(np.argpartition(values.abs().numpy(), -count)[:, -count:])
-    return values.abs().topk(count, sorted=False).indices

@@ -26,6 +26,13 @@ def sorted_rows(values: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(values.numpy())) if has_kernels(values) else values.sort().values
 
 
+def largest(values: Tensor, count: int) -> Tensor:
+    """The indices of each row's `count` entries of largest magnitude, in no order."""
+    if has_kernels(values):  # several times faster than torch's topk there
+        return torch.from_numpy(np.argpartition(values.abs().numpy(), -count)[:, -count:])
+    return values.abs().topk(count, sorted=False).indices
+
+
 def deviation(vectors: Tensor, mean: Tensor) -> Tensor:
     """The sample standard deviation; zero for a single vector."""
     if has_kernels(vectors):

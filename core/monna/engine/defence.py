@@ -104,7 +104,7 @@ def _replace_vectors(step: Choice, inbox: Inbox) -> Inbox:
     k = step.trait("count", lambda k, **_: k)(inbox.k, **step.options)
     vectors = _checked(step, result, inbox.pool, (k,))
     rows = torch.arange(k + 1, device=vectors.device)
-    pool, weights = Pool(torch.cat([vectors, pivot[None]]), voters=k), inbox.weights if k == inbox.k else None
+    pool, weights = Pool(torch.cat([vectors, pivot[None]]), voters=slice(k)), inbox.weights if k == inbox.k else None
     return replace(inbox, pool=pool, received=rows[None, :k], pivot=rows[k:], weights=weights, blend=None)
 
 

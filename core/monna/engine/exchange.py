@@ -1,6 +1,7 @@
 """The middle of every round: messages cross the uplink, attackers forge theirs, and receivers aggregate."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,11 +77,11 @@ class Exchange:
         if f and mean is not None and not self.attack.trait("poisons"):
 
             def strongest(direction: Tensor, either_sign: bool) -> Tensor:
-                search = Search(self.defence, _inbox(mail, mean, key, distinct=1, present=0), direction)
+                search = Search(self.defence, _inbox(mail, mean, key, distinct=1, present=0), mean, direction)
                 return search.best(mail.visible, either_sign).to(direction.dtype)
 
             view = View(mail.rows[mail.visible], mean, f, key("attack"), strongest)
-            with view.key.as_global(mean.device):
+            with _seeded(view.key, mean, [self.attack]):
                 forged = torch.as_tensor(self.attack(view)).detach()
             if forged.shape not in (mean.shape, (f, len(mean))):
                 shapes = f"{tuple(mean.shape)} or {(f, len(mean))}"
@@ -91,7 +92,7 @@ class Exchange:
         return distinct
 
     def defend(self, mail: Mail, inbox: Inbox, out: Tensor | None) -> Tensor:
-        with inbox.key.as_global(mail.rows.device):
+        with _seeded(inbox.key, mail.rows, [*self.defence.pre_aggregators, self.defence.rule]):
             result = self.defence(inbox)
         self.won = None
         if isinstance(result, Mixture):
@@ -112,11 +113,18 @@ class Exchange:
             decoded = rows[index]
             link.send(decoded, senders[heard - mail.unsent], key, rows[own])
             rows[index] = decoded
-            inbox = replace(whole.of_receivers(slice(receiver, receiver + 1)), pool=Pool(rows, centre))
+            inbox = replace(
+                whole.of_receivers(slice(receiver, receiver + 1)), pool=Pool(rows, centre, voters=mail.visible)
+            )
             self.defend(mail, inbox, out[receiver : receiver + 1])
             shares += [] if self.won is None else [self.won]
         self.won = torch.stack(shares).mean() if shares else None
         return out
+
+
+def _seeded(key: Key, like: Tensor, components: list[Choice]) -> AbstractContextManager[None]:
+    """Built-ins draw from keys alone, and are spared the cost."""
+    return nullcontext() if all(choice.entry.built_in for choice in components) else key.for_users(like.device)
 
 
 def _inbox(mail: Mail, centre: Tensor | None, key: Key, distinct: int, present: int) -> Inbox:
@@ -124,8 +132,9 @@ def _inbox(mail: Mail, centre: Tensor | None, key: Key, distinct: int, present: 
     first, rows = mail.first_attacker, mail.rows
     received = on_device(np.minimum(mail.received, first + distinct - 1), rows)
     weights = None if mail.weights is None else on_device(mail.weights.astype(float), rows)
-    pool, pivot = Pool(rows[: first + distinct], centre), on_device(mail.pivot, rows)
+    voters = None if centre is None else mail.visible
+    pool, pivot = Pool(rows[: first + distinct], centre, voters=voters), on_device(mail.pivot, rows)
     inbox = Inbox(pool, received, pivot, mail.f, key("defence"), np.arange(len(received)), weights)
     if mail.scales is not None:
         inbox = inbox.scaled(on_device(mail.scales, rows))
-    return inbox if present == distinct else replace(inbox, pool=Pool(rows[: first + present], centre))
+    return inbox if present == distinct else replace(inbox, pool=Pool(rows[: first + present]))

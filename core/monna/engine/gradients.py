@@ -44,8 +44,8 @@ class Looped:
                 loss = cross_entropy(network.module(batch.x[row, :size]), batch.y[row, :size])
                 gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             for target, gradient in zip(network.parameters.views(into[row]), gradients, strict=True):
-                _store(target, gradient, keep, scale)
-            network.statistics.save(statistics[row])
+                _store(target, gradient.to_dense(), keep, scale)
+            network.save_statistics(statistics[row])
             losses[row] = loss.detach()
         return losses
 
@@ -67,19 +67,20 @@ class Vmapped(Looped):
             running = [view.clone() for view in network.statistics.views(statistics[rows])]
             with torch.enable_grad(), batch.key("dropout", batch.nodes[start]).as_global(models.device):
                 run = torch.vmap(self._loss, randomness="different")
-                loss = run([*parameters, *running], batch.x[rows], batch.y[rows])
+                loss, running = run([*parameters, *running], batch.x[rows], batch.y[rows])
                 gradients = torch.autograd.grad(loss.sum(), parameters, materialize_grads=True)
             for target, gradient in zip(network.parameters.views(into[rows]), gradients, strict=True):
                 _store(target, gradient, keep, scale)
             for target, updated in zip(network.statistics.views(statistics[rows]), running, strict=True):
-                target.copy_(updated)
+                target.copy_(updated.detach())
             losses.append(loss.detach())
         return torch.cat(losses)
 
-    def _loss(self, tensors: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+    def _loss(self, tensors: list[Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
         network = self.network
         named = dict(zip([*network.parameters.tensors, *network.statistics.tensors], tensors, strict=True))
-        return cross_entropy(torch.func.functional_call(network.module, named, (x,)), y)
+        loss = cross_entropy(torch.func.functional_call(network.module, named, (x,)), y)
+        return loss, [named[name] for name in network.statistics.tensors]
 
 
 class Dense(Looped):

@@ -123,6 +123,7 @@ class Inbox:
 
     def blended(self, matrix: Tensor) -> "Inbox":
         """The inbox whose vectors are `matrix` (r, k', k) times these."""
+        matrix = matrix.double()
         if self.blend is None:
             slots = self.received[:, None].expand(matrix.shape)
             blend = matrix.new_zeros(*matrix.shape[:2], len(self.pool.vectors)).scatter_add_(2, slots, matrix)
@@ -144,7 +145,7 @@ class Inbox:
     def with_pivots(self, points: Tensor) -> "Inbox":
         """The same vectors, with `points` (r, d) as the pivots."""
         m = len(self.pool.vectors)
-        pool = Pool(torch.cat([self.pool.vectors, points]), self.pool.centre)
+        pool = self.pool.extended(points)
         blend = None if self.blend is None else pad(self.blend, (0, self.r))
         return replace(self, pool=pool, pivot=torch.arange(m, m + self.r, device=points.device), blend=blend)
 

@@ -1,6 +1,7 @@
 """Randomness as a function of (seed, round, purpose), so that no generator's position needs saving."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,19 @@ class Key:
         finally:
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
+
+    @contextmanager
+    def for_users(self, device: torch.device = CPU) -> Iterator[None]:
+        """For users' code, which may draw from NumPy's and Python's global generators too, and use autograd."""
+        numpy_state, python_state = np.random.get_state(), random.getstate()
+        np.random.seed(self.seed % 2**32)
+        random.seed(self.seed)
+        try:
+            with self.as_global(device), torch.enable_grad():
+                yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
 
     def _generator(self, device: torch.device) -> torch.Generator:
         return torch.Generator(device if device.type == "cuda" else CPU).manual_seed(self.seed)

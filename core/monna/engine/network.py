@@ -67,6 +67,15 @@ class Network:
         self.parameters.load(model)
         self.statistics.load(statistics)
 
+    @torch.no_grad()
+    def save_statistics(self, row: Tensor) -> None:
+        for name, buffer in self.statistics.tensors.items():
+            path, _, attribute = name.rpartition(".")
+            owner = self.module.get_submodule(path)
+            if (current := getattr(owner, attribute)) is not buffer:  # `forward` assigned a new tensor
+                setattr(owner, attribute, buffer.copy_(current))
+        self.statistics.save(row)
+
 
 def _probe(module: nn.Module, example: Tensor) -> tuple[tuple[int, ...], int, int]:
     """The output's shape, the numbers that the layers put out for one input, and the smallest batch for training."""

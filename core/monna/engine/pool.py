@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,31 +37,36 @@ def squared_distances(gram: Tensor) -> Tensor:
 class Pool:
     """Vectors (m, d), with their inner products worked out once and only on demand.
 
-    `centre` is any point among the sound vectors; the default is the coordinate-wise median of the first `voters`.
-    A *sketch* is a pool whose `gram` is given and exact, and whose vectors are a sample of the coordinates.
+    They are taken about `centre`. If rows are named as `voters`, that is only a suggestion: unless it lies among
+    them, their coordinate-wise median takes its place. A *sketch* is a pool whose `gram` is given and exact, and whose
+    vectors are a sample of the coordinates.
     """
 
     def __init__(
-        self, vectors: Tensor, centre: Tensor | None = None, gram: Tensor | None = None, voters: int | None = None
+        self, vectors: Tensor, centre: Tensor | None = None, gram: Tensor | None = None, voters: slice | None = None
     ) -> None:
-        self._voters = voters or len(vectors)
         self.vectors = vectors
         self.is_sketch = gram is not None
-        self._centre = centre
-        self._given_gram = gram
+        self._centre, self._given_gram, self._voters = centre, gram, voters
 
-    @cached_property
-    def centre(self) -> Tensor:
-        if self._centre is not None:
-            return self._centre
-        voters = torch.arange(self._voters, device=self.vectors.device)[None]
-        return columns.median(self.vectors, voters)[0].nan_to_num_(0, 0, 0)
+    def extended(self, points: Tensor) -> "Pool":
+        """With more vectors after these."""
+        voters = slice(len(self.vectors)) if self._centre is None and self._voters is None else self._voters
+        return Pool(torch.cat([self.vectors, points]), self._centre, voters=voters)
 
     @cached_property
     def _raw_gram(self) -> Tensor:
+        vectors, centre, voters = self.vectors, self._centre, self._voters
         if self._given_gram is not None:
             return self._given_gram
-        return centred_gram(self.vectors, self.centre, self.centre[None])
+        # Judging the suggestion would stall a GPU, where the median is cheap anyway.
+        if centre is not None and (voters is None or vectors.is_cpu):
+            gram = centred_gram(vectors, centre, centre[None])
+            if voters is None or _is_central(gram[voters, voters].numpy()):
+                return gram
+        rows = torch.arange(len(vectors), device=vectors.device)[voters or slice(None)]
+        median = columns.median(vectors, rows[None]).nan_to_num_(0, 0, 0)
+        return centred_gram(vectors, median[0], median)
 
     @cached_property
     def broken(self) -> Tensor:
@@ -95,3 +101,11 @@ class Pool:
         else:
             torch.mm(factors, vectors if is_sound else vectors.nan_to_num(0, 0, 0), out=out)
         return out if is_sound else out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
+
+
+def _is_central(gram: np.ndarray) -> bool:
+    """Whether a typical vector is at most ten times further from the centre than from another."""
+    lengths = gram.diagonal()
+    return bool(
+        np.isfinite(gram).all() and np.median(lengths) <= 100 * np.median(lengths[:, None] + lengths - 2 * gram)
+    )

@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from monna.engine import columns
 from monna.engine.defence import Defence
 from monna.engine.inbox import Inbox, Mixture
 from monna.engine.keys import on_device
@@ -22,22 +24,29 @@ _LADDER = np.log([0.25, 0.5, 0.75, 1.1, 1.6, 2.4, 3.6, 6, 15, 60, 240, 1e3, 4e3,
 _REFINEMENTS = [np.array([-3, -2, -1, 1, 2, 3]) / parts for parts in (4, 16)]
 # For a single honest message, which has no spread.
 _UNIT_WITHOUT_SPREAD = 1e-3
-_COORDINATES = 512
+_COORDINATES, _LARGEST = 512, 8
 _RECEIVERS, _RECEIVERS_AT_FULL_SIZE = 24, 8
 
 
 class Search:
-    """`inbox` lists the forged vector as the row after its pool's last, and its pool's centre is μ."""
+    """`inbox` lists the forged vector as the row after its pool's last."""
 
-    def __init__(self, defence: Defence, inbox: Inbox, direction: Tensor) -> None:
+    def __init__(self, defence: Defence, inbox: Inbox, mean: Tensor, direction: Tensor) -> None:
         self.defence = defence
-        rng, pool = inbox.key("search").rng(), inbox.pool
+        # Attackers know the defence, but not its random draws.
+        inbox = replace(inbox, key=inbox.key("search"))
+        rng, pool = inbox.key.rng(), inbox.pool
         most = _RECEIVERS if defence.sketchable else _RECEIVERS_AT_FULL_SIZE
         self.inbox = inbox if inbox.r <= most else inbox.of_receivers(rng.choice(inbox.r, most, replace=False))
-        self.vectors, self.mean, self.direction = pool.vectors, pool.centre, direction
+        self.vectors, self.mean, self.direction = pool.vectors, mean, direction
         self.gram = centred_gram(self.vectors, self.mean, torch.stack([direction, self.mean]))
-        if defence.sketchable and len(direction) > _COORDINATES:
-            sample = on_device(np.sort(rng.choice(len(direction), _COORDINATES, replace=False)), direction)
+        self.weights = torch.ones_like(direction)
+        if defence.sketchable and (d := len(direction)) > _COORDINATES:
+            # The direction's largest entries always count, since a sparse one would slip through a random sample.
+            largest = columns.largest(direction[None], _LARGEST)[0]
+            drawn = on_device(np.sort(rng.choice(d, _COORDINATES - _LARGEST, replace=False)), direction)
+            stand_for = (drawn[:, None] != largest).all(1) * (d / len(drawn))
+            sample, self.weights = torch.cat([largest, drawn]), pad(stand_for, (_LARGEST, 0), value=1)
             self.vectors = self.vectors.index_select(1, sample)
             self.mean, self.direction = self.mean[sample], direction[sample]
 
@@ -77,7 +86,7 @@ class Search:
             offset = torch.cat([mean, mean.sum(1, keepdim=True) - 1], 1)
             scores = ((offset @ pool.gram) * offset).sum(1)
         else:
-            scores = (result - self.mean).view(count, inbox.r, -1).mean(1).double().square().sum(1)
+            scores = (result - self.mean).view(count, inbox.r, -1).mean(1).double().square() @ self.weights.double()
         return scores.nan_to_num(0).view(candidates.shape)
 
 

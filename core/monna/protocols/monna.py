@@ -58,6 +58,7 @@ class Monna(Protocol):
             "models": self.current[: settings.honest],
             "statistics": self.statistics[: settings.honest],
             "momentum": world.zeros(settings.trainers),
+            "poisoner_statistics": self.statistics[settings.honest :],
         }
 
     def step(self, world: World, round: int, lr: float) -> Tensor:

@@ -70,10 +70,11 @@ class Quafl(Clocked):
         # Forgers receive the server's model too, but have no use for it.
         self.downlink.count(len(clients) - len(trainers))
         state["client_models"][rows] = models.lerp(self.downlink.broadcast(state["models"], len(rows), key, models), p)
-        state["client_statistics"][rows] = statistics.lerp(state["statistics"], p)
+        # Not `lerp`, which would turn a constant buffer's infinities, as in an attention mask, into NaN.
+        state["client_statistics"][rows] = (1 - p) * statistics + p * state["statistics"]
         state["models"].lerp_(self.mailbox.aggregate(cohort, key, around=state["models"]), 1 - p)
         if not cohort.stand_ins:
-            state["statistics"].lerp_(statistics.mean(0), 1 - p)
+            state["statistics"].mul_(p).add_(statistics.mean(0), alpha=1 - p)
 
         self.tick(world, self.waiting_time, steps, (1 - p) / len(clients))
         last_contact[clients], taken[clients] = float(state["simulated_time"]), taken[clients] + steps

@@ -62,4 +62,4 @@ class Scaffold(Federated):
         aggregate = self.controls_up.aggregate(cohort, key)
         # `changes` now holds what the server decoded. Clients add just that, which keeps c the mean of the cᵢ.
         world.state["client_controls"].index_add_(0, on_device(cohort.trainers, changes), changes)
-        world.state["control"].add_(aggregate, alpha=len(cohort.clients) / world.settings.n)
+        world.state["control"].add_(aggregate, alpha=len(cohort.clients) / world.settings.senders)

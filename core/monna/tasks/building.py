@@ -1,5 +1,7 @@
 """From a trial's choices to its network and its shards, with what users' components return checked."""
 
+import copy
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,11 +22,14 @@ def example(facts: Facts) -> torch.Tensor:
 
 def network(model: Choice, facts: Facts, key: Key, device: torch.device) -> Network:
     """Initialised on the CPU, so that every device starts from the same model."""
-    with key.as_global():
+    with key.for_users():
         try:
             module = model(facts.shape, facts.classes)
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it returned {type(module).__name__}, not a torch.nn.Module")
+            # The function may hand out one module, or one backbone, to every trial. Old `weight_norm` cannot be copied.
+            with suppress(RuntimeError):
+                module = copy.deepcopy(module)
             built = Network(module.float(), example(facts), device)
         except (SettingError, torch.OutOfMemoryError):
             raise
@@ -62,12 +67,16 @@ def split(partition: Choice, labels: np.ndarray, n: int, share: float, key: Key)
     """The n shards and the validation set, as indices into the training set."""
     validation, rest = np.split(key("validation").rng().permutation(len(labels)), [held_out(len(labels), share)])
     rest.sort()
-    with key("partition").as_global():
-        shards = [np.asarray(shard, dtype=np.int64) for shard in partition(labels[rest], n, key("partition").rng())]
+    with key("partition").for_users():
+        shards = [np.asarray(shard) for shard in partition(labels[rest], n, key("partition").rng())]
     if len(shards) != n:
         raise SettingError("partition", f"{partition.name} returned {len(shards)} shards for {n} nodes.")
     for node, shard in enumerate(shards):
         if not len(shard):
             problem = f"{partition.name} leaves node {node} none of the {len(rest)} examples; use fewer nodes."
             raise SettingError("partition", problem)
+        if shard.ndim != 1 or shard.dtype.kind not in "iu" or shard.min() < 0 or shard.max() >= len(rest):
+            raise SettingError(
+                "partition", f"{partition.name} must return arrays of indices into its {len(rest)} labels."
+            )
     return [rest[shard] for shard in shards], validation

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from monna.engine.data import Data, Facts
+from monna.engine.keys import Key
 from monna.errors import SettingError
 from monna.registry import Choice
 
@@ -31,8 +32,7 @@ def load(dataset: Choice, data_dir: str | Path | None) -> Data:
     key = data_key(dataset), root
     if key not in _latest or not (dataset.entry.built_in or dataset.entry.source):
         _latest.clear()
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)  # a user's data set may be drawn at random
+        with Key("data").for_users():
             _latest[key] = _checked(dataset.name, dataset(root=root))
         _facts[key[0]] = _latest[key].facts
     return _latest[key]

@@ -157,3 +157,17 @@ def test_the_mean_diverges_only_where_it_is_sent_nan(either_path):
     result = serve("mean", pool, torch.tensor([[0, 1, 2], [1, 2, 3]]))
     torch.testing.assert_close(result[0], pool[:3].mean(0))
     assert result[1].isnan().all()
+
+
+@pytest.mark.parametrize("factor", [torch.nan, 1e6])
+@pytest.mark.parametrize("name", ROBUST)
+def test_an_honest_node_that_blows_up_counts_as_one_bad_vector(name, factor):
+    simulation = monna.Simulation(
+        monna.Trial(protocol="dsgd", n=11, f_declared=F, aggregator=rule(name), model="linear")
+    )
+    simulation.run(1)
+    state = simulation.state_dict()
+    state["momentum"][3] *= factor
+    simulation.load_state_dict(state)
+    expected = monna.aggregate(rule(name), simulation.step().momentum, F, state["aggregate"][0])
+    torch.testing.assert_close(simulation.state_dict()["aggregate"][0], expected, atol=1e-7, rtol=1e-4)

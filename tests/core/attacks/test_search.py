@@ -13,17 +13,15 @@ SCAN = np.r_[np.geomspace(0.1, 6, 100), np.geomspace(6.5, 1e5, 100)]
 
 
 def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
-    trial = monna.Trial(
-        **{
-            "n": N,
-            "f": F,
-            "momentum": 0.9,
-            "lr": 0.3,
-            "partition": "dirichlet",
-            "model": {"name": "mlp", "hidden": 16},
-        },
-        **{"attack": attack, "aggregator": rule, "pre_aggregators": pre, **settings},
-    )
+    task = {
+        "n": N,
+        "f": F,
+        "momentum": 0.9,
+        "lr": 0.3,
+        "partition": "dirichlet",
+        "model": {"name": "mlp", "hidden": 16},
+    }
+    trial = monna.Trial(attack=attack, aggregator=rule, pre_aggregators=pre, **task | settings)
     simulation = monna.Simulation(trial)
     simulation.run(rounds)
     snapshot = simulation.step()
@@ -43,9 +41,13 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
             results.append(RULES[defined or rule](x, F, pool[held[0]]))
         return lengths(np.mean(results, 0) - mean)
 
-    direction = honest.std(0, ddof=1) if attack == "alie" else -mean
+    direction = {
+        "alie": honest.std(0, ddof=1),
+        "foe": -mean,
+        "coordinate": 1.0 * (np.arange(len(mean)) == len(mean) - 1),
+    }[attack]
     unit = np.sqrt((lengths(honest - mean) ** 2).mean()) / lengths(direction)
-    scan = np.r_[SCAN, -SCAN] if attack == "alie" else SCAN
+    scan = np.r_[SCAN, -SCAN] if attack != "foe" else SCAN
     best = max(displacement(mean + z * unit * direction) for z in scan)
     return displacement(snapshot.byzantine[0].double().numpy()) / best
 
@@ -70,6 +72,10 @@ def test_server(attack, rule, pre):
 @pytest.mark.parametrize("attack", ["alie", "foe"])
 def test_thresholds_far_beyond_the_honest_spread(attack, rule):
     assert share_of_dense_scan(attack, rule, 0) >= 0.9
+
+
+def test_a_single_coordinate_does_not_slip_through_the_sample():
+    assert share_of_dense_scan("coordinate", "trimmed_mean", 5, ["nnm"], protocol="dsgd", model="mlp") >= 0.9
 
 
 def test_against_a_plain_function():
