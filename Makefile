@@ -11,7 +11,7 @@ quickstart: install
 	$(BIN)/monna run sweeps/quickstart.yaml
 
 test: dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: dev
 	$(BIN)/ruff check .

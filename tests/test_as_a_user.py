@@ -1,0 +1,103 @@
+"""The package as it is installed, and the files and examples that ship."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+import monna
+from monna_sweeps import spec
+from tests.sweeps.project import ROOT, ask
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SWEEPS = sorted([*(ROOT / "sweeps").glob("*.yaml"), *(ROOT / "examples").glob("*.yaml")])
+PIP = [sys.executable, "-m", "pip"]
+
+
+def examples(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [(page.name, code) for page in PAGES for code in pattern.findall(page.read_text())]
+
+
+def run(*command, cwd=None):
+    clean = {name: value for name, value in os.environ.items() if name not in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS")}
+    done = subprocess.run([str(word) for word in command], cwd=cwd, env=clean, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def install(source, folder):
+    """Into an environment that borrows this one's libraries, though not its editable monna."""
+    venv.create(folder, symlinks=True)
+    libraries = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile"]
+    run(*PIP, "--python", folder / "bin" / "python", "install", *offline, source)
+    return {
+        path.relative_to(libraries): path.read_bytes()
+        for path in libraries.glob("monna*/**/*.*")
+        if "dist-info" not in str(path)
+    }
+
+
+def test_a_wheel_runs_a_sweep_a_plug_in_and_the_docs_python_beside_a_folder_named_core(tmp_path):
+    source, folder = tmp_path / "source", tmp_path / "my work"
+    for part in ("core", "sweeps"):
+        shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__"))
+    for part in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / part, source)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        run(*git, *words, cwd=source)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    installed = install(next(tmp_path.glob("*.whl")), tmp_path / "wheel")
+    assert Path("monna_sweeps/starter.yaml") in installed
+    assert install(f"git+{source.as_uri()}", tmp_path / "git") == installed
+
+    (folder / "core").mkdir(parents=True)
+    (folder / "core" / "__init__.py").write_text("raise SystemExit('this core belongs to the user')")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    command, python = (tmp_path / "wheel" / "bin" / name for name in ("monna", "python"))
+    run(command, "init", "sweep.yaml", cwd=folder)
+    assert run(command, "run", "sweep.yaml", cwd=folder).count("finished") == 6
+
+    script = "\n".join([code for _, code in examples("python")] + ["print(monna.__file__)"])
+    assert str(tmp_path / "wheel") in run(python, "-c", script, cwd=folder)
+    results = ask(
+        "results", folder / "examples/my_components.yaml", "--store", folder / "monna-runs", "--format", "json"
+    )
+    assert [row["final_test_accuracy"] > 0.95 for row in json.loads(results.out)] == [True] * 3
+
+
+@pytest.mark.parametrize("text", [code for _, code in examples("yaml")], ids=[page for page, _ in examples("yaml")])
+def test_the_docs_yaml_runs(text, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(text)
+    trials = spec.load(tmp_path / "sweep.yaml").trials
+    for planned in (trials[0], trials[-1]):
+        simulation = monna.Simulation(planned.trial)
+        simulation.run(2)
+        assert (simulation.round, simulation.diverged) == (2, False)
+
+
+@pytest.mark.parametrize("file", SWEEPS, ids=lambda file: file.stem)
+def test_every_shipped_sweep_is_planned_whole(file, tmp_path):
+    planned = ask("plan", file, "--store", tmp_path / "store", "--data-dir", tmp_path / "no data")
+    assert planned.code == 0, planned.err
+    assert ", 0 are skipped" in planned.out + planned.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
