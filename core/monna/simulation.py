@@ -13,7 +13,7 @@ from monna.engine import evaluation
 from monna.engine.batches import Batches
 from monna.engine.data import Data
 from monna.engine.defence import Defence
-from monna.engine.exchange import Exchange
+from monna.engine.exchange import Exchange, Recorder
 from monna.engine.gradients import gradients_for
 from monna.engine.keys import Key, on_device
 from monna.engine.world import Protocol, World
@@ -39,16 +39,6 @@ class Snapshot:
     byzantine: Tensor | None = None
 
 
-class _Recorder:
-    """Copies tensors for a snapshot, and only while one is being taken."""
-
-    tensors: dict[str, Tensor] | None = None
-
-    def __call__(self, name: str, tensor: Tensor) -> None:
-        if self.tensors is not None:
-            self.tensors[name] = tensor.clone(memory_format=torch.contiguous_format)
-
-
 class Simulation:
     """Runs `trial` on `device`. `data` takes the place of loading its data set from `data_dir`."""
 
@@ -65,7 +55,7 @@ class Simulation:
         self.round = 0
         data = data or trial.load_data(data_dir)
         trial._check_against(data.facts)
-        self._classes, self._recorder, key = data.facts.classes, _Recorder(), Key(str(trial.seed))
+        self._classes, self._recorder, key = data.facts.classes, Recorder(), Key(str(trial.seed))
 
         network = building.network(trial.model, data.facts, key("model"), self.device)
         shards, validation = building.split(trial.partition, data.train_y.cpu().numpy(), trial.n, trial.validation, key)

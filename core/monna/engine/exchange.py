@@ -1,6 +1,5 @@
 """The middle of every round: messages cross the uplink, attackers forge theirs, and receivers aggregate."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -48,11 +47,25 @@ class Mail:
         return slice(self.unsent - self.stand_ins, self.first_attacker)
 
 
+class Recorder:
+    """Copies tensors for a snapshot, and only while one is being taken."""
+
+    tensors: dict[str, Tensor] | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return self.tensors is not None
+
+    def __call__(self, name: str, tensor: Tensor) -> None:
+        if self.tensors is not None:
+            self.tensors[name] = tensor.clone(memory_format=torch.contiguous_format)
+
+
 @dataclass
 class Exchange:
     attack: Choice
     defence: Defence
-    record: Callable[[str, Tensor], None]
+    record: Recorder
     # The share of the mixing weight that attackers won in the last exchange, if the rule has weights.
     won: Tensor | None = None
 

@@ -1,6 +1,6 @@
 """The cross-entropy gradients of many nodes at once.
 
-The way is chosen by a fixed rule, never by timing, so that results are reproducible: batched matrix products for a
+The way is chosen by a fixed rule, never by timing, so that results are reproducible: hand-written products for a
 stack of linear layers, compiled loops for pooled convolutions on the CPU, `vmap` for other models on a GPU, and
 otherwise a loop over the nodes.
 """
@@ -16,6 +16,7 @@ from torch.nn.functional import cross_entropy
 from monna.engine.batches import Batch
 from monna.engine.columns import has_kernels
 from monna.engine.convolution import Block, leading_blocks
+from monna.engine.kernels import dense
 from monna.engine.keys import Key, on_device
 from monna.engine.network import Network
 
@@ -95,6 +96,30 @@ class Dense(Looped):
         return _through_dense(batch.x.flatten(2), batch.y, shares, views, targets, keep, scale, inputs_too=False)[0]
 
 
+class FusedDense(Dense):
+    """The same layers on the CPU, where `train` also does all that follows the gradient in one pass."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        weights = list(network.parameters.tensors.values())[::2]
+        self.widths = np.array([weights[0].shape[1], *(len(weight) for weight in weights)])
+
+    def train(
+        self,
+        models: Tensor,
+        batch: Batch,
+        decay: Tensor,
+        lr: float,
+        momentum: Tensor | None,
+        beta: float,
+        gradients: Tensor | None,
+    ) -> Tensor:
+        rows = (models if models.stride(0) else models[:1]).numpy()
+        outputs = (np.empty((0, 0), np.float32) if out is None else out.numpy() for out in (gradients, momentum))
+        x, y, rates = batch.x.flatten(2).numpy(), batch.y.numpy(), (np.float32(1 - beta), np.float32(lr))
+        return torch.from_numpy(dense.train(rows, self.widths, x, y, batch.sizes, decay.numpy(), *outputs, *rates))
+
+
 class Convolutional(Looped):
     """Blocks of convolution and pooling and then dense layers, by hand and node after node."""
 
@@ -118,8 +143,8 @@ class Convolutional(Looped):
 
                 features, node = torch.from_numpy(images).permute(0, 3, 1, 2), slice(row, row + 1)
                 x, y, shares = features.flatten(1)[None], batch.y[node, :size], torch.full((1, size, 1), 1 / size)
-                dense, dense_targets = ([view[node] for view in group[head:]] for group in (views, targets))
-                loss, error = _through_dense(x, y, shares, dense, dense_targets, keep, scale, inputs_too=True)
+                layers, layer_targets = ([view[node] for view in group[head:]] for group in (views, targets))
+                loss, error = _through_dense(x, y, shares, layers, layer_targets, keep, scale, inputs_too=True)
                 losses.append(loss)
 
                 errors, gradients = error.view(features.shape).permute(0, 2, 3, 1).numpy(), list[np.ndarray]()
@@ -170,7 +195,7 @@ def gradients_for(network: Network, example: Tensor) -> Looped:
         blocks, head = leading_blocks(list(network.module.children()))
         if _is_dense(head, is_flat=example.ndim == 2):
             if not blocks:
-                return Dense(network)
+                return FusedDense(network) if has_kernels(network.initial) else Dense(network)
             if has_kernels(network.initial):
                 return Convolutional(network, blocks)
     return Looped(network) if has_kernels(network.initial) or not can_vmap(network, example) else Vmapped(network)

@@ -11,7 +11,7 @@ from monna.engine.keys import Key, on_device
 from monna.engine.world import World
 
 # On the CPU, clients train in groups whose models stay in the cache from step to step.
-_CACHED_ELEMENTS = 1 << 21
+_CACHED_ELEMENTS = 1 << 20
 _GROUP_ELEMENTS_ON_GPU = 1 << 28
 
 Plan = Sequence[np.ndarray]
@@ -72,8 +72,8 @@ class LocalSGD:
     ) -> tuple[Tensor, Tensor]:
         start = start.expand(len(clients), -1)
         models = start.clone(memory_format=torch.contiguous_format)
-        plain = not (self.momentum or self.prox_mu or self.sum_gradients or world.is_regularised)
-        gradients = models if plain else torch.empty_like(models)
+        plain = not (self.momentum or self.prox_mu or self.sum_gradients)
+        gradients = torch.empty_like(models)
         velocity = torch.zeros_like(models) if self.momentum else None
         total = torch.zeros_like(models) if self.sum_gradients else None
         losses = models.new_zeros(len(clients))
@@ -82,7 +82,7 @@ class LocalSGD:
             active = slice(len(examples))
             batch, current = world.batches.gather(clients[active], examples, key("step", step)), models[active]
             if plain:
-                loss = world.backend.accumulate(current, statistics[active], batch, current, keep=1, scale=-self.lr)
+                loss = world.descend(current, statistics[active], batch, self.lr, gradients[active])
                 if corrections is not None:
                     current.sub_(corrections[active], alpha=self.lr)
             else:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from monna.engine.batches import Batch, Batches
 from monna.engine.exchange import Exchange
-from monna.engine.gradients import Looped
+from monna.engine.gradients import FusedDense, Looped
 from monna.engine.keys import Key
 from monna.engine.link import Link, Privacy, State
 from monna.engine.network import Network
@@ -75,13 +75,45 @@ class World:
         """Write each node's regularised and clipped gradient to `out`, and return the losses."""
         settings = self.settings
         losses = self.backend.accumulate(models, statistics, batch, out)
-        if settings.weight_decay:
-            out.add_(models, alpha=settings.weight_decay)
-        if settings.norm_penalty:
-            out.addcmul_(models, (settings.norm_penalty / row_norms(models)).nan_to_num_(0, 0, 0))
+        if settings.weight_decay or settings.norm_penalty:
+            out.addcmul_(models, self._decay(models))
         if settings.clip_norm:
             clip_rows(out, settings.clip_norm)
         return losses
+
+    def descend(
+        self,
+        models: Tensor,
+        statistics: Tensor,
+        batch: Batch,
+        lr: float,
+        scratch: Tensor,
+        momentum: Tensor | None = None,
+    ) -> Tensor:
+        """Fold the gradients into `momentum`, if given, and step the models along it. Returns the losses.
+
+        It does what `gradients` and two more passes would, in fewer passes where it can. At lr 0 the models are only
+        read. Once `momentum` is given, `scratch` holds the gradients whenever a snapshot is being taken.
+        """
+        settings, backend = self.settings, self.backend
+        if isinstance(backend, FusedDense) and not settings.clip_norm:
+            decay = self._decay(models)[:, 0] if self.is_regularised else models.new_zeros(len(models))
+            wanted = momentum is not None and self.exchange.record.is_on
+            return backend.train(models, batch, decay, lr, momentum, settings.momentum, scratch if wanted else None)
+        if momentum is None and not self.is_regularised:
+            return backend.accumulate(models, statistics, batch, models, keep=1, scale=-lr)
+        losses = self.gradients(models, statistics, batch, scratch)
+        direction = scratch if momentum is None else momentum.lerp_(scratch, 1 - settings.momentum)
+        if lr:
+            models.sub_(direction, alpha=lr)
+        return losses
+
+    def _decay(self, models: Tensor) -> Tensor:
+        """(nodes, 1): both penalties' gradients are multiples of the model."""
+        decay = models.new_full((len(models), 1), self.settings.weight_decay)
+        if self.settings.norm_penalty:
+            decay += (self.settings.norm_penalty / row_norms(models)).nan_to_num_(0, 0, 0)
+        return decay
 
 
 def row_norms(rows: Tensor) -> Tensor:

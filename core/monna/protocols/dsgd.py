@@ -35,9 +35,10 @@ class Dsgd(Protocol):
         honest, trainers = settings.honest, settings.trainers
         model = self.downlink.broadcast(state["models"], settings.senders, key)
         statistics, messages = state["statistics"].repeat(trainers, 1), self.mailbox.messages(self.cohort)
-        losses = world.gradients(model.expand(trainers, -1), statistics, world.batch(trainers, round), messages)
+        batch = world.batch(trainers, round)
+        losses = world.descend(model.expand(trainers, -1), statistics, batch, 0, messages, state["momentum"])
         world.record("gradients", messages[:honest])
-        messages.copy_(state["momentum"].lerp_(messages, 1 - settings.momentum))
+        messages.copy_(state["momentum"])
         world.record("momentum", messages[:honest])
         world.record("losses", losses[:honest])
 

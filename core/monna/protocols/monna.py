@@ -67,15 +67,13 @@ class Monna(Protocol):
         models, gradients = self.current[:trainers], self.spare[:trainers]
         if trainers > honest:
             models[honest:] = models[:honest].mean(0)
-        losses = world.gradients(models, self.statistics, world.batch(trainers, round), gradients)[:honest]
+        batch, unguarded_lr = world.batch(trainers, round), 0 if settings.privacy else lr
+        losses = world.descend(models, self.statistics, batch, unguarded_lr, gradients, momentum)[:honest]
         world.record("gradients", gradients[:honest])
-        momentum.lerp_(gradients, 1 - settings.momentum)
         if settings.privacy:
             updates = torch.mul(momentum, -lr, out=gradients)
             world.privacy.at_client(updates, world.key(round))
             models += updates
-        else:
-            models.sub_(momentum, alpha=lr)
         for name, tensor in (("losses", losses), ("momentum", momentum), ("local", models)):
             world.record(name, tensor[:honest])
 

@@ -1,6 +1,7 @@
 """Every way of taking gradients, against autograd in float64."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -54,8 +55,8 @@ def tied():
 @pytest.mark.parametrize(
     ("build", "way"),
     [
-        (built_in("linear"), "Dense"),
-        (built_in("mlp"), "Dense"),
+        (built_in("linear"), "FusedDense"),
+        (built_in("mlp"), "FusedDense"),
         (built_in("cnn"), "Convolutional"),
         (built_in("cnn_bn"), "Convolutional"),
         (odd_blocks, "Convolutional"),
@@ -105,3 +106,25 @@ def test_dropout_differs_by_node_and_round_and_leaves_torch_s_generator_alone():
     assert len(masks.unique(dim=0)) == 4
     assert 0.3 < masks.float().mean() < 0.7
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("sizes", [[6, 6, 6], [6, 1, 5]], ids=["even", "padded"])
+@pytest.mark.parametrize("widths", [[1, 2], [33, 7, 4], [16, 17, 1, 13, 3]], ids=str)
+def test_the_fused_step_equals_its_parts(widths, sizes):
+    torch.manual_seed(0)
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    x, y = torch.randn(3, 6, widths[0]), torch.randint(widths[-1], (3, 6))
+    network = Network(nn.Sequential(*layers[:-1]), x[0, :2], CPU)
+    batch, decay = Batch(x, y, np.array(sizes), np.arange(3), Key("0")), torch.tensor([0, 0.1, 0.2])
+    models, momentum, expected, stored = torch.randn(4, 3, len(network.initial))
+    losses = gradients.Looped(network).accumulate(models, torch.empty(3, 0), batch, expected)
+    expected += decay[:, None] * models
+    expected_momentum = 0.7 * momentum + 0.3 * expected
+    expected_models = models - 0.5 * expected_momentum
+    fused_losses = gradients.FusedDense(network).train(models, batch, decay, 0.5, momentum, 0.7, stored)
+    torch.testing.assert_close(
+        (fused_losses, stored, momentum, models),
+        (losses, expected, expected_momentum, expected_models),
+        atol=2e-5,
+        rtol=1e-5,
+    )

@@ -11,3 +11,5 @@ import numba
 kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 # For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
 part: Any = numba.njit(error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]
+# Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
+regrouped: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})

@@ -1,17 +1,14 @@
 """Products of a few long rows."""
 
-import numba
 import numpy as np
 
-from monna.engine.kernels import kernel, part
+from monna.engine.kernels import kernel, part, regrouped
 from monna.engine.kernels.lanes import LANES, load, splat, store
 
 TILE_ROWS, TILE_WIDTH = 6, 2 * LANES
-# Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
-_regrouped = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-@_regrouped
+@regrouped
 def centred_gram(vectors: np.ndarray, centre: np.ndarray, extras: np.ndarray) -> np.ndarray:
     """Inner products of the rows of [vectors - centre; extras], added up in float64 from block to block."""
     m, d = vectors.shape
