@@ -20,3 +20,14 @@ def pytest_runtest_setup(item):
 def _no_plugins_left_over():
     yield
     monna.plugins.use([])
+
+
+def pytest_collection_modifyitems(items):
+    """Each of the two workers takes half of the list, so deal the files with long tests to the front of each half."""
+    fronts = [
+        [item for item in items if item.path.stem in names]
+        for names in (("test_cluster", "test_quickstart", "test_growth"), ("test_interruptions", "test_as_a_user"))
+    ]
+    rest = [item for item in items if not any(item in front for front in fronts)]
+    middle = max(0, len(items) // 2 - len(fronts[0]))
+    items[:] = fronts[0] + rest[:middle] + fronts[1] + rest[middle:]
