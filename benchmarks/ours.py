@@ -1,13 +1,11 @@
 """Measurements of the simulator. Each runs in a process of its own."""
 
-import resource
 import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 import monna
@@ -49,14 +47,18 @@ def peak_memory(settings: dict[str, Any], device: str = "cpu") -> dict[str, floa
     small = {"dataset": "digits", "n": 64, "f": 5, "model": "linear", "protocol": trial.protocol.name}
     monna.Simulation(monna.Trial(**COMMON | settings | small), device, data=_tiny(data)).run(1)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = psutil.Process().memory_info().rss
+    before = _resident("VmRSS")
     simulation = monna.Simulation(trial, device, data=data)
     ms = median_ms(_waiting(lambda: simulation.run(1), device), seconds=1, warm_up=1, least=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    peak = _resident("VmHWM") - before
     if device != "cpu":
         peak = torch.cuda.max_memory_allocated() - data.train_x.nbytes - data.test_x.nbytes
     state = sum(tensor.nbytes for tensor in simulation._world.state.values())
     return {"ms": ms, "peak": peak, "state": state, "row": 4 * simulation._world.network.parameters.size}
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 def _tiny(data: monna.Data) -> monna.Data:
