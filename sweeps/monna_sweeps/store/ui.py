@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -27,41 +26,54 @@ _OFFLINE = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION"
 
 @contextmanager
 def serve(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yield the server's address, once it answers, and its process."""
+    """Yield the server's address, once it listens, and its process."""
     embedded.relocate(folder)
-    port = _free_port(port)
+    while True:
+        chosen = _free_port(port)
+        with TemporaryFile() as log:
+            server = subprocess.Popen(_command(folder, chosen), env=_OFFLINE | os.environ, stdout=log, stderr=log)
+            try:
+                while server.poll() is None:
+                    if _listens(server, chosen):
+                        yield f"http://{_HOST}:{chosen}", server
+                        return
+                    time.sleep(0.2)
+            finally:
+                _end_with_children(server)
+            # Starting takes seconds, in which another program may take the port. Only that is worth another try.
+            if _openable(chosen):
+                log.seek(0)
+                raise ServiceError(f"MLflow's server did not start:\n{log.read()[-2000:].decode(errors='replace')}")
+
+
+def _command(folder: Path, port: int) -> list[str]:
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", embedded.uri(folder / DATABASE), "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (folder / "artifacts").as_uri()]
-    with TemporaryFile() as log:
-        server = subprocess.Popen(command, env=_OFFLINE | os.environ, stdout=log, stderr=log)
-        try:
-            while not _answers(port):
-                if server.poll() is not None:
-                    log.seek(0)
-                    raise ServiceError(f"MLflow's server did not start:\n{log.read()[-2000:].decode(errors='replace')}")
-                time.sleep(0.2)
-            yield f"http://{_HOST}:{port}", server
-        finally:
-            _end_with_children(server)
+    return [*command, "--default-artifact-root", (folder / "artifacts").as_uri()]
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
-        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
-            return probe.getsockname()[1]
+    if port := _openable(wanted) if wanted else _openable(_USUAL_PORT) or _openable(0):
+        return port
     raise InputError(f"Port {wanted} is in use or not allowed. Choose another with --port.")
 
 
-def _answers(port: int) -> bool:
-    connection = HTTPConnection(_HOST, port, timeout=5)
-    try:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        connection.close()
+def _openable(port: int) -> int | None:
+    """The port, if it could be opened just now; 0 stands for any."""
+    with suppress(OSError), socket.create_server((_HOST, port)) as probe:
+        return int(probe.getsockname()[1])
+    return None
+
+
+def _listens(server: subprocess.Popen[bytes], port: int) -> bool:
+    """An answer on the port would prove nothing, since it may come from the UI of another store."""
+    with suppress(psutil.Error):
+        return any(
+            connection.status == psutil.CONN_LISTEN and connection.laddr == (_HOST, port)
+            for child in psutil.Process(server.pid).children(recursive=True)
+            for connection in child.net_connections()
+        )
+    return False
 
 
 def _end_with_children(server: subprocess.Popen[bytes]) -> None:
