@@ -13,7 +13,7 @@ from monna.engine.kernels import products, sorting
 
 # With more receivers than this, sorting the pool once beats sorting for each of them.
 _FEW_RECEIVERS = 48
-_BLOCK_ELEMENTS = 1 << 24
+BLOCK_ELEMENTS = 1 << 24
 
 
 def has_kernels(tensor: Tensor) -> bool:
@@ -82,7 +82,7 @@ def mean_near_median(vectors: Tensor, received: Tensor, keep: int) -> Tensor:
 
 
 def _blocks(vectors: Tensor, received: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    width = max(1, _BLOCK_ELEMENTS // received.numel())
+    width = max(1, BLOCK_ELEMENTS // received.numel())
     for start in range(0, vectors.shape[1], width):
         span = slice(start, start + width)
         yield span, _nan_last(vectors[:, span])[received]

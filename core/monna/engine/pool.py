@@ -92,14 +92,19 @@ class Pool:
         return ~self.vectors.sum(1).isfinite()
 
     def combine(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
-        """`coefficients @ vectors`, where a vector that is not finite spoils only the rows that use it."""
+        """`coefficients @ vectors`, where a vector that is not finite spoils only the rows that use it.
+
+        It goes through blocks of coordinates, so `out` may be some of the vectors themselves.
+        """
         vectors, spoilt, factors = self.vectors, self._spoilt, coefficients.to(self.vectors.dtype).contiguous()
         out = vectors.new_empty(len(factors), vectors.shape[1]) if out is None else out
         is_sound = vectors.is_cpu and not spoilt.any()
         if columns.has_kernels(vectors) and len(vectors) <= _FEW_VECTORS:
             products.combine(factors.numpy(), vectors.numpy(), spoilt.numpy(), out.numpy())
         else:
-            torch.mm(factors, vectors if is_sound else vectors.nan_to_num(0, 0, 0), out=out)
+            width = max(1, columns.BLOCK_ELEMENTS // len(vectors))
+            for part, target in zip(vectors.split(width, 1), out.split(width, 1), strict=True):
+                target.copy_(factors @ (part if is_sound else part.nan_to_num(0, 0, 0)))
         return out if is_sound else out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
 
 

@@ -18,6 +18,8 @@ from monna.engine.schedules import Rate
 from monna.engine.settings import Settings
 from monna.options import Configurable
 
+_ALIGNMENT = 64
+
 
 @dataclass
 class World:
@@ -38,11 +40,17 @@ class World:
         self.lr = Rate(self.settings.lr, self.settings.lr_schedule(), self.state, "lr")
 
     def zeros(self, rows: int) -> Tensor:
-        """A (rows, d) matrix on the device."""
-        return self.network.initial.new_zeros(rows, self.network.parameters.size)
+        return self.empty(rows).zero_()
 
     def empty(self, rows: int) -> Tensor:
-        return self.network.initial.new_empty(rows, self.network.parameters.size)
+        """A (rows, d) matrix on the device."""
+        model = self.network.initial
+        if not model.is_cpu:
+            return model.new_empty(rows, len(model))
+        # NumPy asks the system for huge pages and torch does not. BLAS rounds alike only at a fixed alignment.
+        space = np.empty(rows * len(model) + _ALIGNMENT, model.numpy().dtype)
+        start = -space.ctypes.data % _ALIGNMENT // space.itemsize
+        return torch.from_numpy(space[start : start + rows * len(model)].reshape(rows, len(model)))
 
     def initial(self, rows: int) -> State:
         """The `models` and `statistics` of that many nodes before the first round."""
