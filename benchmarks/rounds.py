@@ -1,7 +1,8 @@
 """The simulator's speed and memory, beside its peers. Name tables as arguments to print only those."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 
@@ -25,11 +26,11 @@ CODECS = ["linear", "qsgd", "lattice", "rand_k", "top_k", "cosine", "kmeans", "m
 def beside_peers() -> Rows:
     yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor", "Goal", "Gradients", "Attack", "Mixing"]
     for model, n, f, rule, *targets in MONNA:
-        peer = apart(peers.krum_ms, model, n, f, rule, tuned=True)
+        peer = partial(apart, peers.krum_ms, model, n, f, rule, tuned=True)
         settings = {"model": model, "n": n, "f": f, "aggregator": rule}
         yield from _compared(f"`monna`, `{model}`, n {n}, f {f}, `{rule}`", settings, "krum", peer, targets)
     for attack, theirs, *targets in DSGD:
-        peer = apart(peers.byzfl_ms, 26, 5, theirs, tuned=True)
+        peer = partial(apart, peers.byzfl_ms, 26, 5, theirs, tuned=True)
         defence = {"pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
         settings = {"protocol": "dsgd", "n": 26, "f": 5, "attack": attack} | defence
         yield from _compared(f"`dsgd`, `nnm` + `trimmed_mean`, `{attack}`", settings, "ByzFL", peer, targets)
@@ -48,7 +49,7 @@ def scaling() -> Rows:
 def fedavg() -> Rows:
     yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor"]
     for model, n, seats, floor in (("mlp", 100, 100, 3), ("cnn_bn", 1000, 100, 1.3)):
-        peer = apart(peers.sequential_fedavg_ms, model, n, seats, tuned=True)
+        peer = partial(apart, peers.sequential_fedavg_ms, model, n, seats, tuned=True)
         work = f"`fedavg`, `{model}`, {seats} of {n} clients"
         for row in _compared(work, _fedavg(n, seats) | {"model": model}, "plain loop", peer, [floor]):
             yield row[:7]
@@ -73,13 +74,16 @@ def _fedavg(n: int, seats: int) -> dict[str, object]:
     return {"protocol": {"name": "fedavg", "clients_per_round": seats}, "n": n, "batch_size": 10, "lr": 0.01}
 
 
-def _compared(work: str, settings: dict, peer: str, peer_ms: float, targets: list[float]) -> Rows:
+def _compared(work: str, settings: dict, peer: str, time_peer: Callable[[], float], targets: list[float]) -> Rows:
+    """The two take turns, since a shared machine's speed drifts. The pair with the median ratio is shown."""
     for device in DEVICES:
-        ms = apart(ours.round_ms, settings, device)
-        ratio = peer_ms / ms["total"]
+        pairs = [(time_peer(), apart(ours.round_ms, settings, device)) for _ in range(3)]
+        pairs.sort(key=lambda pair: pair[0] / pair[1]["total"])
+        (peer_ms, ms), (least, ratio, most) = pairs[1], (theirs / own["total"] for theirs, own in pairs)
+        ratios = f"{ratio:.1f}x ({least:.1f} to {most:.1f})"
         verdicts = [f"{target}x {'met' if ratio >= target else 'MISSED'}" for target in targets]
         split = [f"{ms[phase]:.1f}" for phase in ("gradients", "attack", "mixing")]
-        yield [work, device, peer, f"{peer_ms:.0f}", f"{ms['total']:.1f}", f"{ratio:.1f}x", *verdicts, *split]
+        yield [work, device, peer, f"{peer_ms:.0f}", f"{ms['total']:.1f}", ratios, *verdicts, *split]
 
 
 if __name__ == "__main__":
