@@ -32,13 +32,13 @@ def foe(view: View, *, z: float | Literal["search"] = "search") -> Tensor:
 
 
 @attack
-def alie(view: View, *, z: float | Literal["search", "auto"] = "search") -> Tensor:
+def alie(view: View, *, z: float | Literal["search", "search_positive", "auto"] = "search") -> Tensor:
     """A little is enough: μ + z σ. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f. Baruch et al. (2019)."""
     if z == "auto":
         # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
         supporters = max(1, view.n // 2 + 1 - view.f)
         z = NormalDist().inv_cdf((view.n - supporters) / view.n) if supporters < view.n else 0
-    return view.mean + (view.strongest(view.std, True) if z == "search" else z) * view.std
+    return view.mean + (view.strongest(view.std, z == "search") if isinstance(z, str) else z) * view.std
 
 
 def _coordinate_exists(settings: Settings, classes: int, d: int, *, z: object, index: int) -> None:

@@ -45,16 +45,17 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
         "alie": honest.std(0, ddof=1),
         "foe": -mean,
         "coordinate": 1.0 * (np.arange(len(mean)) == len(mean) - 1),
-    }[attack]
+    }[trial.attack.name]
     unit = np.sqrt((lengths(honest - mean) ** 2).mean()) / lengths(direction)
-    scan = np.r_[SCAN, -SCAN] if attack != "foe" else SCAN
+    scan = np.r_[SCAN, -SCAN] if attack in ("alie", "coordinate") else SCAN
     best = max(displacement(mean + z * unit * direction) for z in scan)
+    assert scan.min() < 0 or (snapshot.byzantine[0].double().numpy() - mean) @ direction > 0
     return displacement(snapshot.byzantine[0].double().numpy()) / best
 
 
 @pytest.mark.parametrize("rounds", [5, 60])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean", "multi_krum"])
-@pytest.mark.parametrize("attack", ["alie", "foe"])
+@pytest.mark.parametrize("attack", ["alie", {"name": "alie", "z": "search_positive"}, "foe"], ids=str)
 def test_monna(attack, rule, rounds):
     assert share_of_dense_scan(attack, rule, rounds) >= 0.9
 
