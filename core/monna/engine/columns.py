@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from monna.engine.kernels import products, sorting
+from monna.engine.kernels.lanes import LANES
 
 # With more receivers than this, sorting the pool once beats sorting for each of them.
 _FEW_RECEIVERS = 48
@@ -53,7 +54,7 @@ def trimmed_mean(vectors: Tensor, received: Tensor, trim: int) -> Tensor:
         sorting.trim_each(vectors.numpy(), received.contiguous().numpy(), trim, out.numpy())
     else:
         # Padded to whole vector registers.
-        copies = vectors.new_zeros(len(vectors), -(-r // products.TILE_WIDTH) * products.TILE_WIDTH)
+        copies = vectors.new_zeros(len(vectors), -(-r // LANES) * LANES)
         copies.scatter_add_(0, received.T, vectors.new_ones(k, r))
         for start in range(0, vectors.shape[1], 512):
             columns = _nan_last(vectors[:, start : start + 512].T).contiguous().numpy()

@@ -10,8 +10,9 @@ import numpy as np
 from torch import nn
 
 from monna.engine.kernels import pooling, products
-from monna.engine.kernels.lanes import LANES
-from monna.engine.kernels.products import TILE_WIDTH
+from monna.engine.kernels.lanes import LANES, aligned_zeros
+
+_SINGLE = np.empty(0, np.float32)
 
 
 class Block:
@@ -48,7 +49,7 @@ class Block:
 
     def _sparse(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         outputs, channels, size, _ = self.weights.shape
-        runs = _widened(self.weights.transpose(0, 2, 3, 1).reshape(outputs, size, -1), LANES)
+        runs = _widened(self.weights.transpose(0, 2, 3, 1).reshape(outputs, size, -1))
         below = _zeros(self.padded.shape if inputs_too else (0, 0, 0, 0))
         gradient = pooling.sparse_backward(errors, self.winners, self.padded, runs, below if inputs_too else None)
         weights = gradient[..., : size * channels].reshape(outputs, size, size, channels).transpose(0, 3, 1, 2)
@@ -99,7 +100,7 @@ def _convolved(padded: np.ndarray, kernels: np.ndarray) -> np.ndarray:
 
 
 def _product(padded: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
-    out = np.empty((len(rows), right.shape[-1]), np.float32)
+    out = _zeros((len(rows), right.shape[-1]))
     products.gathered_product(padded.ravel(), rows, columns, right.reshape(len(columns), -1), out)
     return out
 
@@ -113,8 +114,7 @@ def _offsets(shape: tuple[int, ...], size: int) -> tuple[np.ndarray, np.ndarray]
 
 def _zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Followed in memory by the spare numbers that `sparse_backward` needs."""
-    batch, height, width, channels = shape
-    return np.zeros(batch * height * width * channels + LANES, np.float32)[:-LANES].reshape(shape)
+    return aligned_zeros(shape, _SINGLE)
 
 
 def _padded(images: np.ndarray, margin: int) -> np.ndarray:
@@ -128,8 +128,8 @@ def _inner(padded: np.ndarray, margin: int) -> np.ndarray:
     return padded[:, margin : -margin or None, margin : -margin or None]
 
 
-def _widened(array: np.ndarray, multiple: int = TILE_WIDTH) -> np.ndarray:
-    """A contiguous copy, its last dimension padded with zeros."""
-    wide = np.zeros((*array.shape[:-1], -(-array.shape[-1] // multiple) * multiple), np.float32)
+def _widened(array: np.ndarray) -> np.ndarray:
+    """A contiguous copy, its last dimension padded with zeros to whole lanes."""
+    wide = _zeros((*array.shape[:-1], -(-array.shape[-1] // LANES) * LANES))
     wide[..., : array.shape[-1]] = array
     return wide

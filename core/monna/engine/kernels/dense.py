@@ -7,7 +7,8 @@ unless it is asked for. On a large grid of nodes, memory rather than arithmetic 
 import numpy as np
 
 from monna.engine.kernels import kernel, part, regrouped
-from monna.engine.kernels.products import TILE_ROWS, TILE_WIDTH, copy_run, gathered_product
+from monna.engine.kernels.lanes import LANES, aligned_zeros
+from monna.engine.kernels.products import TILE_ROWS, copy_run, gathered_product
 
 
 @kernel
@@ -29,8 +30,8 @@ def train(
     input's and each layer's. Returns the losses.
     """
     nodes, batch, layers = len(x), x.shape[1], len(widths) - 1
-    padded = (widths + TILE_WIDTH - 1) // TILE_WIDTH * TILE_WIDTH
-    values = [np.zeros((batch, width), np.float32) for width in padded]
+    padded = (widths + LANES - 1) // LANES * LANES
+    values = [aligned_zeros((batch, width), x) for width in padded]
     errors = [np.zeros((batch, width), np.float32) for width in padded]
     starts = np.zeros(layers + 1, np.int64)
     starts[1:] = np.cumsum((widths[:-1] + 1) * widths[1:])
@@ -50,7 +51,7 @@ def train(
             inputs, outputs, start, error = widths[layer], widths[layer + 1], starts[layer], errors[layer + 1][:size]
             if layer:
                 _backward(error, model[start:], inputs, outputs, values[layer], errors[layer])
-            tile, examples = np.empty((TILE_ROWS, padded[layer]), np.float32), np.arange(size) * padded[layer + 1]
+            tile, examples = aligned_zeros((TILE_ROWS, padded[layer]), x), np.arange(size) * padded[layer + 1]
             units, flat = np.arange(outputs), error.ravel()
             for first in range(0, outputs, TILE_ROWS):
                 rows = units[first : first + TILE_ROWS]

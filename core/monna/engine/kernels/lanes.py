@@ -1,6 +1,6 @@
-"""Eight numbers in one vector register, for kernels that the compiler does not vectorise by itself.
+"""Sixteen numbers in one vector, for kernels that the compiler does not vectorise by itself.
 
-LLVM maps them onto whatever the processor has. Offsets count elements from the start of a C-contiguous array.
+LLVM maps them onto the processor's registers. Offsets count elements from the start of a C-contiguous array.
 Numba's cache does not notice edits to this file: delete this folder's __pycache__ after one.
 """
 
@@ -8,11 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-LANES = 8
+from monna.engine.kernels import kernel
+
+LANES = 16
 # Callers leave out the typing context, which the declared type does not show.
 intrinsic: Any = extending.intrinsic
 
@@ -27,6 +30,15 @@ class _Lanes(types.Type):
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
+
+
+@kernel
+def aligned_zeros(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    """They start on a cache line, so that no whole vector straddles two. LANES spare numbers follow them."""
+    size = np.prod(np.array(shape))
+    space = np.zeros(size + 2 * LANES, like.dtype)
+    start = -np.int64(space.ctypes.data) % 64 // space.itemsize
+    return space[start : start + size].reshape(shape)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

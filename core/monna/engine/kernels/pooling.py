@@ -6,7 +6,7 @@ The number of channels is a multiple of LANES. A `winner` is the corner of its w
 import numpy as np
 
 from monna.engine.kernels import kernel
-from monna.engine.kernels.lanes import LANES, if_less, load, splat, store
+from monna.engine.kernels.lanes import LANES, aligned_zeros, if_less, load, splat, store
 
 
 @kernel
@@ -64,7 +64,7 @@ def pool(images: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> tuple[np.n
 def spread(errors: np.ndarray, winners: np.ndarray, shape: tuple[int, int, int, int]) -> np.ndarray:
     """Images of `shape` that hold each error at its window's winner, and zero elsewhere."""
     batch, height, width, channels = shape
-    images, zero, source = np.zeros(shape, errors.dtype), splat(np.float32(0)), 0
+    images, zero, source = aligned_zeros(shape, errors), splat(np.float32(0)), 0
     for b in range(batch):
         for y in range(height // 2):
             for x in range(width // 2):
@@ -109,7 +109,7 @@ def sparse_backward(
     A run may so reach past a window, and `padded` and `below` are followed by LANES spare numbers.
     """
     (batch, height, width, channels), (outputs, size, run) = padded.shape, weights.shape
-    gradient, active = np.zeros_like(weights), np.empty(outputs + 1, np.int64)
+    gradient, active = aligned_zeros(weights.shape, weights), np.empty(outputs + 1, np.int64)
     for b in range(batch):
         for y in range(errors.shape[1]):
             for x in range(errors.shape[2]):

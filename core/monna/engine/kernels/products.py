@@ -3,9 +3,9 @@
 import numpy as np
 
 from monna.engine.kernels import kernel, part, regrouped
-from monna.engine.kernels.lanes import LANES, load, splat, store
+from monna.engine.kernels.lanes import LANES, aligned_zeros, load, splat, store
 
-TILE_ROWS, TILE_WIDTH = 6, 2 * LANES
+TILE_ROWS = 6
 
 
 @regrouped
@@ -15,7 +15,7 @@ def centred_gram(vectors: np.ndarray, centre: np.ndarray, extras: np.ndarray) ->
     rows = m + len(extras)
     padded = (rows + 2) // 3 * 3
     width = 1024
-    block = np.zeros((padded, width + 16), vectors.dtype)  # the margin keeps rows in different cache sets
+    block = aligned_zeros((padded, width + 16), vectors)  # the margin keeps rows in different cache sets
     zero = block[0, 0]
     gram = np.zeros((padded, padded))
     for start in range(0, d, width):
@@ -72,7 +72,7 @@ def gathered_product(
 ) -> None:
     """out = left @ right, where left[i, t] is flat[rows[i] + columns[t]] and is never written out.
 
-    The width of `right` and `out` is a multiple of TILE_WIDTH. Twelve sums and their operands fill the registers.
+    The width of `right` and `out` is a multiple of LANES. Six sums and their operands fill AVX2's registers.
     """
     width, last = right.shape[1], len(rows) - 1
     zero = splat(flat.dtype.type(0))
@@ -87,42 +87,30 @@ def gathered_product(
         )
         l0, l1, l2 = flat[rows[i0] :], flat[rows[i1] :], flat[rows[i2] :]
         l3, l4, l5 = flat[rows[i3] :], flat[rows[i4] :], flat[rows[i5] :]
-        for j in range(0, width, TILE_WIDTH):
-            a0 = a1 = a2 = a3 = a4 = a5 = b0 = b1 = b2 = b3 = b4 = b5 = zero
+        for j in range(0, width, LANES):
+            s0 = s1 = s2 = s3 = s4 = s5 = zero
             for t in range(len(columns)):
-                a, b, column = load(right, t * width + j), load(right, t * width + j + LANES), np.uint64(columns[t])
-                x = splat(l0[column])
-                a0, b0 = a0 + x * a, b0 + x * b
-                x = splat(l1[column])
-                a1, b1 = a1 + x * a, b1 + x * b
-                x = splat(l2[column])
-                a2, b2 = a2 + x * a, b2 + x * b
-                x = splat(l3[column])
-                a3, b3 = a3 + x * a, b3 + x * b
-                x = splat(l4[column])
-                a4, b4 = a4 + x * a, b4 + x * b
-                x = splat(l5[column])
-                a5, b5 = a5 + x * a, b5 + x * b
-            _store_tile_row(out, i0 * width + j, a0, b0)
-            _store_tile_row(out, i1 * width + j, a1, b1)
-            _store_tile_row(out, i2 * width + j, a2, b2)
-            _store_tile_row(out, i3 * width + j, a3, b3)
-            _store_tile_row(out, i4 * width + j, a4, b4)
-            _store_tile_row(out, i5 * width + j, a5, b5)
-
-
-@part
-def _store_tile_row(out: np.ndarray, offset: int, first: object, second: object) -> None:
-    store(out, offset, first)
-    store(out, offset + LANES, second)
+                run, column = load(right, t * width + j), np.uint64(columns[t])
+                s0 += splat(l0[column]) * run
+                s1 += splat(l1[column]) * run
+                s2 += splat(l2[column]) * run
+                s3 += splat(l3[column]) * run
+                s4 += splat(l4[column]) * run
+                s5 += splat(l5[column]) * run
+            store(out, i0 * width + j, s0)
+            store(out, i1 * width + j, s1)
+            store(out, i2 * width + j, s2)
+            store(out, i3 * width + j, s3)
+            store(out, i4 * width + j, s4)
+            store(out, i5 * width + j, s5)
 
 
 @kernel
 def combine(coefficients: np.ndarray, vectors: np.ndarray, skipped: np.ndarray, out: np.ndarray) -> None:
     """out = coefficients @ vectors, with the `skipped` vectors taken as zero."""
     (r, m), d = coefficients.shape, vectors.shape[1]
-    width = (max(16, 1500 // max(r, m)) | 1) * TILE_WIDTH  # odd, which keeps rows in different cache sets
-    block, result = np.zeros((m, width), vectors.dtype), np.empty((r, width), vectors.dtype)
+    width = (max(16, 1500 // max(r, m)) | 1) * LANES  # odd, which keeps rows in different cache sets
+    block, result = aligned_zeros((m, width), vectors), aligned_zeros((r, width), vectors)
     flat, rows, columns = coefficients.ravel(), np.arange(r) * m, np.arange(m)
     for start in range(0, d, width):
         size = min(width, d - start)

@@ -1,11 +1,9 @@
 """Order statistics of each coordinate. NaN counts as infinity."""
 
-from typing import Any
-
 import numpy as np
 
 from monna.engine.kernels import kernel, part
-from monna.engine.kernels.lanes import LANES, if_less, load, splat, store
+from monna.engine.kernels.lanes import LANES, aligned_zeros, if_less, load, splat, store
 from monna.engine.kernels.products import copy_run
 
 _WIDTH = 208  # no power of two, which keeps rows in different cache sets
@@ -61,9 +59,9 @@ def _sort_columns(block: np.ndarray, network: np.ndarray) -> None:
 def trim_each(vectors: np.ndarray, received: np.ndarray, trim: int, out: np.ndarray) -> None:
     """Trimmed means, by sorting each receiver's values."""
     k, d = received.shape[1], vectors.shape[1]
-    network, block = sorting_network(k), np.zeros((k, _WIDTH), vectors.dtype)
+    network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
     senders = np.unique(received)
-    slots, shared = np.searchsorted(senders, received), np.zeros((len(senders), _WIDTH), vectors.dtype)
+    slots, shared = np.searchsorted(senders, received), aligned_zeros((len(senders), _WIDTH), vectors)
     kept = splat(vectors.dtype.type(k - 2 * trim))
     for start in range(0, d, _WIDTH):
         size = min(_WIDTH, d - start)
@@ -84,31 +82,23 @@ def trim_shared(columns: np.ndarray, order: np.ndarray, copies: np.ndarray, trim
     """Trimmed sums (coordinates, r), from one sort of the pool that all receivers walk through together.
 
     `order` sorts each row of `columns` (coordinates, m), and receiver i holds `copies[j, i]` of vector j.
-    r is a multiple of 2 x LANES.
+    r is a multiple of LANES.
     """
     r = copies.shape[1]
     sums = np.empty((len(columns), r), columns.dtype)
     limits = np.array([0, trim, k - trim], columns.dtype)
     zero, low, high = splat(limits[0]), splat(limits[1]), splat(limits[2])
     for c in range(len(columns)):
-        for i in range(0, r, 2 * LANES):
-            first = second = seen_first = seen_second = zero
+        for i in range(0, r, LANES):
+            total = seen = zero
             for rank in range(order.shape[1]):
                 sender = order[c, rank]
-                value, at = splat(columns[c, sender]), sender * r + i
-                first, seen_first = _walk(first, seen_first, load(copies, at), value, low, high)
-                second, seen_second = _walk(second, seen_second, load(copies, at + LANES), value, low, high)
-            store(sums, c * r + i, first)
-            store(sums, c * r + i + LANES, second)
+                before, seen = seen, seen + load(copies, sender * r + i)
+                # Only the copies whose ranks lie between `low` and `high` count.
+                top, bottom = if_less(seen, high, seen, high), if_less(low, before, before, low)
+                total = if_less(bottom, top, total + (top - bottom) * splat(columns[c, sender]), total)
+            store(sums, c * r + i, total)
     return sums
-
-
-@part
-def _walk(total: Any, before: Any, copies: Any, value: Any, low: Any, high: Any) -> tuple[Any, Any]:
-    """Add those copies of a value whose ranks lie between `low` and `high`."""
-    after = before + copies
-    top, bottom = if_less(after, high, after, high), if_less(low, before, before, low)
-    return if_less(bottom, top, total + (top - bottom) * value, total), after
 
 
 @kernel
@@ -116,11 +106,7 @@ def near_median(vectors: np.ndarray, received: np.ndarray, keep: int, out: np.nd
     """The mean of each receiver's `keep` values nearest their median. Ties go to the lower slot."""
     k, d = received.shape[1], vectors.shape[1]
     network, shape = sorting_network(k), (k, _WIDTH)
-    values, gaps, ranked = (
-        np.zeros(shape, vectors.dtype),
-        np.zeros(shape, vectors.dtype),
-        np.zeros(shape, vectors.dtype),
-    )
+    values, gaps, ranked = (aligned_zeros(shape, vectors), aligned_zeros(shape, vectors), aligned_zeros(shape, vectors))
     numbers = np.array([0, 1, keep, np.inf], vectors.dtype)
     zero, one, kept, infinity = splat(numbers[0]), splat(numbers[1]), splat(numbers[2]), splat(numbers[3])
     for start in range(0, d, _WIDTH):
