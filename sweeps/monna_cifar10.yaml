@@ -19,7 +19,7 @@ methods:
   Geometric median, no momentum: {aggregator: geometric_median, momentum: 0}
   Geometric median: {aggregator: geometric_median, momentum: 0.99}
   SCC: {aggregator: {name: centered_clipping, radius: 5, iterations: 3}, momentum: 0.9}
-  D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0}
+  D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0.99}
 grid:
-  attack: [alie, foe, sign_flip, label_flip]
+  attack: [{name: alie, z: search_positive}, foe, sign_flip, label_flip]  # the authors search z > 0 only
   seed: [0, 1, 2, 3, 4]

@@ -1,4 +1,4 @@
-# The study of monna_mnist.yaml, sized for two cores.
+# The study of monna_mnist.yaml, sized for two cores, with ALIE searched both over either sign and over z > 0.
 trial:
   dataset: fashion_mnist
   model: mlp
@@ -18,6 +18,6 @@ methods:
   SCC: {aggregator: {name: centered_clipping, radius: 2, iterations: 3}, momentum: 0.9}
   D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0}
 grid:
-  attack: [alie, foe, sign_flip, label_flip]
+  attack: [alie, {name: alie, z: search_positive}, foe, sign_flip, label_flip]
   lr: [0.1, 0.75]
   seed: [0, 1, 2]
