@@ -32,7 +32,7 @@ FORGED = {
     ],
     ids=lambda settings: str(settings["attack"]),
 )
-def test_equals_a_plain_loop_over_the_nodes(reach, settings):
+def test_equals_a_plain_loop_over_the_nodes(reach, settings, either_path):
     settings = dict(settings)
     mixing_rounds = settings.pop("mixing_rounds", 1)
     protocol = {"name": "monna", "reach": reach, "mixing_rounds": mixing_rounds}
