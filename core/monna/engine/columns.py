@@ -51,7 +51,8 @@ def trimmed_mean(vectors: Tensor, received: Tensor, trim: int) -> Tensor:
         for span, values in _blocks(vectors, received):
             out[:, span] = values.sort(1).values[:, trim : k - trim].mean(1)
     elif r <= _FEW_RECEIVERS or len(vectors) > 2 * k:
-        sorting.trim_each(vectors.numpy(), received.contiguous().numpy(), trim, out.numpy())
+        senders, slots = np.unique(received.numpy(), return_inverse=True)
+        sorting.trim_each(vectors.numpy(), senders, slots.reshape(r, k), trim, out.numpy())
     else:
         # Padded to whole vector registers.
         copies = vectors.new_zeros(len(vectors), -(-r // LANES) * LANES)

@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from monna.engine.kernels import pooling, products
-from monna.engine.kernels.lanes import LANES, aligned_zeros
+from monna.engine.kernels.lanes import LANES, aligned_empty, aligned_zeros
 
 _SINGLE = np.empty(0, np.float32)
 
@@ -100,7 +100,7 @@ def _convolved(padded: np.ndarray, kernels: np.ndarray) -> np.ndarray:
 
 
 def _product(padded: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
-    out = _zeros((len(rows), right.shape[-1]))
+    out = aligned_empty((len(rows), right.shape[-1]), _SINGLE)
     products.gathered_product(padded.ravel(), rows, columns, right.reshape(len(columns), -1), out)
     return out
 

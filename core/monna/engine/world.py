@@ -11,14 +11,13 @@ from torch import Tensor
 from monna.engine.batches import Batch, Batches
 from monna.engine.exchange import Exchange
 from monna.engine.gradients import FusedDense, Looped
+from monna.engine.kernels.lanes import aligned_empty
 from monna.engine.keys import Key
 from monna.engine.link import Link, Privacy, State
 from monna.engine.network import Network
 from monna.engine.schedules import Rate
 from monna.engine.settings import Settings
 from monna.options import Configurable
-
-_ALIGNMENT = 64
 
 
 @dataclass
@@ -47,10 +46,8 @@ class World:
         model = self.network.initial
         if not model.is_cpu:
             return model.new_empty(rows, len(model))
-        # NumPy asks the system for huge pages and torch does not. BLAS rounds alike only at a fixed alignment.
-        space = np.empty(rows * len(model) + _ALIGNMENT, model.numpy().dtype)
-        start = -space.ctypes.data % _ALIGNMENT // space.itemsize
-        return torch.from_numpy(space[start : start + rows * len(model)].reshape(rows, len(model)))
+        # BLAS rounds alike only at a fixed alignment. Uncompiled, since only NumPy asks the system for huge pages.
+        return torch.from_numpy(aligned_empty.py_func((rows, len(model)), model.numpy()))
 
     def initial(self, rows: int) -> State:
         """The `models` and `statistics` of that many nodes before the first round."""

@@ -30,12 +30,13 @@ def train(
     input's and each layer's. Returns the losses.
     """
     nodes, batch, layers = len(x), x.shape[1], len(widths) - 1
-    padded = (widths + LANES - 1) // LANES * LANES
+    padded = [(width + LANES - 1) // LANES * LANES for width in widths]
     values = [aligned_zeros((batch, width), x) for width in padded]
-    errors = [np.zeros((batch, width), np.float32) for width in padded]
-    starts = np.zeros(layers + 1, np.int64)
-    starts[1:] = np.cumsum((widths[:-1] + 1) * widths[1:])
-    losses, nothing = np.zeros(nodes, np.float32), np.empty(0, np.float32)
+    errors = [aligned_zeros((batch, width), x) for width in padded]
+    starts, units, examples = [0], np.arange(max(padded)), np.arange(batch)
+    for layer in range(layers):
+        starts.append(starts[layer] + (widths[layer] + 1) * widths[layer + 1])
+    losses, nothing = np.empty(nodes, np.float32), np.empty(0, np.float32)
     for node in range(nodes):
         model, size = models[node % len(models)], sizes[node]
         gradient = gradients[node] if len(gradients) else nothing
@@ -51,15 +52,17 @@ def train(
             inputs, outputs, start, error = widths[layer], widths[layer + 1], starts[layer], errors[layer + 1][:size]
             if layer:
                 _backward(error, model[start:], inputs, outputs, values[layer], errors[layer])
-            tile, examples = aligned_zeros((TILE_ROWS, padded[layer]), x), np.arange(size) * padded[layer + 1]
-            units, flat = np.arange(outputs), error.ravel()
+            tile, flat = aligned_zeros((TILE_ROWS, padded[layer]), x), error.ravel()
+            for example in range(size):
+                examples[example] = example * padded[layer + 1]
             for first in range(0, outputs, TILE_ROWS):
-                rows = units[first : first + TILE_ROWS]
-                gathered_product(flat, rows, examples, values[layer], tile)
+                rows = units[first : min(first + TILE_ROWS, outputs)]
+                gathered_product(flat, rows, examples[:size], values[layer], tile)
                 for row in range(len(rows)):
                     at = start + (first + row) * inputs
                     _update(tile[row, :inputs], at, model, gradient, momentum, decay[node], fresh, lr)
-            _update(error.sum(0)[:outputs], start + outputs * inputs, model, gradient, momentum, decay[node], fresh, lr)
+            _sum_into_first(error)
+            _update(error[0, :outputs], start + outputs * inputs, model, gradient, momentum, decay[node], fresh, lr)
     return losses
 
 
@@ -120,6 +123,13 @@ def _backward(
                 below[c] += factor * row[c]
         for c in range(inputs):
             below[c] *= np.float32(x[i, c] > 0)
+
+
+@part
+def _sum_into_first(rows: np.ndarray) -> None:
+    for i in range(1, len(rows)):
+        for c in range(rows.shape[1]):
+            rows[0, c] += rows[i, c]
 
 
 @part

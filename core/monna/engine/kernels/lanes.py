@@ -33,12 +33,24 @@ class _LanesModel(models.PrimitiveModel):
 
 
 @kernel
-def aligned_zeros(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
-    """They start on a cache line, so that no whole vector straddles two. LANES spare numbers follow them."""
-    size = np.prod(np.array(shape))
-    space = np.zeros(size + 2 * LANES, like.dtype)
+def aligned_empty(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    """A new array that starts on a cache line, so that no whole vector straddles two. LANES spare zeros follow it."""
+    size = 1
+    for length in shape:
+        size *= length
+    space = np.empty(size + 2 * LANES, like.dtype)
     start = -np.int64(space.ctypes.data) % 64 // space.itemsize
+    for at in range(start + size, len(space)):
+        space[at] = 0
     return space[start : start + size].reshape(shape)
+
+
+@kernel
+def aligned_zeros(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    array = aligned_empty(shape, like)
+    for at in range(array.size):
+        array.flat[at] = 0
+    return array
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -56,17 +56,16 @@ def _sort_columns(block: np.ndarray, network: np.ndarray) -> None:
 
 
 @kernel
-def trim_each(vectors: np.ndarray, received: np.ndarray, trim: int, out: np.ndarray) -> None:
-    """Trimmed means, by sorting each receiver's values."""
-    k, d = received.shape[1], vectors.shape[1]
+def trim_each(vectors: np.ndarray, senders: np.ndarray, slots: np.ndarray, trim: int, out: np.ndarray) -> None:
+    """Trimmed means, by sorting each receiver's values. Receiver i holds the vectors `senders[slots[i]]`."""
+    k, d = slots.shape[1], vectors.shape[1]
     network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
-    senders = np.unique(received)
-    slots, shared = np.searchsorted(senders, received), aligned_zeros((len(senders), _WIDTH), vectors)
+    shared = aligned_zeros((len(senders), _WIDTH), vectors)
     kept = splat(vectors.dtype.type(k - 2 * trim))
     for start in range(0, d, _WIDTH):
         size = min(_WIDTH, d - start)
         _load_nan_last(shared, vectors, senders, start, size)
-        for receiver in range(len(received)):
+        for receiver in range(len(slots)):
             _load(block, shared, slots[receiver], 0, _WIDTH)
             _sort_columns(block, network)
             for c in range(0, _WIDTH, LANES):
