@@ -3,17 +3,38 @@
 Numba compiles them on first use, with the LLVM in its own wheel, and caches the result. They work in blocks that stay
 in the cache, and check no bounds. Their callers hold the plain torch equivalents, which GPUs run.
 
-Plain loops compile quickly. NumPy's sums, sorts and slice assignments take Numba seconds each, so leave them to callers.
+Plain loops compile quickly. NumPy's sums, sorts and slice assignments take Numba seconds each: leave them to callers.
 """
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
 
-_COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
-kernel: Any = numba.njit(cache=True, nogil=True, **_COMMON)
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """One process at a time may use the cache, so the first of a sweep's workers compiles for them all.
+
+    Numba writes a cache's index before its code, and takes no lock: another process could load the wrong code.
+    """
+    dispatcher = _compiled(function, cache=True, nogil=True, **options)
+    load_or_compile = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        dispatcher.targetctx.refresh()  # the slow part of loading, which need not wait
+        with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), is_singleton=True):
+            return load_or_compile(signature)
+
+    dispatcher.compile = in_turn
+    return dispatcher
+
+
 # For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
-part: Any = numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, **_COMMON)  # type: ignore[call-overload]
+part: Any = _compiled(forceinline=True, _nrt=False, no_cpython_wrapper=True)
 # Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
-regrouped: Any = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, **_COMMON)
+regrouped = partial(kernel, fastmath={"reassoc", "contract"})
