@@ -49,6 +49,13 @@ def test_a_plain_function_may_overwrite_its_inputs():
     torch.testing.assert_close(snapshot.mixed, snapshot.local + 1)
 
 
+@pytest.mark.parametrize("seen_as", [torch.as_tensor, np.asarray])
+def test_a_batched_rule_may_return_a_view_of_its_inbox(seen_as):
+    monna.aggregator("viewing")(lambda inbox: seen_as(inbox.pool.vectors)[1:])
+    snapshot = monna.Simulation(monna.Trial(n=6, f=1, attack="sign_flip", aggregator="viewing")).step()
+    assert torch.equal(snapshot.mixed, torch.cat([snapshot.local, snapshot.byzantine])[1:])
+
+
 def test_options_are_validated_like_a_built_in_s(tmp_path):
     (tmp_path / "rule.py").write_text(RULE)
     monna.plugins.use([tmp_path / "rule.py"])

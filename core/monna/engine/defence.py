@@ -67,7 +67,9 @@ class Defence:
             result = torch.stack([_checked(self.rule, one, pool, ()) for one in results])
         if isinstance(result, Mixture):
             return result if result.pool is pool else written_out(result)
-        return _checked(self.rule, result, pool, (inbox.r,))
+        result = _checked(self.rule, result, pool, (inbox.r,))
+        # A plug-in may return a view of the pool, whose rows MoNNA overwrites with the result.
+        return result if self.rule.entry.built_in else result.clone()
 
 
 def written_out(result: Tensor | Mixture, out: Tensor | None = None) -> Tensor:
