@@ -30,20 +30,26 @@ def serve(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Pope
     embedded.relocate(folder)
     while True:
         chosen = _free_port(port)
-        with TemporaryFile() as log:
-            server = subprocess.Popen(_command(folder, chosen), env=_OFFLINE | os.environ, stdout=log, stderr=log)
-            try:
-                while server.poll() is None:
-                    if _listens(server, chosen):
-                        yield f"http://{_HOST}:{chosen}", server
-                        return
-                    time.sleep(0.2)
-            finally:
-                _end_with_children(server)
-            # Starting takes seconds, in which another program may take the port. Only that is worth another try.
-            if _openable(chosen):
+        with _attempt(folder, chosen) as server:
+            if server:
+                yield f"http://{_HOST}:{chosen}", server
+                return
+
+
+@contextmanager
+def _attempt(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None]:
+    """The server once it listens, or None if another program took the port in the seconds that starting takes."""
+    with TemporaryFile() as log:
+        server = subprocess.Popen(_command(folder, port), env=_OFFLINE | os.environ, stdout=log, stderr=log)
+        try:
+            while server.poll() is None and not _listens(server, port):
+                time.sleep(0.2)
+            if server.returncode is not None and _openable(port):
                 log.seek(0)
                 raise ServiceError(f"MLflow's server did not start:\n{log.read()[-2000:].decode(errors='replace')}")
+            yield server if server.returncode is None else None
+        finally:
+            _end_with_children(server)
 
 
 def _command(folder: Path, port: int) -> list[str]:
