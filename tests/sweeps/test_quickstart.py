@@ -5,7 +5,6 @@ import json
 import shutil
 import signal
 import urllib.request
-from contextlib import suppress
 
 import psutil
 
@@ -72,10 +71,11 @@ def the_ui_serves_the_runs(project, rows, addresses):
 
 
 def socket_addresses(command):
-    for process in command.descendants():
-        with suppress(psutil.Error):
-            for connection in process.net_connections():
-                yield from (address.ip for address in (connection.laddr, connection.raddr) if address)
+    # Asking each process instead would read the system's tables of sockets once for each.
+    pids = {process.pid for process in command.descendants()}
+    for connection in psutil.net_connections():
+        if connection.pid in pids:
+            yield from (address.ip for address in (connection.laddr, connection.raddr) if address)
 
 
 def is_loopback(text):

@@ -33,7 +33,10 @@ def foe(view: View, *, z: float | Literal["search"] = "search") -> Tensor:
 
 @attack
 def alie(view: View, *, z: float | Literal["search", "search_positive", "auto"] = "search") -> Tensor:
-    """A little is enough: μ + z σ. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f. Baruch et al. (2019)."""
+    """A little is enough: μ + z σ. Baruch et al. (2019).
+
+    `search` tries either sign and `search_positive` only z > 0. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
+    """
     if z == "auto":
         # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
         supporters = max(1, view.n // 2 + 1 - view.f)

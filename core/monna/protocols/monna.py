@@ -50,12 +50,12 @@ class Monna(Protocol):
         self.uplink = world.link("uplink")
         # A node keeps its own model as it is, beside the version that the others decode.
         self.unsent = settings.honest if settings.uplink else 0
-        # The models are the first rows of the mail, and are mixed in place.
-        self.mail, self.scratch = world.empty(self.unsent + settings.senders), world.empty(settings.trainers)
-        self.mail[: settings.honest] = world.network.initial
+        # The models are the first rows of the messages, and are mixed in place.
+        self.messages, self.scratch = world.empty(self.unsent + settings.senders), world.empty(settings.trainers)
+        self.messages[: settings.honest] = world.network.initial
         self.statistics = world.network.initial_statistics.repeat(settings.trainers, 1)
         world.state |= {
-            "models": self.mail[: settings.honest],
+            "models": self.messages[: settings.honest],
             "statistics": self.statistics[: settings.honest],
             "momentum": world.zeros(settings.trainers),
             "poisoner_statistics": self.statistics[settings.honest :],
@@ -64,7 +64,7 @@ class Monna(Protocol):
     def step(self, world: World, round: int, lr: float) -> Tensor:
         settings, momentum = world.settings, world.state["momentum"]
         honest, trainers = settings.honest, settings.trainers
-        models, gradients = self.mail[:trainers], self.scratch
+        models, gradients = self.messages[:trainers], self.scratch
         if trainers > honest:
             models[honest:] = models[:honest].mean(0)
         batch, unguarded_lr = world.batch(trainers, round), 0 if settings.privacy else lr
@@ -79,7 +79,7 @@ class Monna(Protocol):
 
         poisoned = models[honest:].clone()
         for mixing in range(self.mixing_rounds):
-            self.mail[self.unsent + honest : self.unsent + trainers] = poisoned
+            self.messages[self.unsent + honest : self.unsent + trainers] = poisoned
             self._mix(world, world.key(round, "mixing", mixing))
         return losses.mean()
 
@@ -97,10 +97,10 @@ class Monna(Protocol):
         settings, honest = world.settings, world.settings.honest
         received = self.received(settings, key)
         if self.unsent:
-            self.mail[honest : 2 * honest] = self.mail[:honest]
+            self.messages[honest : 2 * honest] = self.messages[:honest]
             received[:, 1:] += honest
         nodes = np.arange(settings.senders)
         mail = Mail(
-            self.mail, self.unsent, nodes[:honest], nodes[honest:], received, nodes[:honest], settings.f_declared
+            self.messages, self.unsent, nodes[:honest], nodes[honest:], received, nodes[:honest], settings.f_declared
         )
         world.exchange(mail, self.uplink, key, out=world.state["models"])
