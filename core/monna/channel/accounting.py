@@ -4,6 +4,7 @@ The unit protected is one client's whole shard, and adjacent data sets differ by
 update can then move by twice `clip`, so the accountant is given half the noise multiplier.
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -16,10 +17,16 @@ _LEAST_NOISE, _MOST_NOISE = 0.01, 1000.0
 
 def epsilon(noise_multiplier: float, rounds: int, delta: float, population: int, sampled: int) -> float:
     """After `rounds` releases, each over `sampled` of `population` clients drawn without replacement."""
-    from dp_accounting import rdp
+    from dp_accounting.rdp import rdp_privacy_accountant as rdp
 
-    orders, per_round = _one_round(noise_multiplier, population, sampled)
-    return float(rdp.compute_epsilon(orders, rounds * per_round, delta)[0])
+    best = math.inf
+    for order in rdp.DEFAULT_RDP_ORDERS:
+        divergence = rounds * _one_round(noise_multiplier, population, sampled, order)
+        best = min(best, float(rdp.compute_epsilon([order], [divergence], delta)[0]))
+        # The high orders are dear. Divergences grow with the order, and ε falls short of them by this much at most.
+        if divergence - (1 + math.log(order)) / (order - 1) > best:
+            break
+    return best
 
 
 @lru_cache(maxsize=1024)
@@ -37,18 +44,15 @@ def calibrated(budget: float, rounds: int, delta: float, population: int, sample
     return high
 
 
-@lru_cache(maxsize=4096)
-def _one_round(noise_multiplier: float, population: int, sampled: int) -> tuple[Any, Any]:
+@lru_cache(maxsize=65536)
+def _one_round(noise_multiplier: float, population: int, sampled: int, order: float) -> float:
     import dp_accounting as dp
 
-    def spent(event: Any) -> Any:
-        return dp.rdp.RdpAccountant(neighboring_relation=dp.NeighboringRelation.REPLACE_ONE).compose(event)
+    def spent(event: Any) -> float:
+        return dp.rdp.RdpAccountant([order], dp.NeighboringRelation.REPLACE_ONE).compose(event).rdp[0]
 
     release = dp.GaussianDpEvent(noise_multiplier / 2)
-    plain = spent(release)
     if sampled == population:
-        return plain.orders, plain.rdp
+        return spent(release)
     # Both are valid bounds, and the sampled one is the looser when most clients take part.
-    return plain.orders, np.fmin(
-        plain.rdp, spent(dp.SampledWithoutReplacementDpEvent(population, sampled, release)).rdp
-    )
+    return np.fmin(spent(release), spent(dp.SampledWithoutReplacementDpEvent(population, sampled, release)))

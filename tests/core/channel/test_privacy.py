@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import monna
+from monna.channel import accounting
 
 UNIFORM = {"name": "fedavg", "clients_per_round": 4, "weighting": "uniform", "local_steps": 1}
 
@@ -57,6 +58,16 @@ def test_server_noise_claims_amplification_only_for_uniform_draws():
     assert sampled == pytest.approx(accountant(dp.SampledWithoutReplacementDpEvent(100, 4, release), 5))
     timed = UNIFORM | {"selection": {"name": "attackers_from", "round": 2}}
     assert last_metrics(protocol=timed, n=100, privacy=privacy)["epsilon"] == pytest.approx(accountant(release, 5))
+
+
+@pytest.mark.parametrize(("noise", "sampled", "rounds"), [(0.7, 5, 1000), (4, 200, 100), (30, 200, 3), (8, 4000, 50)])
+def test_skipping_high_orders_leaves_epsilon_as_it_is(noise, sampled, rounds):
+    release = dp.GaussianDpEvent(noise / 2)
+    bounds = (
+        accountant(release, rounds),
+        accountant(dp.SampledWithoutReplacementDpEvent(5000, sampled, release), rounds),
+    )
+    assert accounting.epsilon(noise, rounds, 1e-5, 5000, sampled) == pytest.approx(min(bounds), rel=1e-12)
 
 
 def test_a_budget_is_spent_over_the_whole_run_and_survives_a_resume():
