@@ -50,6 +50,8 @@ def main(descriptor: str, address: str) -> None:
     listener.start()
     # Imported late, so that the listener is already watching.
     gc.set_threshold(100_000)
+    # Tune would spend seconds importing these if it could, only to see whether they log for it.
+    sys.modules.update(mlflow=None, wandb=None)  # type: ignore[call-overload]
     from monna_sweeps.launch import cluster, tuning
 
     try:
