@@ -10,7 +10,9 @@ dev: $(VENV)/.dev
 quickstart: install
 	$(BIN)/monna run sweeps/quickstart.yaml
 
+# The tests start dozens of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 test: dev
+	$(BIN)/python -m compileall -q core sweeps
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: dev

@@ -1,33 +1,63 @@
+"""xdist's controller loads this file before it starts the workers, so torch is imported only where it is used."""
+
+import gc
+
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
-import monna
+# The files of long tests that each worker of `make test` begins with. The first's often wait; the second's do not.
+FIRST = [("test_cluster", "test_interruptions"), ("test_as_a_user", "test_quickstart", "test_growth")]
 
-torch.set_num_threads(1)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries make a million lasting objects, which the garbage collector would scan again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Each worker takes an equal stretch of the list."""
+    stretches = [[item for name in names for item in items if item.path.stem == name] for names in FIRST]
+    rest = [item for item in items if not any(item in stretch for stretch in stretches)]
+    ordered = []
+    for count, stretch in enumerate(stretches, 1):
+        room = max(0, count * len(items) // len(FIRST) - len(ordered) - len(stretch))
+        ordered += stretch + rest[:room]
+        del rest[:room]
+    items[:] = ordered
+
+
 def pytest_runtest_setup(item):
+    import torch
+
+    torch.set_num_threads(1)
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _no_plugins_left_over():
+    import monna
+
     yield
     monna.plugins.use([])
 
 
-def pytest_collection_modifyitems(items):
-    """Each of the two workers takes half of the list, so deal the files with long tests to the front of each half."""
-    fronts = [
-        [item for item in items if item.path.stem in names]
-        for names in (("test_cluster", "test_quickstart", "test_growth"), ("test_interruptions", "test_as_a_user"))
-    ]
-    rest = [item for item in items if not any(item in front for front in fronts)]
-    middle = max(0, len(items) // 2 - len(fronts[0]))
-    items[:] = fronts[0] + rest[:middle] + fronts[1] + rest[middle:]
+@pytest.fixture(autouse=True)
+def _registry_restored():
+    from monna import registry
+
+    before = {kind: dict(kind.entries) for kind in registry.KINDS.values()}
+    yield
+    for kind, entries in before.items():
+        kind.entries = {name: entry for name, entry in kind.entries.items() if name in entries or entry.source}

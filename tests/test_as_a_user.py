@@ -1,7 +1,6 @@
 """The package as it is installed, and the files and examples that ship."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 
 import monna
 from monna_sweeps import spec
-from tests.sweeps.project import ROOT, ask
+from tests.sweeps.project import ONE_WORKER, ROOT, ask
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SWEEPS = sorted([*(ROOT / "sweeps").glob("*.yaml"), *(ROOT / "examples").glob("*.yaml")])
@@ -27,8 +26,7 @@ def examples(language):
 
 
 def run(*command, cwd=None):
-    clean = {name: value for name, value in os.environ.items() if name not in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS")}
-    done = subprocess.run([str(word) for word in command], cwd=cwd, env=clean, capture_output=True, text=True)
+    done = subprocess.run([str(word) for word in command], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -47,7 +45,11 @@ def install(source, folder):
     }
 
 
-def test_a_wheel_runs_a_sweep_a_plug_in_and_the_docs_python_beside_a_folder_named_core(tmp_path):
+def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_follows(tmp_path, monkeypatch):
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in ONE_WORKER.items():
+        monkeypatch.setenv(name, value)
     source, folder = tmp_path / "source", tmp_path / "my work"
     for part in ("core", "sweeps"):
         shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__"))
@@ -59,6 +61,8 @@ def test_a_wheel_runs_a_sweep_a_plug_in_and_the_docs_python_beside_a_folder_name
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     installed = install(next(tmp_path.glob("*.whl")), tmp_path / "wheel")
     assert Path("monna_sweeps/starter.yaml") in installed
+    written = source.glob("*/monna*/**/*.*")
+    assert installed == {Path(*file.relative_to(source).parts[1:]): file.read_bytes() for file in written}
     assert install(f"git+{source.as_uri()}", tmp_path / "git") == installed
 
     (folder / "core").mkdir(parents=True)
@@ -68,8 +72,12 @@ def test_a_wheel_runs_a_sweep_a_plug_in_and_the_docs_python_beside_a_folder_name
     run(command, "init", "sweep.yaml", cwd=folder)
     assert run(command, "run", "sweep.yaml", cwd=folder).count("finished") == 6
 
-    script = "\n".join([code for _, code in examples("python")] + ["print(monna.__file__)"])
-    assert str(tmp_path / "wheel") in run(python, "-c", script, cwd=folder)
+    where = "from importlib.util import find_spec; print(find_spec('monna').origin, find_spec('monna_sweeps').origin)"
+    assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2
+
+    monkeypatch.chdir(folder)
+    for page, code in examples("python"):
+        exec(compile(code, page, "exec"), {"__name__": "__main__"})
     results = ask(
         "results", folder / "examples/my_components.yaml", "--store", folder / "monna-runs", "--format", "json"
     )

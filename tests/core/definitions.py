@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def lengths(x):
@@ -14,7 +15,7 @@ def mean_of_lowest(x, scores, count):
 
 
 def krum_scores(x, neighbours):
-    return [np.sort(np.delete(lengths(x - row) ** 2, i))[:neighbours].sum() for i, row in enumerate(x)]
+    return [np.sort(np.delete(row, i))[:neighbours].sum() for i, row in enumerate(cdist(x, x, "sqeuclidean"))]
 
 
 def near_median(x, keep):

@@ -25,6 +25,8 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PATIENCE = 300
 """Only a hang should reach this, however loaded the machine is."""
+ONE_WORKER = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
+"""An environment for sweeps of tiny trials: each further worker would only spend seconds on its imports."""
 
 
 @dataclass
@@ -34,11 +36,11 @@ class Ended:
     err: str
 
 
-def wait_for(condition):
+def wait_for(condition, pause=0.05):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -76,14 +78,14 @@ class Command:
     def err(self):
         return self._err.read_text()
 
-    def until(self, condition):
+    def until(self, condition, pause=0.05):
         def holds():
             has_ended = self.process.poll() is not None
             value = condition()
             assert value or not has_ended, f"monna ended early:\n{self.err}"
             return value
 
-        return wait_for(holds)
+        return wait_for(holds, pause)
 
     def descendants(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -145,7 +147,7 @@ class Project:
         return self.start("run", *options).wait()
 
     def ask(self, command, *options):
-        with mock.patch.dict(os.environ, MONNA_TEST_ORDERS=str(self.orders)):
+        with mock.patch.dict(os.environ, self.environment):
             return ask(command, self.file, *self._where, *options)
 
     def rows(self, *options):

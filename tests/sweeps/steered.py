@@ -20,8 +20,9 @@ def steered(vectors, f, *, role: str = "any"):
 def obey(orders, role):
     with (orders / f"calls-{role}").open("a") as calls:
         calls.write(".")
-    if (orders / f"slow-{role}").exists():
-        time.sleep(0.1)
+    for pace, seconds in {"slow": 0.1, "crawl": 0.4}.items():
+        if (orders / f"{pace}-{role}").exists():
+            time.sleep(seconds)
     if (orders / f"raise-{role}").exists():
         print("about to fail")
         raise ArithmeticError("[bold]ordered to fail")

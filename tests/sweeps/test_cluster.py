@@ -16,8 +16,8 @@ trial:
   model: linear
   aggregator: steered
   n: 4
-  rounds: 1000
-  eval_every: 50
+  rounds: 300
+  eval_every: 15
 grid: {seed: [0, 1, 2, 3, 4]}
 resources: {gpus: 0.5}
 checkpoint: {every_seconds: 3}
@@ -47,14 +47,14 @@ def test_a_sweep_spreads_over_two_nodes_and_outlasts_their_troubles(project, ser
     server.start()
     project.environment = cluster.environment | {"RAY_ADDRESS": cluster.address()}
 
-    refusal = project.run()
+    refusal = project.ask("run")
     assert refusal.code == 2
     assert "The cluster has several nodes, but the store" in refusal.err
     assert "--tracking-uri" in refusal.err
 
     project.store = server.folder
     project.tracking_uri = f"http://ada:{PASSWORD}@127.0.0.1:{server.port}"
-    project.order("slow-any")
+    project.order("crawl-any")
     launch = project.start()
     # Only the launcher has the user's files: from here on, nobody has.
     launch.until(lambda: "Ray has room for 4 trials" in launch.err)
@@ -79,12 +79,12 @@ def test_a_sweep_spreads_over_two_nodes_and_outlasts_their_troubles(project, ser
 
     server.start()
     project.order()
-    ended = project.run("--set", "resources.gpus=auto")
+    ended = project.ask("run", "--set", "resources.gpus=auto")
     assert ended.code == 0, ended.err
     assert "with 1 CPU and 0.25 GPU each" in ended.err
     assert all(run.data.tags["monna.gpus"] == "0" for run in project.runs())
     project.assert_undisturbed()
-    assert PASSWORD not in project.ask("ui").out
+    assert PASSWORD not in ended.out + ended.err + project.ask("ui").out
     assert not [file for file in project.folder.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
 
 

@@ -1,10 +1,13 @@
 """A sweep as its author changes it from one day to the next."""
 
+import os
 import shutil
+from unittest import mock
 
 import safetensors.torch
 
 import monna_sweeps
+from tests.sweeps.project import ONE_WORKER
 
 SWEEP = """
 plugins: [steered.py, halving.py]
@@ -28,19 +31,20 @@ def halved(vectors, f):
 """
 
 
-def test_a_sweep_fails_recovers_widens_and_lengthens(project, monkeypatch):
+def test_a_sweep_fails_recovers_widens_and_lengthens(project):
+    project.environment |= ONE_WORKER
     (project.folder / "halving.py").write_text(HALVING)
     project.write(SWEEP.format(rounds=25, more=""))
     failures_stop_no_other_trial(project)
     only_what_changed_is_trained(project)
     nothing_to_do_starts_nothing(project)
     lowered_rounds_are_refused(project)
-    raised_rounds_continue(project, monkeypatch)
+    raised_rounds_continue(project)
 
 
 def failures_stop_no_other_trial(project):
     project.order("raise-raising", "exhaust-greedy", "die-dying")
-    ended = project.run()
+    ended = project.ask("run")
     assert ended.code == 1
     assert project.statuses() == ["finished"] * 3 + ["failed"] * 3
     assert "3/6 trials done, 0 running, 3 failed" in ended.err
@@ -95,7 +99,7 @@ def lowered_rounds_are_refused(project):
     assert "`rounds` was lowered" in project.ask("results", "--set", "trial.rounds=20").err
 
 
-def raised_rounds_continue(project, monkeypatch):
+def raised_rounds_continue(project):
     project.write(project.file.read_text().replace("rounds: 25", "rounds: 40"))
     rows = project.rows()
     assert {(row["status"], row["round"], row.get("final_test_accuracy")) for row in rows} == {("pending", 25, None)}
@@ -104,8 +108,7 @@ def raised_rounds_continue(project, monkeypatch):
     newer.write_bytes(content)
     shutil.rmtree(project.checkpoints(rows[4]["run_id"])[0].parent)
 
-    with monkeypatch.context() as patch:
-        patch.setenv("MONNA_TEST_ORDERS", str(project.orders))
+    with mock.patch.dict(os.environ, project.environment):
         frame = monna_sweeps.run(project.file, store=project.store)
     assert list(frame["status"]) == ["finished"] * 3 + ["failed"] + ["finished"] * 3
     assert list(frame.columns) == list(project.rows()[0])

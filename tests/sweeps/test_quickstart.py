@@ -4,7 +4,10 @@ import ipaddress
 import json
 import shutil
 import signal
+import threading
 import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 
@@ -16,9 +19,9 @@ def test_the_quickstart_stays_on_loopback_and_shows_the_mean_breaking(project):
     log, home = project.folder / "network.log", project.folder / "home"
     home.mkdir()
     project.environment |= {"PYTHONPATH": str(HERE / "guard"), "MONNA_TEST_NETWORK_LOG": str(log), "HOME": str(home)}
-    # The audit hook sees Python's sockets. Polling sees those of Ray's C++ processes too.
+    # The audit hook sees Python's sockets. Polling sees those of Ray's C++ processes too, which stay open.
     launch, addresses = project.start(), set()
-    launch.until(lambda: addresses.update(socket_addresses(launch)) or launch.process.poll() is not None)
+    launch.until(lambda: addresses.update(socket_addresses(launch)) or launch.process.poll() is not None, pause=0.25)
     ended = launch.wait()
     assert ended.code == 0, ended.err
 
@@ -42,8 +45,10 @@ def test_the_quickstart_stays_on_loopback_and_shows_the_mean_breaking(project):
 def the_ui_serves_the_runs(project, rows, addresses):
     project.store = project.store.rename(project.folder / "moved")
     ui = project.start("ui")
-    link = ui.until(lambda: ui.out).split()[0]
+    with its_port_taken_while_it_starts(ui) as taken:
+        link = ui.until(lambda: ui.out).split()[0]
     server, _, page = link.partition("/#")
+    assert server != f"http://127.0.0.1:{taken}"
     assert page == f"/experiments/{project.experiment().id}/runs?workflowType=machine_learning&viewStateShareKey=monna"
 
     def get(path):
@@ -68,6 +73,28 @@ def the_ui_serves_the_runs(project, rows, addresses):
     ui.process.send_signal(signal.SIGTERM)
     assert ui.wait().code == 143
     assert not any(map(is_alive, processes))
+
+
+@contextmanager
+def its_port_taken_while_it_starts(ui):
+    """By a server that answers every request, as another store's UI would."""
+
+    class Healthy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+    def command():
+        return next((words for child in ui.descendants() if "--port" in (words := child.cmdline())), None)
+
+    words = ui.until(command)
+    port = int(words[words.index("--port") + 1])
+    with ExitStack() as stack:
+        with suppress(OSError):  # another test's UI may have been quicker
+            other = stack.enter_context(HTTPServer(("127.0.0.1", port), Healthy))
+            threading.Thread(target=other.serve_forever, daemon=True).start()
+            stack.callback(other.shutdown)
+        yield port
 
 
 def socket_addresses(command):

@@ -8,23 +8,22 @@ import pytest
 from monna.engine.kernels.lanes import aligned_empty, aligned_zeros
 
 FIRST_USE = """
+import os
 import numpy as np
 from monna.engine.kernels.products import squared_deviations
 
-print("ready", flush=True)
-input()
-print(squared_deviations(np.array([[1.0], [5.0]]), np.array([2.0]))[0], squared_deviations.stats.cache_misses.total())
+squared_deviations.targetctx.refresh()
+os.fork()
+(total,) = squared_deviations(np.array([[1.0], [5.0]]), np.array([2.0]))
+os.write(1, f"{total} {squared_deviations.stats.cache_misses.total()},".encode())
+os._exit(0)
 """
 
 
 def test_of_two_processes_that_start_together_only_one_compiles(tmp_path):
-    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "text": True}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    processes = [subprocess.Popen([sys.executable, "-c", FIRST_USE], **options, **pipes) for _ in range(2)]
-    assert [process.stdout.readline() for process in processes] == ["ready\n"] * 2
-    for process in processes:
-        print(file=process.stdin, flush=True)
-    assert sorted(process.communicate()[0] for process in processes) == ["10.0 0\n", "10.0 1\n"]
+    empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", FIRST_USE], env=empty_cache, text=True)
+    assert printed in ("10.0 1,10.0 0,", "10.0 0,10.0 1,")
 
 
 @pytest.mark.parametrize("allocate", [aligned_zeros, aligned_empty, aligned_empty.py_func])
