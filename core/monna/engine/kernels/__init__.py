@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 
 _compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -25,9 +26,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = _compiled(function, cache=True, nogil=True, **options)
     load_or_compile = dispatcher.compile
 
+    @global_compiler_lock
     def in_turn(signature: Any) -> Any:
         dispatcher.targetctx.refresh()  # the slow part of loading, which need not wait
-        with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), is_singleton=True):
+        # Several users may share one installation.
+        with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), mode=0o666, is_singleton=True):
             return load_or_compile(signature)
 
     dispatcher.compile = in_turn
