@@ -84,6 +84,11 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     assert [row["final_test_accuracy"] > 0.95 for row in json.loads(results.out)] == [True] * 3
 
 
+def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"A little is enough: \u03bc + z \u03c3." in run(sys.executable, "-m", "monna_sweeps", "list")
+
+
 @pytest.mark.parametrize("text", [code for _, code in examples("yaml")], ids=[page for page, _ in examples("yaml")])
 def test_the_docs_yaml_runs(text, tmp_path):
     (tmp_path / "sweep.yaml").write_text(text)

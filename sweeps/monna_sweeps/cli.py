@@ -263,6 +263,7 @@ def execute(arguments: list[str]) -> None:
 
 def main() -> None:
     _on_signals(_exit_at_once)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing torch and MLflow makes a million lasting objects. Scanning them, then and at exit, takes seconds.
     gc.set_threshold(500_000)
     try:
