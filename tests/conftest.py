@@ -26,15 +26,11 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    """Each worker takes an equal stretch of the list."""
-    stretches = [[item for name in names for item in items if item.path.stem == name] for names in FIRST]
-    rest = [item for item in items if not any(item in stretch for stretch in stretches)]
-    ordered = []
-    for count, stretch in enumerate(stretches, 1):
-        room = max(0, count * len(items) // len(FIRST) - len(ordered) - len(stretch))
-        ordered += stretch + rest[:room]
-        del rest[:room]
-    items[:] = ordered
+    """Each of the two workers takes half of the list."""
+    first, second = ([item for name in names for item in items if item.path.stem == name] for names in FIRST)
+    rest = [item for item in items if item not in first and item not in second]
+    middle = max(0, len(items) // 2 - len(first))
+    items[:] = first + rest[:middle] + second + rest[middle:]
 
 
 def pytest_runtest_setup(item):
