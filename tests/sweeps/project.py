@@ -36,11 +36,11 @@ class Ended:
     err: str
 
 
-def wait_for(condition, pause=0.05):
+def wait_for(condition):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(pause)
+        time.sleep(0.05)
     return value
 
 
@@ -78,14 +78,14 @@ class Command:
     def err(self):
         return self._err.read_text()
 
-    def until(self, condition, pause=0.05):
+    def until(self, condition):
         def holds():
             has_ended = self.process.poll() is not None
             value = condition()
             assert value or not has_ended, f"monna ended early:\n{self.err}"
             return value
 
-        return wait_for(holds, pause)
+        return wait_for(holds)
 
     def descendants(self):
         with contextlib.suppress(psutil.NoSuchProcess):

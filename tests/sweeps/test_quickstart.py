@@ -19,9 +19,9 @@ def test_the_quickstart_stays_on_loopback_and_shows_the_mean_breaking(project):
     log, home = project.folder / "network.log", project.folder / "home"
     home.mkdir()
     project.environment |= {"PYTHONPATH": str(HERE / "guard"), "MONNA_TEST_NETWORK_LOG": str(log), "HOME": str(home)}
-    # The audit hook sees Python's sockets. Polling sees those of Ray's C++ processes too, which stay open.
+    # The audit hook sees Python's sockets. Polling sees those of Ray's C++ processes too.
     launch, addresses = project.start(), set()
-    launch.until(lambda: addresses.update(socket_addresses(launch)) or launch.process.poll() is not None, pause=0.25)
+    launch.until(lambda: addresses.update(socket_addresses(launch)) or launch.process.poll() is not None)
     ended = launch.wait()
     assert ended.code == 0, ended.err
 

@@ -1,13 +1,10 @@
 import socket
 
-import pytest
 
-from monna_sweeps.errors import InputError
-from monna_sweeps.store.ui import serve
-
-
-def test_a_port_that_was_asked_for_is_not_swapped_for_another(study):
+def test_a_port_that_was_asked_for_is_not_swapped_for_another(study, project):
+    project.file, project.store = study.file, study.store
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        with pytest.raises(InputError, match=f"Port {port} is in use"), serve(study.store, port):
-            pass
+        ended = project.start("ui", "--port", port).wait()
+    assert (ended.code, ended.out) == (2, "")
+    assert f"Port {port} is in use" in ended.err
