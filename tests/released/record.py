@@ -1,0 +1,128 @@
+"""Rewrites `recorded/` with what the release gives. From the repository's root:
+
+    git worktree add ../release f525db2
+    PYTHONPATH=../release/core:../release/sweeps python -m tests.released.record [PART ...]
+
+The parts are `curves`, `plugins`, `scripts`, `names` and `store`; by default, all. Record only to add cases: a later
+version that fails these tests has changed what users get. `table.npz` and the files in `plugins/` are inputs whose
+bytes count in the ids.
+"""
+
+import json
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+import monna
+from monna_sweeps import spec
+from tests.released import cases, interface, record_store, store
+from tests.released.outcome import RECORDED, differences, outcome, script_results, without_kernels
+
+RELEASE = "f525db2"
+JOLT = 3e-7
+"""A few units in the last place of a float32."""
+JOLTED_RUNS = 6
+
+
+def write(name, entries):
+    lines = [f"{json.dumps(key)}:{json.dumps(_short(value), separators=(',', ':'))}" for key, value in entries.items()]
+    (RECORDED / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _short(value):
+    """Seven digits are all that a float32 has."""
+    if isinstance(value, dict):
+        return {key: _short(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_short(item) for item in value]
+    return float(f"{value:.7g}") if isinstance(value, float) and math.isfinite(value) and value % 1 else value
+
+
+def unsteadiness(trial, expected):
+    """How the outcome changes without the kernels, or when the models are jolted before each round."""
+    with without_kernels():
+        lines = differences(outcome(trial), expected)
+    generator = torch.Generator().manual_seed(0)
+
+    def jolt(simulation):
+        state = simulation.state_dict()
+        # All rows alike, since models that are equal stay so on any machine.
+        state["models"] *= 1 + JOLT * torch.randn(state["models"].shape[1], generator=generator)
+        simulation.load_state_dict(state)
+
+    for _ in range(JOLTED_RUNS):
+        lines = lines or differences(outcome(trial, before_round=jolt), expected)
+    return lines
+
+
+def outcomes(trials):
+    found = {}
+    for name, trial in trials.items():
+        found[name] = outcome(trial)
+        if lines := unsteadiness(trial, found[name]):
+            sys.exit(f"Rounding decides {name}, so give it another seed. {lines[0]}")
+    return found
+
+
+def record_curves():
+    write("curves", outcomes({name: monna.Trial(**settings) for name, settings in cases.BUILT_IN.items()}))
+    for name, settings in cases.CHECKPOINTED.items():
+        simulation = monna.Simulation(monna.Trial(**settings))
+        simulation.run(cases.CHECKPOINT_ROUND)
+        (RECORDED / f"{name}.safetensors").write_bytes(safetensors.torch.save(simulation.state_dict()))
+
+
+def record_plugins():
+    monna.plugins.use(cases.PLUGINS)
+    write("plugins", outcomes({name: monna.Trial(**settings) for name, settings in cases.PLUGGED_IN.items()}))
+    monna.plugins.use([])
+
+
+def record_scripts():
+    write("scripts", {file.stem: script_results(file.stem) for file in sorted(cases.HERE.glob("scripts/*.py"))})
+
+
+def record_names():
+    parameters = {name: interface.parameters(name) for name in interface.exported()}
+    names = {"defined": interface.defined(), "parameters": parameters, "flags": interface.flags()}
+    (RECORDED / "names.json").write_text(json.dumps(names, indent=1) + "\n")
+
+
+def record_sweep():
+    record_store.make()
+    with tempfile.TemporaryDirectory() as folder:
+        project = store.unpacked(Path(folder))
+        rows = project.rows()
+        unfinished = {row["trial_id"] for row in rows if row["status"] in ("interrupted", "failed")}
+        trials = {planned.id: planned.trial for planned in spec.load(project.file).trials if planned.id in unfinished}
+        found = {"rows": rows, "histories": store.histories(project), "accuracy": store.accuracy_table(project)}
+        write("store", found | {"undisturbed": outcomes(trials)})
+    monna.plugins.use([])
+
+
+PARTS = {
+    "curves": record_curves,
+    "plugins": record_plugins,
+    "scripts": record_scripts,
+    "names": record_names,
+    "store": record_sweep,
+}
+
+
+def main(parts):
+    for package in interface.PACKAGES:
+        folder = Path(package.__file__).parent
+        if subprocess.run(["git", "diff", "--quiet", RELEASE, "--", "."], cwd=folder, check=False).returncode:
+            sys.exit(f"{folder} is not as it was at {RELEASE}. Put a checkout of the release on PYTHONPATH.")
+    torch.set_num_threads(1)
+    for part in parts or PARTS:
+        PARTS[part]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,36 @@
+"""The built-in components give the ids, curves and states that they gave at the release."""
+
+import pytest
+import safetensors.torch
+
+import monna
+from tests.released.cases import BUILT_IN, CHECKPOINT_ROUND, CHECKPOINTED
+from tests.released.outcome import RECORDED, differences, outcome, recorded, without_kernels
+
+
+def test_no_recorded_case_is_dropped():
+    assert BUILT_IN.keys() == recorded("curves").keys()
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_trial_gives_what_it_gave(name):
+    assert differences(outcome(monna.Trial(**BUILT_IN[name])), recorded("curves")[name]) == []
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_trial_gives_the_same_without_the_kernels(name):
+    with without_kernels():
+        assert differences(outcome(monna.Trial(**BUILT_IN[name])), recorded("curves")[name]) == []
+
+
+@pytest.mark.parametrize("name", CHECKPOINTED)
+def test_a_checkpoint_continues_to_the_recorded_end(name):
+    state, expected = safetensors.torch.load_file(RECORDED / f"{name}.safetensors"), recorded("curves")[name]
+    later = {round: metrics for round, metrics in expected["curves"].items() if int(round) > CHECKPOINT_ROUND}
+    assert differences(outcome(monna.Trial(**CHECKPOINTED[name]), state), expected | {"curves": later}) == []
+
+
+def test_a_rate_off_by_a_thousandth_shows_in_the_state():
+    settings = BUILT_IN["monna-honest"]
+    found = outcome(monna.Trial(**settings | {"lr": 1.001 * settings["lr"]}))
+    assert differences(found["state"], recorded("curves")["monna-honest"]["state"])

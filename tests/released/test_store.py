@@ -1,0 +1,56 @@
+"""A store that the release made opens whole. Rows and tables may gain columns."""
+
+import safetensors.torch
+
+import monna
+from monna_sweeps import spec
+from tests.released import store
+from tests.released.outcome import differences, recorded
+
+STORED = recorded("store")
+
+
+def as_recorded(rows, expected):
+    return [{column: row[column] for column in then} for row, then in zip(rows, expected, strict=True)]
+
+
+def numeric(row):
+    def number(text):
+        try:
+            return float(text)
+        except ValueError:
+            return text
+
+    return {column: number(text) for column, text in row.items()}
+
+
+def test_the_rows_are_those_recorded(project):
+    rows = project.rows()
+    assert {row["status"] for row in rows} == {"finished", "interrupted", "failed", "diverged"}
+    assert differences(as_recorded(rows, STORED["rows"]), STORED["rows"]) == []
+
+
+def test_the_histories_are_those_recorded(project):
+    assert differences(store.histories(project), STORED["histories"]) == []
+
+
+def test_status_shows_why_a_trial_failed(project):
+    answer = project.ask("status")
+    assert answer.code == 0, answer.err
+    assert "ArithmeticError: ordered to fail" in answer.out
+
+
+def test_the_report_has_the_recorded_table(project):
+    table = as_recorded(store.accuracy_table(project), STORED["accuracy"])
+    assert differences([*map(numeric, table)], [*map(numeric, STORED["accuracy"])]) == []
+
+
+def test_a_finished_trial_gives_its_models_back(project):
+    trials = {planned.id: planned.trial for planned in spec.load(project.file).trials}
+    for row in STORED["rows"]:
+        if row["status"] in ("finished", "diverged"):
+            (file,) = project.checkpoints(row["run_id"])
+            simulation = monna.Simulation(trials[row["trial_id"]])
+            simulation.load_state_dict(safetensors.torch.load_file(file))
+            assert (simulation.diverged, simulation.round) == (row["status"] == "diverged", row["round"])
+            assert differences(simulation.evaluate()["final_test_loss"], row["final_test_loss"]) == []
