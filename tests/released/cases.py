@@ -65,11 +65,13 @@ def protocols():
     yield "monna-penalties", under("monna", weight_decay=0.01, norm_penalty=0.02)
     yield "dsgd-clip_norm", under("dsgd", weight_decay=0.01, clip_norm=0.3)
     yield "monna-linear", under("monna", **SIGN_FLIP, model="linear", validation=0, batch_size=10, rounds=7)
+    # Not `cifar_cnn`, whose dropout draws other masks without the kernels.
+    yield "dsgd-cnn", under("dsgd", **BATCH_NORM | {"model": "cnn", "n": 2, "rounds": 1})
     yield "monna-defaults", {"rounds": 3}
     uneven = {"partition": "dirichlet", "batch_size": 100}
     yield "fedavg-epochs", under("fedavg", {"local_steps": None, "local_epochs": 2}, **uneven, lr=0.1)
     yield "fedavg-prox", under("fedavg", {"prox_mu": 0.5, "client_momentum": 0.5, "weighting": "uniform"}, **uneven)
-    yield "fedavg-time_limit", under("fedavg", {"slow_share": 0.3, "time_limit": 60}, rounds=20)
+    yield "fedavg-time_limit", under("fedavg", {"slow_share": 0.3, "time_limit": 75}, rounds=20)
     yield "fedavg-assumed_bad", under("fedavg", {"assumed_bad": 3}, **SIGN_FLIP, aggregator="trimmed_mean")
     yield "adaptive_fedavg-fedsgd", under("adaptive_fedavg", lr=0)
     yield "quafl-slow", under("quafl", {"slow_share": 0.5, "waiting_time": 2, "server_weight": 0.4})
