@@ -53,8 +53,8 @@ def peak_memory(settings: dict[str, Any], device: str = "cpu") -> dict[str, floa
     peak = _resident("VmHWM") - before
     if device != "cpu":
         peak = torch.cuda.max_memory_allocated() - data.train_x.nbytes - data.test_x.nbytes
-    state = sum(tensor.nbytes for tensor in simulation._world.state.values())
-    return {"ms": ms, "peak": peak, "state": state, "row": 4 * simulation._world.network.parameters.size}
+    state = sum(tensor.nbytes for tensor in simulation.state_dict().values())
+    return {"ms": ms, "peak": peak, "state": state, "row": 4 * simulation.state_dict()["models"].shape[1]}
 
 
 def _resident(field: str) -> int:

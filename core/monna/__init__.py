@@ -1,32 +1,119 @@
-"""A simulator of Byzantine-robust learning that keeps all nodes in one matrix."""
+"""A simulator of Byzantine-robust learning that keeps all nodes in one matrix.
 
-from monna import plugins
+These names are the public interface. The built-in components are written on them, as plug-ins are.
+"""
+
+from monna import ops, plugins
 from monna.aggregation import aggregate
-from monna.engine.data import Data
-from monna.engine.link import Codec
-from monna.engine.world import Protocol
+from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share
+from monna.config.registry import (
+    aggregator,
+    attack,
+    codec,
+    dataset,
+    lr_schedule,
+    model,
+    nested,
+    partition,
+    pre_aggregator,
+    privacy,
+    protocol,
+    selection,
+    server_optimizer,
+    task,
+)
+from monna.config.settings import Settings
+from monna.config.specs import DataFacts
+from monna.config.trial import Trial
 from monna.errors import BoundError, SettingError
-from monna.registry import aggregator, attack, codec, dataset, model, partition, pre_aggregator, protocol
+from monna.exchange.attackers import Attack, AttackerBatch, DataAttack
+from monna.exchange.batched_inbox import BatchedInbox, Mixture
+from monna.exchange.context import Context
+from monna.exchange.delivery import Delivery
+from monna.exchange.examples import Examples
+from monna.exchange.exchange import Broadcast, Exchange
+from monna.exchange.inbox import Inbox, Rule
+from monna.exchange.link import FLOAT_BITS, Codec, State, Wire
+from monna.exchange.privacy import Exposure, Privacy
+from monna.exchange.view import AttackView
+from monna.keys import Key
+from monna.layers import Layers
+from monna.logbook import log
+from monna.released.aliases import install as _install_aliases
 from monna.simulation import Simulation, Snapshot
-from monna.trial import Trial
+from monna.training.data import Data
+from monna.training.local import LocalSGD
+from monna.training.nodes import Nodes
+from monna.training.protocol import Protocol
+from monna.training.schedules import Rate, Schedule
+from monna.training.tasks import Task
+
+# isort: split
+# The components import the names above, and register themselves.
+from monna import aggregators, attacks, channel, datasets, models, partitions, protocols, schedules  # noqa: F401
+
+_install_aliases()
 
 __all__ = [
+    "FLOAT_BITS",
+    "Attack",
+    "AttackView",
+    "AttackerBatch",
+    "BatchedInbox",
+    "BelowOne",
     "BoundError",
+    "Broadcast",
     "Codec",
+    "Configurable",
+    "Context",
+    "Count",
     "Data",
+    "DataAttack",
+    "DataFacts",
+    "Delivery",
+    "Examples",
+    "Exchange",
+    "Exposure",
+    "Inbox",
+    "Index",
+    "Key",
+    "Layers",
+    "LocalSGD",
+    "Mixture",
+    "Nodes",
+    "NonNegative",
+    "Positive",
+    "PositiveShare",
+    "Privacy",
     "Protocol",
+    "Rate",
+    "Rule",
+    "Schedule",
     "SettingError",
+    "Settings",
+    "Share",
     "Simulation",
     "Snapshot",
+    "State",
+    "Task",
     "Trial",
+    "Wire",
     "aggregate",
     "aggregator",
     "attack",
     "codec",
     "dataset",
+    "log",
+    "lr_schedule",
     "model",
+    "nested",
+    "ops",
     "partition",
     "plugins",
     "pre_aggregator",
+    "privacy",
     "protocol",
+    "selection",
+    "server_optimizer",
+    "task",
 ]

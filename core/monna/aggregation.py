@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna import registry
-from monna.engine.defence import Defence, written_out
-from monna.engine.inbox import Inbox
-from monna.engine.keys import Key
-from monna.engine.pool import Pool
+from monna.config import registry
+from monna.config.choice import choose
+from monna.config.registry import Default
 from monna.errors import SettingError
-from monna.registry import Default, choose
+from monna.exchange.batched_inbox import BatchedInbox
+from monna.exchange.context import Context, RoundContext
+from monna.exchange.defence import Defence
+from monna.exchange.pool import Pool
+from monna.keys import Key
+from monna.layers import Layers
 
 
 def aggregate(
@@ -25,7 +28,10 @@ def aggregate(
     pre_aggregators: Sequence[str | dict[str, Any]] = (),
     seed: int = 0,
 ) -> Tensor:
-    """The aggregate (d,) of `vectors` (k, d), of which `f` are assumed bad. The default `pivot` is zero."""
+    """The aggregate (d,) of `vectors` (k, d), of which `f` are assumed bad. The default `pivot` is zero.
+
+    A rule that is a class gets them as the updates of senders 0 to k - 1, in its first round.
+    """
     vectors = torch.as_tensor(vectors).detach()
     if vectors.ndim != 2 or not vectors.numel():
         raise SettingError("vectors", f"expected shape (k, d), not {tuple(vectors.shape)}.")
@@ -40,8 +46,10 @@ def aggregate(
     defence = Defence(choose(Default(registry.aggregator, ""), rule, "aggregator"), steps)
     defence.check(k, f)
 
-    index = torch.arange(k + 1, device=rows.device)
-    pool = Pool(torch.cat([rows, pivot[None]]), voters=slice(k))
-    inbox = Inbox(pool, index[None, :k], index[k:], int(f), Key(str(seed)), np.zeros(1, dtype=int))
-    result = written_out(defence(inbox))[0]
+    key, layers, index = Key(str(seed)), Layers({"vector": (d,)}), torch.arange(k + 1, device=rows.device)
+    defence = defence.started(Context(k, int(f), layers, rows.device, key("init")), receivers=1, state={})
+    context = RoundContext(0, layers, "updates", 1.0, rows.new_zeros(1, d), rows.new_zeros(1, 0), None)
+    pool, held = Pool(torch.cat([rows, pivot[None]]), voters=slice(k)), index[None, :k]
+    inbox = BatchedInbox(pool, held, index[k:], int(f), key, np.zeros(1, dtype=int), ids=held, context=context)
+    result = defence(inbox).written_out()[0]
     return result.to(vectors.dtype) if vectors.is_floating_point() else result

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from importlib.util import decode_source
 from pathlib import Path
 
-from monna import registry
-from monna.engine.keys import Key
+from monna.config import registry
+from monna.config.registry import Source
 from monna.errors import SettingError
-from monna.registry import Source
+from monna.keys import Key
 
 _modules: dict[Source, str] = {}
 

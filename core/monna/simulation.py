@@ -1,7 +1,7 @@
-"""One trial, running: builds its parts, and steps, evaluates, saves and restores it."""
+"""One trial, running: steps, evaluates, saves and restores it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from monna.engine import evaluation
-from monna.engine.batches import Batches
-from monna.engine.data import Data
-from monna.engine.defence import Defence
-from monna.engine.exchange import Exchange, Recorder
-from monna.engine.gradients import gradients_for
-from monna.engine.keys import Key, on_device
-from monna.engine.world import Protocol, World
-from monna.tasks import building
-from monna.trial import Trial
+from monna import backends, logbook
+from monna.assembly import assemble
+from monna.config.trial import Trial
+from monna.keys import Key
+from monna.training.data import Data
+from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
+
+# Models with a weight beyond this are tried on a few examples after each round, to see whether they overflow.
+_HUGE = 1e6
+_TRIED_EXAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -50,40 +50,25 @@ class Simulation:
         data: Data | None = None,
         data_dir: str | Path | None = None,
     ) -> None:
-        self.trial = trial
-        self.device = torch.empty(0, device=device).device  # with its index
-        self.round = 0
+        self._like = torch.empty(0, device=device)
+        self.trial, self.device, self.round = trial, self._like.device, 0
         data = data or trial.load_data(data_dir)
-        trial._check_against(data.facts)
-        self._classes, self._recorder, key = data.facts.classes, Recorder(), Key(str(trial.seed))
-
-        network = building.network(trial.model, data.facts, key("model"), self.device)
-        shards, validation = building.split(trial.partition, data.train_y.cpu().numpy(), trial.n, trial.validation, key)
-        x, y = data.train_x.to(self.device), data.train_y.to(self.device)
-        self._sets = {"test": (data.test_x.to(self.device), data.test_y.to(self.device))}
-        if len(validation):
-            self._sets["val"] = x[on_device(validation, x)], y[on_device(validation, y)]
-        poison = torch.as_tensor(trial.attack(self._classes)).to(y) if trial.attack.trait("poisons") else None
-        batches = Batches(
-            *(x, y, shards, trial.batch_size, key),
-            honest=trial.honest,
-            poison=poison,
-            augment=bool(trial.dataset.trait("augments") and trial.dataset.options["augment"]),
-            smallest=network.smallest_batch,
-        )
-        exchange = Exchange(trial.attack, Defence(trial.aggregator, trial.pre_aggregators), self._recorder)
-        backend = gradients_for(network, building.example(data.facts))
-        state = {"diverged_at": torch.zeros((), dtype=torch.int64, device=self.device)}
-        self._world = World(trial, key, network, backend, batches, exchange, trial._privacy(data.facts), state)
-        self._protocol: Protocol = trial.protocol()
-        self._protocol.start(self._world)
-        self._diverged = False
+        trial.check_against(data.facts)
+        self._backend = backends.of(self._like)
+        self._has_plugin = not all(choice.entry.built_in for choice in trial.components())
+        with self._running("start"):
+            parts = assemble(trial, data, self.device)
+        self._context, self._state, self._evaluation = parts.context, parts.context.state, parts.evaluation
+        self._nodes, self._protocol = parts.nodes, parts.protocol
+        kept = {id(tensor) for tensor in self._nodes.kept}
+        self._kept = {name: value for name, value in vars(self._protocol).items() if id(value) in kept}
+        self._logbook, self._diverged = logbook.Logbook(), False
 
     @property
     def diverged(self) -> bool:
-        """Whether the honest models have stopped being finite. The trial then ends at that round."""
-        if not self._diverged and not self._world.state["diverged_at"].is_meta:
-            self.round = (at := int(self._world.state["diverged_at"])) or self.round
+        """Whether the honest models, or their outputs, have stopped being finite. The trial then ends at that round."""
+        if not self._diverged and not self._state["diverged_at"].is_meta:
+            self.round = (at := int(self._state["diverged_at"])) or self.round
             self._diverged = at > 0
         return self._diverged
 
@@ -92,14 +77,25 @@ class Simulation:
         """Whether the trial has run its rounds, reached its time limit or diverged."""
         return self.round >= self.trial.rounds or self._is_over()
 
+    @property
+    def sender_ids(self) -> list[int]:
+        """The id under which rules see each node. The last f are the attackers'."""
+        return self._context.sender_ids.tolist()
+
+    @property
+    def events(self) -> frozenset[str]:
+        """Which of `attacked`, `blind_search` and `trusted_data` have happened in the rounds that this object ran."""
+        return frozenset(event.value for event in self._context.events)
+
     def step(self) -> Snapshot:
         """One round, and what it computed."""
-        tensors = self._recorder.tensors = {}
+        recorder = self._context.record
+        tensors = recorder.tensors = {}
         try:
             self._round()
         finally:
-            self._recorder.tensors = None
-        return Snapshot(self.round, self._world.state["models"].clone(), **tensors)
+            recorder.tensors = None
+        return Snapshot(self.round, self._state["models"].clone(), **tensors)
 
     def run(self, rounds: int | None = None) -> None:
         """That many more rounds, by default the rest of the trial's. Stops at divergence or the time limit."""
@@ -113,53 +109,46 @@ class Simulation:
         lr, loss = self._round()
         if self.round % self.trial.eval_every and not self.finished:
             return {}
-        world = self._world
-        if self.diverged:
-            return {"lr": lr} | {f"{name}_accuracy": 1 / self._classes for name in self._sets}
-        metrics = {"train_loss": float(loss), "lr": lr}
-        metrics["consensus_distance"] = evaluation.consensus_distance(world.state["models"])
-        if world.exchange.won is not None:
-            metrics["byzantine_weight"] = float(world.exchange.won)
-        for name in self._sets:
-            scores = self._score(name, sliced=True)
-            metrics |= {f"{name}_accuracy": scores.accuracy, f"{name}_loss": scores.loss}
-            if name == "test":
-                metrics |= self._class_metrics(scores)
-        for link in world.links:
-            metrics |= link.metrics()
-        return metrics | self._protocol.metrics(world) | world.privacy.metrics(self.round)
+        with self._running("curves", self.round), logbook.writing_to(self._logbook):
+            if not (scores := self._scores(sliced=True)):
+                return {"lr": lr} | self._evaluation.blind_curves()
+            metrics = {"train_loss": float(loss), "lr": lr}
+            metrics["consensus_distance"] = consensus_distance(self._state["models"])
+            if self._context.attackers_share is not None:
+                metrics["byzantine_weight"] = float(self._context.attackers_share)
+            metrics = joined(metrics | self._class_metrics(scores["test"]), self._evaluation.curves(scores))
+            for link in self._context.links:
+                metrics |= link.metrics()
+            metrics |= self._protocol.metrics(self._nodes) | self._nodes.privacy.metrics(self.round)
+        return joined(metrics, self._logbook.means())
 
     def evaluate(self) -> dict[str, float]:
         """The final metrics: every honest node scores the whole sets. A diverged trial scores as a blind guess."""
-        if self.diverged:
-            accuracies = dict.fromkeys([*(f"final_{name}_accuracy" for name in self._sets)], 1 / self._classes)
-            return accuracies | {
-                "final_test_loss": math.log(self._classes),
-                "final_test_accuracy_worst": 1 / self._classes,
-            }
-        scores = {name: self._score(name, sliced=False) for name in self._sets}
-        accuracies = {f"final_{name}_accuracy": score.accuracy for name, score in scores.items()}
-        test = scores["test"]
-        return accuracies | {"final_test_loss": test.loss, "final_test_accuracy_worst": test.worst_accuracy}
+        with self._running("finals", self.round):
+            scores = self._scores(sliced=False)
+            return self._evaluation.finals(scores) if scores else self._evaluation.blind_finals()
 
     def artifacts(self) -> dict[str, Any]:
         """What is not a number, ready for JSON: who attacked, who was selected, and the confusion on the test set."""
-        diverged, artifacts = self.diverged, self._protocol.artifacts(self._world, self.round)
-        if self._logs_classes():
-            artifacts["attackers"] = list(range(self.trial.honest, self.trial.n))
-            if not diverged:
-                artifacts["confusion_matrix"] = self._score("test", sliced=True).confusion.tolist()
+        diverged, evaluation = self.diverged, self._evaluation
+        with self._running("artifacts", self.round):
+            artifacts = self._protocol.artifacts(self._nodes, self.round)
+            if self._logs_classes():
+                artifacts["attackers"] = list(range(self.trial.honest, self.trial.n))
+                if not diverged:
+                    confusion = evaluation.score(*evaluation.sets["test"], sliced=True).confusion
+                    artifacts["confusion_matrix"] = confusion.tolist()
         return artifacts
 
     def state_dict(self) -> dict[str, Tensor]:
         """Copies of all that changes between rounds."""
-        state = self._world.state
+        state = self._state
         copies = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
         return copies | {"round": torch.tensor(self.round)}
 
     def load_state_dict(self, saved: Mapping[str, Tensor]) -> None:
         """Continue from a `state_dict` of the same trial, made on any device."""
-        state = self._world.state
+        state = self._state
         expected = {name: tensor.shape for name, tensor in state.items()} | {"round": torch.Size()}
         found = {name: tensor.shape for name, tensor in saved.items()}
         if odd := sorted({name for name, _ in expected.items() ^ found.items()}):
@@ -168,35 +157,82 @@ class Simulation:
             tensor.copy_(saved[name])
         self.round, self._diverged = int(saved["round"]), False
 
-    def _is_over(self) -> bool:
+    @contextmanager
+    def _running(self, *labels: object) -> Iterator[None]:
+        """Whatever a plug-in draws from a global generator in here follows from the seed and the labels."""
+        with ExitStack() as stack:
+            stack.enter_context(backends.kept(self._backend, self._like))
+            if self._has_plugin:
+                key = Key(str(self.trial.seed))("plug-ins", *labels)
+                stack.enter_context(key.for_users(self.device, autograd=torch.is_grad_enabled()))
+            yield
+
+    def _may_look(self) -> bool:
         # Looking would stall a GPU, so there divergence is noticed at the next evaluation, and dated back.
-        looks = self.device.type == "cpu" or self.round % self.trial.eval_every == 0
-        return self._diverged or (looks and self.diverged) or self._protocol.is_over(self._world)
+        return not self._like.is_meta and (self._backend.reads_freely or self.round % self.trial.eval_every == 0)
+
+    def _is_over(self) -> bool:
+        if self._diverged or (self._may_look() and self.diverged):
+            return True
+        with self._running("end", self.round):
+            return self._protocol.is_over(self._nodes)
 
     @torch.no_grad()
     def _round(self) -> tuple[float, Tensor]:
-        world, lr = self._world, self._world.lr(self.round)
-        loss = self._protocol.step(world, self.round, lr)
-        self._protocol.observe(world, loss)
-        self.round += 1
-        finite, at = torch.stack(world.state["models"].aminmax()).isfinite().all(), world.state["diverged_at"]
-        at.masked_fill_(~finite & (at == 0), self.round)
+        nodes, self._logbook = self._nodes, logbook.Logbook()
+        with self._running(self.round), logbook.writing_to(self._logbook):
+            lr, nodes.batches.poisoning.round = nodes.lr(self.round), self.round
+            self._context.begin(self.round, lr)
+            loss = self._protocol.step(nodes, self.round, lr)
+            self._protocol.observe(nodes, loss)
+            self._store_reassigned()
+            self.round += 1
+            self._watch_for_divergence()
         return lr, loss
 
-    def _score(self, name: str, sliced: bool) -> evaluation.Scores:
-        world = self._world
-        models, statistics = world.state["models"], world.state["statistics"]
-        return evaluation.score(world.network, models, statistics, *self._sets[name], sliced=sliced)
+    def _store_reassigned(self) -> None:
+        """After `self.models = ...` in a protocol, the tensor that was kept must hold the new values."""
+        protocol, kept = self._protocol, self._kept
+        # Copies, since one may be assigned another's old value.
+        new = {name: value.clone() for name in kept if (value := getattr(protocol, name)) is not kept[name]}
+        for name, value in new.items():
+            if value.shape != kept[name].shape:
+                shapes = f"{tuple(value.shape)}, but was kept with {tuple(kept[name].shape)}"
+                raise ValueError(f"protocol {self.trial.protocol.name}: self.{name} now has the shape {shapes}.")
+            setattr(protocol, name, kept[name].copy_(value))
+
+    def _largest_weight(self) -> Tensor:
+        return torch.stack(self._state["models"].aminmax()).abs().max()
+
+    def _watch_for_divergence(self) -> None:
+        largest, at = self._largest_weight(), self._state["diverged_at"]
+        at.masked_fill_(~largest.isfinite() & (at == 0), self.round)
+        if self._may_look() and float(largest) > _HUGE and not at:
+            batches = self._nodes.batches
+            tried = self._evaluation.score(
+                batches.x[:_TRIED_EXAMPLES].clone(), batches.y[:_TRIED_EXAMPLES], sliced=True
+            )
+            if has_overflowed([tried], is_huge=True):
+                at.fill_(self.round)
+
+    def _scores(self, sliced: bool) -> dict[str, Scores]:
+        """None if the trial has diverged, which the scores themselves may be the first to show."""
+        if self.diverged:
+            return {}
+        scores = self._evaluation.of_sets(sliced)
+        if self.round and has_overflowed(scores.values(), is_huge=float(self._largest_weight()) > _HUGE):
+            self._state["diverged_at"].fill_(self.round)
+        return {} if self.diverged else scores
 
     def _logs_classes(self) -> bool:
-        return self._protocol.logs_classes or bool(self.trial.attack.trait("poisons"))
+        return self._protocol.logs_classes or self.trial.attack.spec.poisons
 
-    def _class_metrics(self, scores: evaluation.Scores) -> dict[str, float]:
+    def _class_metrics(self, scores: Scores) -> dict[str, float]:
         if not self._logs_classes():
             return {}
         metrics = {f"test_{name}": value for name, value in scores.per_class().items()}
         source, target = (self.trial.attack.options.get(option) for option in ("source", "target"))
-        if self.trial.attack.trait("poisons") and source is not None and target is not None:
+        if self.trial.attack.spec.poisons and source is not None and target is not None:
             predicted = scores.confusion[source]
             metrics["test_source_as_target"] = int(predicted[target]) / max(1, int(predicted.sum()))
         return metrics

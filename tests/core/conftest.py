@@ -1,10 +1,17 @@
 import pytest
 
-from monna.engine import columns
+from monna import backends
+from monna.backends.plain import Plain
 
 
-@pytest.fixture(params=["kernels", "torch"])
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Gives CPU tensors the backend that GPUs have, and with it every branch that a GPU takes."""
+    monkeypatch.setattr(backends, "for_cpu", Plain)
+
+
+@pytest.fixture(params=["kernels", "gpu path"])
 def either_path(request, monkeypatch):
-    """Runs a test on the CPU's compiled loops, and on the plain torch operations that GPUs run."""
-    if request.param == "torch":
-        monkeypatch.setattr(columns, "has_kernels", lambda tensor: False)
+    monkeypatch.setenv("MONNA_KERNELS", "on")
+    if request.param == "gpu path":
+        request.getfixturevalue("as_on_a_gpu")

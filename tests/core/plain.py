@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 class Plain:
     def __init__(self, simulation):
-        self.world, self.trial = simulation._world, simulation.trial
+        self.nodes, self.trial = simulation._nodes, simulation.trial
         self.data = self.trial.load_data()
         self.module = self.trial.model(self.data.facts.shape, 10).double()
         state = simulation.state_dict()

@@ -92,7 +92,7 @@ def test_a_bad_file_names_its_cause_and_leaves_nothing_behind(text, message, tmp
     (tmp_path / "rule.py").write_text(text)
     with pytest.raises(monna.SettingError, match=message):
         monna.plugins.use([tmp_path / "rule.py"])
-    assert all(entry.built_in for entry in monna.registry.catalogue())
+    assert all(entry.built_in for entry in monna.config.registry.catalogue())
 
 
 def test_a_wrong_shape_is_blamed_on_the_component():

@@ -45,8 +45,8 @@ def test_metrics_equal_a_plain_evaluation():
 
 def test_validation_examples_are_in_no_shard():
     simulation = monna.Simulation(monna.Trial(validation=0.25))
-    trained_on = simulation.trial.load_data().train_x[np.concatenate(simulation._world.batches.shards)]
-    held_out = simulation._sets["val"][0]
+    trained_on = simulation.trial.load_data().train_x[np.concatenate(simulation._nodes.batches.shards)]
+    held_out = simulation._evaluation.sets["val"][0]
     assert (len(trained_on), len(held_out)) == (1078, 359)
     assert len(torch.cat([trained_on, held_out]).unique(dim=0)) == 1437
     assert "final_val_accuracy" not in monna.Simulation(monna.Trial(validation=0)).evaluate()
@@ -106,7 +106,7 @@ def test_memory_does_not_grow_with_the_rounds_and_is_freed_at_the_end():
         before = live_tensors()
         simulation.run(20)
         assert live_tensors() == before
-        momentum = weakref.ref(simulation._world.state["momentum"])
+        momentum = weakref.ref(simulation._nodes.state["momentum"])
         del simulation
         assert momentum() is None
     finally:

@@ -1,11 +1,12 @@
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import monna
-from monna import registry
+from monna.config import choice, registry
 
 # Stored runs are found by these. A change here orphans them, unless a migration comes with it.
 PINNED = json.loads(Path(__file__).with_name("pinned.json").read_text())
@@ -25,7 +26,7 @@ def test_defaults_are_pinned():
     assert PINNED["settings"].items() <= monna.Trial().flat().items()
     for kind, entries in PINNED["options"].items():
         for name, defaults in entries.items():
-            actual = registry.KINDS[kind].entries[name].defaults()
+            actual = choice.defaults(registry.KINDS[kind].entries[name])
             assert {option: actual[option] for option in defaults} == defaults
 
 
@@ -60,9 +61,30 @@ def test_whatever_decides_the_result_changes_the_id():
     assert len({monna.Trial(**change).id for change in changes}) == len(changes)
 
 
+def revise(monkeypatch, kind, name):
+    entry = kind.entries[name]
+    monkeypatch.setitem(kind.entries, name, replace(entry, spec=replace(entry.spec, revision=1)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "settings"),
+    [
+        (registry.server_optimizer, "sgd", {"protocol": "fedavg"}),
+        (registry.server_optimizer, "sgd", {"protocol": {"name": "scaffold", "local_steps": 2}}),
+        (registry.selection, "uniform", {"protocol": "fedavg"}),
+        (registry.lr_schedule, "plateau", {"protocol": "adaptive_fedavg", "lr_schedule": "constant"}),
+        (registry.task, "classification", {}),
+    ],
+)
+def test_a_revision_of_a_default_counts_however_deep_it_lies(kind, name, settings, monkeypatch):
+    before = monna.Trial(**settings).id
+    revise(monkeypatch, kind, name)
+    assert monna.Trial(**settings).id != before
+
+
 def test_a_revision_of_a_built_in_changes_the_ids_of_just_its_trials(monkeypatch):
     before = monna.Trial().id, monna.Trial(aggregator="median").id
-    monkeypatch.setitem(registry.aggregator.entries["nna"].traits, "revision", 1)
+    revise(monkeypatch, registry.aggregator, "nna")
     assert monna.Trial().id != before[0]
     assert monna.Trial(aggregator="median").id == before[1]
 

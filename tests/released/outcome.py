@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 import runpy
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 
 import monna
@@ -30,14 +31,13 @@ def recorded(name):
     return json.loads((RECORDED / f"{name}.json").read_text())
 
 
-@contextmanager
 def without_kernels():
-    """The plain torch operations that a GPU runs."""
-    with (
-        mock.patch("monna.engine.columns.has_kernels", lambda tensor: False),
-        mock.patch("monna.engine.gradients.has_kernels", lambda tensor: False),
-    ):
-        yield
+    return mock.patch.dict(os.environ, MONNA_KERNELS="off")
+
+
+def without_shuffling():
+    """Undoes the correction `shuffled_slots`."""
+    return mock.patch("monna.exchange.transit._shuffled", lambda held, *_: np.indices(held.shape)[1])
 
 
 def summary(tensor):

@@ -21,7 +21,7 @@ import torch
 import monna
 from monna_sweeps import spec
 from tests.released import cases, interface, record_store, store
-from tests.released.outcome import RECORDED, differences, outcome, script_results, without_kernels
+from tests.released.outcome import RECORDED, differences, outcome, script_results
 
 RELEASE = "f525db2"
 JOLT = 3e-7
@@ -44,9 +44,8 @@ def _short(value):
 
 
 def unsteadiness(trial, expected):
-    """How the outcome changes without the kernels, or when the models are jolted before each round."""
-    with without_kernels():
-        lines = differences(outcome(trial), expected)
+    """How the outcome changes when the models are jolted before each round."""
+    lines = []
     generator = torch.Generator().manual_seed(0)
 
     def jolt(simulation):

@@ -1,11 +1,22 @@
 """The built-in components give the ids, curves and states that they gave at the release."""
 
+from contextlib import nullcontext
+
 import pytest
 import safetensors.torch
 
 import monna
+from monna import corrections
 from tests.released.cases import BUILT_IN, CHECKPOINT_ROUND, CHECKPOINTED
-from tests.released.outcome import RECORDED, differences, outcome, recorded, without_kernels
+from tests.released.outcome import RECORDED, differences, outcome, recorded, without_kernels, without_shuffling
+
+# These rules meet ties, which at the release went to the honest nodes. Nothing else about them has moved.
+CORRECTED = ["rule-bulyan-monna", "rule-bulyan-dsgd", "rule-mda-monna"]
+
+
+def as_released(name):
+    with without_shuffling() if name in CORRECTED else nullcontext():
+        return outcome(monna.Trial(**BUILT_IN[name]))
 
 
 def test_no_recorded_case_is_dropped():
@@ -14,13 +25,21 @@ def test_no_recorded_case_is_dropped():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_trial_gives_what_it_gave(name):
-    assert differences(outcome(monna.Trial(**BUILT_IN[name])), recorded("curves")[name]) == []
+    assert differences(as_released(name), recorded("curves")[name]) == []
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_trial_gives_the_same_without_the_kernels(name):
     with without_kernels():
-        assert differences(outcome(monna.Trial(**BUILT_IN[name])), recorded("curves")[name]) == []
+        assert differences(as_released(name), recorded("curves")[name]) == []
+
+
+@pytest.mark.parametrize("name", CORRECTED)
+def test_a_trial_that_has_moved_keeps_its_id_and_names_its_correction(name):
+    trial, expected = monna.Trial(**BUILT_IN[name]), recorded("curves")[name]
+    assert trial.id == expected["id"]
+    assert differences(outcome(trial), expected)
+    assert corrections.since(0, trial) == ["shuffled_slots"]
 
 
 @pytest.mark.parametrize("name", CHECKPOINTED)

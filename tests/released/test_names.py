@@ -4,6 +4,8 @@ import importlib
 
 import pytest
 
+import monna
+from monna.protocols.dsgd import Dsgd
 from tests.released import interface
 from tests.released.outcome import recorded
 
@@ -19,9 +21,28 @@ def test_a_module_keeps_its_names(module):
 @pytest.mark.parametrize("name", NAMES["parameters"])
 def test_an_export_takes_what_it_took(name):
     then, now = NAMES["parameters"][name], interface.parameters(name)
+    # The test below shows that the released keyword still works.
+    now = {kind: ["world" if each == "nodes" else each for each in names] for kind, names in now.items()}
     assert now["positional"][: len(then["positional"])] == then["positional"]
     assert set(now["keyword"]) >= set(then["keyword"])
     assert set(now["required"]) <= set(then["required"])
+
+
+def test_a_protocol_may_pass_its_arguments_by_their_released_names():
+    @monna.protocol
+    class ByKeyword(Dsgd):
+        def start(self, world):
+            super().start(world=world)
+
+        def step(self, world, round, lr):
+            state, out = world.state, world.empty(1)
+            world.gradients(
+                models=state["models"], statistics=state["statistics"], batch=world.batch(1, round), out=out
+            )
+            return super().step(world=world, round=round, lr=lr)
+
+    ours, theirs = (monna.Simulation(monna.Trial(protocol=name)).step().mixed for name in ("by_keyword", "dsgd"))
+    assert ours.equal(theirs)
 
 
 @pytest.mark.parametrize("command", NAMES["flags"])

@@ -1,14 +1,10 @@
 """Rules that average the vectors nearest some point."""
 
-from monna.engine import columns
-from monna.engine.inbox import Inbox, Mixture
-from monna.errors import BoundError
-from monna.options import Count
-from monna.registry import aggregator
+from monna import BatchedInbox, BoundError, Count, Mixture, aggregator
 
 
 @aggregator(sketchable=True, tables=False)
-def mean(inbox: Inbox) -> Mixture:
+def mean(inbox: BatchedInbox) -> Mixture:
     """The mean, weighted where the protocol gives weights. It is not robust."""
     weights = inbox.ones() if inbox.weights is None else inbox.weights
     return inbox.mix(weights / weights.sum(1, keepdim=True))
@@ -20,20 +16,20 @@ def _closest_exist(k: int, f: int, *, num_closest: int | None) -> None:
 
 
 @aggregator(bound="k > f", check=_closest_exist, sketchable=True, tables=False)
-def nna(inbox: Inbox, *, num_closest: Count | None = None) -> Mixture:
+def nna(inbox: BatchedInbox, *, num_closest: Count | None = None) -> Mixture:
     """The mean of the `num_closest` (default k - f) vectors nearest the pivot. Farhadkhani et al. (2023)."""
     return inbox.mean_of_lowest(inbox.pivot_distances(), num_closest or inbox.k - inbox.f)
 
 
 @aggregator(bound="k > f", sketchable=True, tables=False)
-def cge(inbox: Inbox) -> Mixture:
+def cge(inbox: BatchedInbox) -> Mixture:
     """The mean of the k - f vectors of smallest norm. Gupta and Vaidya (2020)."""
     return inbox.mean_of_lowest(inbox.norms(), inbox.k - inbox.f)
 
 
 # A sample of the coordinates misjudges the distances to the median, so it is not sketchable.
 @aggregator(bound="k > 2f", tables=False)
-def aksel(inbox: Inbox) -> Mixture:
+def aksel(inbox: BatchedInbox) -> Mixture:
     """The mean of the k - f vectors nearest the coordinate-wise median. Boussetta et al. (2021)."""
-    around_median = inbox.with_pivots(inbox.columnwise(columns.median))
+    around_median = inbox.with_pivots(inbox.median())
     return inbox.mean_of_lowest(around_median.pivot_distances(), inbox.k - inbox.f)

@@ -1,27 +1,23 @@
 """Rules that treat each coordinate on its own."""
 
-from functools import partial
-
 from torch import Tensor
 
-from monna.engine import columns
-from monna.engine.inbox import Inbox
-from monna.registry import aggregator
+from monna import BatchedInbox, aggregator
 
 
 @aggregator(sketchable=True, tables=False)
-def median(inbox: Inbox) -> Tensor:
+def median(inbox: BatchedInbox) -> Tensor:
     """The median of each coordinate; the midpoint for even k. Yin et al. (2018)."""
-    return inbox.columnwise(columns.median)
+    return inbox.median()
 
 
 @aggregator(bound="k > 2f", sketchable=True, tables=False)
-def trimmed_mean(inbox: Inbox) -> Tensor:
+def trimmed_mean(inbox: BatchedInbox) -> Tensor:
     """The mean of each coordinate without its f largest and f smallest values. Yin et al. (2018)."""
-    return inbox.columnwise(partial(columns.trimmed_mean, trim=inbox.f))
+    return inbox.trimmed_mean(inbox.f)
 
 
 @aggregator(bound="k > 2f", sketchable=True, tables=False)
-def meamed(inbox: Inbox) -> Tensor:
+def meamed(inbox: BatchedInbox) -> Tensor:
     """The mean of each coordinate's k - f values nearest its median. Xie et al. (2018)."""
-    return inbox.columnwise(partial(columns.mean_near_median, keep=inbox.k - inbox.f))
+    return inbox.mean_near_median(inbox.k - inbox.f)

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from monna import BatchedInbox, Count, Mixture, Positive, aggregator
 from monna.aggregators.krum import summed_distances
-from monna.engine.inbox import Inbox, Mixture, lowest
-from monna.options import Count, Positive
-from monna.registry import aggregator
+from monna.ops import is_free_to_read, lowest
 
 _MOST_STEPS, _STEPS_ON_A_SKETCH = 500, 15
 _TOLERANCE = 1e-7
@@ -18,7 +17,7 @@ _TINY = 1e-150
 
 @aggregator(sketchable=True)
 def geometric_median(
-    inbox: Inbox,
+    inbox: BatchedInbox,
     *,
     iterations: Count | None = None,
     smoothing: Positive | None = None,
@@ -37,18 +36,18 @@ def geometric_median(
     floor = (1e-6 * spread).clamp(min=_TINY) if smoothing is None else torch.full_like(spread, smoothing)
     if start == "zero":
         distances = inbox.norms().sqrt()
-    for step in range(iterations or (_STEPS_ON_A_SKETCH if inbox.pool.is_sketch else _MOST_STEPS)):
+    stops_early = not iterations and is_free_to_read(gram)
+    for step in range(iterations or (_STEPS_ON_A_SKETCH if inbox.is_sketch else _MOST_STEPS)):
         previous, weights = weights, sound / distances.maximum(floor)
         weights /= weights.sum(1, keepdim=True)
-        # Only the CPU can look at the progress for free.
-        if not iterations and gram.is_cpu and step % 4 == 3 and not (weights - previous).abs().max() > _TOLERANCE:
+        if stops_early and step % 4 == 3 and not (weights - previous).abs().max() > _TOLERANCE:
             break
         distances = _distances_from(weights, gram)
     return inbox.mix(weights)
 
 
 @aggregator(sketchable=True)
-def centered_clipping(inbox: Inbox, *, radius: Positive = 100.0, iterations: Count = 1) -> Mixture:
+def centered_clipping(inbox: BatchedInbox, *, radius: Positive = 100.0, iterations: Count = 1) -> Mixture:
     """From v = pivot, `iterations` times: v += the mean of x - v clipped to `radius`. Karimireddy et al. (2021)."""
     gram, sound = inbox.gram(), ~inbox.broken()
     weights = pad(inbox.ones() * 0, (0, 1), value=1)  # the pivot's comes last
@@ -59,7 +58,7 @@ def centered_clipping(inbox: Inbox, *, radius: Positive = 100.0, iterations: Cou
 
 
 @aggregator(bound="k > 2f", sketchable=True)
-def caf(inbox: Inbox) -> Mixture:
+def caf(inbox: BatchedInbox) -> Mixture:
     """Down-weights along the top covariance direction until the weights sum to k - 2f or less.
 
     The result is the weighted mean that had the least top eigenvalue. Allouah et al. (2025).
@@ -69,7 +68,7 @@ def caf(inbox: Inbox) -> Mixture:
     for _ in range(2 * inbox.f):  # each pass takes all of one vector's weight
         total = weights.sum(1, keepdim=True)
         going = total > inbox.k - 2 * inbox.f
-        if gram.is_cpu and not going.any():
+        if is_free_to_read(gram) and not going.any():
             break
         shares = weights / total.clamp(min=_TINY)
         scatter = centred_on(shares, gram) * shares.sqrt()[:, None]

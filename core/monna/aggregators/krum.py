@@ -1,15 +1,10 @@
 """Rules that score each vector by its distances to the others."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from monna.engine import columns
-from monna.engine.inbox import Inbox, Mixture
-from monna.errors import BoundError
-from monna.options import Count
-from monna.registry import aggregator
+from monna import BatchedInbox, BoundError, Count, Mixture, aggregator
+from monna.ops import sorted_rows
 
 
 def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None) -> None:
@@ -19,7 +14,7 @@ def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None)
 
 
 @aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
-def krum(inbox: Inbox, *, neighbours: Count | None = None) -> Mixture:
+def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     """The vector with the least sum of squared distances to its `neighbours` (default k - f - 2) nearest others.
 
     Blanchard et al. (2017).
@@ -28,14 +23,14 @@ def krum(inbox: Inbox, *, neighbours: Count | None = None) -> Mixture:
 
 
 @aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
-def multi_krum(inbox: Inbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
+def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
     """The mean of the `m` (default k - f) vectors with the best Krum scores. Blanchard et al. (2017)."""
     scores = _krum_scores(inbox.distances(), neighbours or inbox.k - inbox.f - 2)
     return inbox.mean_of_lowest(scores, m or inbox.k - inbox.f)
 
 
 @aggregator(bound="k >= 4f + 3", sketchable=True)
-def bulyan(inbox: Inbox) -> Tensor:
+def bulyan(inbox: BatchedInbox) -> Tensor:
     """k - 2f picks by repeated Krum; then, per coordinate, the mean of the k - 4f picks nearest their median.
 
     El Mhamdi et al. (2018).
@@ -47,16 +42,16 @@ def bulyan(inbox: Inbox) -> Tensor:
         scores = _krum_scores(left, max(1, k - done - f - 2)).clamp_(max=torch.finfo(left.dtype).max)
         picked.scatter_(1, scores.masked_fill_(picked, torch.inf).argmin(1, keepdim=True), True)
     picks = picked.byte().argsort(dim=1, descending=True, stable=True)[:, : k - 2 * f]
-    return inbox.keeping(picks).columnwise(partial(columns.mean_near_median, keep=k - 4 * f))
+    return inbox.keeping(picks).mean_near_median(k - 4 * f)
 
 
 @aggregator(sketchable=True)
-def medoid(inbox: Inbox) -> Mixture:
+def medoid(inbox: BatchedInbox) -> Mixture:
     """The received vector with the least summed distance to the others. Xie et al. (2018)."""
     return inbox.mean_of_lowest(summed_distances(inbox), 1)
 
 
-def summed_distances(inbox: Inbox) -> Tensor:
+def summed_distances(inbox: BatchedInbox) -> Tensor:
     """Each vector's summed distance to the sound ones, less a constant for each receiver."""
     broken = inbox.broken()
     distances = inbox.distances().sqrt_().masked_fill_(broken[:, None], 0).masked_fill_(broken[..., None], torch.inf)
@@ -68,4 +63,4 @@ def summed_distances(inbox: Inbox) -> Tensor:
 def _krum_scores(distances: Tensor, neighbours: int) -> Tensor:
     """Overwrites `distances`."""
     distances.diagonal(dim1=1, dim2=2).fill_(torch.inf)
-    return columns.sorted_rows(distances)[..., :neighbours].sum(2)
+    return sorted_rows(distances)[..., :neighbours].sum(2)

@@ -9,11 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monna import BatchedInbox, BoundError, Mixture, aggregator
 from monna.aggregators.iterative import centred_on
-from monna.engine.inbox import Inbox, Mixture
-from monna.engine.keys import on_device
-from monna.errors import BoundError
-from monna.registry import aggregator
+from monna.ops import on_device
 
 MOST_SUBSETS = 100_000
 _BLOCK_ELEMENTS = 1 << 21
@@ -26,13 +24,13 @@ def _few_enough(k: int, f: int) -> None:
 
 
 @aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
-def mda(inbox: Inbox) -> Mixture:
+def mda(inbox: BatchedInbox) -> Mixture:
     """The mean of the k - f vectors of least diameter. El Mhamdi et al. (2018)."""
     return _best_subset(inbox, inbox.distances(), lambda distances: distances.amax((2, 3)))
 
 
 @aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
-def smea(inbox: Inbox) -> Mixture:
+def smea(inbox: BatchedInbox) -> Mixture:
     """The mean of the k - f vectors whose covariance has the least top eigenvalue. Allouah et al. (2023)."""
 
     def top_eigenvalue(gram: Tensor) -> Tensor:
@@ -42,7 +40,7 @@ def smea(inbox: Inbox) -> Mixture:
     return _best_subset(inbox, inbox.gram(), top_eigenvalue)
 
 
-def _best_subset(inbox: Inbox, table: Tensor, score: Callable[[Tensor], Tensor]) -> Mixture:
+def _best_subset(inbox: BatchedInbox, table: Tensor, score: Callable[[Tensor], Tensor]) -> Mixture:
     """`score` takes each subset's part of `table`, as (r, subsets, size, size)."""
     size, broken = inbox.k - inbox.f, inbox.broken()
     subsets = on_device(_subsets(inbox.k, size), table)

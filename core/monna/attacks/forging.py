@@ -6,33 +6,29 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from monna.engine.pool import centred_gram, squared_distances
-from monna.engine.settings import Settings
-from monna.engine.view import View
-from monna.errors import BoundError, SettingError
-from monna.options import Index, NonNegative
-from monna.registry import attack
+from monna import AttackView, BoundError, Index, NonNegative, SettingError, Settings, attack
+from monna.ops import centred_gram, squared_distances
 
 
 @attack
-def none(view: View) -> None:
+def none(view: AttackView) -> None:
     """The f nodes are silent."""
 
 
 @attack
-def sign_flip(view: View, *, scale: NonNegative = 1.0) -> Tensor:
+def sign_flip(view: AttackView, *, scale: NonNegative = 1.0) -> Tensor:
     """-scale x μ."""
     return -scale * view.mean
 
 
 @attack
-def foe(view: View, *, z: float | Literal["search"] = "search") -> Tensor:
+def foe(view: AttackView, *, z: float | Literal["search"] = "search") -> Tensor:
     """Fall of empires: (1 - z) μ. The search is over z > 0. Xie et al. (2020)."""
     return view.mean - (view.strongest(-view.mean, False) if z == "search" else z) * view.mean
 
 
 @attack
-def alie(view: View, *, z: float | Literal["search", "search_positive", "auto"] = "search") -> Tensor:
+def alie(view: AttackView, *, z: float | Literal["search", "search_positive", "auto"] = "search") -> Tensor:
     """A little is enough: μ + z σ. Baruch et al. (2019).
 
     `search` tries either sign and `search_positive` only z > 0. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
@@ -50,7 +46,7 @@ def _coordinate_exists(settings: Settings, classes: int, d: int, *, z: object, i
 
 
 @attack(check=_coordinate_exists)
-def coordinate(view: View, *, z: float | Literal["search"] = "search", index: int = -1) -> Tensor:
+def coordinate(view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1) -> Tensor:
     """μ + z on the coordinate `index`, by default the last class's bias. El Mhamdi et al. (2018)."""
     direction = torch.zeros_like(view.mean)
     direction[index].fill_(1)
@@ -58,7 +54,7 @@ def coordinate(view: View, *, z: float | Literal["search"] = "search", index: in
 
 
 @attack
-def min_max(view: View) -> Tensor:
+def min_max(view: AttackView) -> Tensor:
     """μ - γσ, with the largest γ that keeps it as near every honest vector as the two furthest apart are.
 
     Shejwalkar and Houmansadr (2021).
@@ -70,7 +66,7 @@ def min_max(view: View) -> Tensor:
 
 
 @attack
-def min_sum(view: View) -> Tensor:
+def min_sum(view: AttackView) -> Tensor:
     """μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest vector's.
 
     Shejwalkar and Houmansadr (2021).
@@ -79,13 +75,13 @@ def min_sum(view: View) -> Tensor:
     return _pushed(view, ((distances.sum(1).max() - lengths.sum()) / (len(lengths) * size)).clamp(min=0).sqrt())
 
 
-def _geometry(view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _geometry(view: AttackView) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The squared distances between the honest x, and ‖x - μ‖², (x - μ)·σ and ‖σ‖²."""
     gram = centred_gram(view.honest, view.mean, view.std[None])
     return squared_distances(gram[:-1, :-1]), gram.diagonal()[:-1], gram[-1, :-1], gram[-1, -1]
 
 
-def _pushed(view: View, gamma: Tensor) -> Tensor:
+def _pushed(view: AttackView, gamma: Tensor) -> Tensor:
     return view.mean - gamma.nan_to_num(0, 0, 0).to(view.mean.dtype) * view.std
 
 
@@ -95,24 +91,24 @@ def _target_exists(settings: Settings, classes: int, d: int, *, target: int) -> 
 
 
 @attack(check=_target_exists)
-def mimic(view: View, *, target: Index = 0) -> Tensor:
+def mimic(view: AttackView, *, target: Index = 0) -> Tensor:
     """A copy of the round's honest message number `target`. Karimireddy et al. (2022)."""
     return view.honest[target % len(view.honest)]  # a sampled round may have fewer
 
 
 @attack
-def gaussian(view: View, *, std: NonNegative = 1.0) -> Tensor:
+def gaussian(view: AttackView, *, std: NonNegative = 1.0) -> Tensor:
     """Noise of mean 0 and deviation `std`, drawn for each attacker."""
     return view.key.normal((view.f, len(view.mean)), view.mean).mul_(std)
 
 
 @attack
-def nan(view: View) -> Tensor:
+def nan(view: AttackView) -> Tensor:
     """NaN in every coordinate."""
     return torch.full_like(view.mean, torch.nan)
 
 
 @attack
-def inf(view: View) -> Tensor:
+def inf(view: AttackView) -> Tensor:
     """Infinity in every coordinate."""
     return torch.full_like(view.mean, torch.inf)

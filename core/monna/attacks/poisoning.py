@@ -1,8 +1,6 @@
 """Attacks that train as honest nodes do, on labels that they have changed."""
 
-from monna.errors import SettingError
-from monna.options import Index
-from monna.registry import attack
+from monna import Index, SettingError, attack
 
 
 @attack(poisons=True)

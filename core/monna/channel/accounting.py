@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from monna.errors import SettingError
+from monna import SettingError
 
 _LEAST_NOISE, _MOST_NOISE = 0.01, 1000.0
 

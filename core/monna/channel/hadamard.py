@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from torch import Tensor
 
-from monna.engine.keys import on_device
+from monna.ops import on_device
 
 _RADIX = 32
 

@@ -5,14 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
+from monna import Key, NonNegative, Positive, Privacy, Protocol, SettingError, Settings, privacy
 from monna.channel import accounting
-from monna.engine.keys import Key
-from monna.engine.link import Privacy
-from monna.engine.settings import Settings
-from monna.engine.world import Protocol, clip_rows
-from monna.errors import SettingError
-from monna.options import NonNegative, Positive
-from monna.registry import privacy
+from monna.ops import clip_rows
 
 
 @privacy(either=("noise_multiplier", "epsilon"))

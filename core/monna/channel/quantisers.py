@@ -7,13 +7,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
+from monna import FLOAT_BITS, BelowOne, Codec, Count, Key, Positive, PositiveShare, Wire, codec
 from monna.channel.hadamard import hadamard, padded_size
 from monna.channel.sparsifiers import SEED_BITS, share_of
-from monna.engine import columns
-from monna.engine.keys import Key
-from monna.engine.link import FLOAT_BITS, Codec, Wire
-from monna.options import BelowOne, Count, Positive, PositiveShare
-from monna.registry import codec
+from monna.ops import largest, sorted_rows
 
 Bits = Annotated[int, Field(ge=1, le=16)]
 
@@ -57,7 +54,7 @@ class Cosine(Codec):
         norm = _norms(values)
         # The angle's distance from π/2, which float32 resolves far better than the angle.
         angles = (values / norm).clamp_(-1, 1).asin_()
-        inside = columns.largest(angles, int(self.clip_top * values.shape[1]) + 1)
+        inside = largest(angles, int(self.clip_top * values.shape[1]) + 1)
         edge = angles.gather(1, inside).abs_().amin(1, keepdim=True)
         key = wire.key if self.stochastic else None
         return _levels(angles.clamp_(-edge, edge), -edge, edge, self.bits, key).sin_().mul_(norm)
@@ -75,7 +72,7 @@ class KMeans(Codec):
 
     def transmit(self, values: Tensor, wire: Wire) -> Tensor:
         values = values.contiguous()
-        ranked = columns.sorted_rows(values)
+        ranked = sorted_rows(values)
         sums = pad(ranked.cumsum(1, dtype=torch.float64), (1, 0))
         book = ranked[:, :1].lerp(ranked[:, -1:], torch.linspace(0, 1, 1 << self.bits, device=values.device))
         for _ in range(self.iterations):
@@ -98,7 +95,7 @@ class Mixed(Codec):
     share: PositiveShare = 0.1
 
     def transmit(self, values: Tensor, wire: Wire) -> Tensor:
-        top = columns.largest(values, share_of(self.share, values.shape[1]))
+        top = largest(values, share_of(self.share, values.shape[1]))
         low = values.scatter(1, top, torch.inf).amin(1, keepdim=True)
         high = values.scatter(1, top, -torch.inf).amax(1, keepdim=True)
         rest = _levels(values, low, high, self.bits_low, None)

@@ -4,11 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.engine.columns import largest
-from monna.engine.keys import on_device
-from monna.engine.link import Codec, Wire
-from monna.options import PositiveShare
-from monna.registry import codec
+from monna import Codec, PositiveShare, Wire, codec
+from monna.ops import largest, on_device
 
 SEED_BITS = 64
 

@@ -1,15 +1,11 @@
 """Protocols whose clients train locally, on a virtual clock."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 
-from monna.engine.keys import Key
-from monna.engine.settings import Settings
-from monna.engine.world import Protocol, World
-from monna.errors import SettingError
-from monna.options import Index, NonNegative, Positive, Share
+from monna import Delivery, Index, Key, Nodes, NonNegative, Positive, Protocol, SettingError, Settings, Share
 
 FAST_STEP, SLOW_STEP = 2.0, 8.0
 _COUNTERS = ("simulated_time", "server_steps", "local_steps", "weighted_local_steps")
@@ -26,6 +22,7 @@ class Clocked(Protocol):
     interaction_time: NonNegative = 1.0
     time_limit: Positive | None = None
 
+    sends: ClassVar[Literal["models", "updates", "gradients"]] = "updates"
     logs_classes: ClassVar[bool] = True
 
     def seats(self, settings: Settings) -> int:
@@ -40,27 +37,38 @@ class Clocked(Protocol):
             -settings.f_declared * seats // settings.n
         )
 
-    def start(self, world: World) -> None:
-        n = world.settings.n
+    def start(self, nodes: Nodes) -> None:
+        n = nodes.settings.n
         self.step_means = np.full(n, FAST_STEP)
-        self.step_means[world.key("slow").rng().permutation(n)[: round(self.slow_share * n)]] = SLOW_STEP
-        world.state |= world.initial(1) | {name: torch.zeros((), dtype=torch.float64) for name in _COUNTERS}
-        self.downlink = world.link("downlink", statistics=True)
+        self.step_means[nodes.key("slow").rng().permutation(n)[: round(self.slow_share * n)]] = SLOW_STEP
+        nodes.keep_models()
+        nodes.state |= {name: torch.zeros((), dtype=torch.float64) for name in _COUNTERS}
+        self.exchange, self.broadcast = nodes.open_exchange(self.sends), nodes.open_broadcast()
+
+    def delivery(
+        self,
+        settings: Settings,
+        clients: np.ndarray,
+        weights: np.ndarray | None = None,
+        scales: np.ndarray | None = None,
+    ) -> Delivery:
+        _, assumed_bad = self.inbox(settings)
+        return Delivery.to_server(settings, clients, assumed_bad, weights, scales)
 
     def step_times(self, client: int, steps: int, key: Key) -> np.ndarray:
         return key("duration", client).rng().exponential(self.step_means[client], steps)
 
-    def tick(self, world: World, waited: float, steps: np.ndarray, shares: np.ndarray | float) -> None:
+    def tick(self, nodes: Nodes, waited: float, steps: np.ndarray, shares: np.ndarray | float) -> None:
         """Count a server step that came after `waited`, and took in `steps` local steps with these `shares`."""
         amounts = waited + self.interaction_time, 1, steps.sum(), (steps * shares).sum()
         for name, amount in zip(_COUNTERS, amounts, strict=True):
-            world.state[name] += float(amount)
+            nodes.state[name] += float(amount)
 
-    def metrics(self, world: World) -> dict[str, float]:
-        return {name: float(world.state[name]) for name in _COUNTERS}
+    def metrics(self, nodes: Nodes) -> dict[str, float]:
+        return {name: float(nodes.state[name]) for name in _COUNTERS}
 
-    def is_over(self, world: World) -> bool:
-        return self.time_limit is not None and float(world.state["simulated_time"]) >= self.time_limit
+    def is_over(self, nodes: Nodes) -> bool:
+        return self.time_limit is not None and float(nodes.state["simulated_time"]) >= self.time_limit
 
 
 def check_seats(seats: int, settings: Settings) -> None:

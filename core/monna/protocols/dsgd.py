@@ -2,13 +2,9 @@
 
 from typing import ClassVar
 
-import numpy as np
 from torch import Tensor
 
-from monna.engine.settings import Settings
-from monna.engine.world import Exposure, Protocol, World
-from monna.protocols.server import Cohort, Mailbox
-from monna.registry import protocol
+from monna import Delivery, Exposure, Nodes, Protocol, Settings, protocol
 
 
 @protocol
@@ -23,28 +19,24 @@ class Dsgd(Protocol):
     def exposure(self, settings: Settings) -> Exposure:
         return Exposure()
 
-    def start(self, world: World) -> None:
-        settings = world.settings
-        world.state |= world.initial(1) | {"momentum": world.zeros(settings.trainers)}
-        self.cohort = Cohort.of(np.arange(settings.senders), settings)
-        self.mailbox = Mailbox(world, world.link("uplink", statistics=True), *self.inbox(settings))
-        self.downlink = world.link("downlink", statistics=True)
+    def start(self, nodes: Nodes) -> None:
+        self.exchange, self.broadcast = nodes.open_exchange("gradients"), nodes.open_broadcast()
+        self.model = nodes.keep_models()
+        self.momentum = nodes.keep("momentum", nodes.zeros(nodes.settings.trainers))
+        self.everyone = Delivery.to_server(nodes.settings)
 
-    def step(self, world: World, round: int, lr: float) -> Tensor:
-        settings, state, key = world.settings, world.state, world.key(round)
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        settings, key, messages = nodes.settings, nodes.key(round), self.exchange.outbox(self.everyone)
         honest, trainers = settings.honest, settings.trainers
-        model = self.downlink.broadcast(state["models"], settings.senders, key)
-        statistics, messages = state["statistics"].repeat(trainers, 1), self.mailbox.messages(self.cohort)
-        batch = world.batch(trainers, round)
-        losses = world.descend(model.expand(trainers, -1), statistics, batch, 0, messages, state["momentum"])
-        world.record("gradients", messages[:honest])
-        messages.copy_(state["momentum"])
-        world.record("momentum", messages[:honest])
-        world.record("losses", losses[:honest])
+        models = self.broadcast(self.model, settings.senders).expand(trainers, -1)
+        running_stats = nodes.state["statistics"].repeat(trainers, 1)
+        losses = nodes.descend(models, running_stats, nodes.batch(trainers, round), 0, messages, self.momentum)
+        for name, tensor in (("gradients", messages), ("momentum", self.momentum), ("losses", losses)):
+            nodes.record(name, tensor[:honest])
 
-        world.privacy.at_client(messages, key)
-        aggregate = self.mailbox.aggregate(self.cohort, key)
-        world.privacy.at_server(aggregate, settings.senders, key)
-        state["models"].sub_(aggregate, alpha=lr)
-        state["statistics"][0] = statistics.mean(0)
-        return self.cohort.honest_mean(losses)
+        nodes.privacy.at_client(messages.copy_(self.momentum), key)
+        aggregate = self.exchange(messages, self.everyone, out=self.exchange.pivot)
+        nodes.privacy.at_server(aggregate, settings.senders, key)
+        self.model.sub_(aggregate, alpha=lr)
+        nodes.state["statistics"][0] = running_stats.mean(0)
+        return self.everyone.honest_mean(losses)

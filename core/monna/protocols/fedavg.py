@@ -2,10 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from monna.engine.local import LocalSGD
-from monna.options import NonNegative
+from monna import LocalSGD, NonNegative, protocol
 from monna.protocols.federated import LOCAL_WORK, Federated
-from monna.registry import protocol
 
 
 @protocol("fedavg", either=LOCAL_WORK)

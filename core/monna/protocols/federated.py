@@ -5,17 +5,23 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from monna import registry
-from monna.engine.keys import Key
-from monna.engine.local import LocalSGD, Plan
-from monna.engine.settings import Settings
-from monna.engine.world import Exposure, World
-from monna.options import BelowOne, Count, Positive
+from monna import (
+    BelowOne,
+    Count,
+    Delivery,
+    Exposure,
+    Key,
+    LocalSGD,
+    Nodes,
+    Positive,
+    Settings,
+    nested,
+    selection,
+    server_optimizer,
+)
 from monna.protocols.clocked import Clocked, check_seats
 from monna.protocols.optimizers import ServerOptimizer
 from monna.protocols.selection import Selection, Uniform
-from monna.protocols.server import Cohort, Mailbox
-from monna.registry import nested
 
 LOCAL_WORK = ("local_epochs", "local_steps")
 
@@ -24,11 +30,11 @@ class Federated(Clocked):
     """`clients_per_round` (default: all) run `local_epochs` or `local_steps`. A round lasts as long as its slowest."""
 
     clients_per_round: Count | None = None
-    selection: Selection = nested(registry.selection, "uniform")
+    selection: Selection = nested(selection, "uniform")
     local_epochs: Count = 1
     local_steps: Count | None = None
     client_momentum: BelowOne = 0.0
-    server_optimizer: ServerOptimizer = nested(registry.server_optimizer, "sgd")
+    server_optimizer: ServerOptimizer = nested(server_optimizer, "sgd")
     server_lr: Positive = 1.0
 
     ignores: ClassVar[tuple[str, ...]] = ("momentum",)
@@ -41,65 +47,74 @@ class Federated(Clocked):
     def local(self, lr: float) -> LocalSGD:
         return LocalSGD(lr, self.client_momentum)
 
-    def corrections(self, world: World, cohort: Cohort, key: Key) -> Tensor | None:
+    def corrections(self, nodes: Nodes, cohort: Delivery, key: Key) -> Tensor | None:
         """What each trainer adds to its gradients."""
         return None
 
-    def before_training(self, world: World, cohort: Cohort, model: Tensor) -> None:
+    def before_training(self, nodes: Nodes, cohort: Delivery, model: Tensor) -> None:
         """Sees the model that the trainers start from."""
 
-    def before_sending(self, world: World, cohort: Cohort, key: Key, steps: np.ndarray, lr: float) -> None:
-        """Sees the trainers' messages in the mailbox."""
+    def before_sending(self, nodes: Nodes, cohort: Delivery, key: Key, steps: np.ndarray, lr: float) -> None:
+        """Sees the trainers' messages in the exchange's outbox."""
 
-    def apply(self, world: World, aggregate: Tensor, round: int) -> None:
-        world.state["models"].add_(self.server_optimizer.direction(aggregate, world.state), alpha=self.server_lr)
+    def server_step(self, round: int) -> float:
+        """The rate at which the server follows messages that are gradients."""
+        return self.server_lr
+
+    def apply(self, nodes: Nodes, aggregate: Tensor, round: int) -> None:
+        nodes.state["models"].add_(self.server_optimizer.direction(aggregate, nodes.state), alpha=self.server_lr)
 
     # The round.
 
-    def start(self, world: World) -> None:
-        super().start(world)
-        self.mailbox = Mailbox(world, world.link("uplink", statistics=True), *self.inbox(world.settings))
-        world.state |= self.server_optimizer.start(world.state["models"])
+    def start(self, nodes: Nodes) -> None:
+        super().start(nodes)
+        nodes.state |= self.server_optimizer.start(nodes.state["models"])
 
-    def step(self, world: World, round: int, lr: float) -> Tensor:
-        state, key, cohort = world.state, world.key(round), self.cohort(world, round)
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        state, key, cohort = nodes.state, nodes.key(round), self.cohort(nodes, round)
         clients, trainers = cohort.clients, cohort.trainers
-        model = self.downlink.broadcast(state["models"], len(clients), key)
-        self.before_training(world, cohort, model)
+        model = self.broadcast(state["models"], len(clients))
+        self.before_training(nodes, cohort, model)
 
-        plans = [self.plan(world, client, round) for client in clients]
+        plans = [self.plan(nodes, client, round) for client in clients]
         steps = np.array([len(plan) for plan in plans])
-        statistics, messages = state["statistics"].repeat(len(trainers), 1), self.mailbox.messages(cohort)
-        corrections = self.corrections(world, cohort, key)
-        losses = self.local(lr)(world, trainers, plans[: len(trainers)], model, statistics, messages, key, corrections)
-        world.record("losses", losses)
-        world.record("updates", messages)
-        world.privacy.at_client(messages, key)
-        self.before_sending(world, cohort, key, steps[: len(trainers)], lr)
+        running_stats, messages = state["statistics"].repeat(len(trainers), 1), self.exchange.outbox(cohort)
+        corrections = self.corrections(nodes, cohort, key)
+        losses = self.local(lr)(
+            nodes, trainers, plans[: len(trainers)], model, running_stats, messages, key, corrections
+        )
+        nodes.record("losses", losses)
+        nodes.record("updates", messages)
+        nodes.privacy.at_client(messages, key)
+        self.before_sending(nodes, cohort, key, steps[: len(trainers)], lr)
 
-        weights = world.batches.shard_sizes[clients] if self.weighs_examples() else np.ones(len(clients))
-        aggregate = self.mailbox.aggregate(cohort, key, weights)
-        world.privacy.at_server(aggregate, len(clients), key)
-        self.apply(world, aggregate, round)
-        if not cohort.stand_ins:
-            state["statistics"][0] = statistics.mean(0)
+        aggregate = self.exchange(messages, cohort, out=self.exchange.pivot, rate=self.server_step(round))
+        nodes.privacy.at_server(aggregate, len(clients), key)
+        self.apply(nodes, aggregate, round)
+        if cohort.has_trained_senders:
+            state["statistics"][0] = running_stats.mean(0)
 
         slowest = max(self.step_times(client, count, key).sum() for client, count in zip(clients, steps, strict=True))
-        self.tick(world, slowest, steps, weights / weights.sum())
+        weights = self.weights(nodes, clients)
+        self.tick(nodes, slowest, steps, weights / weights.sum())
         return cohort.honest_mean(losses)
 
-    def cohort(self, world: World, round: int) -> Cohort:
-        settings, rng = world.settings, world.key(round, "selection").rng()
-        return Cohort.of(np.sort(self.selection.draw(settings, self.seats(settings), round, rng)), settings)
+    def cohort(self, nodes: Nodes, round: int) -> Delivery:
+        settings, rng = nodes.settings, nodes.key(round, "selection").rng()
+        clients = np.sort(self.selection.draw(settings, self.seats(settings), round, rng))
+        return self.delivery(settings, clients, self.weights(nodes, clients))
 
-    def plan(self, world: World, client: int, round: int) -> Plan:
+    def weights(self, nodes: Nodes, clients: np.ndarray) -> np.ndarray:
+        return nodes.batches.shard_sizes[clients] if self.weighs_examples() else np.ones(len(clients))
+
+    def plan(self, nodes: Nodes, client: int, round: int) -> list[np.ndarray]:
         if self.local_steps:
-            return world.batches.steps(client, round * self.local_steps, self.local_steps)
-        return world.batches.epochs(client, round, self.local_epochs)
+            return nodes.batches.steps(client, round * self.local_steps, self.local_steps)
+        return nodes.batches.epochs(client, round, self.local_epochs)
 
-    def artifacts(self, world: World, rounds: int) -> dict[str, Any]:
+    def artifacts(self, nodes: Nodes, rounds: int) -> dict[str, Any]:
         # Drawn again from the seed, so that the list is whole after a resume and no checkpoint grows with it.
-        return {"selected_clients": [self.cohort(world, round).clients.tolist() for round in range(rounds)]}
+        return {"selected_clients": [self.cohort(nodes, round).clients.tolist() for round in range(rounds)]}
 
     # Planning.
 

@@ -4,16 +4,9 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from monna.engine.exchange import Mail
-from monna.engine.keys import Key
-from monna.engine.settings import Settings
-from monna.engine.world import Exposure, Protocol, World
-from monna.errors import BoundError
-from monna.options import Count
-from monna.registry import protocol
+from monna import BoundError, Count, Delivery, Exposure, Key, Nodes, Protocol, Settings, protocol
 
 
 @protocol(bound="n > 2f")
@@ -31,6 +24,29 @@ class Monna(Protocol):
     references: ClassVar[tuple[str, ...]] = ("uplink",)
     has_server: ClassVar[bool] = False
 
+    def start(self, nodes: Nodes) -> None:
+        self.exchange = nodes.open_exchange("models")
+        self.models = nodes.keep_models(self.exchange)
+        self.momentum = nodes.keep("momentum", nodes.zeros(len(self.models)))
+
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        loss = nodes.momentum_step(self.models, self.momentum, lr)
+        for mixing in range(self.mixing_rounds):
+            heard = self.received(nodes.settings, nodes.key(round, "mixing", mixing))
+            self.exchange(self.models, Delivery.among_peers(nodes.settings, heard), out=self.models)
+        return loss
+
+    def received(self, settings: Settings, key: Key) -> np.ndarray:
+        """(honest, k): whose models reach each honest node first. Its own is always there."""
+        delays = key("delivery").rng().random((settings.honest, settings.senders))
+        if self.reach == "all":
+            delays[:, settings.honest :] = -1
+        np.fill_diagonal(delays, -2)
+        k, _ = self.inbox(settings)
+        return delays.argsort(1)[:, :k]
+
+    # Planning.
+
     def check(self, settings: Settings) -> None:
         for key, f in (("f", settings.f), ("f_declared", settings.f_declared)):
             if settings.n <= 2 * f:
@@ -44,63 +60,3 @@ class Monna(Protocol):
 
     def exposure(self, settings: Settings) -> Exposure:
         return Exposure()
-
-    def start(self, world: World) -> None:
-        settings = world.settings
-        self.uplink = world.link("uplink")
-        # A node keeps its own model as it is, beside the version that the others decode.
-        self.unsent = settings.honest if settings.uplink else 0
-        # The models are the first rows of the messages, and are mixed in place.
-        self.messages, self.scratch = world.empty(self.unsent + settings.senders), world.empty(settings.trainers)
-        self.messages[: settings.honest] = world.network.initial
-        self.statistics = world.network.initial_statistics.repeat(settings.trainers, 1)
-        world.state |= {
-            "models": self.messages[: settings.honest],
-            "statistics": self.statistics[: settings.honest],
-            "momentum": world.zeros(settings.trainers),
-            "poisoner_statistics": self.statistics[settings.honest :],
-        }
-
-    def step(self, world: World, round: int, lr: float) -> Tensor:
-        settings, momentum = world.settings, world.state["momentum"]
-        honest, trainers = settings.honest, settings.trainers
-        models, gradients = self.messages[:trainers], self.scratch
-        if trainers > honest:
-            models[honest:] = models[:honest].mean(0)
-        batch, unguarded_lr = world.batch(trainers, round), 0 if settings.privacy else lr
-        losses = world.descend(models, self.statistics, batch, unguarded_lr, gradients, momentum)[:honest]
-        world.record("gradients", gradients[:honest])
-        if settings.privacy:
-            updates = torch.mul(momentum, -lr, out=gradients)
-            world.privacy.at_client(updates, world.key(round))
-            models += updates
-        for name, tensor in (("losses", losses), ("momentum", momentum), ("local", models)):
-            world.record(name, tensor[:honest])
-
-        poisoned = models[honest:].clone()
-        for mixing in range(self.mixing_rounds):
-            self.messages[self.unsent + honest : self.unsent + trainers] = poisoned
-            self._mix(world, world.key(round, "mixing", mixing))
-        return losses.mean()
-
-    def received(self, settings: Settings, key: Key) -> np.ndarray:
-        """(honest, k): whose models each honest node gets, its own first and the others by id."""
-        order = key("delivery").rng().random((settings.honest, settings.senders))
-        if self.reach == "all":
-            order[:, settings.honest :] = -1
-        np.fill_diagonal(order, -2)
-        received = order.argsort(1)[:, : self.inbox(settings)[0]]
-        received[:, 1:].sort()
-        return received
-
-    def _mix(self, world: World, key: Key) -> None:
-        settings, honest = world.settings, world.settings.honest
-        received = self.received(settings, key)
-        if self.unsent:
-            self.messages[honest : 2 * honest] = self.messages[:honest]
-            received[:, 1:] += honest
-        nodes = np.arange(settings.senders)
-        mail = Mail(
-            self.messages, self.unsent, nodes[:honest], nodes[honest:], received, nodes[:honest], settings.f_declared
-        )
-        world.exchange(mail, self.uplink, key, out=world.state["models"])

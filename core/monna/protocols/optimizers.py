@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from monna.engine.link import State
-from monna.options import BelowOne, Configurable, Positive
-from monna.registry import server_optimizer
+from monna import BelowOne, Configurable, Positive, State, server_optimizer
 
 
 class ServerOptimizer(Configurable):

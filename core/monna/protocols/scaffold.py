@@ -6,13 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.engine.keys import Key, on_device
-from monna.engine.settings import Settings
-from monna.engine.world import Exposure, World
-from monna.errors import SettingError
+from monna import Delivery, Exposure, Key, Nodes, SettingError, Settings, protocol
+from monna.ops import on_device
 from monna.protocols.federated import LOCAL_WORK, Federated
-from monna.protocols.server import Cohort, Mailbox
-from monna.registry import protocol
 
 
 @protocol(either=LOCAL_WORK)
@@ -43,23 +39,22 @@ class Scaffold(Federated):
     def exposure(self, settings: Settings) -> Exposure:
         return replace(super().exposure(settings), server_leak="scaffold's control variates get no server noise")
 
-    def start(self, world: World) -> None:
-        super().start(world)
-        world.state |= {"control": world.zeros(1), "client_controls": world.zeros(world.settings.senders)}
-        self.controls_down = world.link("downlink", lane=".control")
-        link = world.link("uplink", lane=".control")
-        self.controls_up = Mailbox(world, link, *self.inbox(world.settings), name="control_change")
+    def start(self, nodes: Nodes) -> None:
+        super().start(nodes)
+        self.controls_down = nodes.open_broadcast("control")
+        self.controls_up = nodes.open_exchange("gradients", "control_change")
+        nodes.state |= {"control": nodes.zeros(1), "client_controls": nodes.zeros(nodes.settings.senders)}
 
-    def corrections(self, world: World, cohort: Cohort, key: Key) -> Tensor:
-        self.control = self.controls_down.broadcast(world.state["control"], len(cohort.clients), key("control"))
-        return self.control - world.state["client_controls"][on_device(cohort.trainers, self.control)]
+    def corrections(self, nodes: Nodes, cohort: Delivery, key: Key) -> Tensor:
+        self.control = self.controls_down(nodes.state["control"], len(cohort.clients))
+        return self.control - nodes.state["client_controls"][on_device(cohort.trainers, self.control)]
 
-    def before_sending(self, world: World, cohort: Cohort, key: Key, steps: np.ndarray, lr: float) -> None:
-        moves, changes = self.mailbox.messages(cohort), self.controls_up.messages(cohort)
+    def before_sending(self, nodes: Nodes, cohort: Delivery, key: Key, steps: np.ndarray, lr: float) -> None:
+        moves, changes = self.exchange.outbox(cohort), self.controls_up.outbox(cohort)
         # A schedule may decay the rate to nothing; the moves are then zero too.
         per_step = (-1 / (steps[:, None] * max(lr, 1e-30))).astype(np.float32)
         torch.mul(moves, on_device(per_step, moves), out=changes).sub_(self.control)
-        aggregate = self.controls_up.aggregate(cohort, key)
+        aggregate = self.controls_up(changes, cohort)
         # `changes` now holds what the server decoded. Clients add just that, which keeps c the mean of the cᵢ.
-        world.state["client_controls"].index_add_(0, on_device(cohort.trainers, changes), changes)
-        world.state["control"].add_(aggregate, alpha=len(cohort.clients) / world.settings.senders)
+        nodes.state["client_controls"].index_add_(0, on_device(cohort.trainers, changes), changes)
+        nodes.state["control"].add_(aggregate, alpha=len(cohort.clients) / nodes.settings.senders)

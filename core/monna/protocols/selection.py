@@ -3,10 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from monna.engine.settings import Settings
-from monna.errors import SettingError
-from monna.options import Configurable, Index, Share
-from monna.registry import selection
+from monna import Configurable, Index, SettingError, Settings, Share, selection
 
 
 class Selection(Configurable):

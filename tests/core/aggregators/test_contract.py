@@ -5,13 +5,14 @@ import pytest
 import torch
 
 import monna
-from monna import registry
-from monna.engine import defence as defence_module
-from monna.engine.defence import Defence, written_out
-from monna.engine.inbox import Inbox
-from monna.engine.keys import Key
-from monna.engine.pool import Pool
-from monna.registry import Default, choose
+from monna import BatchedInbox
+from monna.config import registry
+from monna.config.choice import choose
+from monna.config.registry import Default
+from monna.exchange import defence as defence_module
+from monna.exchange.defence import Defence
+from monna.exchange.pool import Pool
+from monna.keys import Key
 from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
 
 NAMES = [name for name, entry in registry.aggregator.entries.items() if entry.built_in]
@@ -40,8 +41,8 @@ def serve(name, pool, received, pre=(), centre=None):
     """Each receiver's first vector is its pivot."""
     steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
     defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
-    inbox = Inbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), np.arange(len(received)))
-    return written_out(defence(inbox))
+    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), np.arange(len(received)))
+    return defence(inbox).written_out()
 
 
 def deliveries(receivers, senders, k=K):

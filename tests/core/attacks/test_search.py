@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import monna
-from monna.engine.keys import Key
+from monna.keys import Key
 from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
 
 N, F = 16, 3

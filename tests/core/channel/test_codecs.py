@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import monna
-from monna import registry
 from monna.channel.hadamard import hadamard
-from monna.engine.keys import CPU, Key
-from monna.engine.link import Link
-from monna.registry import Default, choose
+from monna.config import registry
+from monna.config.choice import choose
+from monna.config.registry import Default
+from monna.exchange.link import Link
+from monna.keys import CPU, Key
 
 NAMES = [name for name, entry in registry.codec.entries.items() if entry.built_in]
 EVERY = [

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import monna
-from monna.engine.keys import Key
+from monna.keys import Key
 from tests.core.definitions import RULES
 from tests.core.plain import Plain, assert_close
 
@@ -50,7 +50,7 @@ def test_quafl(settings):
             for duration in protocol.step_times(i, 4, Key("0")(t)):
                 busy_until += duration
                 if busy_until <= now:
-                    batches.append(plain.world.batches.draw(i, taken[i]))
+                    batches.append(plain.nodes.batches.draw(i, taken[i]))
                     taken[i] += 1
             counts.append(len(batches))
             trained.append(plain.train(*clients[i], batches, 0.05 / (1 - p)))
@@ -74,13 +74,13 @@ def test_fedbuff(settings, scaling):
     simulation, plain, protocol = start("fedbuff", settings, 8, **options)
     state, counters = finish(simulation)
     server, statistics, version, now, weighted = plain.start, plain.start_statistics, 0, 0, 0
-    events = [(protocol.duration(plain.world, i, 0), i, 0, server, statistics, 0) for i in range(6)]
+    events = [(protocol.duration(plain.nodes, i, 0), i, 0, server, statistics, 0) for i in range(6)]
     heapq.heapify(events)
     buffer, stalest = [], 0
     while version < 8:
         arrival, i, sent, fetched, fetched_statistics, fetched_version = heapq.heappop(events)
         now = max(now, arrival)
-        batches = [plain.world.batches.draw(i, 2 * sent + step) for step in range(2)]
+        batches = [plain.nodes.batches.draw(i, 2 * sent + step) for step in range(2)]
         model, new_statistics = plain.train(fetched, fetched_statistics, batches, 0.05)
         stalest = max(stalest, version - fetched_version)
         buffer.append(
@@ -92,7 +92,7 @@ def test_fedbuff(settings, scaling):
             statistics = (statistics + sum(sent_statistics)) / 4
             buffer, version, now, weighted = [], version + 1, now + 3, weighted + 2 * sum(scales) / 3
         heapq.heappush(
-            events, (now + protocol.duration(plain.world, i, sent + 1), i, sent + 1, server, statistics, version)
+            events, (now + protocol.duration(plain.nodes, i, sent + 1), i, sent + 1, server, statistics, version)
         )
     assert stalest >= 2
     assert_close(state["models"][0], server)
@@ -103,7 +103,7 @@ def test_fedbuff(settings, scaling):
 
 def test_fedbuff_with_one_client_and_a_buffer_of_one_is_sgd():
     simulation, plain, _ = start("fedbuff", {"n": 1}, 7, buffer_size=1, local_steps=3, staleness_scaling=True)
-    expected, _ = plain.train(plain.start, plain.start_statistics, plain.world.batches.steps(0, 0, 21), 0.05)
+    expected, _ = plain.train(plain.start, plain.start_statistics, plain.nodes.batches.steps(0, 0, 21), 0.05)
     assert_close(finish(simulation)[0]["models"][0], expected)
 
 

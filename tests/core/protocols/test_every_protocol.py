@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 import monna
-from monna import registry
+from monna.config import registry
 
 
 def built_in(kind):
@@ -107,6 +107,21 @@ def test_a_round_never_waits_for_the_device(name, model):
 def test_no_component_waits_for_the_device(settings):
     trial = trial_of("monna", **{"attack": "sign_flip", "model": "linear"} | settings)
     assert monna.Simulation(trial, "meta").step().mixed.is_meta
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
+@pytest.mark.parametrize("rule", ["nna", "trimmed_mean"])
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_round_on_the_gpu_s_path_equals_the_kernels(name, rule, model, request):
+    trial = trial_of(name, attack="sign_flip", aggregator=rule, model=model, batch_size=8)
+    compiled = monna.Simulation(trial)
+    request.getfixturevalue("as_on_a_gpu")
+    plain = monna.Simulation(trial)
+    assert (compiled._backend.reads_freely, plain._backend.reads_freely) == (True, False)
+    compiled.run(1)
+    plain.load_state_dict(compiled.state_dict())
+    torch.testing.assert_close(plain.step().mixed, compiled.step().mixed, atol=1e-4, rtol=1e-3)
+    assert plain.evaluate() == pytest.approx(compiled.evaluate(), abs=0.02)
 
 
 @pytest.mark.cuda

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import monna
-from monna.engine.keys import Key
+from monna.keys import Key
 from tests.core.definitions import RULES
 from tests.core.plain import Plain, assert_close
 
@@ -45,7 +45,7 @@ def test_equals_a_plain_loop_over_the_nodes(reach, settings, either_path):
         starts = models + [torch.stack(models).mean(0)] * 2 * (attack == "label_flip")
         local, gradients, losses = [], [], []
         for node, model in enumerate(starts):
-            examples = plain.world.batches.draw(node, t)
+            examples = plain.nodes.batches.draw(node, t)
             gradient, statistics[node], loss = plain.gradient(model, statistics[node], examples, flipped=node >= 7)
             momenta[node] = 0.8 * momenta[node] + 0.2 * gradient
             local.append(model - lr * momenta[node])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import monna
-from monna.engine import local
+from monna.backends.plain import PlainOnCpu
 from tests.core.definitions import RULES
 from tests.core.plain import Plain, assert_close
 
@@ -34,9 +34,9 @@ def model_of(simulation):
     ],
 )
 def test_equals_a_sequential_torch_optim_loop(name, options, model, monkeypatch):
-    monkeypatch.setattr(local, "_CACHED_ELEMENTS", 3 * 7510)  # more than one group
+    monkeypatch.setattr(PlainOnCpu, "training_elements", 3 * 7510)  # more than one group
     simulation = simulate(0, name, {"model": model}, clients_per_round=5, **options)
-    plain, batches = Plain(simulation), simulation._world.batches
+    plain, batches = Plain(simulation), simulation._nodes.batches
     server, statistics = plain.start.clone(), plain.start_statistics
     momentum = options.get("server_optimizer", {}).get("momentum", 0)
     optimizer = torch.optim.SGD([server], options.get("server_lr", 1), momentum)
@@ -74,14 +74,14 @@ def test_equals_a_sequential_torch_optim_loop(name, options, model, monkeypatch)
 
 
 @pytest.mark.parametrize(("rule", "attack"), [("centered_clipping", "sign_flip"), ("nna", "label_flip")])
-def test_dsgd_equals_a_plain_loop(rule, attack):
+def test_dsgd_equals_a_plain_loop(rule, attack, either_path):
     settings = {"f": 2, "attack": attack, "momentum": 0.5, "model": "cnn_bn", "weight_decay": 0.01}
     options = {"radius": 0.5} if rule == "centered_clipping" else {}
     simulation = simulate(0, "dsgd", settings | {"aggregator": {"name": rule, **options}})
     plain, trainers = Plain(simulation), 8 if attack == "label_flip" else 6
     server, statistics, momenta, pivot = plain.start, plain.start_statistics, 0, np.zeros(len(plain.start))
     for t in range(4):
-        steps = [plain.gradient(server, statistics, plain.world.batches.draw(i, t), i >= 6) for i in range(trainers)]
+        steps = [plain.gradient(server, statistics, plain.nodes.batches.draw(i, t), i >= 6) for i in range(trainers)]
         momenta = 0.5 * momenta + 0.5 * torch.stack([step[0] for step in steps])
         messages = torch.cat([momenta, -momenta.mean(0).expand(8 - trainers, -1)])
         pivot = RULES[rule](messages.numpy(), 2, pivot, **options)
@@ -107,7 +107,7 @@ def test_adaptive_fedavg_at_client_rate_zero_is_fedsgd():
     simulation = simulate(0, "adaptive_fedavg", {"lr": 0, "batch_size": 2000}, server_lr=0.1)
     plain = Plain(simulation)
     expected, _ = plain.train(
-        plain.start, plain.start_statistics, [np.concatenate(plain.world.batches.shards)] * 4, 0.1
+        plain.start, plain.start_statistics, [np.concatenate(plain.nodes.batches.shards)] * 4, 0.1
     )
     simulation.run(4)
     assert_close(model_of(simulation), expected)
@@ -126,7 +126,7 @@ def test_scaffold_reaches_the_optimum_that_fedavg_drifts_from():
     for name, options in (("scaffold", {}), ("fedavg", {"weighting": "uniform"})):
         simulation = simulate(80, name, task, local_steps=10, **options)
         plain, model = Plain(simulation), model_of(simulation).double()
-        gradients = [plain.gradient(model, plain.start_statistics, shard)[0] for shard in plain.world.batches.shards]
+        gradients = [plain.gradient(model, plain.start_statistics, shard)[0] for shard in plain.nodes.batches.shards]
         gaps[name] = torch.stack(gradients).mean(0).norm()
     assert gaps["scaffold"] < 1e-4
     assert gaps["fedavg"] > 1e-2
@@ -158,7 +158,7 @@ def test_selection(selection, early, late):
     simulation = simulate(
         0, "fedavg", {"n": 20, "f": 5, "attack": "sign_flip"}, clients_per_round=4, selection=selection
     )
-    selected = np.array(simulation._protocol.artifacts(simulation._world, 1000)["selected_clients"])
+    selected = np.array(simulation._protocol.artifacts(simulation._nodes, 1000)["selected_clients"])
     assert (np.diff(selected) > 0).all()
     for rounds, share in ((selected[:500], early), (selected[500:], late)):
         assert (rounds >= 15).mean() == pytest.approx(share, abs=0.03 if share else 0)

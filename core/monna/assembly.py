@@ -1,0 +1,71 @@
+"""From a trial's settings to the parts of its simulation."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from monna.config.trial import Trial
+from monna.exchange.context import Context, Event, TrialContext
+from monna.exchange.link import State
+from monna.keys import Key
+from monna.layers import Layers
+from monna.ops import on_device
+from monna.released.world import World
+from monna.training import building
+from monna.training.batches import Batches
+from monna.training.data import Data
+from monna.training.evaluation import Evaluation, Pair
+from monna.training.gradients import gradients_for
+from monna.training.nodes import Nodes
+from monna.training.objective import TrainingObjective
+from monna.training.poisoning import Poisoning, poisoning_for
+from monna.training.protocol import Protocol
+from monna.training.tasks import Task
+
+
+@dataclass(frozen=True)
+class Parts:
+    context: TrialContext
+    nodes: Nodes
+    protocol: Protocol
+    evaluation: Evaluation
+
+
+def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
+    key, facts, protocol, task = Key(str(trial.seed)), data.facts, trial.protocol(), trial.task()
+    flat = building.flat_model(trial.model, facts, key("model"), device)
+    layers = Layers(flat.parameters.shapes)
+    split = building.split(trial.partition, data.train_y.cpu().numpy(), trial.n, trial.validation, key, trial.trusted)
+    x, y = data.train_x.to(device), data.train_y.to(device)
+
+    attackers = Context(trial.n, trial.f_declared, layers, device, key("init", "attack"))
+    poisoning = poisoning_for(trial, facts.classes, attackers)
+    augment = trial.dataset.spec.augments and trial.dataset.options["augment"]
+    batches = Batches(
+        x, y, split.shards, trial.batch_size, key, poisoning=poisoning, augment=augment, smallest=flat.smallest_batch
+    )
+    differentiator, events = gradients_for(flat, building.example(facts), task), set[Event]()
+    objective = TrainingObjective(differentiator, batches, split.trusted, events)
+
+    state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
+    sender_ids = key("sender ids").rng().permutation(trial.n)
+    context = TrialContext(trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids)
+    kind = Nodes if trial.protocol.entry.built_in else World
+    nodes = kind(context, differentiator, batches, trial.resolved_privacy(facts))
+    protocol.start(nodes)
+    if missing := {"models", "statistics"} - state.keys():
+        problem = f"leaves no {min(missing)!r} in the state: call nodes.keep_models() in its start."
+        raise ValueError(f"protocol {trial.protocol.name} {problem}")
+
+    sets = {"test": (data.test_x.to(device), data.test_y.to(device))}
+    if len(split.validation):
+        sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
+    evaluation = Evaluation(flat, task, state, sets, _further_sets(task, poisoning, *sets["test"]))
+    return Parts(context, nodes, protocol, evaluation)
+
+
+def _further_sets(task: Task, poisoning: Poisoning, x: Tensor, y: Tensor) -> dict[str, Pair]:
+    # The test set is shared with other trials, and large, so it is copied just for those who ask.
+    of_task = {} if type(task).test_sets is Task.test_sets else task.test_sets(x.clone(), y.clone())
+    return {**of_task, **poisoning.test_sets(x, y)}

@@ -1,0 +1,1 @@
+"""The compiled loops for the CPU. Only this package imports Numba."""

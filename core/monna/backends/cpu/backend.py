@@ -1,0 +1,88 @@
+"""The plain operations, each replaced by its kernel."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from monna.backends.cpu import dense, products, sorting
+from monna.backends.cpu.convolution import Blocks
+from monna.backends.cpu.lanes import LANES, aligned_empty
+from monna.backends.plain import Convolutions, DenseStep, PlainOnCpu, nan_last
+
+# With more receivers than this, sorting the pool once beats sorting for each of them.
+_FEW_RECEIVERS = 48
+# Beyond this many vectors the general matrix product is as good as the kernel for a few long rows.
+_FEW_VECTORS = 300
+_SORTED_COLUMNS = 512
+
+
+class Compiled(PlainOnCpu):
+    def empty(self, rows: int, like: Tensor) -> Tensor:
+        # BLAS rounds alike only at a fixed alignment. Uncompiled, since only NumPy asks the system for huge pages.
+        return torch.from_numpy(aligned_empty.py_func((rows, len(like)), like.numpy()))
+
+    def sorted_rows(self, values: Tensor) -> Tensor:
+        # NumPy's sort is vectorised, and torch's is not.
+        return torch.from_numpy(np.sort(values.numpy()))
+
+    def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
+        return torch.from_numpy(products.squared_deviations(vectors.numpy(), mean.numpy()))
+
+    def centred_gram(self, vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
+        return torch.from_numpy(products.centred_gram(vectors.numpy(), centre.numpy(), extras.numpy()))
+
+    def combine(self, factors: Tensor, vectors: Tensor, spoilt: Tensor, out: Tensor) -> None:
+        if len(vectors) > _FEW_VECTORS or not out.is_contiguous():
+            super().combine(factors, vectors, spoilt, out)
+        else:
+            products.combine(factors.numpy(), vectors.numpy(), spoilt.numpy(), out.numpy())
+
+    def trimmed_mean(self, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
+        r, k = received.shape
+        out = vectors.new_empty(r, vectors.shape[1])
+        if r <= _FEW_RECEIVERS or len(vectors) > 2 * k:
+            senders, slots = np.unique(received.numpy(), return_inverse=True)
+            sorting.trim_each(vectors.numpy(), senders, slots.reshape(r, k), trim, out.numpy())
+            return out
+        # Padded to whole vector registers.
+        copies = vectors.new_zeros(len(vectors), -(-r // LANES) * LANES)
+        copies.scatter_add_(0, received.T, vectors.new_ones(k, r))
+        for start in range(0, vectors.shape[1], _SORTED_COLUMNS):
+            span = slice(start, start + _SORTED_COLUMNS)
+            columns = nan_last(vectors[:, span].T).contiguous().numpy()
+            sums = sorting.trim_shared(columns, np.argsort(columns), copies.numpy(), trim, k)
+            torch.div(torch.from_numpy(sums)[:, :r].T, k - 2 * trim, out=out[:, span])
+        return out
+
+    def mean_near_median(self, vectors: Tensor, received: Tensor, keep: int) -> Tensor:
+        out = vectors.new_empty(len(received), vectors.shape[1])
+        sorting.near_median(vectors.numpy(), received.contiguous().numpy(), keep, out.numpy())
+        return out
+
+    def dense_step(self, widths: Sequence[int]) -> DenseStep:
+        return partial(_dense_step, np.array(widths))
+
+    def convolutions(self, layers: Sequence[nn.Module]) -> Convolutions | None:
+        blocks = Blocks(layers)
+        return blocks if blocks.depth else None
+
+
+def _dense_step(
+    widths: np.ndarray,
+    models: Tensor,
+    x: Tensor,
+    y: Tensor,
+    sizes: np.ndarray,
+    decay: Tensor,
+    lr: float,
+    momentum: Tensor | None,
+    beta: float,
+    gradients: Tensor | None,
+) -> Tensor:
+    rows = (models if models.stride(0) else models[:1]).numpy()
+    outputs = (np.empty((0, 0), np.float32) if out is None else out.numpy() for out in (gradients, momentum))
+    rates = np.float32(1 - beta), np.float32(lr)
+    return torch.from_numpy(dense.train(rows, widths, x.numpy(), y.numpy(), sizes, decay.numpy(), *outputs, *rates))

@@ -1,0 +1,48 @@
+"""CPU loops for the steps where torch is several times slower than the hardware allows.
+
+Numba compiles them on first use, with the LLVM in its own wheel, and caches the result. They work in blocks that stay
+in the cache, and check no bounds. `backends.plain` defines what they compute.
+
+Plain loops compile quickly. NumPy's sums, sorts and slice assignments take Numba seconds each: leave them to callers.
+
+This is the one file that uses Numba's private interface.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
+
+_compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """One process at a time may use the cache, so the first of a sweep's workers compiles for them all.
+
+    Numba writes a cache's index before its code, and takes no lock: another process could load the wrong code.
+    """
+    try:
+        dispatcher = _compiled(function, cache=True, nogil=True, **options)
+    except RuntimeError:  # no folder is writable, so each process compiles for itself
+        return _compiled(function, nogil=True, **options)
+    load_or_compile = dispatcher.compile
+
+    @global_compiler_lock
+    def in_turn(signature: Any) -> Any:
+        dispatcher.targetctx.refresh()  # the slow part of loading, which need not wait
+        # Several users may share one installation.
+        with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), mode=0o666, is_singleton=True):
+            return load_or_compile(signature)
+
+    dispatcher.compile = in_turn
+    return dispatcher
+
+
+# For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
+part: Any = _compiled(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+# Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
+regrouped = partial(kernel, fastmath={"reassoc", "contract"})

@@ -1,0 +1,130 @@
+"""BatchNorm, 2 x 2 max pooling and ReLU, forwards and backwards, on images stored (batch, height, width, channels).
+
+The number of channels is a multiple of LANES. A `winner` is the corner of its window, 0 to 3 in reading order.
+"""
+
+import numpy as np
+
+from monna.backends.cpu.compiling import kernel
+from monna.backends.cpu.lanes import LANES, aligned_zeros, if_less, load, splat, store
+
+
+@kernel
+def centre(images: np.ndarray) -> np.ndarray:
+    """Subtract each channel's mean in place. Returns the means and the variances."""
+    channels = images.shape[3]
+    moments, per_image = np.zeros((2, channels), images.dtype), images[0].size
+    zero, count = splat(np.float32(0)), splat(np.float32(images.size // channels))
+    for c in range(0, channels, LANES):
+        total = zero
+        for start in range(c, images.size, per_image):  # image by image, to keep the rounding small
+            part = zero
+            for at in range(start, start + per_image, channels):
+                part += load(images, at)
+            total += part
+        mean, total = total / count, zero
+        for start in range(c, images.size, per_image):
+            part = zero
+            for at in range(start, start + per_image, channels):
+                offset = load(images, at) - mean
+                store(images, at, offset)
+                part += offset * offset
+            total += part
+        store(moments, c, mean)
+        store(moments, channels + c, total / count)
+    return moments
+
+
+@kernel
+def pool(images: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ReLU of the largest of scale x value + shift in each window, and the winners."""
+    batch, height, width, channels = images.shape
+    shape = (batch, height // 2, width // 2, channels)
+    pooled, winners = np.empty(shape, images.dtype), np.empty(shape, images.dtype)
+    zero, out = splat(np.float32(0)), 0
+    for b in range(batch):
+        for y in range(height // 2):
+            for x in range(width // 2):
+                first = ((b * height + 2 * y) * width + 2 * x) * channels
+                for c in range(0, channels, LANES):
+                    factor = load(scale, c)
+                    best, winner = load(images, first + c) * factor, zero
+                    for corner in range(1, 4):
+                        value = load(images, first + (corner // 2 * width + corner % 2) * channels + c) * factor
+                        winner = if_less(best, value, splat(np.float32(corner)), winner)
+                        best = if_less(best, value, value, best)
+                    best += load(shift, c)
+                    store(pooled, out, if_less(best, zero, zero, best))
+                    store(winners, out, winner)
+                    out += LANES
+    return pooled, winners
+
+
+@kernel
+def spread(errors: np.ndarray, winners: np.ndarray, shape: tuple[int, int, int, int]) -> np.ndarray:
+    """Images of `shape` that hold each error at its window's winner, and zero elsewhere."""
+    batch, height, width, channels = shape
+    images, zero, source = aligned_zeros(shape, errors), splat(np.float32(0)), 0
+    for b in range(batch):
+        for y in range(height // 2):
+            for x in range(width // 2):
+                first = ((b * height + 2 * y) * width + 2 * x) * channels
+                for c in range(0, channels, LANES):
+                    error, winner = load(errors, source), load(winners, source)
+                    for corner in range(4):
+                        this = splat(np.float32(corner))
+                        kept = if_less(winner, this, zero, if_less(this, winner, zero, error))
+                        store(images, first + (corner // 2 * width + corner % 2) * channels + c, kept)
+                    source += LANES
+    return images
+
+
+@kernel
+def normalise_errors(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """Take `errors` back through BatchNorm in place. Returns each channel's Σ error and Σ error x centred."""
+    channels = errors.shape[3]
+    sums = np.zeros((2, channels), errors.dtype)
+    zero, count = splat(np.float32(0)), splat(np.float32(errors.size // channels))
+    for c in range(0, channels, LANES):
+        total = along = zero
+        for at in range(c, errors.size, channels):
+            total += load(errors, at)
+            along += load(errors, at) * load(centred, at)
+        store(sums, c, total)
+        store(sums, channels + c, along)
+        mean, slope, factor = total / count, along * load(precision, c) / count, load(scale, c)
+        for at in range(c, errors.size, channels):
+            store(errors, at, (load(errors, at) - mean - slope * load(centred, at)) * factor)
+    return sums
+
+
+@kernel
+def sparse_backward(
+    errors: np.ndarray, winners: np.ndarray, padded: np.ndarray, weights: np.ndarray, below: np.ndarray | None
+) -> np.ndarray:
+    """The gradient of a convolution's `weights`, from the errors of its pooled outputs; adds the inputs' to `below`.
+
+    Pooling and ReLU let an error through to only about one output in eight, so this visits just those.
+    `weights` is (outputs, kernel rows, run), where a run is a kernel row's taps padded with zeros to whole lanes.
+    A run may so reach past a window, and `padded` and `below` are followed by LANES spare numbers.
+    """
+    (batch, height, width, channels), (outputs, size, run) = padded.shape, weights.shape
+    gradient, active = aligned_zeros(weights.shape, weights), np.empty(outputs + 1, np.int64)
+    for b in range(batch):
+        for y in range(errors.shape[1]):
+            for x in range(errors.shape[2]):
+                count = 0
+                for output in range(outputs):  # listed without a branch, which would be unpredictable
+                    active[count] = output
+                    count += errors[b, y, x, output] != 0
+                for index in range(count):
+                    output = active[index]
+                    error, corner = splat(errors[b, y, x, output]), int(winners[b, y, x, output])
+                    first = ((b * height + 2 * y + (corner >> 1)) * width + 2 * x + (corner & 1)) * channels
+                    for row in range(size):
+                        at, tap = first + row * width * channels, (output * size + row) * run
+                        for c in range(0, run, LANES):
+                            store(gradient, tap + c, load(gradient, tap + c) + error * load(padded, at + c))
+                            if below is not None:
+                                store(below, at + c, load(below, at + c) + error * load(weights, tap + c))
+    return gradient

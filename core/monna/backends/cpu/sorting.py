@@ -1,0 +1,136 @@
+"""Order statistics of each coordinate. NaN counts as infinity."""
+
+import numpy as np
+
+from monna.backends.cpu.compiling import kernel, part
+from monna.backends.cpu.lanes import LANES, aligned_zeros, if_less, load, splat, store
+from monna.backends.cpu.products import copy_run
+
+_WIDTH = 208  # no power of two, which keeps rows in different cache sets
+
+
+@kernel
+def sorting_network(k: int) -> np.ndarray:
+    """The compare-and-swap pairs of Batcher's merge exchange (Knuth, TAOCP 5.2.2, algorithm M)."""
+    pairs = [0][:0]  # an empty list whose type Numba can tell
+    top = 1
+    while 2 * top < k:
+        top *= 2
+    p = top
+    while p:
+        q, r, gap = top, 0, p
+        while gap:
+            for i in range(k - gap):
+                if i & p == r:
+                    pairs += [i, i + gap]
+            q, r, gap = q // 2, p, q - p
+        p //= 2
+    return np.array(pairs).reshape(-1, 2)
+
+
+@part
+def _load(block: np.ndarray, vectors: np.ndarray, senders: np.ndarray, start: int, size: int) -> None:
+    for slot in range(len(senders)):
+        copy_run(vectors, senders[slot] * vectors.shape[1] + start, block, slot * _WIDTH, size)
+
+
+@part
+def _load_nan_last(block: np.ndarray, vectors: np.ndarray, senders: np.ndarray, start: int, size: int) -> None:
+    _load(block, vectors, senders, start, size)
+    infinity, zero = splat(block.dtype.type(np.inf)), splat(block.dtype.type(0))
+    for c in range(0, block.size, LANES):
+        values = load(block, c)
+        store(block, c, if_less(values, infinity, values, infinity) + zero)
+
+
+@part
+def _sort_columns(block: np.ndarray, network: np.ndarray) -> None:
+    # Adding zero stops LLVM from turning a minimum into a masked store, which is ten times slower on AMD.
+    zero = splat(block.dtype.type(0))
+    for pair in range(len(network)):
+        low, high = network[pair, 0] * _WIDTH, network[pair, 1] * _WIDTH
+        for c in range(0, _WIDTH, LANES):
+            a, b = load(block, low + c), load(block, high + c)
+            store(block, low + c, if_less(a, b, a, b) + zero)
+            store(block, high + c, if_less(b, a, a, b))
+
+
+@kernel
+def trim_each(vectors: np.ndarray, senders: np.ndarray, slots: np.ndarray, trim: int, out: np.ndarray) -> None:
+    """Trimmed means, by sorting each receiver's values. Receiver i holds the vectors `senders[slots[i]]`."""
+    k, d = slots.shape[1], vectors.shape[1]
+    network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
+    shared = aligned_zeros((len(senders), _WIDTH), vectors)
+    kept = splat(vectors.dtype.type(k - 2 * trim))
+    for start in range(0, d, _WIDTH):
+        size = min(_WIDTH, d - start)
+        _load_nan_last(shared, vectors, senders, start, size)
+        for receiver in range(len(slots)):
+            _load(block, shared, slots[receiver], 0, _WIDTH)
+            _sort_columns(block, network)
+            for c in range(0, _WIDTH, LANES):
+                total = load(block, trim * _WIDTH + c)
+                for rank in range(trim + 1, k - trim):
+                    total += load(block, rank * _WIDTH + c)
+                store(block, c, total / kept)
+            copy_run(block, 0, out, receiver * d + start, size)
+
+
+@kernel
+def trim_shared(columns: np.ndarray, order: np.ndarray, copies: np.ndarray, trim: int, k: int) -> np.ndarray:
+    """Trimmed sums (coordinates, r), from one sort of the pool that all receivers walk through together.
+
+    `order` sorts each row of `columns` (coordinates, m), and receiver i holds `copies[j, i]` of vector j.
+    r is a multiple of LANES.
+    """
+    r = copies.shape[1]
+    sums = np.empty((len(columns), r), columns.dtype)
+    limits = np.array([0, trim, k - trim], columns.dtype)
+    zero, low, high = splat(limits[0]), splat(limits[1]), splat(limits[2])
+    for c in range(len(columns)):
+        for i in range(0, r, LANES):
+            total = seen = zero
+            for rank in range(order.shape[1]):
+                sender = order[c, rank]
+                before, seen = seen, seen + load(copies, sender * r + i)
+                # Only the copies whose ranks lie between `low` and `high` count.
+                top, bottom = if_less(seen, high, seen, high), if_less(low, before, before, low)
+                total = if_less(bottom, top, total + (top - bottom) * splat(columns[c, sender]), total)
+            store(sums, c * r + i, total)
+    return sums
+
+
+@kernel
+def near_median(vectors: np.ndarray, received: np.ndarray, keep: int, out: np.ndarray) -> None:
+    """The mean of each receiver's `keep` values nearest their median. Ties go to the lower slot."""
+    k, d = received.shape[1], vectors.shape[1]
+    network, shape = sorting_network(k), (k, _WIDTH)
+    values, gaps, ranked = (aligned_zeros(shape, vectors), aligned_zeros(shape, vectors), aligned_zeros(shape, vectors))
+    numbers = np.array([0, 1, keep, np.inf], vectors.dtype)
+    zero, one, kept, infinity = splat(numbers[0]), splat(numbers[1]), splat(numbers[2]), splat(numbers[3])
+    for start in range(0, d, _WIDTH):
+        size = min(_WIDTH, d - start)
+        for receiver in range(len(received)):
+            _load_nan_last(values, vectors, received[receiver], start, size)
+            copy_run(values, 0, ranked, 0, values.size)
+            _sort_columns(ranked, network)
+            for c in range(0, _WIDTH, LANES):
+                below, above = load(ranked, (k - 1) // 2 * _WIDTH + c), load(ranked, k // 2 * _WIDTH + c)
+                for at in range(c, values.size, _WIDTH):
+                    # Twice the gap, in a form that makes the two middle values of an even k tie exactly.
+                    gap = (load(values, at) - below) + (load(values, at) - above)
+                    gap = if_less(gap, zero, zero - gap, gap)
+                    store(gaps, at, if_less(gap, infinity, gap, infinity))
+            copy_run(gaps, 0, ranked, 0, gaps.size)
+            _sort_columns(ranked, network)
+            for c in range(0, _WIDTH, LANES):
+                limit, total, ties = load(ranked, (keep - 1) * _WIDTH + c), zero, zero
+                for at in range(c, keep * _WIDTH, _WIDTH):
+                    ties += if_less(load(ranked, at), limit, zero, one)
+                for at in range(c, values.size, _WIDTH):
+                    gap, value = load(gaps, at), load(values, at)
+                    at_limit = if_less(gap, limit, zero, if_less(limit, gap, zero, one))
+                    total += if_less(gap, limit, value, if_less(zero, at_limit * ties, value, zero))
+                    ties = ties - at_limit
+                store(ranked, c, total / kept)
+            copy_run(ranked, 0, out, receiver * d + start, size)

@@ -1,0 +1,143 @@
+"""The few operations that the simulator's speed rests on, in plain torch. This is their definition, and what GPUs run.
+
+`vectors` is (m, d), and row i of `received` (r, k) lists the vectors that receiver i holds. In order statistics, NaN
+counts as infinitely large.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_BLOCK_ELEMENTS = 1 << 24
+_GRAM_COLUMNS = 1 << 16
+
+
+class Convolutions(Protocol):
+    """A model's first layers, differentiated by hand for one node at a time. They are `depth` layers."""
+
+    depth: int
+    parameter_count: int
+
+    def forward(self, images: Tensor, parameters: Sequence[Tensor], running_stats: Sequence[Tensor]) -> Tensor: ...
+
+    def backward(self, errors: Tensor) -> list[Tensor]: ...
+
+
+class DenseStep(Protocol):
+    """A whole training step of linear layers in one pass. `cpu.dense.train` says what it computes."""
+
+    def __call__(
+        self,
+        models: Tensor,
+        x: Tensor,
+        y: Tensor,
+        sizes: np.ndarray,
+        decay: Tensor,
+        lr: float,
+        momentum: Tensor | None,
+        beta: float,
+        gradients: Tensor | None,
+    ) -> Tensor: ...
+
+
+class Plain:
+    """For a device that works ahead of the host: it never waits for a value, and takes work in large pieces."""
+
+    reads_freely = False
+    """Whether the host can look at a value without stalling the device."""
+    batches_nodes = True
+    """Whether any module is best run for many nodes at once, under `vmap`."""
+
+    # How many numbers to take at a time.
+    codec_elements = 1 << 62
+    training_elements = 1 << 28
+    scoring_elements = 1 << 21
+
+    def empty(self, rows: int, like: Tensor) -> Tensor:
+        return like.new_empty(rows, len(like))
+
+    def uniform(self, like: Tensor, seed: int) -> Tensor:
+        return torch.empty_like(like).uniform_(generator=generator(like.device, seed))
+
+    def sorted_rows(self, values: Tensor) -> Tensor:
+        return values.sort().values
+
+    def largest(self, values: Tensor, count: int) -> Tensor:
+        return values.abs().topk(count, sorted=False).indices
+
+    def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
+        return (vectors - mean).square_().sum(0)
+
+    def centred_gram(self, vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
+        total = vectors.new_zeros((len(vectors) + len(extras),) * 2, dtype=torch.float64)
+        for start in range(0, len(centre), _GRAM_COLUMNS):
+            span = slice(start, start + _GRAM_COLUMNS)
+            rows = torch.cat([vectors[:, span] - centre[span], extras[:, span]])
+            total += rows @ rows.T
+        return (total + total.T) / 2
+
+    def combine(self, factors: Tensor, vectors: Tensor, spoilt: Tensor, out: Tensor) -> None:
+        """out = factors @ vectors, less the `spoilt` ones. It goes by blocks of columns, so `out` may be among them."""
+        is_sound = self.reads_freely and not spoilt.any()
+        width = max(1, _BLOCK_ELEMENTS // len(vectors))
+        for part, target in zip(vectors.split(width, 1), out.split(width, 1), strict=True):
+            target.copy_(factors @ (part if is_sound else part.nan_to_num(0, 0, 0)))
+
+    def trimmed_mean(self, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
+        r, k = received.shape
+        out = vectors.new_empty(r, vectors.shape[1])
+        for span, values in _blocks(vectors, received):
+            out[:, span] = values.sort(1).values[:, trim : k - trim].mean(1)
+        return out
+
+    def mean_near_median(self, vectors: Tensor, received: Tensor, keep: int) -> Tensor:
+        r, k = received.shape
+        out = vectors.new_empty(r, vectors.shape[1])
+        for span, values in _blocks(vectors, received):
+            ranked = values.sort(1).values
+            gaps = ((values - ranked[:, (k - 1) // 2, None]) + (values - ranked[:, k // 2, None])).abs()
+            out[:, span] = values.gather(1, nan_last(gaps).argsort(dim=1, stable=True)[:, :keep]).mean(1)
+        return out
+
+    def dense_step(self, widths: Sequence[int]) -> DenseStep | None:
+        return None
+
+    def convolutions(self, layers: Sequence[nn.Module]) -> Convolutions | None:
+        return None
+
+
+class PlainOnCpu(Plain):
+    """The same arithmetic, in pieces that fit a cache. The pieces decide the random draws, so kernels share them."""
+
+    reads_freely = True
+    batches_nodes = False
+
+    codec_elements = 1 << 19
+    training_elements = 1 << 20
+    scoring_elements = 1 << 18
+
+    def uniform(self, like: Tensor, seed: int) -> Tensor:
+        # NumPy draws these several times faster.
+        return torch.from_numpy(np.random.Generator(np.random.PCG64(seed)).random(like.shape, dtype=np.float32))
+
+    def largest(self, values: Tensor, count: int) -> Tensor:
+        # Several times faster than torch's topk, which also breaks ties otherwise.
+        return torch.from_numpy(np.argpartition(values.abs().numpy(), -count)[:, -count:])
+
+
+def generator(device: torch.device, seed: int) -> torch.Generator:
+    return torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+
+
+def nan_last(values: Tensor) -> Tensor:
+    return values.nan_to_num(torch.inf, torch.inf, -torch.inf)
+
+
+def _blocks(vectors: Tensor, received: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    width = max(1, _BLOCK_ELEMENTS // received.numel())
+    for start in range(0, vectors.shape[1], width):
+        span = slice(start, start + width)
+        yield span, nan_last(vectors[:, span])[received]

@@ -1,0 +1,24 @@
+"""What a rule needs of k and f."""
+
+import re
+
+from monna.config.choice import Choice
+from monna.config.specs import RuleSpec
+from monna.errors import BoundError, SettingError
+
+
+def least_k(bound: str, f: int) -> int:
+    """The smallest k that a bound such as `k > 2f` or `k >= 4f + 3` admits."""
+    if not bound:
+        return 1
+    match = re.fullmatch(r"k(>=|≥|>)(\d*)\*?f(?:\+(\d+))?", bound.replace(" ", ""))
+    if not match:
+        raise SettingError("bound", f"{bound!r} is not of the form 'k > 2f' or 'k >= 2f + 3'.")
+    return max(1, int(match[2] or 1) * f + int(match[3] or 0) + (match[1] == ">"))
+
+
+def check_bound(step: Choice[RuleSpec], key: str, k: int, f: int) -> None:
+    if k < least_k(step.spec.bound, f):
+        raise BoundError(key, f"{step.name} needs {step.spec.bound}, but gets k = {k} vectors with f = {f}.")
+    if step.spec.check:
+        step.spec.check(k, f, **step.options)

@@ -1,0 +1,158 @@
+"""A trial's choice of one component, with its options validated."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Generic
+
+import pydantic
+
+from monna.config.options import canonical, explained, tidied
+from monna.config.registry import Default, Entry, Kind, S
+from monna.errors import SettingError, nearest
+
+
+@dataclass(frozen=True)
+class Choice(Generic[S]):
+    """A component with validated options. Calling it calls the component, with nested components built."""
+
+    entry: Entry[S]
+    options: Mapping[str, Any]
+    implied: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def spec(self) -> S:
+        return self.entry.spec
+
+    def __call__(self, *arguments: Any, **supplied: Any) -> Any:
+        wanted = {key: value for key, value in supplied.items() if key in self.entry.parameters}
+        options = {key: value() if key in self.entry.nested else value for key, value in self.options.items()}
+        return self.entry.target(*arguments, **wanted, **options)
+
+    def __repr__(self) -> str:
+        return repr(self.plain())
+
+    def __hash__(self) -> int:
+        return hash(self.entry)
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults, and all that name files, whose content may."""
+        implied = dict(self.implied)
+        return {
+            key: value
+            for key, value in self.options.items()
+            if names_files(value) or value != (implied[key] if key in implied else _default(self.entry, key))
+        }
+
+    def plain(self) -> str | dict[str, Any]:
+        """As a sweep file would write it."""
+        changed = {key: as_written(value) for key, value in self.changed().items()}
+        return {"name": self.name, **changed} if changed else self.name
+
+    def flat(self, key: str) -> dict[str, Any]:
+        """The name under `key` and every option under `key.option`, as scalars."""
+        flat: dict[str, Any] = {key: self.name}
+        rivals = self.spec.either
+        unused = set(rivals) - self.changed().keys() if self.changed().keys() & set(rivals) else ()
+        for option, value in self.options.items():
+            if isinstance(value, Choice):
+                flat |= value.flat(f"{key}.{option}")
+            elif option not in unused:
+                plain = as_written(value)
+                flat[f"{key}.{option}"] = str(plain) if isinstance(plain, list | dict) else plain
+        return flat
+
+    def family(self) -> list["Choice"]:
+        """It and the components among its options."""
+        return [self, *(c for value in self.options.values() if isinstance(value, Choice) for c in value.family())]
+
+
+def choose(default: Default, value: Any, key: str, folder: Path | None = None) -> Choice:
+    """Validate a name, or a mapping of `name` and options. Relative paths start at `folder`."""
+    if isinstance(value, Choice):
+        return value
+    if value is None or isinstance(value, str):
+        value = {"name": value}
+    if not isinstance(value, Mapping):
+        raise SettingError(key, f"{value!r} is not valid: expected a name, or a mapping of name and options.")
+    given = dict(value)
+    written = given.pop("name", None) or default.name
+    entries = default.kind.entries
+    if not written:
+        raise SettingError(key, f"{value!r} has no name.{nearest('', entries)}")
+    entry = entries.get(canonical(str(written)))
+    if entry is None:
+        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{nearest(canonical(str(written)), entries)}")
+    implied = default.options if entry.name == default.name else ()
+    if not given and not any(names_files(option.default) for option in entry.schema.model_fields.values()):
+        return _bare(entry, implied, key)
+    return _validated(entry, given, implied, key, folder)
+
+
+def unregistered(kind: Kind[S], target: Callable[..., Any]) -> Choice[S]:
+    """A function or class that no decorator has seen, with its default options."""
+    return _validated(kind.describe(target, None, {}), {}, (), kind.name, None)
+
+
+@lru_cache(maxsize=512)
+def _bare(entry: Entry, implied: tuple[tuple[str, Any], ...], key: str) -> Choice:
+    return _validated(entry, {}, implied, key, None)
+
+
+def _validated(
+    entry: Entry, given: dict[str, Any], implied: tuple[tuple[str, Any], ...], key: str, folder: Path | None
+) -> Choice:
+    try:
+        values = dict(implied) | tidied(entry.schema, given, f"{key}.")
+    except SettingError as error:
+        raise SettingError(error.key, f"for {entry.name}, {error.problem}") from None
+    rivals = [option for option in entry.spec.either if values.get(option) is not None]
+    if len(rivals) > 1:
+        raise SettingError(f"{key}.{rivals[1]}", f"give either {rivals[0]} or {rivals[1]}, not both.")
+    for option, default in entry.nested.items():
+        values[option] = choose(default, values.get(option), f"{key}.{option}", folder)
+    try:
+        options = dict(entry.schema(**values))
+    except pydantic.ValidationError as error:
+        raise explained(error, entry.schema, f"{key}.") from None
+    return Choice(entry, {option: _anchored(value, folder) for option, value in options.items()}, implied)
+
+
+def names_files(value: Any) -> bool:
+    return isinstance(value, Path) or (isinstance(value, list | tuple) and any(map(names_files, value)))
+
+
+def _anchored(value: Any, folder: Path | None) -> Any:
+    if isinstance(value, Path):
+        return (folder or Path.cwd()) / value.expanduser()
+    return type(value)(_anchored(item, folder) for item in value) if names_files(value) else value
+
+
+def defaults(entry: Entry) -> dict[str, Any]:
+    """Each option's default, as a sweep file would write it."""
+    return {
+        key: "required" if option.is_required() else as_written(_default(entry, key))
+        for key, option in entry.schema.model_fields.items()
+    }
+
+
+def _default(entry: Entry, key: str) -> Any:
+    return choose(entry.nested[key], None, key) if key in entry.nested else entry.schema.model_fields[key].default
+
+
+def as_written(value: Any) -> Any:
+    match value:
+        case Choice():
+            return value.plain()
+        case Path():
+            return str(value)
+        case list() | tuple():
+            return [as_written(item) for item in value]
+        case dict():
+            return {str(key): as_written(value[key]) for key in sorted(value, key=str)}
+    return value

@@ -1,0 +1,66 @@
+"""The settings of a trial, as protocols read them."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, InstanceOf
+
+from monna.config.choice import Choice
+from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Positive
+from monna.config.specs import AttackSpec, DatasetSpec, PartitionSpec, RuleSpec
+
+MOST_NODES = 1_000_000
+
+
+class Settings(BaseModel):
+    model_config = STRICT
+
+    protocol: InstanceOf[Choice]
+    dataset: InstanceOf[Choice[DatasetSpec]]
+    model: InstanceOf[Choice]
+    task: InstanceOf[Choice]
+    partition: InstanceOf[Choice[PartitionSpec]]
+    n: Annotated[int, Field(ge=1, le=MOST_NODES)] = 16
+    f: Index = 0
+    f_declared: Index = 0
+    attack: InstanceOf[Choice[AttackSpec]]
+    pre_aggregators: tuple[InstanceOf[Choice[RuleSpec]], ...] = ()
+    aggregator: InstanceOf[Choice[RuleSpec]]
+    lr: NonNegative = 0.1
+    lr_schedule: InstanceOf[Choice]
+    momentum: BelowOne = 0.99
+    weight_decay: NonNegative = 0.0
+    norm_penalty: NonNegative = 0.0
+    clip_norm: Positive | None = None
+    batch_size: Count = 25
+    uplink: tuple[InstanceOf[Choice], ...] = ()
+    downlink: tuple[InstanceOf[Choice], ...] = ()
+    privacy: InstanceOf[Choice] | None = None
+    validation: BelowOne = 0.1
+    trusted: Index = 0
+    rounds: Count = 100
+    eval_every: Count = 50
+    seed: Index = 0
+
+    @property
+    def honest(self) -> int:
+        """Nodes 0 to honest - 1 are honest, and the last f are not."""
+        return self.n - self.f
+
+    @property
+    def attackers(self) -> int:
+        """How many Byzantine nodes send anything."""
+        return 0 if self.attack.name == "none" else self.f
+
+    @property
+    def senders(self) -> int:
+        return self.honest + self.attackers
+
+    @property
+    def trainers(self) -> int:
+        """How many nodes follow the protocol: the honest ones, and attackers that only poison their data."""
+        return self.n if self.attack.spec.poisons else self.honest
+
+    def components(self) -> list[Choice]:
+        """Every component in use, nested ones included."""
+        values = [member for _, value in self for member in (value if isinstance(value, tuple) else [value])]
+        return [member for value in values if isinstance(value, Choice) for member in value.family()]

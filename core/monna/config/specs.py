@@ -1,0 +1,67 @@
+"""What a component's decorator may say about it. Each kind of component has one of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    """What planning needs to know of a data set."""
+
+    shape: tuple[int, ...]
+    classes: int
+    train_size: int
+    test_size: int
+    dtype: torch.dtype = torch.float32
+
+
+@dataclass(frozen=True)
+class Spec:
+    revision: int | str | None = None
+    """Raised to give the component's trials new ids."""
+    either: tuple[str, ...] = ()
+    """Options of which at most one may be given."""
+
+
+@dataclass(frozen=True)
+class BoundedSpec(Spec):
+    bound: str = ""
+    """What it needs of k and f, or of n and f."""
+
+
+@dataclass(frozen=True)
+class RuleSpec(BoundedSpec):
+    """Of an aggregator or a pre-aggregator."""
+
+    check: Callable[..., None] | None = None
+    """Of k, f and the options. Raises `BoundError` for what `bound` cannot express."""
+    count: Callable[..., int] | None = None
+    """Of k and the options: how many vectors a pre-aggregator leaves."""
+    sketchable: bool = False
+    """Whether exact distances and a sample of the coordinates give a fair estimate of its result."""
+    tables: bool = True
+    """Whether it builds (r, k, k) tables, so that many receivers are best served in groups."""
+
+
+@dataclass(frozen=True)
+class AttackSpec(Spec):
+    check: Callable[..., None] | None = None
+    """Of the settings, the number of classes, d and the options."""
+    poisons: bool = False
+    """Whether the attackers train, on data that they have changed."""
+
+
+@dataclass(frozen=True)
+class DatasetSpec(Spec):
+    facts: DataFacts | None = None
+    """Spares planning the download."""
+    augments: bool = False
+    """Whether its option `augment` asks for flips and crops."""
+
+
+@dataclass(frozen=True)
+class PartitionSpec(Spec):
+    check: Callable[..., None] | None = None
+    """Of n, the number of classes and the options."""

@@ -1,0 +1,255 @@
+"""A trial's validated settings, and its identity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import pydantic
+
+from monna.config import registry
+from monna.config.choice import Choice, choose
+from monna.config.identity import hashed, identity_of
+from monna.config.options import Configurable, canonical, explained, tidied
+from monna.config.registry import Default
+from monna.config.settings import Settings
+from monna.config.specs import DataFacts
+from monna.errors import BoundError, SettingError
+from monna.exchange.attackers import Attack, DataAttack
+from monna.exchange.defence import Defence
+from monna.exchange.inbox import Rule
+from monna.exchange.privacy import Privacy
+from monna.training import building, loading
+from monna.training.data import Data
+from monna.training.gradients import VMAP_EXAMPLES
+from monna.training.poisoning import new_labels
+from monna.training.protocol import Protocol
+from monna.training.tasks import Task
+
+_COMPONENTS = {
+    "protocol": Default(registry.protocol, "monna"),
+    "dataset": Default(registry.dataset, "digits"),
+    "model": Default(registry.model, "mlp"),
+    "task": Default(registry.task, "classification"),
+    "partition": Default(registry.partition, "iid"),
+    "attack": Default(registry.attack, "none"),
+    "aggregator": Default(registry.aggregator, "mean"),
+    "lr_schedule": Default(registry.lr_schedule, "constant"),
+}
+_CHAINS = {
+    "pre_aggregators": Default(registry.pre_aggregator, ""),
+    "uplink": Default(registry.codec, ""),
+    "downlink": Default(registry.codec, ""),
+}
+_PRIVACY = Default(registry.privacy, "gaussian")
+_FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Estimates: one checkpoint, and the data and working memory beyond the libraries."""
+
+    checkpoint_bytes: int
+    memory_bytes: int
+
+
+class Trial(Settings):
+    """The settings of one simulation: the keys of `trial:` in a sweep file.
+
+    Raises `SettingError` for a bad one, and its subclass `BoundError` for an (n, f) that cannot be served.
+    """
+
+    def __init__(self, _folder: Path | None = None, /, **settings: Any) -> None:
+        if not isinstance(_folder, Path | None):
+            raise TypeError("Trial takes its settings as keywords: Trial(**settings).")
+        given = {key: value for key, value in tidied(Settings, settings, "").items() if not _is_unset(key, value)}
+        protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
+        for key in given.keys() & set(_base(protocol).ignores):
+            raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
+        values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
+        for key in _COMPONENTS:
+            values[key] = choose(_default(key, protocol), values.get(key), key, _folder)
+        for key in _CHAINS.keys() & given.keys():
+            stages = given[key] if isinstance(given[key], list | tuple) else [given[key]]
+            values[key] = tuple(choose(_CHAINS[key], stage, key, _folder) for stage in stages)
+        if "privacy" in given:
+            values["privacy"] = choose(_PRIVACY, given["privacy"], "privacy", _folder)
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            raise explained(error, Settings, "") from None
+        if self.f and "attack" not in given:
+            raise SettingError("attack", f"f is {self.f}, so name an attack; 'none' keeps the f nodes silent.")
+        if not self.f:
+            self.__dict__["attack"] = choose(_COMPONENTS["attack"], None, "attack")
+        self._check_together()
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], folder: Path | None = None) -> "Trial":
+        """As `Trial(**settings)`, with relative paths starting at `folder`."""
+        return cls(folder and Path(folder).absolute(), **{str(key): value for key, value in settings.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trial.from_settings, (self.settings(),)
+
+    @property
+    def id(self) -> str:
+        """A hash of all that decides the result. A longer run continues a shorter one, so `rounds` stays out."""
+        identity = {key: _described(value, identity_of) for key, value in self._changed().items()}
+        # A built-in's revision, or a plug-in's text, counts even where the choice is the default.
+        identity |= {key: whole for key in _COMPONENTS if len(whole := identity_of(getattr(self, key))) > 1}
+        identity.pop("rounds", None)
+        if self.privacy and self.privacy.options.get("epsilon"):
+            identity["rounds"] = self.rounds  # the budget is spread over them
+        return hashed(identity)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, as plain values that rebuild the trial."""
+        named = {"attack": self.attack} if self.f else {}
+        return {key: _described(value, Choice.plain) for key, value in (self._changed() | named).items()}
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting that the protocol reads, as scalars: a component as its name, its options as `attack.z`."""
+        flat: dict[str, Any] = {}
+        for key, value in self:
+            if key in _base(self.protocol).ignores:
+                continue
+            if isinstance(value, Choice):
+                flat |= value.flat(key)
+            elif key in _CHAINS:
+                for place, stage in enumerate(value):
+                    flat |= stage.flat(key if len(value) == 1 else f"{key}.{place}")
+                flat[key] = "+".join(stage.name for stage in value) or "none"
+            else:
+                flat[key] = "none" if key == "privacy" else value
+        return flat
+
+    def plugin_files(self) -> list[Path]:
+        return sorted({choice.entry.file for choice in self.components() if choice.entry.file})
+
+    @property
+    def data_key(self) -> str:
+        """Equal for trials that use the same arrays."""
+        return loading.data_key(self.dataset)
+
+    def load_data(self, data_dir: str | Path | None = None) -> Data:
+        """Downloads if it must. The default folder is $MONNA_DATA, or else ~/.cache/monna."""
+        return loading.load(self.dataset, data_dir)
+
+    def check(self, data_dir: str | Path | None = None) -> None:
+        """The checks that need the data's size or the model's. Downloads no built-in data set."""
+        self.check_against(loading.facts(self.dataset, data_dir))
+
+    def notes(self, data_dir: str | Path | None = None) -> list[str]:
+        """What a user should know before it runs."""
+        void = getattr(self.resolved_privacy(loading.facts(self.dataset, data_dir)), "void", "") if self.privacy else ""
+        return [f"No ε is reported: {void}."] if void else []
+
+    def footprint(self, data_dir: str | Path | None = None) -> Footprint:
+        facts = loading.facts(self.dataset, data_dir)
+        d, running_stats, activations, _ = building.sizes(self.model, facts)
+        stored, working = self.protocol().rows(self)
+        stored += self.senders * sum(stage().remembers() for stage in self.uplink)
+        state = stored * (d + running_stats)
+        data = (facts.train_size + facts.test_size) * building.example(facts)[0].numel()
+        # As on a GPU, where many nodes' batches pass at once.
+        passing = activations * max(self.batch_size, min(self.senders * self.batch_size, VMAP_EXAMPLES))
+        # A checkpoint is a second copy of the state.
+        return Footprint(_FLOAT_BYTES * state, _FLOAT_BYTES * (2 * state + working * d + passing + data))
+
+    def _changed(self) -> dict[str, Any]:
+        defaults = {key: field.default for key, field in Settings.model_fields.items()} | {"f_declared": self.f}
+        defaults |= {key: choose(_default(key, self.protocol), None, key) for key in _COMPONENTS}
+        return {key: value for key, value in self if value != defaults[key]}
+
+    def _check_together(self) -> None:
+        protocol = self.protocol()
+        _check_base("task", self.task, Task)
+        _check_if_class("attack", self.attack, Attack)
+        _check_if_class("aggregator", self.aggregator, Rule)
+        for step in self.pre_aggregators:
+            _check_if_class("pre_aggregators", step, Rule)
+        for direction in ("uplink", "downlink"):
+            _check_chain(direction, getattr(self, direction), self.protocol)
+        if self.f >= self.n:
+            raise BoundError("f", f"f = {self.f} leaves none of the n = {self.n} nodes honest.")
+        protocol.check(self)
+        Defence(self.aggregator, self.pre_aggregators).check(*protocol.inbox(self))
+        if facts := self.dataset.spec.facts:
+            self._check_labels(facts)
+        if self.privacy:
+            self.privacy().resolve(self, protocol, has_statistics=False)
+
+    def _check_labels(self, facts: DataFacts) -> None:
+        if self.attack.spec.poisons and not self.attack.entry.is_a(DataAttack):
+            new_labels(self, facts.classes)
+        if check := self.partition.spec.check:
+            check(self.n, facts.classes, **self.partition.options)
+
+    def check_against(self, facts: DataFacts) -> None:
+        d, _, _, smallest_batch = building.sizes(self.model, facts)
+        examples = facts.train_size - building.held_out(facts.train_size, self.validation)
+        if self.trusted and examples - self.trusted < self.n * smallest_batch <= examples:
+            raise SettingError(
+                "trusted", f"{self.trusted} leaves too few of the {examples} examples for {self.n} nodes."
+            )
+        if examples < self.n * smallest_batch:
+            raise SettingError("n", f"{self.n} nodes are too many for the {examples} training examples.")
+        if self.batch_size < smallest_batch:
+            raise SettingError("batch_size", f"1 is not valid: the BatchNorm of {self.model.name} needs two examples.")
+        self._check_labels(facts)
+        if check := self.attack.spec.check:
+            check(self, facts.classes, d, **self.attack.options)
+        self.resolved_privacy(facts)
+
+    def resolved_privacy(self, facts: DataFacts) -> Privacy:
+        if not self.privacy:
+            return Privacy()
+        return self.privacy().resolve(
+            self, self.protocol(), has_statistics=building.sizes(self.model, facts).running_stats > 0
+        )
+
+
+def _base(protocol: Choice) -> type[Protocol]:
+    _check_base("protocol", protocol, Protocol)
+    return cast(type[Protocol], protocol.entry.target)
+
+
+def _check_base(key: str, choice: Choice, base: type[Configurable]) -> None:
+    if not choice.entry.is_a(base):
+        raise SettingError(key, f"{choice.name} must be a subclass of monna.{base.__name__}.")
+
+
+def _check_if_class(key: str, choice: Choice, base: type[Configurable]) -> None:
+    if isinstance(choice.entry.target, type):
+        _check_base(key, choice, base)
+
+
+def _default(key: str, protocol: Choice) -> Default:
+    name = _base(protocol).defaults.get(key)
+    return Default(_COMPONENTS[key].kind, name) if name else _COMPONENTS[key]
+
+
+def _is_unset(key: str, value: Any) -> bool:
+    """Null is the default of the settings that may be left out; so are `none` and [] for the channel and its like."""
+    if key in _CHAINS or key == "privacy":
+        return value in (None, [], ()) or (isinstance(value, str) and canonical(value) == "none")
+    return value is None and key in ("f_declared", "clip_norm", "attack")
+
+
+def _described(value: Any, describe: Any) -> Any:
+    if isinstance(value, tuple):
+        return [describe(stage) for stage in value]
+    return describe(value) if isinstance(value, Choice) else value
+
+
+def _check_chain(direction: str, stages: tuple[Choice, ...], protocol: Choice) -> None:
+    for place, stage in enumerate(stages):
+        codec = stage()
+        if place < len(stages) - 1 and not codec.passes_on(1):
+            raise SettingError(direction, f"{stage.name} sends every value itself, so it must be the last stage.")
+        if codec.needs_reference and direction not in _base(protocol).references:
+            problem = f"{stage.name} has no reference to decode against: on the {direction} of {protocol.name}"
+            raise SettingError(direction, f"{problem} the receiver holds no model like the one sent.")
+        if codec.needs_reference and place:
+            raise SettingError(direction, f"{stage.name} has no reference to decode against after another stage.")

@@ -1,0 +1,42 @@
+"""Corrections of the simulator that left trials their ids. docs/upgrading.md explains each.
+
+A stored run records the revision that trained it, so those from before a correction can be told apart.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from monna.config.settings import Settings
+
+REVISION = 1
+
+# These choose among equals by slot, and meet equals without any help.
+_TIED_RULES = ("bulyan", "mda")
+_CLIPPING_STEPS = ("arc", "clipping")
+
+
+@dataclass(frozen=True)
+class Correction:
+    name: str
+    revision: int
+    may_change: Callable[[Settings], bool]
+
+
+def _goes_by_slots(settings: Settings) -> bool:
+    rule, steps = settings.aggregator, settings.pre_aggregators
+    meets_ties = (
+        rule.name in _TIED_RULES
+        or rule.options.get("neighbours") == 1
+        or (rule.name in ("krum", "multi_krum") and not settings.f_declared)
+        or (rule.name == "cge" and any(step.name in _CLIPPING_STEPS for step in steps))
+        or (rule.name == "meamed" and bool(settings.uplink))
+    )
+    return bool(settings.attackers) and (meets_ties or not all(step.entry.built_in for step in (rule, *steps)))
+
+
+CORRECTIONS = (Correction("shuffled_slots", 1, _goes_by_slots),)
+
+
+def since(revision: int, settings: Settings) -> list[str]:
+    """The corrections after that revision which may change this trial's result."""
+    return [each.name for each in CORRECTIONS if each.revision > revision and each.may_change(settings)]

@@ -1,1 +1,0 @@
-"""All nodes as one matrix: batches, gradients, the inbox, keyed randomness and evaluation."""

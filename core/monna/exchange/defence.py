@@ -1,0 +1,173 @@
+"""A chain of pre-aggregators and a rule, applied to every receiver of some inboxes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import logbook
+from monna.config.bounds import check_bound
+from monna.config.choice import Choice
+from monna.config.specs import RuleSpec
+from monna.exchange.batched_inbox import BatchedInbox, Mixture
+from monna.exchange.context import Context
+from monna.exchange.inbox import Inbox, Rule
+from monna.exchange.link import State
+from monna.exchange.memory import Memory
+from monna.exchange.pool import Pool
+from monna.ops import on_device
+
+# Receivers are served in groups, so that their (r, k, m) tables stay near this many numbers.
+_TABLE_ELEMENTS = 1 << 21
+
+Step = Choice[RuleSpec]
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    """(r, d) as `values`, or as `coefficients` (r, m) of the pool. With both, the latter only say who had weight."""
+
+    pool: Pool
+    values: Tensor | None
+    coefficients: Tensor | None
+
+    def written_out(self, out: Tensor | None = None) -> Tensor:
+        if self.values is not None:
+            return self.values if out is None else out.copy_(self.values)
+        assert self.coefficients is not None
+        return self.pool.combine(self.coefficients, out)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Aggregates"], order: np.ndarray | None = None) -> "Aggregates":
+        """Their rows one after another, or in that `order`."""
+        if len(parts) == 1:
+            return parts[0]
+
+        def rows(tensors: list[Tensor]) -> Tensor:
+            return torch.cat(tensors) if order is None else torch.cat(tensors)[on_device(order, tensors[0])]
+
+        weights = [part.coefficients for part in parts if part.coefficients is not None]
+        is_mixture = all(part.values is None for part in parts)
+        values = None if is_mixture else rows([part.written_out() for part in parts])
+        return cls(parts[0].pool, values, rows(weights) if len(weights) == len(parts) else None)
+
+
+@dataclass(frozen=True)
+class Defence:
+    rule: Step
+    pre_aggregators: Sequence[Step] = ()
+    memories: dict[int, Memory] = field(default_factory=dict)
+    """By their place in the chain, the steps that are classes."""
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return *self.pre_aggregators, self.rule
+
+    @property
+    def sketchable(self) -> bool:
+        """Whether every step gives a fair estimate from exact distances and a sample of the coordinates."""
+        return not self.memories and all(step.spec.sketchable for step in self.steps)
+
+    def started(self, context: Context, receivers: int, state: State, lane: str = "") -> "Defence":
+        """With a first state for each of that many receivers, kept in `state`."""
+        names = [*(f"pre_aggregator{place}" for place in range(len(self.pre_aggregators))), "aggregator"]
+        memories = {
+            place: Memory(step, replace(context, key=context.key(name)), receivers, state, name + lane)
+            for place, (step, name) in enumerate(zip(self.steps, names, strict=True))
+            if step.entry.is_a(Rule)
+        }
+        return replace(self, memories=memories)
+
+    def check(self, k: int, f: int) -> None:
+        """Refuse an inbox of k vectors, f of them assumed bad, if some step cannot serve it."""
+        for step in self.pre_aggregators:
+            check_bound(step, "pre_aggregators", k, f)
+            k = _count_after(step, k)
+        check_bound(self.rule, "aggregator", k, f)
+
+    def serve(self, inboxes: Sequence[BatchedInbox], advance: bool) -> Aggregates:
+        """The aggregates of inboxes that share a pool, in the order of their receivers."""
+        order = np.concatenate([inbox.receivers for inbox in inboxes]).argsort() if len(inboxes) > 1 else None
+        return Aggregates.joined([self(inbox, advance) for inbox in inboxes], order)
+
+    def __call__(self, inbox: BatchedInbox, advance: bool = False) -> Aggregates:
+        """Unless it is to `advance`, this is a trial run: no state is kept and nothing is logged."""
+        with ExitStack() as stack:
+            # Built-ins draw from keys alone, and are spared the cost.
+            if not all(step.entry.built_in for step in self.steps):
+                stack.enter_context(inbox.key.for_users(inbox.pool.vectors.device))
+            if not advance:
+                stack.enter_context(logbook.writing_to(None))
+            return Aggregates.joined([self._apply(group, advance) for group in self._groups(inbox)])
+
+    def _groups(self, inbox: BatchedInbox) -> Iterator[BatchedInbox]:
+        if self.memories or not all(map(_is_batched, self.pre_aggregators)):
+            size = 1
+        elif self.pre_aggregators or self.rule.spec.tables:
+            size = max(1, _TABLE_ELEMENTS // (inbox.k * len(inbox.pool.vectors)))
+        else:
+            size = inbox.r
+        for start in range(0, inbox.r, size):
+            yield inbox if size >= inbox.r else inbox.of_receivers(slice(start, start + size))
+
+    def _apply(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
+        pool = inbox.pool
+        for place, step in enumerate(self.pre_aggregators):
+            inbox = self._prepared(place, replace(inbox, key=inbox.key(step.name)), advance)
+        result = self._aggregated(inbox, advance)
+        return result if result.pool is pool else Aggregates(pool, result.written_out(), None)
+
+    def _prepared(self, place: int, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
+        step = self.pre_aggregators[place]
+        if _is_batched(step):
+            return step(inbox)
+        rows = (_count_after(step, inbox.k),)
+        if place in self.memories:
+            return inbox.replaced(self._remembering(place, inbox, rows, advance)[0])
+        ((vectors, pivot),) = inbox.each()
+        return inbox.replaced(_checked(step, step(vectors, f=inbox.f, pivot=pivot), inbox.pool, rows))
+
+    def _aggregated(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
+        rule, pool, place = self.rule, inbox.pool, len(self.pre_aggregators)
+        if place in self.memories:
+            message, coefficients = self._remembering(place, inbox, (), advance)
+            return Aggregates(pool, message[None], coefficients)
+        if not _is_batched(rule):
+            results = [rule(vectors, f=inbox.f, pivot=pivot) for vectors, pivot in inbox.each()]
+            return Aggregates(pool, torch.stack([_checked(rule, one, pool, ()) for one in results]), None)
+        result = rule(inbox)
+        if isinstance(result, Mixture):
+            return Aggregates(result.pool, None, result.coefficients.detach())
+        values = _checked(rule, result, pool, (inbox.r,))
+        # A plug-in may return a view of the pool, whose rows the result may overwrite.
+        return Aggregates(pool, values if rule.entry.built_in else values.clone(), None)
+
+    def _remembering(
+        self, place: int, batched: BatchedInbox, rows: tuple[int, ...], advance: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """A class's result for the one receiver, as messages again, and the weights of its latest mix."""
+        assert batched.context is not None
+        inbox = Inbox(batched)
+        result = self.memories[place].apply(int(batched.receivers[0]), inbox, advance)
+        updates = _checked(self.steps[place], result, batched.pool, rows)
+        return batched.context.to_message(updates, inbox.previous), inbox.coefficients
+
+
+def _is_batched(step: Step) -> bool:
+    return not step.entry.is_a(Rule) and step.entry.parameters[0] == "inbox"
+
+
+def _count_after(step: Step, k: int) -> int:
+    return step.spec.count(k, **step.options) if step.spec.count else k
+
+
+def _checked(step: Step, result: Any, pool: Pool, rows: tuple[int, ...]) -> Tensor:
+    tensor = torch.as_tensor(result).detach().to(pool.vectors)
+    expected = (*rows, pool.vectors.shape[1])
+    if tensor.shape != expected:
+        raise ValueError(f"{step.entry.kind} {step.name} returned shape {tuple(tensor.shape)}, not {expected}.")
+    return tensor

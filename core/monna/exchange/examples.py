@@ -1,0 +1,42 @@
+"""Examples on which a rule or an attack can try out any model."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from monna.keys import Key
+
+
+class Objective(Protocol):
+    """What an exchange needs of the training side."""
+
+    def trusted(self) -> tuple[Tensor, Tensor]: ...
+
+    def sample(self, nodes: np.ndarray | None, size: int, key: Key) -> tuple[Tensor, Tensor]: ...
+
+    def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
+
+    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Copies of inputs `x` and labels `y`. Models run as they are scored: with no dropout, and no penalty."""
+
+    x: Tensor
+    y: Tensor
+    _objective: Objective
+    _running_stats: Tensor
+
+    def loss(self, models: Tensor) -> Tensor:
+        """The task's mean loss: (k,) for models (k, d), or a number for one (d,). Infinite for a broken model."""
+        rows = models.detach().reshape(-1, models.shape[-1])
+        return self._objective.losses(rows, self._running_stats, self.x, self.y).view(models.shape[:-1])
+
+    def gradient(self, model: Tensor) -> Tensor:
+        """(d,): of that loss, at one model."""
+        if model.ndim != 1:
+            raise ValueError(f"gradient takes one model of shape (d,), not {tuple(model.shape)}.")
+        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)

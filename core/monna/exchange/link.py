@@ -1,0 +1,172 @@
+"""One direction of the channel: a chain of codecs, applied tensor by tensor to all senders at once."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import backends
+from monna.config.options import Configurable
+from monna.keys import Key
+from monna.ops import is_free_to_read, on_device
+
+State = dict[str, Tensor]
+FLOAT_BITS = 32
+
+
+@dataclass(frozen=True)
+class Wire:
+    """What a codec has besides the values (senders, size) of one tensor.
+
+    `memory` has their shape and lasts from round to round; `reference` is the receiver's own version of them.
+    `onward` takes values through the later codecs, and `count_wrong` takes the number that were decoded wrongly.
+    """
+
+    key: Key
+    memory: Tensor | None
+    reference: Tensor | None
+    onward: Callable[[Tensor], Tensor]
+    count_wrong: Callable[[Tensor], object]
+
+
+class Codec(Configurable):
+    """Base of the stages of `uplink` and `downlink`. Rows are senders, and must not affect each other."""
+
+    needs_reference: ClassVar[bool] = False
+
+    def transmit(self, values: Tensor, wire: Wire) -> Tensor:
+        """The values as the receiver decodes them."""
+        raise NotImplementedError
+
+    def cost(self, size: int) -> int:
+        """The bits that this stage itself sends for one tensor, side information included."""
+        raise NotImplementedError
+
+    def passes_on(self, size: int) -> int:
+        """How many values it hands to `wire.onward`. A stage that hands on none must come last."""
+        return 0
+
+    def remembers(self) -> bool:
+        """Whether it needs `wire.memory`."""
+        return False
+
+
+def tensor_bits(codecs: Sequence[Codec], size: int) -> int:
+    """The bits of one tensor. One of them flags a constant tensor, which then travels as a single float."""
+    if not codecs:
+        return FLOAT_BITS * size
+    bits = 0
+    for codec in codecs:
+        bits, size = bits + codec.cost(size), codec.passes_on(size)
+    return 1 + max(FLOAT_BITS, bits + FLOAT_BITS * size)
+
+
+class Link:
+    """Carries one kind of message for `senders` nodes. Its counters and memories live in `state`.
+
+    `direction` names the counters, which the lanes of a direction share. `side_floats` bypass the codecs.
+    """
+
+    def __init__(
+        self,
+        codecs: Sequence[Codec],
+        sizes: Sequence[int],
+        senders: int,
+        state: State,
+        device: torch.device,
+        direction: str,
+        lane: str = "",
+        side_floats: int = 0,
+        has_plugin: bool = False,
+    ) -> None:
+        self.codecs, self.state, self.direction, self.has_plugin = codecs, state, direction, has_plugin
+        self.needs_reference = any(codec.needs_reference for codec in codecs)
+        self.message_bits = sum(tensor_bits(codecs, size) for size in sizes) + FLOAT_BITS * side_floats
+        state[f"{direction}.bits"] = torch.zeros((), dtype=torch.int64)
+        if self.needs_reference:
+            state[f"{direction}.values"] = torch.zeros((), dtype=torch.int64)
+            state[f"{direction}.wrong"] = torch.zeros((), dtype=torch.int64, device=device)
+        self.spans: list[list[slice]] = []
+        self.memories: dict[int, str] = {}
+        for stage, codec in enumerate(codecs):
+            self.spans.append([slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)])
+            if codec.remembers():
+                self.memories[stage] = f"{direction}{lane}.memory{stage}"
+                state[self.memories[stage]] = torch.zeros(senders, sum(sizes), device=device)
+            sizes = [codec.passes_on(size) for size in sizes]
+
+    def count(self, messages: int) -> None:
+        self.state[f"{self.direction}.bits"] += messages * self.message_bits
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {f"{self.direction}_bits": float(self.state[f"{self.direction}.bits"])}
+        if self.needs_reference:
+            wrong, values = (int(self.state[f"{self.direction}.{name}"]) for name in ("wrong", "values"))
+            metrics[f"{self.direction}_decoded_wrongly"] = wrong / max(values, 1)
+        return metrics
+
+    def broadcast(self, vector: Tensor, copies: int, key: Key, references: Tensor | None = None) -> Tensor:
+        """The server's `vector` (1, d) as `copies` clients decode it: one row for all, or one for each reference."""
+        self.count(copies)
+        if not self.codecs:
+            return vector
+        apart = references is not None and self.needs_reference
+        decoded = vector.repeat(copies if apart else 1, 1)
+        self.send(decoded, np.zeros(len(decoded), dtype=int), key("downlink"), references if apart else None)
+        return decoded
+
+    def send(self, messages: Tensor, senders: np.ndarray, key: Key, reference: Tensor | None = None) -> None:
+        """Replace `messages` (senders, d) by what the receiver decodes. Without a `reference` it decodes near zero."""
+        if not self.codecs or not len(messages):
+            return
+        if self.needs_reference:
+            self.state[f"{self.direction}.values"] += messages.numel()
+            reference = (messages.new_zeros(()) if reference is None else reference).expand_as(messages)
+        if self.memories and len(set(senders)) < len(senders):
+            group = 1  # a sender's second message must see the memory that its first one left
+        else:
+            group = max(1, backends.of(messages).codec_elements // messages.shape[1])
+        for start in range(0, len(messages), group):
+            rows = slice(start, start + group)
+            ids = on_device(senders[rows], messages)
+            memories = {stage: self.state[name][ids] for stage, name in self.memories.items()}
+            # Built-ins draw from keys alone, and are spared the cost.
+            with key(start).for_users(messages.device, autograd=False) if self.has_plugin else nullcontext():
+                for tensor, span in enumerate(self.spans[0]):
+                    near = reference[rows, span] if reference is not None else None
+                    self._send_tensor(messages[rows, span], tensor, memories, near, key(start, tensor))
+            for stage, name in self.memories.items():
+                self.state[name][ids] = memories[stage]
+
+    def _send_tensor(
+        self, values: Tensor, tensor: int, memories: dict[int, Tensor], reference: Tensor | None, key: Key
+    ) -> None:
+        low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+        finite = low.isfinite() & high.isfinite()
+        flagged = (low == high) | ~finite
+        any_flagged = not is_free_to_read(values) or bool(flagged.any())
+        memory = {stage: whole[:, self.spans[stage][tensor]] for stage, whole in memories.items()}
+        before = {stage: part.clone() for stage, part in memory.items()} if any_flagged else {}
+
+        def count_wrong(counts: Tensor) -> None:
+            self.state[f"{self.direction}.wrong"] += (counts * ~flagged[:, 0]).sum()
+
+        def stage_of(stage: int, onward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+            wire = Wire(key(stage), memory.get(stage), reference, onward, count_wrong)
+            return lambda values: self.codecs[stage].transmit(values, wire)
+
+        through: Callable[[Tensor], Tensor] = Tensor.detach  # after the last stage, values travel as they are
+        for stage in reversed(range(len(self.codecs))):
+            through = stage_of(stage, through)
+        if not any_flagged:
+            values.copy_(through(values))
+            return
+        decoded = through(values.masked_fill(flagged, 0))
+        values.copy_(torch.where(flagged, low.masked_fill(~finite, torch.nan), decoded))
+        for stage, part in memory.items():
+            part.copy_(torch.where(flagged, before[stage], part))

@@ -1,0 +1,88 @@
+"""The distinct vectors of a round, and the geometry that all receivers share."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import backends, ops
+
+
+class Pool:
+    """Vectors (m, d), with their inner products worked out once and only on demand.
+
+    They are taken about `centre`. If rows are named as `voters`, that is only a suggestion: unless it lies among
+    them, their coordinate-wise median takes its place. A *sketch* is a pool whose `gram` is given and exact, and whose
+    vectors are a sample of the coordinates.
+    """
+
+    def __init__(
+        self, vectors: Tensor, centre: Tensor | None = None, gram: Tensor | None = None, voters: slice | None = None
+    ) -> None:
+        self.vectors = vectors
+        self.is_sketch = gram is not None
+        self._centre, self._given_gram, self._voters = centre, gram, voters
+
+    def extended(self, points: Tensor) -> "Pool":
+        """With more vectors after these."""
+        voters = slice(len(self.vectors)) if self._centre is None and self._voters is None else self._voters
+        return Pool(torch.cat([self.vectors, points]), self._centre, voters=voters)
+
+    @cached_property
+    def _raw_gram(self) -> Tensor:
+        vectors, centre, voters = self.vectors, self._centre, self._voters
+        if self._given_gram is not None:
+            return self._given_gram
+        # Judging the suggestion would stall a GPU, where the median is cheap anyway.
+        if centre is not None and (voters is None or ops.is_free_to_read(vectors)):
+            gram = ops.centred_gram(vectors, centre, centre[None])
+            if voters is None or _is_central(gram[voters, voters].numpy()):
+                return gram
+        rows = torch.arange(len(vectors), device=vectors.device)[voters or slice(None)]
+        median = ops.median(vectors, rows[None]).nan_to_num_(0, 0, 0)
+        return ops.centred_gram(vectors, median[0], median)
+
+    @cached_property
+    def broken(self) -> Tensor:
+        """(m,): the vectors that are not finite, or whose square overflows. They count as infinitely far."""
+        return ~(self._raw_gram.diagonal()[:-1] <= torch.finfo(self.vectors.dtype).max)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """(m + 1, m + 1): inner products of the centred vectors and, last, of the centre. Zero for broken ones."""
+        broken = torch.nn.functional.pad(self.broken, (0, 1))
+        return self._raw_gram.masked_fill(broken[:, None] | broken, 0).nan_to_num_(0, 0, 0)
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """(m, m), squared."""
+        return ops.squared_distances(self.gram[:-1, :-1]).masked_fill_(self.broken[:, None] | self.broken, torch.inf)
+
+    @cached_property
+    def _spoilt(self) -> Tensor:
+        """(m,): the vectors that are not finite."""
+        if ops.is_free_to_read(self.vectors) and "broken" in self.__dict__ and not self.broken.any():
+            return self.broken
+        return ~self.vectors.sum(1).isfinite()
+
+    def combine(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
+        """`coefficients @ vectors`, where a vector that is not finite spoils only the rows that use it.
+
+        It goes through blocks of coordinates, so `out` may be some of the vectors themselves.
+        """
+        vectors, spoilt, factors = self.vectors, self._spoilt, coefficients.to(self.vectors.dtype).contiguous()
+        out = vectors.new_empty(len(factors), vectors.shape[1]) if out is None else out
+        backend = backends.of(vectors)
+        backend.combine(factors, vectors, spoilt, out)
+        if backend.reads_freely and not spoilt.any():
+            return out
+        return out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
+
+
+def _is_central(gram: np.ndarray) -> bool:
+    """Whether a typical vector is at most ten times further from the centre than from another."""
+    lengths = gram.diagonal()
+    return bool(
+        np.isfinite(gram).all() and np.median(lengths) <= 100 * np.median(lengths[:, None] + lengths - 2 * gram)
+    )

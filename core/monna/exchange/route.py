@@ -1,0 +1,94 @@
+"""The middle of every round: messages cross the uplink, attackers forge theirs, and receivers aggregate."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.exchange.attackers import Attackers
+from monna.exchange.context import Event, TrialContext
+from monna.exchange.defence import Aggregates, Defence
+from monna.exchange.link import Link
+from monna.exchange.pool import Pool
+from monna.exchange.transit import Transit
+from monna.ops import on_device
+
+
+class Route:
+    """The attack and the defence that one kind of message meets. `lane` sets their states apart from other kinds'."""
+
+    def __init__(self, trial: TrialContext, defence: Defence, receivers: int, lane: str) -> None:
+        self._trial = trial
+        self.attackers = Attackers(trial, lane)
+        self.defence = defence.started(trial.for_init("defence"), receivers, trial.state, lane)
+        if self.defence.memories:
+            trial.remembers = "models"
+        elif self.attackers.may_look_back and trial.remembers == "nothing":
+            trial.remembers = "mean"
+        # Without attackers there is nobody to hide. A class is shuffled anyway, lest it learn to go by the slots.
+        self.shuffles = bool(trial.settings.attackers or self.defence.memories)
+
+    def __call__(self, transit: Transit, link: Link, out: Tensor | None, reference: Tensor | None) -> Tensor:
+        """The aggregates (r, d). `reference` is what a server decodes against; peers decode against their own."""
+        link.count(transit.deliveries())
+        if link.needs_reference and len(transit.pivots) > 1:
+            return self._decode_apart(transit, link, out)
+        link.send(
+            transit.rows[transit.unsent : transit.first_attacker], transit.honest, transit.key("honest"), reference
+        )
+        mean = transit.mean()
+        transit = self.attackers.forge(transit, mean, self.defence, apart=bool(link.codecs))
+        _send_forged(transit, link, reference)
+        return self.defend(transit, mean, out)
+
+    def defend(self, transit: Transit, mean: Tensor | None, out: Tensor | None) -> Tensor:
+        aggregates = self.defence.serve(transit.inboxes(transit.pool(mean)), advance=True)
+        self._note(transit, [aggregates])
+        return aggregates.written_out(out)
+
+    def _decode_apart(self, transit: Transit, link: Link, out: Tensor | None) -> Tensor:
+        """Each receiver decodes against its own model, so each has a pool of its own."""
+        mean = transit.mean()
+        transit = self.attackers.forge(transit, mean, self.defence, apart=True)
+        out = transit.rows.new_empty(len(transit.pivots), transit.rows.shape[1]) if out is None else out
+        results = []
+        for group, inbox in zip(transit.groups, transit.inboxes(transit.pool(mean)), strict=True):
+            located = transit.rows_of(group, group.held)
+            for place, receiver in enumerate(group.receivers):
+                own, rows = transit.pivots[receiver], transit.rows.clone()
+                is_heard = group.held[place] != own
+                index = on_device(located[place, is_heard], rows)
+                decoded = rows[index]
+                link.send(decoded, transit.nodes[group.held[place, is_heard]], transit.key, rows[own])
+                rows[index] = decoded
+                pool = Pool(rows, mean, voters=transit.visible)
+                aggregates = self.defence(replace(inbox.of_receivers(slice(place, place + 1)), pool=pool), advance=True)
+                aggregates.written_out(out[receiver : receiver + 1])
+                # Without its pool, which is as large as all messages.
+                results.append(replace(aggregates, pool=inbox.pool))
+        self._note(transit, results)
+        return out
+
+    def _note(self, transit: Transit, results: list[Aggregates]) -> None:
+        trial = self._trial
+        if Event.ATTACKED not in trial.events and transit.reaches_attackers():
+            trial.events.add(Event.ATTACKED)
+        trial.attackers_share = None
+        if coefficients := [result.coefficients for result in results if result.coefficients is not None]:
+            weights = torch.cat(coefficients).abs()
+            trial.attackers_share = (weights[:, transit.first_attacker :].sum(1) / weights.sum(1)).nan_to_num(0).mean()
+
+
+def _send_forged(transit: Transit, link: Link, reference: Tensor | None) -> None:
+    forged, key = transit.rows[transit.first_attacker :], transit.key("forged")
+    if not (link.codecs and transit.strides[0]):
+        link.send(forged, transit.attackers, key, reference)
+        return
+    # A message for each receiver: only those that are delivered may leave a trace in a codec's memory.
+    held = np.concatenate([transit.rows_of(group, group.held).ravel() for group in transit.groups])
+    delivered = np.unique(held[held >= transit.first_attacker]) - transit.first_attacker
+    index = on_device(delivered, forged)
+    decoded = forged[index]
+    link.send(decoded, transit.attackers[delivered % len(transit.attackers)], key, reference)
+    forged[index] = decoded

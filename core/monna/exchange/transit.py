@@ -1,0 +1,120 @@
+"""The messages of one exchange as rows of one buffer, and the inboxes that they make."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from monna.exchange.batched_inbox import BatchedInbox
+from monna.exchange.context import RoundContext
+from monna.exchange.delivery import Group
+from monna.exchange.pool import Pool
+from monna.keys import Key
+from monna.ops import on_device
+
+
+@dataclass(frozen=True)
+class Transit:
+    """`rows` holds, in order: `unsent` rows, one for each of the `honest` senders, and the attackers' messages.
+
+    Unsent rows are a server's pivot, or peers' own vectors as they kept them. When no honest node takes part, the
+    last `stand_ins` of them are what the attackers would honestly have sent. The groups and `pivots` index the rows,
+    as if each attacker had one; `strides` say where its message to a receiver really lies.
+    """
+
+    rows: Tensor
+    unsent: int
+    honest: np.ndarray
+    attackers: np.ndarray
+    groups: list[Group]
+    pivots: np.ndarray
+    sender_ids: np.ndarray
+    context: RoundContext
+    key: Key
+    shuffles: bool
+    stand_ins: int = 0
+    strides: tuple[int, int] = (0, 1)
+    """In rows, from receiver to receiver and from attacker to attacker. Zero where they share one."""
+
+    @property
+    def first_attacker(self) -> int:
+        return self.unsent + len(self.honest)
+
+    @property
+    def visible(self) -> slice:
+        """What attackers go by."""
+        return slice(self.unsent - self.stand_ins, self.first_attacker)
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """Whose each row is, as the groups count them."""
+        return np.concatenate([np.arange(self.unsent) % len(self.sender_ids), self.honest, self.attackers])
+
+    def deliveries(self) -> int:
+        return sum(int((group.held != self.pivots[group.receivers, None]).sum()) for group in self.groups)
+
+    def reaches_attackers(self) -> bool:
+        return any((group.held >= self.first_attacker).any() for group in self.groups)
+
+    def mean(self) -> Tensor | None:
+        return self.rows[self.visible].mean(0) if self.first_attacker > self.visible.start else None
+
+    def with_forged(self, forged: Tensor, in_place: bool) -> "Transit":
+        """With `forged` (1 or r, 1 or f, d) as the attackers' messages."""
+        (receivers, attackers, d), first = forged.shape, self.first_attacker
+        end = first + receivers * attackers
+        if in_place and end <= len(self.rows):
+            rows = self.rows[:end]
+        else:
+            rows = self.rows.new_empty(end, d)
+            rows[:first] = self.rows[:first]
+        rows[first:].view(forged.shape).copy_(forged)
+        return replace(self, rows=rows, strides=(attackers if receivers > 1 else 0, int(attackers > 1)))
+
+    def rows_of(self, group: Group, held: np.ndarray) -> np.ndarray:
+        """Where the vectors `held` (r, k) by the group's receivers really lie."""
+        if self.strides == (0, 1):
+            return held
+        first, (per_receiver, per_attacker) = self.first_attacker, self.strides
+        forged = first + group.receivers[:, None] * per_receiver + (held - first) * per_attacker
+        return np.where(held < first, held, forged)
+
+    def pool(self, mean: Tensor | None) -> Pool:
+        return Pool(self.rows, mean, voters=None if mean is None else self.visible)
+
+    def inboxes(self, pool: Pool) -> list[BatchedInbox]:
+        return [self._inbox(place, pool) for place in range(len(self.groups))]
+
+    def _inbox(self, place: int, pool: Pool) -> BatchedInbox:
+        group, key = self.groups[place], self.key("defence", place) if place else self.key("defence")
+        pivots = self.pivots[group.receivers]
+        order = _shuffled(group.held, pivots, self.key("slots", place)) if self.shuffles else None
+
+        def slotted(values: np.ndarray) -> np.ndarray:
+            return values if order is None else np.take_along_axis(values, order, 1)
+
+        held = slotted(group.held)
+        inbox = BatchedInbox(
+            pool,
+            received=on_device(self.rows_of(group, held), self.rows),
+            pivot=on_device(pivots, self.rows),
+            f=group.f,
+            key=key,
+            receivers=group.receivers,
+            weights=None if group.weights is None else on_device(slotted(group.weights).astype(float), self.rows),
+            ids=on_device(self.sender_ids[self.nodes[held]], self.rows),
+            order=order,
+            context=self.context,
+        )
+        return inbox if group.scales is None else inbox.scaled(on_device(slotted(group.scales), self.rows))
+
+
+def _shuffled(held: np.ndarray, pivots: np.ndarray, key: Key) -> np.ndarray:
+    """A fresh order of each receiver's slots, with its own vector first.
+
+    Attackers are the last nodes and ties go to the first slot, so without it any rule would win by doing nothing.
+    """
+    draws = key.rng().random(held.shape)
+    draws[held == pivots[:, None]] = -1
+    return draws.argsort(1)

@@ -1,0 +1,32 @@
+"""Where a model's named tensors lie in its flat vector."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from torch import Tensor
+
+
+class Layers(Mapping[str, slice]):
+    """Each tensor's name, as torch gives it, to its span of the coordinates."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.shapes = dict(shapes)
+        self.sizes = [math.prod(shape) for shape in shapes.values()]
+        self.size = sum(self.sizes)
+        ends = accumulate(self.sizes)
+        self._spans = {name: slice(end - size, end) for name, size, end in zip(shapes, self.sizes, ends, strict=True)}
+
+    def __getitem__(self, name: str) -> slice:
+        return self._spans[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def views(self, rows: Tensor) -> list[Tensor]:
+        """Each tensor's part of `rows` (..., d), in its own shape."""
+        lead = rows.shape[:-1]
+        return [rows[..., span].view(lead + self.shapes[name]) for name, span in self._spans.items()]

@@ -1,0 +1,70 @@
+"""Splits of the training set among all n nodes. Each returns disjoint shards that together hold every example."""
+
+import numpy as np
+from numpy.random import Generator
+
+from monna import Count, Positive, SettingError, Share, partition
+
+
+@partition
+def iid(labels: np.ndarray, n: int, rng: Generator) -> list[np.ndarray]:
+    """Equal shards, dealt at random."""
+    return np.array_split(rng.permutation(len(labels)), n)
+
+
+@partition
+def dirichlet(labels: np.ndarray, n: int, rng: Generator, *, alpha: Positive = 1.0) -> list[np.ndarray]:
+    """Each class is spread over the nodes in shares drawn from Dirichlet(alpha). Hsu et al. (2019).
+
+    A node left with fewer than two examples takes them from the largest shard.
+    """
+    owner = np.empty(len(labels), dtype=int)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        ends = np.rint(np.cumsum(rng.dirichlet(np.full(n, alpha))) * len(members))
+        owner[members] = np.searchsorted(ends, np.arange(len(members)), side="right")
+    sizes = np.bincount(owner, minlength=n)
+    dealt = np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)[:-1])
+    least = min(2, len(labels) // n)
+    for node in np.flatnonzero(sizes < least):
+        for _ in range(least - sizes[node]):
+            donor = sizes.argmax()
+            dealt[node], dealt[donor] = np.append(dealt[node], dealt[donor][-1]), dealt[donor][:-1]
+            sizes[[node, donor]] += 1, -1
+    return dealt
+
+
+def _covers_classes(n: int, classes: int, *, classes_per_node: int) -> None:
+    if classes_per_node > classes:
+        raise SettingError("partition.classes_per_node", f"{classes_per_node} is more than the data's {classes}.")
+    if n * classes_per_node < classes:
+        problem = f"{n} nodes with {classes_per_node} each cannot hold all of the data's {classes} classes."
+        raise SettingError("partition.classes_per_node", problem)
+
+
+@partition(check=_covers_classes)
+def shards(labels: np.ndarray, n: int, rng: Generator, *, classes_per_node: Count = 2) -> list[np.ndarray]:
+    """Each node holds `classes_per_node` classes, and each class is split evenly among its holders."""
+    classes = np.unique(labels)
+    holders: list[list[int]] = [[] for _ in classes]
+    for node in rng.permutation(n):
+        load = np.array([len(nodes) for nodes in holders]) + rng.random(len(classes))
+        for least_held in np.argsort(load)[:classes_per_node]:
+            holders[least_held].append(node)
+    pieces: list[list[np.ndarray]] = [[] for _ in range(n)]
+    for label, nodes in zip(classes, holders, strict=True):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        for node, piece in zip(nodes, np.array_split(members, len(nodes)), strict=True):
+            pieces[node].append(piece)
+    return [np.concatenate(own) for own in pieces]
+
+
+@partition
+def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1) -> list[np.ndarray]:
+    """A share `gamma` is dealt at random, and the rest in runs sorted by label. Karimireddy et al. (2020)."""
+    mixed, rest = np.split(rng.permutation(len(labels)), [round(gamma * len(labels))])
+    runs = np.array_split(rest[np.argsort(labels[rest], kind="stable")], n)
+    # Reversed, so that the larger pieces of the two deals go to different nodes.
+    dealt = [np.concatenate(pair) for pair in zip(runs, reversed(np.array_split(mixed, n)), strict=True)]
+    # Shuffled, so that the attackers, who are the last nodes, do not always hold the last classes.
+    return [dealt[node] for node in rng.permutation(n)]

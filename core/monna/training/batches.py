@@ -1,0 +1,106 @@
+"""Batches as indices into the training set, which lies on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from monna.keys import Key
+from monna.ops import on_device
+from monna.training.poisoning import Poisoning
+
+_CROP_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One batch for each of some nodes: `x` (nodes, width, ...) and `y` (nodes, width), of which `sizes` are real."""
+
+    x: Tensor
+    y: Tensor
+    sizes: np.ndarray
+    nodes: np.ndarray
+    key: Key
+
+    @property
+    def is_padded(self) -> bool:
+        return bool((self.sizes < self.y.shape[1]).any())
+
+
+class Batches:
+    """Draws from each node's shard."""
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor,
+        shards: Sequence[np.ndarray],
+        size: int,
+        key: Key,
+        *,
+        poisoning: Poisoning,
+        augment: bool,
+        smallest: int,
+    ) -> None:
+        self.x, self.y, self.shards, self.size, self.key = x, y, shards, size, key
+        self.poisoning, self.augment, self.smallest = poisoning, augment, smallest
+        self.shard_sizes = np.array([len(shard) for shard in shards])
+        self._orders: dict[int, tuple[int, np.ndarray]] = {}
+
+    def draw(self, node: int, step: int) -> np.ndarray:
+        """The examples of a node's `step`-th batch: it walks through its shard in a fresh order on each pass.
+
+        A pass ends when less than a batch is left. A shard smaller than a batch is used whole.
+        """
+        lap, position = divmod(step, max(1, len(self.shards[node]) // self.size))
+        if node not in self._orders or self._orders[node][0] != lap:
+            self._orders[node] = lap, self.key("walk", node, lap).rng().permutation(self.shards[node])
+        return self._orders[node][1][position * self.size : (position + 1) * self.size]
+
+    def steps(self, node: int, first: int, count: int) -> list[np.ndarray]:
+        return [self.draw(node, step) for step in range(first, first + count)]
+
+    def epochs(self, node: int, round: int, count: int) -> list[np.ndarray]:
+        """The batches of `count` whole passes, each ending in a smaller batch if the model can train on that."""
+        rng, batches = self.key("epochs", node, round).rng(), []
+        for _ in range(count):
+            order = rng.permutation(self.shards[node])
+            starts = range(0, max(1, len(order) - self.smallest + 1), self.size)
+            batches += [order[start : start + self.size] for start in starts]
+        return batches
+
+    def gather(self, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> Batch:
+        """The batch in which each of `nodes` has its `examples`. `key` seeds the augmentation and the dropout."""
+        sizes = np.array([len(rows) for rows in examples])
+        index = np.empty((len(nodes), sizes.max()), dtype=np.int64)
+        for row, rows in zip(index, examples, strict=True):
+            row[: len(rows)], row[len(rows) :] = rows, rows[0]
+        flat = on_device(index.ravel(), self.x)
+        x = self.x.index_select(0, flat)
+        if self.augment:
+            draws = [key("augment", node).rng().random((index.shape[1], 3)) for node in nodes]
+            x = _flipped_and_cropped(x, on_device(np.concatenate(draws), x))
+        x, y = x.unflatten(0, index.shape), self.y.index_select(0, flat).view(index.shape)
+        self.poisoning(x, y, nodes, examples, key)
+        return Batch(x, y, sizes, nodes, key)
+
+    def whole_shards(self, nodes: np.ndarray, key: Key) -> tuple[Tensor, Tensor]:
+        """All examples of these nodes, one shard after another, as the nodes train on them but not augmented."""
+        index = on_device(np.concatenate([self.shards[node] for node in nodes]), self.x)
+        x, y, sizes = self.x[index], self.y[index], self.shard_sizes[nodes].tolist()
+        for node, inputs, labels in zip(nodes, x.split(sizes), y.split(sizes), strict=True):
+            self.poisoning(inputs[None], labels[None], np.array([node]), [self.shards[node]], key)
+        return x, y
+
+
+def _flipped_and_cropped(images: Tensor, draws: Tensor) -> Tensor:
+    _, _, height, width = images.shape
+    shifts = (draws[:, :2] * (2 * _CROP_MARGIN + 1)).long()
+    rows = shifts[:, :1] + torch.arange(height, device=images.device)
+    columns = shifts[:, 1:] + torch.arange(width, device=images.device)
+    columns = torch.where(draws[:, 2:] < 0.5, columns.flip(1), columns)
+    padded = pad(images, (_CROP_MARGIN,) * 4)
+    return padded.take_along_dim(rows[:, None, :, None], 2).take_along_dim(columns[:, None, None, :], 3)

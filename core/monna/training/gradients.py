@@ -1,0 +1,190 @@
+"""The gradients of many nodes at once.
+
+The way is chosen by a fixed rule, never by timing, so that results are reproducible: under cross-entropy,
+hand-written products for a stack of linear layers and the backend's loops for pooled convolutions; `vmap` for other
+models on a GPU; and otherwise a loop over the nodes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from monna import backends
+from monna.backends.plain import Convolutions, DenseStep
+from monna.keys import Key
+from monna.ops import on_device
+from monna.torch_internals import has_hooks
+from monna.training import dense
+from monna.training.batches import Batch
+from monna.training.flat_model import FlatModel
+from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
+
+VMAP_EXAMPLES = 2048
+
+
+class Looped:
+    """Node after node through the module itself, which works for any module."""
+
+    # Where the backend has one, the gradient and all that follows it in a single pass.
+    fused_step: DenseStep | None = None
+
+    def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
+        self.flat, self.task = flat, task
+
+    def accumulate(
+        self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
+    ) -> Tensor:
+        """Set `into` to keep x into + scale x gradients, update `running_stats`, and return the losses (nodes,).
+
+        `keep` is 0 or 1, and `into` may be `models` itself.
+        """
+        flat, losses = self.flat, models.new_empty(len(models))
+        parameters = list(flat.parameters.tensors.values())
+        flat.module.train()
+        for row, (node, size) in enumerate(zip(batch.nodes, batch.sizes, strict=True)):
+            flat.load(models[row], running_stats[row])
+            with torch.enable_grad(), batch.key("dropout", node).as_global(models.device):
+                loss = losses_of(self.task, flat.module(batch.x[row, :size]), batch.y[row, :size]).mean()
+                gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            for target, gradient in zip(flat.parameters.views(into[row]), gradients, strict=True):
+                dense.store(target, gradient.to_dense(), keep, scale)
+            flat.save_running_stats(running_stats[row])
+            losses[row] = loss.detach()
+        return losses
+
+    def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
+        """(models, examples, classes): of each model on the same inputs, as it is scored."""
+        return torch.stack([self.flat.outputs(model, running_stats, x) for model in models])
+
+    def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """The gradient (d,) of one model, with no dropout and with its running statistics."""
+        flat = self.flat
+        flat.load(model, running_stats)
+        flat.module.eval()
+        with torch.enable_grad(), Key("evaluation").as_global(model.device):
+            loss = losses_of(self.task, flat.module(x.clone()), y).mean()
+            gradients = torch.autograd.grad(loss, list(flat.parameters.tensors.values()), materialize_grads=True)
+        return torch.cat([gradient.to_dense().flatten() for gradient in gradients])
+
+
+class Vmapped(Looped):
+    """All nodes in one pass of the module."""
+
+    def accumulate(
+        self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
+    ) -> Tensor:
+        if batch.is_padded:  # padding would leak into BatchNorm's statistics
+            return super().accumulate(models, running_stats, batch, into, keep, scale)
+        flat, losses = self.flat, []
+        flat.module.train()
+        group = max(1, VMAP_EXAMPLES // batch.y.shape[1])
+        for start in range(0, len(models), group):
+            rows = slice(start, start + group)
+            parameters = [view.detach().requires_grad_() for view in flat.parameters.views(models[rows])]
+            running = [view.clone() for view in flat.running_stats.views(running_stats[rows])]
+            with torch.enable_grad(), batch.key("dropout", batch.nodes[start]).as_global(models.device):
+                run = torch.vmap(self._loss, randomness="different")
+                loss, running = run([*parameters, *running], batch.x[rows], batch.y[rows])
+                gradients = torch.autograd.grad(loss.sum(), parameters, materialize_grads=True)
+            for target, gradient in zip(flat.parameters.views(into[rows]), gradients, strict=True):
+                dense.store(target, gradient, keep, scale)
+            for target, updated in zip(flat.running_stats.views(running_stats[rows]), running, strict=True):
+                target.copy_(updated.detach())
+            losses.append(loss.detach())
+        return torch.cat(losses)
+
+    def _loss(self, tensors: list[Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
+        flat = self.flat
+        named = dict(zip([*flat.parameters.tensors, *flat.running_stats.tensors], tensors, strict=True))
+        loss = losses_of(self.task, torch.func.functional_call(flat.module, named, (x,)), y).mean()
+        return loss, [named[name] for name in flat.running_stats.tensors]
+
+
+class Dense(Looped):
+    """Linear layers with ReLU between them, differentiated by hand straight into the target's rows."""
+
+    def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
+        super().__init__(flat, task)
+        weights = list(flat.parameters.shapes.values())[::2]
+        self.fused_step = backends.of(flat.initial).dense_step([weights[0][1], *(shape[0] for shape in weights)])
+
+    def accumulate(
+        self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
+    ) -> Tensor:
+        views, targets = self.flat.parameters.views(models), self.flat.parameters.views(into)
+        real = np.arange(batch.y.shape[1]) < batch.sizes[:, None]
+        shares = on_device((real / batch.sizes[:, None]).astype(np.float32)[..., None], models)
+        return dense.differentiate(batch.x.flatten(2), batch.y, shares, views, targets, keep, scale, inputs_too=False)[
+            0
+        ]
+
+    def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
+        return dense.forward(x.flatten(1).expand(len(models), -1, -1), self.flat.parameters.views(models))[0]
+
+
+class Convolutional(Looped):
+    """A backend's convolutions and then dense layers, by hand and node after node."""
+
+    def __init__(self, flat: FlatModel, task: Task, convolutions: Convolutions) -> None:
+        super().__init__(flat, task)
+        self.convolutions = convolutions
+
+    def accumulate(
+        self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
+    ) -> Tensor:
+        views, targets = self.flat.parameters.views(models), self.flat.parameters.views(into)
+        running, losses = self.flat.running_stats.views(running_stats), []
+        head = self.convolutions.parameter_count
+        for row, size in enumerate(batch.sizes):
+            own = ([view[row] for view in group] for group in (views[:head], running))
+            features, node = self.convolutions.forward(batch.x[row, :size], *own), slice(row, row + 1)
+            x, y, shares = features.flatten(1)[None], batch.y[node, :size], torch.full((1, size, 1), 1 / size)
+            layers, layer_targets = ([view[node] for view in group[head:]] for group in (views, targets))
+            loss, error = dense.differentiate(x, y, shares, layers, layer_targets, keep, scale, inputs_too=True)
+            losses.append(loss)
+            gradients = self.convolutions.backward(error.view(features.shape))
+            for target, gradient in zip(targets[:head], gradients, strict=True):
+                dense.store(target[row], gradient, keep, scale)
+        return torch.cat(losses)
+
+
+def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> Looped:
+    backend = backends.of(flat.initial)
+    if has_cross_entropy(task) and _is_plain_sequence(flat):
+        layers = list(flat.module.children())
+        convolutions = backend.convolutions(layers)
+        if _is_dense(layers[convolutions.depth if convolutions else 0 :], is_flat=example.ndim == 2):
+            return Convolutional(flat, task, convolutions) if convolutions else Dense(flat, task)
+    return Vmapped(flat, task) if backend.batches_nodes and can_vmap(flat, example, task) else Looped(flat, task)
+
+
+def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> bool:
+    """Whether two nodes get through `vmap`, which refuses data-dependent control flow and some layers."""
+    models, running_stats = flat.initial.repeat(2, 1), flat.initial_running_stats.repeat(2, 1)
+    x = torch.stack([example, example]).to(models.device)
+    batch = Batch(x, x.new_zeros(2, 2, dtype=torch.int64), np.full(2, 2), np.arange(2), Key("probe"))
+    try:
+        Vmapped(flat, task).accumulate(models, running_stats, batch, torch.empty_like(models))
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+def _is_plain_sequence(flat: FlatModel) -> bool:
+    """No layer is used twice, hooked, frozen or reparametrised, and each with weights has a bias."""
+    module = flat.module
+    if type(module) is not nn.Sequential or len(list(module.children())) != len(module):
+        return False
+    if any(map(has_hooks, module.modules())):
+        return False
+    weighted = [name for name, layer in module.named_children() if hasattr(layer, "weight")]
+    return list(flat.parameters.tensors) == [f"{name}.{part}" for name in weighted for part in ("weight", "bias")]
+
+
+def _is_dense(layers: Sequence[nn.Module], is_flat: bool) -> bool:
+    if layers and repr(layers[0]) == repr(nn.Flatten()):
+        layers, is_flat = layers[1:], True
+    kinds = [type(layer) for layer in layers]
+    return is_flat and bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2) + [nn.Linear]

@@ -1,0 +1,101 @@
+"""Local SGD of many clients together, over plans of unequal length."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import backends
+from monna.keys import Key
+from monna.ops import on_device
+from monna.training.nodes import Nodes
+
+Plan = Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class LocalSGD:
+    """`momentum` is in torch's convention, and starts at zero. `prox_mu` pulls towards the starting model.
+
+    With `sum_gradients` the result is the sum of the gradients, not the change of model.
+    """
+
+    lr: float
+    momentum: float = 0.0
+    prox_mu: float = 0.0
+    sum_gradients: bool = False
+
+    def __call__(
+        self,
+        nodes: Nodes,
+        clients: np.ndarray,
+        plans: Sequence[Plan],
+        starts: Tensor,
+        running_stats: Tensor,
+        out: Tensor,
+        key: Key,
+        corrections: Tensor | None = None,
+    ) -> Tensor:
+        """Train each client from its row of `starts` on the batches of its plan, with its row of `corrections` added to
+        each gradient. Writes the results to `out`, updates `running_stats`, and returns each client's mean loss.
+        """
+        losses = out.new_zeros(len(clients))
+        # Longest plan first, so that the clients still training are always a group's first rows.
+        order = np.argsort([-len(plan) for plan in plans], kind="stable")
+        # On the CPU, a group's models then stay in the cache from step to step.
+        size = max(1, backends.of(out).training_elements // out.shape[1])
+        for first in range(0, len(order), size):
+            group = order[first : first + size]
+            rows = on_device(group, out)
+            running = running_stats[rows]
+            start = starts[:1] if starts.stride(0) == 0 or len(starts) == 1 else starts[rows]
+            correction = None if corrections is None else corrections[rows]
+            result, losses[rows] = self._train(
+                nodes, clients[group], [plans[i] for i in group], start, running, correction, key
+            )
+            out.index_copy_(0, rows, result)
+            running_stats[rows] = running
+        return losses
+
+    def _train(
+        self,
+        nodes: Nodes,
+        clients: np.ndarray,
+        plans: Sequence[Plan],
+        start: Tensor,
+        running_stats: Tensor,
+        corrections: Tensor | None,
+        key: Key,
+    ) -> tuple[Tensor, Tensor]:
+        start = start.expand(len(clients), -1)
+        models = start.clone(memory_format=torch.contiguous_format)
+        plain = not (self.momentum or self.prox_mu or self.sum_gradients)
+        gradients = torch.empty_like(models)
+        velocity = torch.zeros_like(models) if self.momentum else None
+        total = torch.zeros_like(models) if self.sum_gradients else None
+        losses = models.new_zeros(len(clients))
+        for step in range(len(plans[0])):
+            examples = [plan[step] for plan in plans if step < len(plan)]
+            active = slice(len(examples))
+            batch, current = nodes.batches.gather(clients[active], examples, key("step", step)), models[active]
+            if plain:
+                loss = nodes.descend(current, running_stats[active], batch, self.lr, gradients[active])
+                if corrections is not None:
+                    current.sub_(corrections[active], alpha=self.lr)
+            else:
+                direction = gradients[active]
+                loss = nodes.gradients(current, running_stats[active], batch, direction)
+                if self.prox_mu:
+                    direction.add_(current - start[active], alpha=self.prox_mu)
+                if corrections is not None:
+                    direction += corrections[active]
+                if total is not None:
+                    total[active] += direction
+                if velocity is not None:
+                    direction = torch.add(direction, velocity[active], alpha=self.momentum, out=velocity[active])
+                current.sub_(direction, alpha=self.lr)
+            losses[active].addcmul_(loss, on_device(batch.sizes.astype(np.float32), loss))
+        seen = np.array([max(1, sum(map(len, plan))) for plan in plans], dtype=np.float32)
+        return models.sub_(start) if total is None else total, losses / on_device(seen, losses)

@@ -1,0 +1,47 @@
+"""The task's loss at any model, for rules and attacks to ask."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.errors import SettingError
+from monna.exchange.context import Event
+from monna.keys import Key
+from monna.ops import on_device
+from monna.training.batches import Batches
+from monna.training.gradients import Looped
+from monna.training.tasks import losses_of
+
+
+class TrainingObjective:
+    def __init__(self, differentiator: Looped, batches: Batches, trusted: np.ndarray, events: set[Event]) -> None:
+        self._differentiator, self._batches, self._trusted, self._events = differentiator, batches, trusted, events
+        self._everyone = np.concatenate(batches.shards)
+
+    def trusted(self) -> tuple[Tensor, Tensor]:
+        if not len(self._trusted):
+            raise SettingError(
+                "trusted", "this method needs trusted data. Hold some examples out, as in `trusted: 100`."
+            )
+        self._events.add(Event.TRUSTED_DATA)
+        return self._pair(self._trusted)
+
+    def sample(self, nodes: np.ndarray | None, size: int, key: Key) -> tuple[Tensor, Tensor]:
+        """Up to `size` examples of these nodes' shards, or of all, as they were dealt."""
+        shards = self._batches.shards
+        pool = self._everyone if nodes is None else np.concatenate([shards[node] for node in np.unique(nodes)])
+        return self._pair(key.rng().choice(pool, min(size, len(pool)), replace=False, shuffle=False))
+
+    @torch.no_grad()
+    def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        outputs = self._differentiator.outputs(models, running_stats, x)
+        task = self._differentiator.task
+        losses = losses_of(task, outputs.flatten(0, 1), y.repeat(len(models))).view(len(models), -1).mean(1)
+        return losses.nan_to_num_(torch.inf, torch.inf, -torch.inf)
+
+    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return self._differentiator.as_scored(model, running_stats, x, y)
+
+    def _pair(self, examples: np.ndarray) -> tuple[Tensor, Tensor]:
+        index = on_device(examples, self._batches.x)
+        return self._batches.x.index_select(0, index), self._batches.y.index_select(0, index)

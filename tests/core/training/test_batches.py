@@ -1,0 +1,46 @@
+import numpy as np
+import torch
+
+import monna
+from monna.keys import CPU, Key
+from monna.training.batches import Batches
+from monna.training.poisoning import Poisoning, Relabelling
+
+
+def batches_of(x=None, **options):
+    x = torch.arange(30.0)[:, None] if x is None else x
+    options = {"poisoning": Poisoning(), "augment": False, "smallest": 1} | options
+    return Batches(x, torch.arange(30) % 3, [np.arange(13), np.arange(13, 16)], 4, Key("0"), **options)
+
+
+def test_a_node_walks_its_shard_in_a_fresh_order_on_each_pass():
+    batches = batches_of()
+    first, second = (np.concatenate(batches.steps(0, start, 3)).tolist() for start in (0, 3))
+    assert len(set(first)) == len(set(second)) == 12
+    assert first != second
+    assert batches_of().draw(0, 4).tolist() == second[4:8]
+    assert sorted(batches.draw(1, 7)) == [13, 14, 15]
+
+
+def test_an_epoch_holds_every_example_once():
+    epochs = batches_of().epochs(0, 5, 2)
+    assert [len(batch) for batch in epochs] == [4, 4, 4, 1] * 2
+    assert sorted(np.concatenate(epochs[:4])) == list(range(13))
+    assert [len(batch) for batch in batches_of(smallest=2).epochs(0, 5, 1)] == [4, 4, 4]
+
+
+def test_only_attackers_labels_are_poisoned():
+    flipping = Relabelling(monna.Trial(protocol="dsgd", n=2, f=1, attack="label_flip"), 3, CPU)
+    batch = batches_of(poisoning=flipping).gather(np.arange(2), [np.arange(3), np.array([15])], Key("0"))
+    assert batch.y.tolist() == [[0, 1, 2], [2, 2, 2]]
+    assert batch.sizes.tolist() == [3, 1]
+
+
+def test_augmentation_gives_flipped_and_shifted_crops():
+    image = torch.arange(1.0, 201).view(2, 10, 10)
+    batch = batches_of(image.repeat(30, 1, 1, 1), augment=True).gather(
+        np.zeros(1, int), [np.zeros(3000, int)], Key("0")
+    )
+    padded = torch.nn.functional.pad(image, (4, 4, 4, 4))
+    crops = torch.stack([padded[:, i : i + 10, j : j + 10] for i in range(9) for j in range(9)])
+    assert torch.equal(batch.x[0].unique(dim=0), torch.cat([crops, crops.flip(3)]).unique(dim=0))
