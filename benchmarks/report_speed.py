@@ -14,8 +14,9 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.measuring import print_table
 from monna_sweeps import spec
-from monna_sweeps.location import Location
-from monna_sweeps.store import Experiment, Run
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.run import Run
 
 TARGET_SECONDS = 60
 SWEEP = """

@@ -23,8 +23,8 @@ import torch
 
 import monna
 from monna_sweeps import spec
-from monna_sweeps.location import Location
-from monna_sweeps.store import Experiment
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
 
 WORKERS = 2
 TINY = "{dataset: digits, model: linear, n: 4, rounds: 2}"

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from monna_sweeps import released
 from monna_sweeps.errors import InputError, ServiceError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["InputError", "ServiceError", "report", "run"]
+
+released.install()
 
 
 def run(
@@ -31,13 +34,15 @@ def run(
     # Imported late: the command line and Ray's driver pass through this package and need not wait for torch.
     import pandas as pd
 
-    from monna_sweeps import launcher, results, spec
-    from monna_sweeps.location import Location
+    from monna_sweeps import spec
+    from monna_sweeps.launch import launcher
+    from monna_sweeps.store.location import Location
+    from monna_sweeps.store.outcomes import flat_rows
 
     sweep = spec.load(Path(file), overrides)
     folder = Path(data_dir) if data_dir else None
     outcomes = launcher.complete(sweep, Location.choose(store, tracking_uri), folder, address)
-    return pd.DataFrame(results.rows(outcomes))
+    return pd.DataFrame(flat_rows(outcomes))
 
 
 def report(
@@ -53,8 +58,9 @@ def report(
 
     `tune` names the axes to choose on validation accuracy: by default `lr`, and none if it is empty.
     """
-    from monna_sweeps import reporting, spec
-    from monna_sweeps.location import Location
+    from monna_sweeps import spec
+    from monna_sweeps.reporting.report import write
+    from monna_sweeps.store.location import Location
 
     axes = [tune] if isinstance(tune, str) else tune
-    return reporting.write(spec.load(Path(file), overrides), Location.choose(store, tracking_uri), Path(out), axes).page
+    return write(spec.load(Path(file), overrides), Location.choose(store, tracking_uri), Path(out), axes).page

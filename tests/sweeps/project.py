@@ -18,8 +18,8 @@ import torch
 
 import monna
 from monna_sweeps import cli, spec
-from monna_sweeps.location import Location
-from monna_sweeps.store import Experiment
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]

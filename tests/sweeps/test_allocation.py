@@ -7,9 +7,10 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ruamel.yaml import YAML
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.launch.cluster import Allocation, NodeType, allocate, node_types, require_shared_store
-from monna_sweeps.location import Location
-from monna_sweeps.messages import Order, Shared
+from monna_sweeps.launch.allocation import Allocation, NodeType, allocate, node_types
+from monna_sweeps.launch.messages import Order, Shared
+from monna_sweeps.launch.shared_store import require_shared_store
+from monna_sweeps.store.location import Location
 from tests.sweeps.project import ROOT
 
 ORDER = Order([], Shared(Location(Path("/runs")), "1", {}, {}, {}), {}, None, 1, "auto", 10**8, True)

@@ -11,10 +11,12 @@ import weakref
 import pytest
 import torch
 
-from monna_sweeps import launcher, results, spec
-from monna_sweeps.location import Location
-from monna_sweeps.runner import Runner
+from monna_sweeps import spec
+from monna_sweeps.launch import orders
+from monna_sweeps.launch.runner import Runner
 from monna_sweeps.store import lease
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.outcomes import join_outcomes
 from tests.sweeps.project import ask
 
 SWEEP = """
@@ -27,10 +29,10 @@ methods:
 
 def runners(project, device="cpu"):
     sweep, experiment = spec.load(project.file), project.experiment()
-    shared = launcher.shared_for(sweep, experiment)
+    shared = orders.shared_for(sweep, experiment)
     return [
-        Runner(launcher.job_for(outcome, None), shared, experiment.connection, outcome.planned.trial.load_data, device)
-        for outcome in results.join(sweep, experiment.records())
+        Runner(orders.job_for(outcome, None), shared, experiment.connection, outcome.planned.trial.load_data, device)
+        for outcome in join_outcomes(sweep, experiment.records())
     ]
 
 

@@ -8,7 +8,7 @@ import time
 from collections import Counter, deque
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray import tune
@@ -16,12 +16,12 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.launch import STOP_SECONDS, cluster
+from monna_sweeps.launch import cluster
+from monna_sweeps.launch.allocation import allocate
+from monna_sweeps.launch.messages import STOP_SECONDS, Job, Notice, Order, Update
+from monna_sweeps.launch.pipe import PipeToLauncher
+from monna_sweeps.launch.shared_store import require_shared_store
 from monna_sweeps.launch.worker import Worker
-from monna_sweeps.messages import Job, Notice, Order, Update
-
-if TYPE_CHECKING:
-    from monna_sweeps.launch.driver import Launcher
 
 MAX_DEATHS = 3
 """How often in a row a trial's process may die without the trial getting further."""
@@ -50,7 +50,7 @@ class Queue(Searcher):
 class Relay(tune.Callback):
     """Tells the launcher what the trials do, and tries again those whose process died."""
 
-    def __init__(self, queue: Queue, launcher: Launcher) -> None:
+    def __init__(self, queue: Queue, launcher: PipeToLauncher) -> None:
         self._queue, self._launcher = queue, launcher
         self._deaths: Counter[str] = Counter()
         self._furthest: Counter[str] = Counter()
@@ -114,10 +114,10 @@ class Relay(tune.Callback):
             time.sleep(60)
 
 
-def run(order: Order, launcher: Launcher) -> None:
+def run(order: Order, launcher: PipeToLauncher) -> None:
     present, startable = cluster.present_nodes(), cluster.startable_nodes()
-    cluster.require_shared_store(order, present, startable)
-    allocation = cluster.allocate(order, present, startable)
+    require_shared_store(order, present, startable)
+    allocation = allocate(order, present, startable)
     share = f"{allocation.cpus:g} CPU" + (f" and {allocation.gpus:g} GPU" if allocation.gpus else "")
     if allocation.slots:
         launcher.send(Notice(f"Ray has room for {allocation.slots} trials at a time, with {share} each."))

@@ -14,11 +14,11 @@ import ray
 from ray import tune
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.messages import Job, Shared, Update
+from monna_sweeps.launch.messages import Job, Shared, Update
 
 if TYPE_CHECKING:
     import monna
-    from monna_sweeps.runner import Runner
+    from monna_sweeps.launch.runner import Runner
 
 _SLICE_SECONDS = 1.0
 _LONGEST_PRINT = 10_000
@@ -39,9 +39,8 @@ class Worker(tune.Trainable):
         import torch
 
         import monna.plugins
-        import monna_sweeps.runner  # noqa: F401
-        from monna_sweeps.store import Connection
-        from monna_sweeps.store.connection import OUTAGE_SECONDS
+        import monna_sweeps.launch.runner  # noqa: F401
+        from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
         folder = Path(self.logdir, "plugins")
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +80,7 @@ class Worker(tune.Trainable):
             return self._advance() | {"printed": printed.getvalue()[-_LONGEST_PRINT:].rstrip()}
 
     def _advance(self) -> dict[str, Any]:
-        from monna_sweeps.runner import Runner
+        from monna_sweeps.launch.runner import Runner
 
         if self._is_spoilt:
             raise RuntimeError("After a CUDA error the process is useless, and Tune replaces one that raises.")

@@ -8,11 +8,10 @@ from typing import Any
 
 import jinja2
 
-from monna_sweeps.reporting.figures import Gallery
-from monna_sweeps.reporting.table import Table
-from monna_sweeps.results import Outcome
+from monna_sweeps.reporting.figures.sections import Gallery
+from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.spec import Sweep
-from monna_sweeps.views import tally
+from monna_sweeps.store.outcomes import Outcome, tally
 
 
 def render(sweep: Sweep, outcomes: list[Outcome], tables: list[Table], gallery: Gallery, warnings: list[str]) -> str:

@@ -1,4 +1,7 @@
-"""The record of a sweep in MLflow. No other package imports MLflow."""
+"""The record of a sweep in MLflow. No other package imports MLflow.
+
+Nothing is imported here, as `monna --help` and Ray's driver need `location` and must not load MLflow.
+"""
 
 import os
 
@@ -13,10 +16,3 @@ for _name, _value in {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }.items():
     os.environ.setdefault(_name, _value)
-
-from monna_sweeps.store.connection import Connection, RunDeleted  # noqa: E402
-from monna_sweeps.store.experiment import Experiment  # noqa: E402
-from monna_sweeps.store.record import Point, Record  # noqa: E402
-from monna_sweeps.store.run import Run  # noqa: E402
-
-__all__ = ["Connection", "Experiment", "Point", "Record", "Run", "RunDeleted"]

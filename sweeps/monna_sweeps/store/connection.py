@@ -17,8 +17,8 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.location import DATABASE, Location, without_secrets
 from monna_sweeps.store import embedded
+from monna_sweeps.store.location import DATABASE, Location, without_secrets
 
 OUTAGE_SECONDS = 60.0
 FIRST_CONTACT_SECONDS = 10.0

@@ -13,7 +13,7 @@ from filelock import FileLock
 from mlflow.entities import ExperimentTag
 from sqlalchemy import URL
 
-from monna_sweeps.location import DATABASE
+from monna_sweeps.store.location import DATABASE
 
 FOLDER_TAG = "monna.folder"
 """Names an experiment's folder under `artifacts/`, so that it can be found again after a move."""

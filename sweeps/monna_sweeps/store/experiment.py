@@ -13,11 +13,11 @@ from mlflow import entities
 from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.location import DATABASE, Location
 from monna_sweeps.store import embedded, history, record, view
 from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
+from monna_sweeps.store.location import DATABASE, Location
 from monna_sweeps.store.record import Point, Record
 from monna_sweeps.store.run import Run, furthest
 

@@ -15,8 +15,8 @@ from tempfile import TemporaryFile
 import psutil
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.location import DATABASE
 from monna_sweeps.store import embedded
+from monna_sweeps.store.location import DATABASE
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000

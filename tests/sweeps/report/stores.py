@@ -3,10 +3,13 @@
 import csv
 import io
 
-from monna_sweeps import launcher, results, spec
-from monna_sweeps.location import Location
-from monna_sweeps.reporting import comparison
-from monna_sweeps.store import Experiment, Run
+from monna_sweeps import spec
+from monna_sweeps.launch import orders
+from monna_sweeps.reporting.analysis import comparison
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.outcomes import join_outcomes, read_histories, read_outcomes
+from monna_sweeps.store.run import Run
 
 CHANCE = 0.1
 
@@ -20,19 +23,19 @@ class Stored:
         self.location = Location(store)
         sweep = spec.load(file)
         self.experiment = Experiment.open(self.location, sweep.name)
-        for outcome in results.join(sweep, {}):
+        for outcome in join_outcomes(sweep, {}):
             fill(Recorder(self.experiment, outcome), {"method": outcome.planned.method, **outcome.planned.trial.flat()})
 
     def compared(self, *overrides, tune=None):
         sweep = spec.load(self.file, overrides)
-        outcomes = results.read(sweep, self.location)
+        outcomes = read_outcomes(sweep, self.location)
         found = comparison.compare(sweep, outcomes, tune)
-        return found, results.histories(sweep, self.location, found.shown)
+        return found, read_histories(sweep, self.location, found.shown)
 
 
 class Recorder:
     def __init__(self, experiment, outcome):
-        self._experiment, self._job, self._trial = experiment, launcher.job_for(outcome, None), outcome.planned.trial
+        self._experiment, self._job, self._trial = experiment, orders.job_for(outcome, None), outcome.planned.trial
 
     def finished(self, test, val=0.5, node=None, curve=None, at=None, ending="rounds"):
         at = at or self._trial.rounds

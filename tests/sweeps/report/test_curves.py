@@ -1,8 +1,9 @@
 import pytest
 
-from monna_sweeps.reporting import charts, curves, tabulation
-from monna_sweeps.reporting.drawing import Picture
-from monna_sweeps.reporting.figures import MOST_PANELS, Gallery
+from monna_sweeps.reporting.figures import charts, curves
+from monna_sweeps.reporting.figures.drawing import Picture
+from monna_sweeps.reporting.figures.sections import MOST_PANELS, Gallery
+from monna_sweeps.reporting.tables import tabulation
 from tests.sweeps.report.stores import cells
 
 CLOCKED = """

@@ -3,7 +3,8 @@
 import pytest
 
 from monna_sweeps import InputError
-from monna_sweeps.reporting import heatmaps, tabulation
+from monna_sweeps.reporting.figures import heatmaps
+from monna_sweeps.reporting.tables import tabulation
 from tests.sweeps.report.stores import cells
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from monna_sweeps.results import Outcome
+from monna_sweeps.store.outcomes import Outcome
 
 INCOMPLETE, DIVERGED, EDGE = "*", "†", "‡"
 MARKS = {

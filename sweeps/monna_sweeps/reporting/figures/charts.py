@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from monna_sweeps.reporting.bands import ROUND, Band
-from monna_sweeps.reporting.curves import Chart, Curves
-from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
-from monna_sweeps.reporting.scores import MARKS
-from monna_sweeps.reporting.table import footnotes
+from monna_sweeps.reporting.analysis.bands import ROUND, Band
+from monna_sweeps.reporting.analysis.scores import MARKS
+from monna_sweeps.reporting.figures.curves import Chart, Curves
+from monna_sweeps.reporting.figures.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.tables.table import footnotes
 
 _X_LABELS = {
     ROUND: "Round",

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from monna_sweeps.reporting.axes import described
-from monna_sweeps.reporting.comparison import Comparison, Histories, Row
-from monna_sweeps.reporting.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
-from monna_sweeps.reporting.table import Entry, Table
-from monna_sweeps.results import Outcome
+from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
+from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
+from monna_sweeps.store.outcomes import Outcome
 
 _OVER_SEEDS = "mean ± sample standard deviation over seeds"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import signal
 import threading
@@ -10,14 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from monna_sweeps import launch, results
+from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, Interrupted, ServiceError
-from monna_sweeps.location import Location
-from monna_sweeps.messages import Job, Notice, Order, Shared
-from monna_sweeps.progress import Progress, say
-from monna_sweeps.results import Outcome
-from monna_sweeps.spec import PlannedTrial, Sweep
-from monna_sweeps.store import Experiment, Run
+from monna_sweeps.launch import driver_process
+from monna_sweeps.launch.messages import Notice, Order
+from monna_sweeps.launch.orders import job_for, labels, load_data, shared_for
+from monna_sweeps.launch.progress import Progress
+from monna_sweeps.spec import Sweep
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.outcomes import Outcome, join_outcomes, lowered_rounds
+from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
 
@@ -33,14 +35,14 @@ def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: s
     for note in sweep.notes(data_dir):
         say(f"Note: {note}")
     # Missing data should be refused before there is a store to leave behind.
-    data = _load_data(sweep, sweep.trials, data_dir, {}) if location.is_missing else {}
+    data = load_data(sweep, sweep.trials, data_dir, {}) if location.is_missing else {}
 
     experiment = Experiment.open(location, sweep.name)
     experiment.connection.say = say
     with experiment.lease.hold():
         experiment.mark_interrupted()
-        outcomes = results.join(sweep, experiment.records())
-        if problem := results.lowered_rounds(outcomes):
+        outcomes = join_outcomes(sweep, experiment.records())
+        if problem := lowered_rounds(outcomes):
             raise InputError(f"{sweep.file}: {problem}")
         _relabel(experiment, outcomes)
         unfinished = [outcome for outcome in outcomes if not outcome.is_done]
@@ -51,7 +53,7 @@ def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: s
         order = Order(
             jobs=[job_for(outcome, data_dir) for outcome in unfinished],
             shared=shared_for(sweep, experiment),
-            data=_load_data(sweep, trials, data_dir, data),
+            data=load_data(sweep, trials, data_dir, data),
             address=address,
             cpus=sweep.resources.cpus,
             gpus=sweep.resources.gpus,
@@ -59,57 +61,20 @@ def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: s
             keeps_files_locally=experiment.keeps_files_locally,
         )
         _train(order, experiment, outcomes)
-        return results.join(sweep, experiment.records())
-
-
-def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
-    planned, trial = outcome.planned, outcome.planned.trial
-    tags = {**_labels(planned), "rounds": str(trial.rounds)}
-    if notes := trial.notes(data_dir):
-        tags["monna.notes"] = " ".join(notes)
-    plugins = [file.name for file in trial.plugin_files()]
-    name = tags["mlflow.runName"]
-    return Job(planned.id, name, trial.settings(), tags, trial.data_key, plugins, is_new=outcome.record is None)
-
-
-def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
-    credentials = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("MLFLOW_TRACKING_") and name != "MLFLOW_TRACKING_URI"
-    }
-    location = experiment.connection.location
-    return Shared(location, experiment.id, sweep.checkpoint.model_dump(), sweep.plugins, credentials)
-
-
-def _labels(planned: PlannedTrial) -> dict[str, str]:
-    method = {"method": planned.method} if planned.method else {}
-    return {"mlflow.runName": planned.name[:250], "group": planned.group, **method}
+        return join_outcomes(sweep, experiment.records())
 
 
 def _relabel(experiment: Experiment, outcomes: list[Outcome]) -> None:
     """A new axis or label changes the names of the trials that are done, too."""
     for outcome in outcomes:
         if outcome.record and outcome.is_done:
-            Run(experiment.connection, outcome.record).tag(_labels(outcome.planned))
-
-
-def _load_data(sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, loaded: dict) -> dict[str, dict]:
-    """Each data set once, here, so that no worker needs the files or races another to download them."""
-    arrays = dict(loaded)
-    with sweep.blamed():
-        for planned in trials:
-            if planned.trial.data_key not in arrays:
-                data = planned.trial.load_data(data_dir)
-                names = [field.name for field in dataclasses.fields(data) if field.init]
-                arrays[planned.trial.data_key] = {name: getattr(data, name).numpy() for name in names}
-    return arrays
+            Run(experiment.connection, outcome.record).tag(labels(outcome.planned))
 
 
 def _train(order: Order, experiment: Experiment, outcomes: list[Outcome]) -> None:
     with _signals_deferred(experiment.connection.hurry) as signals:
         try:
-            with launch.start(order.address) as driver, Progress(outcomes) as progress:
+            with driver_process.start(order.address) as driver, Progress(outcomes) as progress:
                 driver.submit(order)
                 order.data.clear()
                 _follow(driver, experiment, progress, signals)
@@ -123,7 +88,9 @@ def _train(order: Order, experiment: Experiment, outcomes: list[Outcome]) -> Non
             raise Interrupted(signals[0])
 
 
-def _follow(driver: launch.Driver, experiment: Experiment, progress: Progress, signals: list[int]) -> None:
+def _follow(
+    driver: driver_process.DriverProcess, experiment: Experiment, progress: Progress, signals: list[int]
+) -> None:
     while not driver.is_done:
         if signals:
             say("Stopping: saving the trials that are running.")

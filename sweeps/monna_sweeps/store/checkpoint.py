@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 
 if TYPE_CHECKING:
-    from monna_sweeps.store import Run
+    from monna_sweeps.store.run import Run
 
 FORMAT_VERSION = 1
 

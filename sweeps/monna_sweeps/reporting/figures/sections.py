@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from monna_sweeps.reporting import charts, curves, heatmaps
-from monna_sweeps.reporting.comparison import Comparison
-from monna_sweeps.reporting.drawing import Picture, styled
-from monna_sweeps.reporting.table import Table
+from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.figures import charts, curves, heatmaps
+from monna_sweeps.reporting.figures.drawing import Picture, styled
+from monna_sweeps.reporting.tables.table import Table
 
 # Of one kind. No one reads more, and each takes time to draw.
 MOST_FIGURES, MOST_PANELS = 16, 48

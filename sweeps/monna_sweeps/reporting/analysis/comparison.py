@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from monna_sweeps.reporting.axes import Axes, Values, tunable
-from monna_sweeps.reporting.scores import Seeds
-from monna_sweeps.reporting.selection import Candidates, Line, Selection, select
-from monna_sweeps.results import Outcome, lowered_rounds
+from monna_sweeps.reporting.analysis.axes import Axes, Values, tunable
+from monna_sweeps.reporting.analysis.scores import Seeds
+from monna_sweeps.reporting.analysis.selection import Candidates, Line, Selection, select
 from monna_sweeps.spec import Sweep
-from monna_sweeps.store import Point
+from monna_sweeps.store.outcomes import Outcome, lowered_rounds
+from monna_sweeps.store.record import Point
 
 Histories = dict[str, list[Point]]
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from monna_sweeps.location import Location
+from monna_sweeps.store.location import Location
 
-Status = Literal["pending", "running", "finished", "diverged", "failed", "lost"]
+STOP_SECONDS = 8.0
+"""How long running trials get to save themselves."""
+
+LiveStatus = Literal["pending", "running", "finished", "diverged", "failed", "lost"]
 """`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
 
 
@@ -55,7 +58,7 @@ class Order:
 @dataclass(frozen=True)
 class Update:
     trial_id: str
-    status: Status
+    status: LiveStatus
     round: int = 0
     message: str = ""
 

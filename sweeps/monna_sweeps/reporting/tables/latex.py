@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import unicodedata
 
-from monna_sweeps.reporting.scores import DIVERGED, EDGE, INCOMPLETE
-from monna_sweeps.reporting.table import Entry, Table
+from monna_sweeps.reporting.analysis.scores import DIVERGED, EDGE, INCOMPLETE
+from monna_sweeps.reporting.tables.table import Entry, Table
 
 _MARKS = {INCOMPLETE: "*", DIVERGED: r"\dagger", EDGE: r"\ddagger"}
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi"

@@ -15,12 +15,13 @@ from importlib.metadata import version
 import torch
 
 import monna
-from monna_sweeps.checkpoint import Checkpoints, NewerFormat
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.location import without_secrets
-from monna_sweeps.messages import Job, Shared, Status, Update
+from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
-from monna_sweeps.store import Connection, Run, RunDeleted
+from monna_sweeps.store.checkpoint import Checkpoints, NewerFormat
+from monna_sweeps.store.connection import Connection, RunDeleted
+from monna_sweeps.store.location import without_secrets
+from monna_sweeps.store.run import Run
 
 _FLUSH_SECONDS = 5.0
 
@@ -126,7 +127,7 @@ class Runner:
         if not keep:
             self._checkpoints.prune(keep=0)
 
-    def _update(self, status: Status, simulation: monna.Simulation) -> Update:
+    def _update(self, status: LiveStatus, simulation: monna.Simulation) -> Update:
         message, self._remarks = " ".join(self._remarks), []
         return Update(self._job.trial_id, status, simulation.round, message)
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import matplotlib
 
-from monna_sweeps.reporting.axes import described
-from monna_sweeps.reporting.comparison import Comparison
-from monna_sweeps.reporting.drawing import Picture, finished, panels, wrapped
-from monna_sweeps.reporting.scores import Score, worst
-from monna_sweeps.reporting.table import Table, footnotes
+from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.analysis.scores import Score, worst
+from monna_sweeps.reporting.figures.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.tables.table import Table, footnotes
 
 _MOST_NUMBERED_CELLS = 300
 _MOST_TICKS = 40

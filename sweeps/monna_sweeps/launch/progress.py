@@ -6,22 +6,16 @@ import sys
 import time
 from collections import Counter
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import rich.progress
 from rich.console import Console
 
-from monna_sweeps.messages import Update
-
-if TYPE_CHECKING:
-    from monna_sweeps.results import Outcome
+from monna_sweeps.console import say
+from monna_sweeps.launch.messages import Update
+from monna_sweeps.store.outcomes import Outcome
 
 _LINE_SECONDS = 10.0
 _SETTLING_SECONDS = 2.0
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 class Progress:

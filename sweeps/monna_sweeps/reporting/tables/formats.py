@@ -11,9 +11,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from monna_sweeps.reporting.scores import EDGE, INCOMPLETE
-from monna_sweeps.reporting.table import Entry, Table
-from monna_sweeps.tables import inert
+from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE
+from monna_sweeps.reporting.tables.rows import inert
+from monna_sweeps.reporting.tables.table import Entry, Table
 
 # An underscore between letters or digits is never emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from monna_sweeps.reporting.scores import MARKS, Score
+from monna_sweeps.reporting.analysis.scores import MARKS, Score
 
 
 @dataclass(frozen=True)

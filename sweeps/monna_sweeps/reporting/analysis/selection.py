@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from monna_sweeps.reporting.axes import Axes, Values
-from monna_sweeps.reporting.scores import Score, Seeds, worst
+from monna_sweeps.reporting.analysis.axes import Axes, Values
+from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
 
 Line = tuple[Values, str]
 """A setting and a method."""

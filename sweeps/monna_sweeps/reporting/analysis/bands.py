@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monna_sweeps.reporting.comparison import Histories
-from monna_sweeps.reporting.scores import DIVERGED, INCOMPLETE, Seeds, chance
-from monna_sweeps.results import Outcome
-from monna_sweeps.store import Point
+from monna_sweeps.reporting.analysis.comparison import Histories
+from monna_sweeps.reporting.analysis.scores import DIVERGED, INCOMPLETE, Seeds, chance
+from monna_sweeps.store.outcomes import Outcome
+from monna_sweeps.store.record import Point
 
 ROUND = "round"
 

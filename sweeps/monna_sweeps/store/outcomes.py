@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from monna_sweeps.location import Location
 from monna_sweeps.spec import PlannedTrial, Sweep
-from monna_sweeps.store import Experiment, Point, Record
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.record import Point, Record
 
-Status = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
+StoredStatus = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
 
 
 @dataclass(frozen=True)
 class Outcome:
     planned: PlannedTrial
-    status: Status
+    status: StoredStatus
     record: Record | None = None
 
     @property
@@ -52,22 +54,22 @@ def _is_final(point: Point) -> bool:
     return point.metric.startswith("final_")
 
 
-def read(sweep: Sweep, location: Location) -> list[Outcome]:
+def read_outcomes(sweep: Sweep, location: Location) -> list[Outcome]:
     """One outcome a trial, in the file's order. It changes nothing, and needs no store."""
     experiment = Experiment.find(location, sweep.name)
     if experiment is None:
-        return join(sweep, {})
-    return join(sweep, experiment.records(), is_live=experiment.lease.is_held())
+        return join_outcomes(sweep, {})
+    return join_outcomes(sweep, experiment.records(), is_live=experiment.lease.is_held())
 
 
-def join(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:
+def join_outcomes(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:
     return [
         Outcome(planned, _status(planned, records.get(planned.id), is_live), records.get(planned.id))
         for planned in sweep.trials
     ]
 
 
-def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> Status:
+def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> StoredStatus:
     if record is None:
         return "pending"
     if record.state == "FINISHED":
@@ -79,7 +81,7 @@ def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> Stat
     return "running" if record.state == "RUNNING" and is_live else "interrupted"
 
 
-def histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
+def read_histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
     """Each trial's points by its id, in the order of rounds."""
     experiment = Experiment.find(location, sweep.name)
     stored = experiment.histories(outcome.record for outcome in outcomes if outcome.record) if experiment else {}
@@ -101,7 +103,12 @@ def lowered_rounds(outcomes: list[Outcome]) -> str | None:
     )
 
 
-def rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
+def tally(outcomes: list[Outcome]) -> str:
+    counts = Counter(outcome.status for outcome in outcomes)
+    return f"{len(outcomes)} trials: " + ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+
+
+def flat_rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
     """One flat row a trial, all with the same keys."""
     settings = [outcome.planned.trial.flat() for outcome in outcomes]
     metrics = [outcome.metrics for outcome in outcomes]

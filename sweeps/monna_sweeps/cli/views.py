@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
 import monna.registry
-from monna_sweeps.results import Outcome
+from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
-from monna_sweeps.tables import as_table
+from monna_sweeps.store.outcomes import Outcome, tally
 
 _HEADLINES = ("final_val_accuracy", "final_test_accuracy", "final_test_accuracy_worst")
 
@@ -61,11 +61,6 @@ def status(outcomes: list[Outcome]) -> str:
         if outcome.status == "failed"
     ]
     return "\n".join([as_table([_state(outcome) for outcome in outcomes]), *errors, tally(outcomes)]) + "\n"
-
-
-def tally(outcomes: list[Outcome]) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
-    return f"{len(outcomes)} trials: " + ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
 
 
 def results(outcomes: list[Outcome]) -> str:

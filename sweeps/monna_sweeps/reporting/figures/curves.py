@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from monna_sweeps.reporting.axes import described
-from monna_sweeps.reporting.bands import ROUND, Band, band
-from monna_sweeps.reporting.comparison import Comparison, Histories, Row
-from monna_sweeps.reporting.drawing import REFERENCE, looks
-from monna_sweeps.reporting.scores import Seeds, source_class
+from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.bands import ROUND, Band, band
+from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.scores import Seeds, source_class
+from monna_sweeps.reporting.figures.drawing import REFERENCE, looks
 
 _MOST_SETTINGS_AS_LINES = 7
 _PANELS_A_FIGURE = 12

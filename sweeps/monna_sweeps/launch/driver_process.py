@@ -1,0 +1,113 @@
+"""Starting Ray's driver from the launcher, and talking to it.
+
+The driver is a process of its own, in a session of its own. Ray takes over signal handlers and reads its
+environment once, on import; this way it does neither to the caller, and all that it starts can be ended together.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+
+from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch.messages import STOP_SECONDS, Notice, Order, Update
+from monna_sweeps.launch.session import end_session
+
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_DEFAULTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    # Tune's actors have an environment of their own, so workers started ahead of time would never be used.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    # Ray's default would starve the trials whenever the machine does anything else.
+    "RAY_worker_niceness": "0",
+    # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+}
+
+
+class DriverProcess:
+    """The launcher's end of Ray's driver."""
+
+    def __init__(self, pipe: Connection, log: Path) -> None:
+        self._pipe, self._log = pipe, log
+        self.is_done = False
+
+    def submit(self, order: Order) -> None:
+        with suppress(BrokenPipeError):  # `receive` explains it
+            self._pipe.send(order)
+
+    def receive(self, timeout: float) -> Update | Notice | None:
+        try:
+            if not self._pipe.poll(timeout):
+                return None
+            message = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self.is_done = True
+            last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-12:])
+            raise ServiceError(
+                f"Ray stopped unexpectedly. Run the same command again to resume.\n{last_words}"
+            ) from None
+        if isinstance(message, InputError | ServiceError):
+            raise message
+        self.is_done = message is None
+        return message
+
+    def stop(self) -> None:
+        """Ask the running trials to checkpoint, and wait for that a little."""
+        deadline = time.monotonic() + STOP_SECONDS
+        with suppress(OSError, InputError, ServiceError):
+            self._pipe.send("stop")
+            while not self.is_done and time.monotonic() < deadline:
+                self.receive(0.1)
+
+
+@contextmanager
+def start(address: str | None) -> Iterator[DriverProcess]:
+    """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
+    with ExitStack() as stack:
+        try:
+            # Ray's sockets go in this folder, and the path of a socket is limited to about 100 bytes.
+            parent = gettempdir() if len(gettempdir()) <= 16 else "/tmp"
+            scratch = Path(stack.enter_context(TemporaryDirectory("", "monna-", parent, ignore_cleanup_errors=True)))
+            ours, theirs = Pipe()
+            stack.enter_context(ours)
+            with theirs, (scratch / "driver.log").open("wb") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
+                    env=_environment(scratch, address),
+                    cwd=scratch,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+        except OSError as error:
+            raise ServiceError(f"Ray could not be started: {error}") from None
+        stack.callback(process.wait)
+        stack.callback(end_session, process.pid)
+        yield DriverProcess(ours, Path(log.name))
+
+
+def _environment(scratch: Path, address: str | None) -> dict[str, str]:
+    environment = _DEFAULTS | os.environ
+    environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    if address:
+        return environment
+    environment.pop("RAY_ADDRESS", None)
+    environment.setdefault("RAY_TMPDIR", str(scratch))
+    # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    return environment | _LOOPBACK_ONLY | {"HOME": str(scratch), "MONNA_REAL_HOME": str(Path.home())}

@@ -1,0 +1,49 @@
+"""What the launcher hands to Ray's driver: a job for each trial, what the jobs share, and their data."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+
+from monna_sweeps.launch.messages import Job, Shared
+from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.outcomes import Outcome
+
+
+def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
+    planned, trial = outcome.planned, outcome.planned.trial
+    tags = {**labels(planned), "rounds": str(trial.rounds)}
+    if notes := trial.notes(data_dir):
+        tags["monna.notes"] = " ".join(notes)
+    plugins = [file.name for file in trial.plugin_files()]
+    name = tags["mlflow.runName"]
+    return Job(planned.id, name, trial.settings(), tags, trial.data_key, plugins, is_new=outcome.record is None)
+
+
+def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
+    credentials = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("MLFLOW_TRACKING_") and name != "MLFLOW_TRACKING_URI"
+    }
+    location = experiment.connection.location
+    return Shared(location, experiment.id, sweep.checkpoint.model_dump(), sweep.plugins, credentials)
+
+
+def labels(planned: PlannedTrial) -> dict[str, str]:
+    method = {"method": planned.method} if planned.method else {}
+    return {"mlflow.runName": planned.name[:250], "group": planned.group, **method}
+
+
+def load_data(sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, loaded: dict) -> dict[str, dict]:
+    """Each data set once, here, so that no worker needs the files or races another to download them."""
+    arrays = dict(loaded)
+    with sweep.blamed():
+        for planned in trials:
+            if planned.trial.data_key not in arrays:
+                data = planned.trial.load_data(data_dir)
+                names = [field.name for field in dataclasses.fields(data) if field.init]
+                arrays[planned.trial.data_key] = {name: getattr(data, name).numpy() for name in names}
+    return arrays

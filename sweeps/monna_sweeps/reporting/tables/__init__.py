@@ -1,0 +1,1 @@
+"""Tables, and the forms that they are written in."""

@@ -1,0 +1,41 @@
+"""What each way into the package loads. Each runs in a new process, since this one has loaded everything."""
+
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"matplotlib", "mlflow", "pandas", "ray", "torch"}
+HELP = """
+from contextlib import suppress
+from monna_sweeps.cli import execute
+
+with suppress(SystemExit):
+    execute(["--help"])
+"""
+DRIVER = """
+sys.modules.update(mlflow=None, wandb=None)
+from monna_sweeps.launch import cluster, driver, tuning
+"""
+OLD_PATHS = """
+import monna_sweeps.location
+from monna_sweeps import messages, tables
+from monna_sweeps.launch import Driver, driver_process
+from monna_sweeps.launch.driver import Launcher
+from monna_sweeps.store import location
+
+assert monna_sweeps.location is location and Driver is driver_process.DriverProcess
+assert not hasattr(messages, "absent")
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "unwanted"),
+    [(HELP, HEAVY), (DRIVER, {"mlflow", "torch"}), (OLD_PATHS, HEAVY)],
+    ids=["help", "driver", "old paths"],
+)
+def test_only_what_is_needed_is_loaded(program, unwanted):
+    listing = "print(*(name for name, module in sys.modules.items() if module))"
+    done = subprocess.run([sys.executable, "-c", f"import sys\n{program}\n{listing}"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert not unwanted & set(done.stdout.splitlines()[-1].split())
