@@ -9,10 +9,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE
-from monna_sweeps.reporting.tables.rows import inert
+from monna_sweeps.reporting.tables.rows import aligned, inert
 from monna_sweeps.reporting.tables.table import Entry, Table
 
 # An underscore between letters or digits is never emphasis.
@@ -53,12 +51,7 @@ def as_markdown(table: Table) -> str:
 
 def as_text(table: Table) -> str:
     lines = [table.header, *([str(entry) for entry in row] for row in table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    padded = (
-        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
-        for line in lines
-    )
-    return "\n".join([*padded, *table.footnotes]) + "\n"
+    return aligned(lines) + "".join(f"{footnote}\n" for footnote in table.footnotes)
 
 
 def _note(entry: Entry) -> str:

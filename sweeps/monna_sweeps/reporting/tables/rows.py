@@ -17,7 +17,11 @@ Rows = Sequence[dict[str, Any]]
 def as_table(rows: Rows) -> str:
     if not rows:
         return ""
-    lines = [list(rows[0]), *([_shown(value) for value in row.values()] for row in rows)]
+    return aligned([list(rows[0]), *([_shown(value) for value in row.values()] for row in rows)])
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    """Cells in columns, by the width that they take on a terminal."""
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     padded = (
         [cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)] for line in lines
