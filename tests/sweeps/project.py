@@ -36,6 +36,12 @@ class Ended:
     err: str
 
 
+def sources():
+    """The text of each of the orchestrator's files, by its path in the package."""
+    package = ROOT / "sweeps" / "monna_sweeps"
+    return {file.relative_to(package).as_posix(): file.read_text() for file in package.rglob("*.py")}
+
+
 def wait_for(condition):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):

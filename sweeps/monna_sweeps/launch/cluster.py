@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -13,6 +12,7 @@ from ray.exceptions import AuthenticationError
 from ruamel.yaml import YAML
 
 from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch import ray_internals
 from monna_sweeps.launch.allocation import NodeType, node_types
 
 
@@ -45,11 +45,9 @@ def present_nodes() -> list[NodeType]:
 
 
 def startable_nodes() -> list[NodeType]:
-    """The workers in the autoscaler's file. Ray has no call for them, but its monitor, on the head, names the file."""
-    ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    """The workers in the autoscaler's file, which only a process on the head can find."""
+    gcs_address = ray.get_runtime_context().gcs_address
     for process in psutil.process_iter(["cmdline"]):
-        arguments = process.info["cmdline"] or []
-        files = [word.partition("=")[2] for word in arguments if word.startswith("--autoscaling-config=")]
-        if files and ours in arguments:
-            return node_types(YAML(typ="safe").load(Path(files[0]).expanduser()))
+        if file := ray_internals.autoscaler_file(process.info["cmdline"] or [], gcs_address):
+            return node_types(YAML(typ="safe").load(file))
     return []

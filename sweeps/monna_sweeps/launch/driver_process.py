@@ -17,21 +17,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch import ray_internals
 from monna_sweeps.launch.messages import STOP_SECONDS, Notice, Order, Update
 from monna_sweeps.launch.session import end_session
 
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
-    # Tune's actors have an environment of their own, so workers started ahead of time would never be used.
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_enable_worker_prestart": "0",
-    # Ray's default would starve the trials whenever the machine does anything else.
-    "RAY_worker_niceness": "0",
     # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
@@ -102,12 +97,11 @@ def start(address: str | None) -> Iterator[DriverProcess]:
 
 
 def _environment(scratch: Path, address: str | None) -> dict[str, str]:
-    environment = _DEFAULTS | os.environ
+    environment = _DEFAULTS | ray_internals.WORKER_SETTINGS | os.environ
     environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     if address:
         return environment
     environment.pop("RAY_ADDRESS", None)
     environment.setdefault("RAY_TMPDIR", str(scratch))
-    # Ray asks the cloud's metadata addresses unless it finds this file in the home folder.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    return environment | _LOOPBACK_ONLY | {"HOME": str(scratch), "MONNA_REAL_HOME": str(Path.home())}
+    (scratch / ray_internals.BOOTSTRAP_FILE).write_text("{}")
+    return environment | ray_internals.LOOPBACK_ONLY | {"HOME": str(scratch), "MONNA_REAL_HOME": str(Path.home())}

@@ -16,7 +16,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.launch import cluster
+from monna_sweeps.launch import cluster, ray_internals
 from monna_sweeps.launch.allocation import allocate
 from monna_sweeps.launch.messages import STOP_SECONDS, Job, Notice, Order, Update
 from monna_sweeps.launch.pipe import PipeToLauncher
@@ -72,9 +72,8 @@ class Relay(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if (job := self._queue.handed_out.pop(trial.trial_id, None)) is None:
             return
-        # `Trial.get_error` reads a copy that only Tune's snapshots would make.
-        error = Path(trial.error_file).read_text(errors="replace").partition("\n")[2].strip()
-        if "raised in its creation task" in error:
+        error = ray_internals.error_of(trial)
+        if ray_internals.is_from_setup(error):
             remedy = "Every node needs monna, and the packages that the plug-ins import."
             self._launcher.send(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
             return
@@ -94,7 +93,7 @@ class Relay(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._launcher.wants_stop.is_set():
             # Tune's own stop would keep the actors for reuse, and then write out all of its state.
-            running: list[Any] = [trial.temporary_state.ray_actor for trial in trials if trial.status == Trial.RUNNING]
+            running = [ray_internals.actor_of(trial) for trial in trials if trial.status == Trial.RUNNING]
             pauses = [actor.cleanup.remote() for actor in running if actor]
             ray.wait(pauses, num_returns=len(pauses), timeout=STOP_SECONDS)
             self._leave()

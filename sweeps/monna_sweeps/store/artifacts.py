@@ -6,10 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.utils.file_utils import local_file_uri_to_path
-
+from monna_sweeps.store import mlflow_internals
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.embedded import write_durably
 
@@ -23,7 +20,7 @@ class LocalArtifacts:
 
     def __init__(self, connection: Connection, uri: str) -> None:
         self._call = connection.call
-        self._root = Path(local_file_uri_to_path(uri))
+        self._root = mlflow_internals.local_path(uri)
 
     def names(self, folder: str) -> list[str]:
         return self._call(lambda: [f"{folder}/{file.name}" for file in (self._root / folder).glob("[!.]*")])
@@ -44,8 +41,8 @@ class RemoteArtifacts:
         self._uri, self._tracking_uri = uri, connection.location.uri
 
     @cached_property
-    def _repository(self) -> ArtifactRepository:
-        return get_artifact_repository(self._uri, tracking_uri=self._tracking_uri)
+    def _repository(self) -> mlflow_internals.ArtifactRepository:
+        return mlflow_internals.artifact_repository(self._uri, self._tracking_uri)
 
     def names(self, folder: str) -> list[str]:
         return [file.path for file in self._call(lambda: self._repository.list_artifacts(folder))]

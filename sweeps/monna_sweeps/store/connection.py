@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.store import embedded
+from monna_sweeps.store import embedded, mlflow_internals
 from monna_sweeps.store.location import DATABASE, Location, without_secrets
 
 OUTAGE_SECONDS = 60.0
@@ -75,7 +75,7 @@ class Connection:
         return status >= 500 or status in (408, 429)
 
     def _explained(self, error: Exception, waited: float) -> ServiceError:
-        if "run" in str(error).lower() and "must be in the 'active' state" in str(error):
+        if mlflow_internals.is_about_deleted_run(error):
             return RunDeleted("Its run was deleted while it ran. The next `monna run` starts it afresh.")
         *_, innermost = _causes(error)
         cause = without_secrets(str(innermost)).strip().partition("\n")[0][:300]

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import sqlite3
 import uuid
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow.entities import ExperimentTag
 from sqlalchemy import URL
 
+from monna_sweeps.store import mlflow_internals
 from monna_sweeps.store.location import DATABASE
 
 FOLDER_TAG = "monna.folder"
@@ -29,8 +28,6 @@ def artifact_uri(folder: Path, name: str) -> str:
 
 def create(folder: Path) -> None:
     """Build the database under another name first: one that is half migrated can never be opened again."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".creating.lock"):
         if (folder / DATABASE).exists():
@@ -38,53 +35,24 @@ def create(folder: Path) -> None:
         for leftover in folder.glob(".draft-*"):
             leftover.unlink()
         draft = folder / f".draft-{uuid.uuid4().hex}.db"
-        store = SqlAlchemyStore(uri(draft), (folder / "artifacts").as_uri())
         # A sweep named `Default` lands in the experiment that MLflow makes by itself.
-        store.set_experiment_tag("0", ExperimentTag(FOLDER_TAG, "0"))
-        store.engine.dispose()
+        mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), ExperimentTag(FOLDER_TAG, "0"))
         draft.rename(folder / DATABASE)
 
 
 def forget_connections(folder: Path) -> None:
     """MLflow pools its connections for good, and they would follow a database that was moved or deleted since."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    if engine := SqlAlchemyStore._engine_map.get(uri(folder / DATABASE)):
-        engine.dispose()
-
-
-@contextmanager
-def _transaction(folder: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(folder / DATABASE, timeout=20)) as database, database:
-        yield database
+    mlflow_internals.close_connections(uri(folder / DATABASE))
 
 
 def relocate(folder: Path) -> None:
     """Point MLflow's absolute artifact paths at where the store lies now. Its API has no call for that."""
-    with _transaction(folder) as database:
-        experiments = database.execute(
-            "SELECT experiment_id, artifact_location, value FROM experiments "
-            "JOIN experiment_tags USING (experiment_id) WHERE key = ?",
-            [FOLDER_TAG],
-        )
-        for experiment_id, old, name in experiments.fetchall():
-            if old != (new := artifact_uri(folder, name)):
-                values = [new, experiment_id]
-                database.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", values)
-                database.execute(
-                    "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
-                    values,
-                )
+    mlflow_internals.move_artifacts(folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
 
 
-def histories(folder: Path, experiment_id: str) -> list[tuple[str, int, str, float]]:
+def histories(folder: Path, experiment_id: str) -> list[mlflow_internals.Row]:
     """Every (run, step, metric, value) in one query, where MLflow's API takes one for each run and metric."""
-    with _transaction(folder) as database:
-        rows = database.execute(
-            "SELECT run_uuid, step, key, value, is_nan FROM metrics JOIN runs USING (run_uuid) WHERE experiment_id = ?",
-            [experiment_id],
-        )
-        return [(run, step, key, float("nan") if is_nan else value) for run, step, key, value, is_nan in rows]
+    return mlflow_internals.all_points(folder / DATABASE, experiment_id)
 
 
 def write_durably(file: Path, content: bytes) -> None:

@@ -13,7 +13,7 @@ from mlflow import entities
 from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.store import embedded, history, record, view
+from monna_sweeps.store import embedded, history, mlflow_internals, record, view
 from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
@@ -22,7 +22,7 @@ from monna_sweeps.store.record import Point, Record
 from monna_sweeps.store.run import Run, furthest
 
 # Without this tag the UI opens in its mode for language models, which shows no runs.
-_KIND = {"mlflow.experimentKind": "custom_model_development"}
+_KIND = {mlflow_internals.KIND_TAG: mlflow_internals.MACHINE_LEARNING_KIND}
 
 
 class Experiment:
@@ -37,7 +37,7 @@ class Experiment:
         self.connection = connection
         self.id: str = stored.experiment_id
         self.name: str = stored.name
-        self._view = f"&viewStateShareKey={view.KEY}" if view.TAG in stored.tags else ""
+        self._view = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" if view.TAG in stored.tags else ""
         self.keeps_files_locally = is_local(stored.artifact_location)
         """Whether a worker would write artifacts to its own disk."""
         folder = connection.location.folder
@@ -87,7 +87,7 @@ class Experiment:
         return cls(connection, connection.call(find_or_create))
 
     def link(self, server: str) -> str:
-        return f"{server}/#/experiments/{self.id}/runs?workflowType=machine_learning{self._view}"
+        return f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}{self._view}"
 
     def records(self) -> dict[str, Record]:
         """By trial id. A deleted run counts as none."""

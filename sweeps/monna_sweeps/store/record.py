@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from mlflow.entities import Run
 
+from monna_sweeps.store.mlflow_internals import latest_metrics
+
 TRIAL_ID = "monna.trial_id"
 ROUND = "monna.round"
 ENDING = "monna.ending"
@@ -38,9 +40,7 @@ class Record:
 
     @classmethod
     def of(cls, run: Run) -> Record:
-        points = {
-            metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in run.data._metric_objs
-        }
+        points = {metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in latest_metrics(run)}
         return cls(run.info.run_id, run.info.artifact_uri, run.info.status, run.data.tags, run.data.params, points)
 
     @property

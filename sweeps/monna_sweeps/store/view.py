@@ -2,8 +2,10 @@
 
 import json
 
+from monna_sweeps.store.mlflow_internals import VIEW_TAG_PREFIX
+
 KEY = "monna"
-TAG = f"mlflow.sharedViewState.{KEY}"
+TAG = f"{VIEW_TAG_PREFIX}{KEY}"
 
 _METRICS = [f"metrics.`final_{name}`" for name in ("val_accuracy", "test_accuracy", "test_accuracy_worst")]
 _WIDTHS = {"attributes.`Run Name`": 480} | dict.fromkeys(_METRICS, 180)

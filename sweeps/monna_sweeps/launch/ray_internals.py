@@ -1,0 +1,42 @@
+"""All that this package uses of Ray beyond its public API. tests/sweeps/test_ray_internals.py checks each.
+
+The launcher needs the settings here, so this file does not import Ray.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+WORKER_SETTINGS = {
+    # Tune's actors have an environment of their own, so workers started ahead of time would never be used.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    # Ray's default would starve the trials whenever the machine does anything else.
+    "RAY_worker_niceness": "0",
+}
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+"""Ray asks the cloud's metadata addresses unless it finds this file in the home folder."""
+
+
+def actor_of(trial: Any) -> Any:
+    """The handle of a Tune trial's actor, or None."""
+    return trial.temporary_state.ray_actor
+
+
+def error_of(trial: Any) -> str:
+    """Why a Tune trial failed. `Trial.get_error` reads a copy that only Tune's snapshots would make."""
+    _heading, _, error = Path(trial.error_file).read_text(errors="replace").partition("\n")
+    return error.strip()
+
+
+def is_from_setup(error: str) -> bool:
+    """Whether the actor died before its first step."""
+    return "raised in its creation task" in error
+
+
+def autoscaler_file(command: list[str], gcs_address: str) -> Path | None:
+    """The autoscaler's file, if this is the command line of the cluster's monitor. Ray has no call for it."""
+    files = [word.partition("=")[2] for word in command if word.startswith("--autoscaling-config=")]
+    return Path(files[0]).expanduser() if files and f"--gcs-address={gcs_address}" in command else None

@@ -1,0 +1,135 @@
+"""The installed MLflow still behaves as `mlflow_internals` assumes."""
+
+import math
+import re
+import shutil
+import threading
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from werkzeug.serving import make_server
+
+from monna_sweeps.store import embedded, mlflow_internals
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import DATABASE, Location
+from monna_sweeps.store.run import Run
+from tests.sweeps.project import sources
+
+# isort: split
+# After monna_sweeps.store, which sets what MLflow reads on import.
+import mlflow
+from mlflow.exceptions import MlflowException
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    experiment = Experiment.open(Location(tmp_path_factory.mktemp("internals")), "sweep")
+    for trial_id, last in [("a", 2.0), ("b", math.nan)]:
+        run = Run.open(experiment.connection, experiment.id, trial_id, trial_id, is_new=True)
+        run.log(5, {"accuracy": 0.5, "loss": 1.0})
+        run.log(10, {"loss": last})
+        run.finish(10, "rounds")
+    return experiment
+
+
+@pytest.fixture
+def run_ids(experiment):
+    return [record.run_id for _, record in sorted(experiment.records().items())]
+
+
+@pytest.fixture
+def server(experiment, monkeypatch):
+    """MLflow's own application in a thread, which saves the seconds that `mlflow server` takes to start."""
+    from mlflow.server import app, handlers
+
+    store = mock.Mock(wraps=experiment.connection.client._tracking_client.store)
+    monkeypatch.setattr(handlers, "_get_tracking_store", lambda: store)
+    listener = make_server("127.0.0.1", 0, app)
+    threading.Thread(target=listener.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{listener.port}", store
+    listener.shutdown()
+
+
+def test_no_other_file_reaches_into_mlflow():
+    private = re.compile(
+        r"(from|import) mlflow\.(?!entities\b|exceptions\b)|_metric_objs|_engine_map|_tracking_client|ajax-api|SELECT "
+    )
+    assert [name for name, text in sources().items() if private.search(text)] == ["store/mlflow_internals.py"]
+
+
+def test_the_latest_metrics_have_their_steps(experiment, run_ids):
+    metrics = mlflow_internals.latest_metrics(experiment.connection.client.get_run(run_ids[0]))
+    assert {(metric.key, metric.step, metric.value) for metric in metrics} == {("accuracy", 5, 0.5), ("loss", 10, 2.0)}
+
+
+def test_the_tables_give_every_point(experiment, run_ids):
+    rows = mlflow_internals.all_points(experiment.connection.location.folder / DATABASE, experiment.id)
+    values = {(run_id, step, metric): value for run_id, step, metric, value in rows}
+    assert (len(rows), values[run_ids[0], 10, "loss"]) == (6, 2.0)
+    assert math.isnan(values[run_ids[1], 10, "loss"])
+
+
+def test_the_charts_endpoint_gives_many_runs_within_its_limits(server, run_ids):
+    address, store = server
+    rows = mlflow_internals.bulk_history(address, "accuracy", run_ids)
+    assert sorted(rows) == [(run_id, 5, "accuracy", 0.5) for run_id in sorted(run_ids)]
+    assert store.get_metric_history_bulk.call_args.kwargs["max_results"] == mlflow_internals.MOST_POINTS
+    most = [f"{number:032x}" for number in range(mlflow_internals.MOST_RUNS)]
+    assert mlflow_internals.bulk_history(address, "accuracy", most) == []
+
+
+def test_a_write_to_a_deleted_run_is_told_from_other_errors(experiment):
+    client = experiment.connection.client
+    run_id = client.create_run(experiment.id).info.run_id
+    client.delete_run(run_id)
+    for target, is_deleted in [(run_id, True), ("0" * 32, False)]:
+        with pytest.raises(MlflowException) as raised:
+            client.log_metric(target, "loss", 1.0)
+        assert mlflow_internals.is_about_deleted_run(raised.value) == is_deleted
+
+
+def test_a_repository_writes_lists_reads_and_deletes(tmp_path):
+    root, file = tmp_path / "100% é", tmp_path / "state"
+    file.write_text("1")
+    assert mlflow_internals.local_path(root.as_uri()) == root
+    repository = mlflow_internals.artifact_repository(root.as_uri(), "http://127.0.0.1:1")
+    repository.log_artifact(str(file), "checkpoints")
+    assert [entry.path for entry in repository.list_artifacts("checkpoints")] == ["checkpoints/state"]
+    assert Path(repository.download_artifacts("checkpoints/state", str(tmp_path))).read_text() == "1"
+    repository.delete_artifacts("checkpoints/state")
+    assert repository.list_artifacts("checkpoints") == []
+
+
+def test_a_new_database_has_the_default_experiment_tagged(experiment):
+    assert experiment.connection.client.get_experiment_by_name("Default").tags == {embedded.FOLDER_TAG: "0"}
+
+
+def test_artifacts_are_moved_and_connections_do_not_follow_a_replaced_file(experiment, run_ids, tmp_path):
+    original, copy = experiment.connection.location.folder / DATABASE, tmp_path / DATABASE
+    shutil.copy(original, copy)
+    client = mlflow.MlflowClient(embedded.uri(copy))
+    mlflow_internals.move_artifacts(copy, embedded.FOLDER_TAG, lambda name: "file:///moved")
+    moved = client.get_run(run_ids[0]).info.artifact_uri
+    assert moved == f"file:///moved/{run_ids[0]}/artifacts"
+    assert client.create_run(experiment.id).info.artifact_uri.startswith("file:///moved/")
+
+    copy.unlink()
+    shutil.copy(original, copy)
+    mlflow_internals.close_connections(embedded.uri(copy))
+    assert client.get_run(run_ids[0]).info.artifact_uri != moved
+
+
+def test_the_ui_still_knows_the_tags_and_the_links_parameters():
+    """It would ignore an unknown one silently. test_browser checks what a link does open on."""
+    scripts = Path(mlflow.__file__).parent.glob("server/js/build/static/js/*.js")
+    unseen = {
+        mlflow_internals.KIND_TAG,
+        mlflow_internals.MACHINE_LEARNING_KIND,
+        mlflow_internals.VIEW_TAG_PREFIX,
+        mlflow_internals.VIEW_PARAMETER,
+        *mlflow_internals.MACHINE_LEARNING_QUERY.split("="),
+    }
+    for content in map(Path.read_bytes, scripts):
+        unseen = {word for word in unseen if word.encode() not in content}
+    assert not unseen
