@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install dev quickstart test lint bench
+.PHONY: install dev quickstart bytecode test test-slow lint bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -11,9 +11,14 @@ quickstart: install
 	$(BIN)/monna run sweeps/quickstart.yaml
 
 # The tests start dozens of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
-test: dev
+bytecode: dev
 	$(BIN)/python -m compileall -q core sweeps
-	$(BIN)/pytest -n 2 --dist worksteal
+
+test: bytecode
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: bytecode
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: dev
 	$(BIN)/ruff check .

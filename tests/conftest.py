@@ -5,9 +5,6 @@ import gc
 import pytest
 from hypothesis import HealthCheck, settings
 
-# The files of long tests that each worker of `make test` begins with. The first's often wait; the second's do not.
-FIRST = [("test_cluster", "test_interruptions"), ("test_as_a_user", "test_quickstart", "test_growth")]
-
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
@@ -25,20 +22,18 @@ def pytest_collection():
         gc.enable()
 
 
-def pytest_collection_modifyitems(items):
-    """Each of the two workers takes half of the list."""
-    first, second = ([item for name in names for item in items if item.path.stem == name] for names in FIRST)
-    rest = [item for item in items if item not in first and item not in second]
-    middle = max(0, len(items) // 2 - len(first))
-    items[:] = first + rest[:middle] + second + rest[middle:]
-
-
 def pytest_runtest_setup(item):
     import torch
 
     torch.set_num_threads(1)
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _no_server_or_cluster_of_the_users(monkeypatch):
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -45,9 +45,9 @@ def install(source, folder):
     }
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_follows(tmp_path, monkeypatch):
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it would come before the installed wheel
     for name, value in ONE_WORKER.items():
         monkeypatch.setenv(name, value)
     source, folder = tmp_path / "source", tmp_path / "my work"

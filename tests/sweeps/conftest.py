@@ -5,9 +5,7 @@ from tests.sweeps.project import Project
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-        monkeypatch.delenv(name, raising=False)
+def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()

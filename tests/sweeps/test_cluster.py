@@ -39,6 +39,7 @@ def cluster(project):
     cluster.kill()
 
 
+@pytest.mark.slow
 def test_a_sweep_spreads_over_two_nodes_and_outlasts_their_troubles(project, server, cluster):
     project.write(SWEEP)
     x = np.random.default_rng(0).normal(size=(300, 6)).astype("float32")

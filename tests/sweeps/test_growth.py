@@ -4,6 +4,7 @@ import os
 import shutil
 from unittest import mock
 
+import pytest
 import safetensors.torch
 
 import monna_sweeps
@@ -31,6 +32,7 @@ def halved(vectors, f):
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_fails_recovers_widens_and_lengthens(project):
     project.environment |= ONE_WORKER
     (project.folder / "halving.py").write_text(HALVING)

@@ -1,4 +1,4 @@
-"""One sweep suffers each interruption in turn, since every launch of Ray is dear, and must end undisturbed."""
+"""An interrupted sweep must end undisturbed. One suffers each interruption in turn, as launching Ray is dear."""
 
 import os
 import shutil
@@ -6,7 +6,9 @@ import signal
 import time
 from contextlib import suppress
 
-from tests.sweeps.project import is_alive, wait_for
+import pytest
+
+from tests.sweeps.project import ONE_WORKER, is_alive, wait_for
 
 SWEEP = """
 name: "l'été/2 \\"quoted\\""
@@ -18,6 +20,25 @@ checkpoint: {every_rounds: 10}
 """
 
 
+def test_a_sweep_stopped_by_ctrl_c_resumes_where_it_stood(project):
+    project.environment |= ONE_WORKER
+    project.write(SWEEP.replace("rounds: 800", "rounds: 200"))
+    project.order("slow-long")
+    launch = project.start()
+    launch.until(lambda: project.calls("long") > 15)
+    os.killpg(launch.process.pid, signal.SIGINT)
+    assert launch.wait().code == 128 + signal.SIGINT
+    assert project.statuses() == ["finished", "interrupted"]
+    trained = project.calls("long")
+
+    project.order()
+    ended = project.ask("run")
+    assert ended.code == 0, ended.err
+    assert (project.calls("quick"), project.calls("long")) == (0, 200 - trained)
+    project.assert_undisturbed()
+
+
+@pytest.mark.slow
 def test_a_sweep_survives_every_interruption(project):
     project.write(SWEEP)
     project.order("slow-long")

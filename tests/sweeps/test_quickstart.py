@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import shutil
 import signal
 import threading
@@ -10,15 +11,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
+import pytest
 
 from tests.sweeps.project import HERE, ROOT, is_alive
 
 
+@pytest.mark.slow
 def test_the_quickstart_stays_on_loopback_and_shows_the_mean_breaking(project):
     shutil.copy(ROOT / "sweeps" / "quickstart.yaml", project.file)
     log, home = project.folder / "network.log", project.folder / "home"
     home.mkdir()
-    project.environment |= {"PYTHONPATH": str(HERE / "guard"), "MONNA_TEST_NETWORK_LOG": str(log), "HOME": str(home)}
+    path = os.pathsep.join(filter(None, [str(HERE / "guard"), os.environ.get("PYTHONPATH")]))
+    project.environment |= {"PYTHONPATH": path, "MONNA_TEST_NETWORK_LOG": str(log), "HOME": str(home)}
     # The audit hook sees Python's sockets. Polling sees those of Ray's C++ processes too.
     launch, addresses = project.start(), set()
     launch.until(lambda: addresses.update(socket_addresses(launch)) or launch.process.poll() is not None)

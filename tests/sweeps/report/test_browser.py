@@ -36,6 +36,7 @@ def test_the_page_needs_no_other_file(page, report, tmp_path):
     page.screenshot(path=tmp_path / "report.png", full_page=True)
 
 
+@pytest.mark.slow
 def test_the_printed_link_leads_to_filtering_comparing_and_grouping_runs(page, study, project, tmp_path):
     project.file, project.store = study.file, study.store
     server = project.start("ui")
