@@ -46,7 +46,7 @@ def _no_plugins_left_over():
 
 @pytest.fixture(autouse=True)
 def _registry_restored():
-    from monna import registry
+    from monna.config import registry
 
     before = {kind: dict(kind.entries) for kind in registry.KINDS.values()}
     yield

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from monna.config.settings import Settings
 
 REVISION = 1
+OVERFLOW = "overflow_diverges"
+"""Also of revision 1. It shows in a result, as a finished trial with a NaN loss, and not in the settings."""
 
 # These choose among equals by slot, and meet equals without any help.
 _TIED_RULES = ("bulyan", "mda")

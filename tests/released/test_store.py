@@ -54,3 +54,13 @@ def test_a_finished_trial_gives_its_models_back(project):
             simulation.load_state_dict(safetensors.torch.load_file(file))
             assert (simulation.diverged, simulation.round) == (row["status"] == "diverged", row["round"])
             assert differences(simulation.evaluate()["final_test_loss"], row["final_test_loss"]) == []
+
+
+def test_trials_from_before_a_correction_are_told_apart(project):
+    rows = [row for row in project.rows() if row["status"] == "finished"]
+    assert {row["revision"] for row in rows} == {0}
+    assert {row["method"] for row in rows if row["predates"] == "shuffled_slots"} >= {"Plug-in", "MDA"}
+    assert {row["predates"] for row in rows if row["method"] in ("Poisoned", "Alone")} == {None}
+    said = project.ask("status").err
+    assert "Trained before the correction `shuffled_slots`" in said
+    assert "Never attacked: 2 trials (Alone)" in said

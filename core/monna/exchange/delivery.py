@@ -115,6 +115,8 @@ def _as_matrix(neighbours: Iterable[Iterable[int]], settings: Settings) -> np.nd
         receivers, heard = np.repeat(np.arange(len(lists)), list(map(len, lists))), np.concatenate(lists)
     if heard.dtype.kind not in "iu" or ((heard < 0) | (heard >= settings.n)).any():
         raise ValueError(f"neighbours must list nodes by their numbers, 0 to {settings.n - 1}, or be a boolean matrix.")
+    if settings.n > 2 and heard.size == hears.size and heard.max() <= 1:
+        raise ValueError("neighbours is a matrix of zeros and ones. Make it boolean, or list the nodes' numbers.")
     hears[receivers, heard] = True
     return hears
 

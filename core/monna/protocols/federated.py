@@ -100,8 +100,10 @@ class Federated(Clocked):
         return cohort.honest_mean(losses)
 
     def cohort(self, nodes: Nodes, round: int) -> Delivery:
-        settings, rng = nodes.settings, nodes.key(round, "selection").rng()
-        clients = np.sort(self.selection.draw(settings, self.seats(settings), round, rng))
+        settings, key = nodes.settings, nodes.key(round, "selection")
+        # Seeded by the round alone, since `artifacts` draws again.
+        with key.for_users():
+            clients = np.sort(self.selection.draw(settings, self.seats(settings), round, key.rng()))
         return self.delivery(settings, clients, self.weights(nodes, clients))
 
     def weights(self, nodes: Nodes, clients: np.ndarray) -> np.ndarray:

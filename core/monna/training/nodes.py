@@ -48,6 +48,8 @@ class Nodes:
 
     def keep(self, name: str, tensor: Tensor) -> Tensor:
         """Make the tensor part of the state."""
+        if self._trial.has_begun:
+            raise ValueError(f"Keep {name!r} in `start`, so that a checkpoint can be loaded into it.")
         if name in self.state or name == "round":
             raise ValueError(f"The state has a {name!r} already. Choose another name.")
         self.state[name] = tensor

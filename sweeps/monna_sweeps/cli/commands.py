@@ -210,12 +210,13 @@ def list_components(file: AnyFile = None) -> None:
 
 def _read(file: Path, overrides: list[str] | None, location: Location) -> tuple[Sweep, list[Outcome]]:
     from monna_sweeps import spec
+    from monna_sweeps.store.caveats import caveats
     from monna_sweeps.store.outcomes import lowered_rounds, read_outcomes
 
     sweep = spec.load(file, overrides or [])
     outcomes = read_outcomes(sweep, location)
-    if problem := lowered_rounds(outcomes):
-        say(f"Warning: {problem}")
+    for warning in filter(None, [lowered_rounds(outcomes), *caveats(outcomes)]):
+        say(f"Warning: {warning}")
     return sweep, outcomes
 
 

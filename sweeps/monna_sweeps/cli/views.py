@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-import monna.registry
+from monna.config import choice, registry
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
 from monna_sweeps.store.outcomes import Outcome, tally
@@ -74,9 +74,9 @@ def results(outcomes: list[Outcome]) -> str:
 
 def catalogue() -> str:
     kinds: dict[str, list[str]] = defaultdict(list)
-    for entry in monna.registry.catalogue():
+    for entry in registry.catalogue():
         lines = [f"  {entry.name}: {entry.summary}"]
-        if options := entry.defaults():
+        if options := choice.defaults(entry):
             lines.append("      options: " + ", ".join(f"{key}={_plain(value)}" for key, value in options.items()))
         if entry.bound:
             lines.append(f"      bound: {entry.bound}")

@@ -16,6 +16,7 @@ from monna_sweeps.launch.messages import Notice, Order
 from monna_sweeps.launch.orders import job_for, labels, load_data, shared_for
 from monna_sweeps.launch.progress import Progress
 from monna_sweeps.spec import Sweep
+from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, join_outcomes, lowered_rounds
@@ -26,6 +27,13 @@ _TIDYING_SECONDS = 3.0
 
 def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
     """Train every unfinished trial of the sweep once."""
+    outcomes = _completed(sweep, location, data_dir, address)
+    for warning in caveats(outcomes):
+        say(f"Warning: {warning}")
+    return outcomes
+
+
+def _completed(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
     address = address or os.environ.get("RAY_ADDRESS")
     address = None if address == "local" else address
     data_dir = data_dir.expanduser().resolve() if data_dir else None

@@ -15,6 +15,7 @@ from importlib.metadata import version
 import torch
 
 import monna
+from monna import corrections
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
@@ -98,6 +99,8 @@ class Runner:
         simulation = monna.Simulation(trial, device=self._device, data=self._load_data())
         if state is not None:
             simulation.load_state_dict(state)
+        else:
+            self._run.note_revision(corrections.REVISION)
         if not self._job.is_new:
             self._run.tag({"monna.resumed_from": str(simulation.round)})
         self._rounds = trial.rounds
@@ -105,6 +108,7 @@ class Runner:
         return simulation
 
     def _flush(self, simulation: monna.Simulation) -> None:
+        self._run.note_events(simulation.events)
         self._run.flush(simulation.round)
         self._flushed_at = time.monotonic()
 
@@ -123,6 +127,7 @@ class Runner:
         for name, content in simulation.artifacts().items():
             self._run.files.write(f"{name}.json", json.dumps(content).encode())
         ending = "diverged" if simulation.diverged else "rounds" if simulation.round >= self._rounds else "time_limit"
+        self._run.note_events(simulation.events)
         self._run.finish(simulation.round, ending)
         if not keep:
             self._checkpoints.prune(keep=0)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from monna.registry import nearest
+from monna.errors import nearest
 from monna_sweeps.errors import InputError
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from monna import corrections
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.record import Point, Record
 
 StoredStatus = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
+
+_OWN_COLUMNS = ("trial_id", "run_id", "status", "round", "method", "revision", "predates")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,27 @@ class Outcome:
         """The latest value of each. Final metrics of an earlier, shorter `rounds` are left out."""
         latest = self.record.latest.values() if self.record else []
         return {point.metric: point.value for point in latest if self.is_done or not _is_final(point)}
+
+    @property
+    def predates(self) -> list[str]:
+        """The corrections of the simulator that came after some of its rounds, and may change its result."""
+        if self.record is None or not self.record.round:
+            return []
+        names = corrections.since(self.record.revision, self.planned.trial)
+        has_no_loss = self.status == "finished" and math.isnan(self.metrics.get("final_test_loss", 0))
+        return [*names, corrections.OVERFLOW] if has_no_loss else names
+
+    @property
+    def was_spared(self) -> bool:
+        """Whether it ran to its end with attackers, and no honest node ever got a message of theirs."""
+        trial = self.planned.trial
+        if self.record is None or self.status != "finished" or not trial.attackers or self.saw("attacked"):
+            return False
+        # Release 0.1 noted no events, but a protocol that exchanged anything counted its bits.
+        return bool(self.record.revision) or not (trial.protocol.entry.built_in or self.metrics.get("uplink_bits"))
+
+    def saw(self, event: str) -> bool:
+        return self.record is not None and event in self.record.events
 
     def counts(self, point: Point) -> bool:
         """Whether a run straight to today's `rounds` would have logged this point too."""
@@ -116,7 +141,9 @@ def flat_rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
     roots = list(dict.fromkeys(key.partition(".")[0] for key in keys))
     keys.sort(key=lambda key: roots.index(key.partition(".")[0]))
     # `lr` is both a setting and a metric, and its column is the setting.
-    columns = {name: f"{name}_latest" if name in keys else name for name in sorted(set().union(*metrics))}
+    columns = {
+        name: f"{name}_latest" if name in (*keys, *_OWN_COLUMNS) else name for name in sorted(set().union(*metrics))
+    }
     return [
         {
             "trial_id": outcome.planned.id,
@@ -126,6 +153,8 @@ def flat_rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
             "method": outcome.planned.method,
             **{key: flat.get(key) for key in keys},
             **{column: latest.get(name) for name, column in columns.items()},
+            "revision": outcome.record.revision if outcome.round and outcome.record else None,
+            "predates": " ".join(outcome.predates) or None,
         }
         for outcome, flat, latest in zip(outcomes, settings, metrics, strict=True)
     ]

@@ -15,6 +15,8 @@ TRIAL_ID = "monna.trial_id"
 ROUND = "monna.round"
 ENDING = "monna.ending"
 ERROR = "monna.error"
+REVISION = "monna.revision"
+EVENTS = "monna.events"
 
 
 class Point(NamedTuple):
@@ -53,6 +55,16 @@ class Record:
     def ending(self) -> str:
         """Why a FINISHED run ended: `rounds`, `diverged` or `time_limit`."""
         return self.tags.get(ENDING, "")
+
+    @property
+    def revision(self) -> int:
+        """Of the simulator that trained its first round. Release 0.1 left none, which counts as 0."""
+        return int(self.tags.get(REVISION, 0))
+
+    @property
+    def events(self) -> frozenset[str]:
+        """Those of `Simulation.events` that any attempt saw."""
+        return frozenset(self.tags.get(EVENTS, "").split())
 
     @property
     def error(self) -> str:

@@ -23,6 +23,9 @@ class Run:
     def __init__(self, connection: Connection, stored: Record) -> None:
         self._connection, self._stored = connection, stored
         self._waiting: list[Metric] = []
+        self._events = stored.events
+        # Tags that wait for the next flush, which spares a request for each.
+        self._notes: dict[str, str] = {}
         self.id = stored.run_id
         self.files = artifacts_at(connection, stored.artifact_uri)
 
@@ -51,6 +54,16 @@ class Run:
         ]
         self._send(params=new, tags=self._changed({**tags, record.ERROR: "", record.ENDING: ""}))
 
+    def note_revision(self, revision: int) -> None:
+        """For training from round 0. If an earlier attempt logged points, they stay, and so does its revision."""
+        if not self._stored.latest:
+            self._notes[record.REVISION] = str(revision)
+
+    def note_events(self, events: frozenset[str]) -> None:
+        if not events <= self._events:
+            self._events |= events
+            self._notes[record.EVENTS] = " ".join(sorted(self._events))
+
     def tag(self, tags: Mapping[str, str]) -> None:
         self._send(tags=self._changed(tags))
 
@@ -67,10 +80,10 @@ class Run:
     def flush(self, round: int, tags: Mapping[str, str] | None = None) -> None:
         # A batch sent twice is stored once, as its timestamps are the same.
         while len(self._waiting) > _BATCH:
-            self._send(metrics=self._waiting[:_BATCH])
+            self._send(metrics=self._waiting[:_BATCH], tags=_tags(self._notes))
             del self._waiting[:_BATCH]
-        self._send(metrics=self._waiting, tags=_tags({record.ROUND: str(round), **(tags or {})}))
-        self._waiting = []
+        self._send(metrics=self._waiting, tags=_tags({record.ROUND: str(round), **self._notes, **(tags or {})}))
+        self._waiting, self._notes = [], {}
 
     def finish(self, round: int, ending: str) -> None:
         self.flush(round, {record.ENDING: ending})

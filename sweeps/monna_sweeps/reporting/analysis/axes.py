@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from monna.config.choice import Choice
 from monna.errors import nearest
-from monna.registry import Choice
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import Cell, Sweep
 

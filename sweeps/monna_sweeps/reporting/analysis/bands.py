@@ -65,7 +65,7 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
         mean=values.mean(0).filled(math.nan),
         deviation=values.std(0, ddof=1).filled(math.nan) if len(values) > 1 else np.full(len(grid), math.nan),
         seeds=values.count(0),
-        marks=INCOMPLETE * bool(seeds.lacks) + DIVERGED * bool(diverged),
+        marks=INCOMPLETE * bool(seeds.lacks) + DIVERGED * bool(diverged) + seeds.method_marks,
         ever_after=None if whole else diverged[0].chance,
     )
 

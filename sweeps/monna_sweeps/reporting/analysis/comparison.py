@@ -10,6 +10,7 @@ from monna_sweeps.reporting.analysis.axes import Axes, Values, tunable
 from monna_sweeps.reporting.analysis.scores import Seeds
 from monna_sweeps.reporting.analysis.selection import Candidates, Line, Selection, select
 from monna_sweeps.spec import Sweep
+from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.record import Point
 
@@ -65,7 +66,7 @@ class Comparison:
         return [
             attack
             for attack in self.attacks
-            if any(outcome.planned.trial.attack.trait("poisons") for outcome in self.under(attack).done)
+            if any(outcome.planned.trial.attack.spec.poisons for outcome in self.under(attack).done)
         ]
 
 
@@ -81,6 +82,7 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
         warnings.append(f"{unfinished} of the {len(outcomes)} trials are not finished, and count nowhere.")
     if lowered := lowered_rounds(outcomes):
         warnings.append(lowered)
+    warnings += caveats(outcomes)
 
     axes = Axes(sweep, tuned)
     lines = _lines(sweep, axes, {outcome.planned.id: outcome for outcome in outcomes})

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from monna_sweeps.store.outcomes import Outcome
 
-INCOMPLETE, DIVERGED, EDGE = "*", "†", "‡"
+INCOMPLETE, DIVERGED, EDGE, TRUSTED, SPARED = "*", "†", "‡", "§", "¶"
 MARKS = {
     INCOMPLETE: "incomplete: some of its trials are missing, failed or skipped",
     DIVERGED: "includes a diverged trial",
     EDGE: "chosen at the edge of the grid, so a better value may lie outside",
+    TRUSTED: "uses trusted data",
+    SPARED: "never attacked: no attacker's message reached an honest node",
 }
 
 
@@ -71,7 +73,12 @@ class Seeds:
 
     @property
     def is_attacked(self) -> bool:
-        return any(outcome.planned.trial.f for outcome in self.outcomes.values())
+        return any(outcome.planned.trial.f and not outcome.was_spared for outcome in self.outcomes.values())
+
+    @property
+    def method_marks(self) -> str:
+        done = self.done
+        return TRUSTED * any(each.saw("trusted_data") for each in done) + SPARED * any(each.was_spared for each in done)
 
     def score(self, metric: str) -> Score:
         """Of the metric's last value."""
@@ -110,7 +117,7 @@ def last(outcome: Outcome, metric: str) -> float | None:
 def chance(diverged: Outcome, metric: str) -> float | None:
     """What a blind guess scores, for the metrics of this trial that are a share of test examples."""
     trial = diverged.planned.trial
-    logs_classes = trial.protocol().logs_classes or trial.attack.trait("poisons")
+    logs_classes = trial.protocol().logs_classes or trial.attack.spec.poisons
     is_share = (
         metric == "test_accuracy"
         or (metric.startswith("test_recall_") and logs_classes)
@@ -122,4 +129,4 @@ def chance(diverged: Outcome, metric: str) -> float | None:
 def source_class(outcome: Outcome) -> int | None:
     """The class that the trial's attackers relabel, if they single one out."""
     attack = outcome.planned.trial.attack
-    return attack.options.get("source") if attack.trait("poisons") else None
+    return attack.options.get("source") if attack.spec.poisons else None

@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE
+from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, SPARED, TRUSTED
 from monna_sweeps.reporting.tables.rows import aligned, inert
 from monna_sweeps.reporting.tables.table import Entry, Table
 
+_NOTES = {INCOMPLETE: "provisional", EDGE: "edge", TRUSTED: "trusted data", SPARED: "never attacked"}
 # An underscore between letters or digits is never emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -57,7 +58,7 @@ def as_text(table: Table) -> str:
 def _note(entry: Entry) -> str:
     if score := entry.score:
         return ", ".join(filter(None, [score.shortfall, f"{score.diverged} diverged" if score.diverged else ""]))
-    return ", ".join(word for mark, word in {INCOMPLETE: "provisional", EDGE: "edge"}.items() if mark in entry.marks)
+    return ", ".join(word for mark, word in _NOTES.items() if mark in entry.marks)
 
 
 def _markdown(text: str) -> str:

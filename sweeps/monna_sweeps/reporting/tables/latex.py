@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import unicodedata
 
-from monna_sweeps.reporting.analysis.scores import DIVERGED, EDGE, INCOMPLETE
+from monna_sweeps.reporting.analysis.scores import DIVERGED, EDGE, INCOMPLETE, SPARED, TRUSTED
 from monna_sweeps.reporting.tables.table import Entry, Table
 
-_MARKS = {INCOMPLETE: "*", DIVERGED: r"\dagger", EDGE: r"\ddagger"}
+_MARKS = {INCOMPLETE: "*", DIVERGED: r"\dagger", EDGE: r"\ddagger", TRUSTED: r"\S", SPARED: r"\P"}
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi"
 _CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 _MATHS = {

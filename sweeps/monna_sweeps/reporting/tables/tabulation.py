@@ -151,7 +151,11 @@ def _table(
 ) -> Table:
     """Each line begins with its setting and method."""
     blocks = [
-        [[*map(Entry, row.setting), Entry(row.method), *line] for row in rows for line in entries(row)]
+        [
+            [*map(Entry, row.setting), Entry(row.method, row.trials.method_marks), *line]
+            for row in rows
+            for line in entries(row)
+        ]
         for rows in _blocks(comparison)
     ]
     return Table(name, title, caption, [*comparison.axes.settings, "method", *header], blocks)

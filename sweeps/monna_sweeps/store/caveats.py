@@ -1,0 +1,38 @@
+"""What makes a stored result mean less than it seems to."""
+
+from __future__ import annotations
+
+from monna_sweeps.store.outcomes import Outcome
+
+_MOST_NAMES = 3
+
+
+def caveats(outcomes: list[Outcome]) -> list[str]:
+    warnings = []
+    if spared := [outcome for outcome in outcomes if outcome.was_spared]:
+        warnings.append(
+            f"Never attacked: {_counted(spared)}. The protocol passed no attacker's message through an exchange to an "
+            "honest node, so these results say nothing about robustness."
+        )
+    if blind := [outcome for outcome in outcomes if outcome.saw("blind_search")]:
+        warnings.append(
+            f"The search for z cannot see the whole defence of {_counted(blind)}. The protocol builds its own Mail, so "
+            "the search aimed at the trial's `aggregator` alone. If the protocol defends by other means, these results "
+            "are too good: give that defence to nodes.open_exchange as its `aggregator`."
+        )
+    for name in dict.fromkeys(name for outcome in outcomes for name in outcome.predates):
+        warnings.append(
+            f"Trained before the correction `{name}`, which may change the result: {_counted(_those(outcomes, name))}. "
+            "To train them again, delete their runs or give the sweep another `name`. See docs/upgrading.md."
+        )
+    return warnings
+
+
+def _those(outcomes: list[Outcome], correction: str) -> list[Outcome]:
+    return [outcome for outcome in outcomes if correction in outcome.predates]
+
+
+def _counted(outcomes: list[Outcome]) -> str:
+    names = list(dict.fromkeys(outcome.planned.method or outcome.planned.group for outcome in outcomes))
+    listed = "; ".join(names[:_MOST_NAMES]) + "; and more" * (len(names) > _MOST_NAMES)
+    return f"{len(outcomes)} trial{'s' * (len(outcomes) > 1)} ({listed})"
