@@ -116,3 +116,34 @@ def test_memory_does_not_grow_with_the_rounds_and_is_freed_at_the_end():
 def test_the_simulator_needs_neither_ray_nor_mlflow():
     code = "import monna, sys; monna.Simulation(monna.Trial()).run(1); print({'ray', 'mlflow'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("how", ["run", "advance"])
+@pytest.mark.parametrize("protocol", ["monna", "dsgd"])
+def test_models_that_are_finite_but_overflow_have_diverged(protocol, how):
+    monna.attack("huge")(lambda view: view.to_message(1e30 * torch.randn_like(view.mean)))
+    monna.aggregator("gullible")(lambda vectors: vectors.nan_to_num(0, 0, 0).mean(0))
+    simulation = monna.Simulation(monna.Trial(protocol=protocol, f=1, attack="huge", aggregator="gullible"))
+    if how == "run":
+        simulation.run()
+    else:
+        assert simulation.advance() == {"lr": 0.1, "test_accuracy": 0.1, "val_accuracy": 0.1}
+    assert simulation.state_dict()["models"].isfinite().all()
+    assert (simulation.round, simulation.diverged) == (1, True)
+    assert simulation.evaluate()["final_test_loss"] == math.log(10)
+
+
+def test_running_statistics_that_are_not_finite_show_when_the_models_are_scored():
+    simulation = monna.Simulation(monna.Trial(model="cnn_bn", n=2, eval_every=2))
+    state = simulation.state_dict()
+    state["statistics"][0, 0] = torch.nan
+    simulation.load_state_dict(state)
+    assert [simulation.advance().get("test_accuracy") for _ in range(2)] == [None, 0.1]
+    assert (simulation.round, simulation.diverged) == (2, True)
+
+
+def test_huge_models_that_still_give_outputs_have_not_diverged():
+    simulation = monna.Simulation(monna.Trial(protocol="dsgd", model="linear", lr=1e9, momentum=0, rounds=20))
+    simulation.run()
+    assert not simulation.diverged
+    assert simulation.evaluate()["final_test_accuracy"] > 0.7

@@ -1,5 +1,8 @@
 """What every registered protocol must do."""
 
+import random
+
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -32,6 +35,25 @@ def advance(simulation, rounds):
     return [simulation.advance() for _ in range(rounds)]
 
 
+def assert_resumes(trial):
+    """Eight rounds in three pieces give the bits of a straight run. Returns the last state."""
+    straight = monna.Simulation(trial)
+    history = advance(straight, 8)
+    resumed, pieces = monna.Simulation(trial), []
+    for rounds in (3, 2, 3):
+        saved = safetensors.torch.save(resumed.state_dict())
+        for seed in (torch.manual_seed, np.random.seed, random.seed):
+            seed(rounds)
+        resumed = monna.Simulation(trial)
+        resumed.load_state_dict(safetensors.torch.load(saved))
+        pieces += advance(resumed, rounds)
+    assert pieces == history
+    assert safetensors.torch.save(resumed.state_dict()) == safetensors.torch.save(straight.state_dict())
+    assert (resumed.evaluate(), resumed.artifacts()) == (straight.evaluate(), straight.artifacts())
+    assert straight.round == 8
+    return straight.state_dict()
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -50,20 +72,9 @@ def test_save_load_and_continue_equals_running_straight(name, settings):
     if "uplink" in settings and name != "monna":
         settings = settings | {"downlink": {"name": "top_k", "keep": 0.9, "error_feedback": True}}
     trial = trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, batch_size=8, **settings)
-    straight = monna.Simulation(trial)
-    history = advance(straight, 8)
+    assert_resumes(trial)
+    history = advance(monna.Simulation(trial), 8)
     assert history[1]["lr"] > history[5]["lr"] > history[7]["lr"]
-
-    resumed, pieces = monna.Simulation(trial), []
-    for rounds in (3, 2, 3):
-        saved = safetensors.torch.save(resumed.state_dict())
-        torch.manual_seed(rounds)
-        resumed = monna.Simulation(trial)
-        resumed.load_state_dict(safetensors.torch.load(saved))
-        pieces += advance(resumed, rounds)
-    assert pieces == history
-    assert safetensors.torch.save(resumed.state_dict()) == safetensors.torch.save(straight.state_dict())
-    assert (resumed.evaluate(), resumed.artifacts()) == (straight.evaluate(), straight.artifacts())
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
