@@ -27,6 +27,7 @@ lint: dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.rounds
 	$(BIN)/python -m benchmarks.sweep_overhead
 	$(BIN)/python -m benchmarks.report_speed

@@ -10,6 +10,9 @@ import torch
 
 import monna
 from benchmarks.measuring import median_ms
+from monna.exchange.attackers import Attackers
+from monna.exchange.link import Link
+from monna.exchange.route import Route
 
 COMMON = {"dataset": "fashion_mnist", "batch_size": 25, "lr": 0.1, "attack": "sign_flip", "rounds": 10**6}
 
@@ -18,7 +21,7 @@ def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
     """The median round, and the shares of it that its phases take."""
     simulation = monna.Simulation(monna.Trial(**COMMON | settings), device)
     total = median_ms(_waiting(lambda: simulation.run(1), device))
-    world, spent = simulation._world, Counter[str]()
+    spent = Counter[str]()
 
     def timed(phase: str, work: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -30,10 +33,9 @@ def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
 
         return wrapper
 
-    world.exchange.forge = timed("attack", world.exchange.forge)
-    world.exchange.defend = timed("mixing", world.exchange.defend)
-    for link in world.links:
-        link.send = timed("codecs", link.send)
+    Attackers.forge = timed("attack", Attackers.forge)
+    Route.defend = timed("mixing", Route.defend)
+    Link.send = timed("codecs", Link.send)
     timed("all", simulation.run)(max(2, round(1000 / total)))
     shares = {phase: spent[phase] / spent["all"] for phase in ("attack", "mixing", "codecs")}
     return {"total": total, "gradients": total * (1 - sum(shares.values()))} | {k: total * v for k, v in shares.items()}

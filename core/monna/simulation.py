@@ -16,7 +16,7 @@ from monna.keys import Key
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 
-# Models with a weight beyond this are tried on a few examples after each round, to see whether they overflow.
+# Models whose norm is beyond this are tried on a few examples after each round, to see whether they overflow.
 _HUGE = 1e6
 _TRIED_EXAMPLES = 64
 
@@ -114,8 +114,8 @@ class Simulation:
                 return {"lr": lr} | self._evaluation.blind_curves()
             metrics = {"train_loss": float(loss), "lr": lr}
             metrics["consensus_distance"] = consensus_distance(self._state["models"])
-            if self._context.attackers_share is not None:
-                metrics["byzantine_weight"] = float(self._context.attackers_share)
+            if (share := self._context.attackers_share) is not None:
+                metrics["byzantine_weight"] = float(share)
             metrics = joined(metrics | self._class_metrics(scores["test"]), self._evaluation.curves(scores))
             for link in self._context.links:
                 metrics |= link.metrics()
@@ -201,26 +201,27 @@ class Simulation:
                 raise ValueError(f"protocol {self.trial.protocol.name}: self.{name} now has the shape {shapes}.")
             setattr(protocol, name, kept[name].copy_(value))
 
-    def _largest_weight(self) -> Tensor:
-        return torch.stack(self._state["models"].aminmax()).abs().max()
+    def _is_huge(self) -> bool:
+        weights = self._state["models"].flatten()
+        return not float(weights @ weights) <= _HUGE**2
 
     def _watch_for_divergence(self) -> None:
-        largest, at = self._largest_weight(), self._state["diverged_at"]
-        at.masked_fill_(~largest.isfinite() & (at == 0), self.round)
-        if self._may_look() and float(largest) > _HUGE and not at:
-            batches = self._nodes.batches
-            tried = self._evaluation.score(
-                batches.x[:_TRIED_EXAMPLES].clone(), batches.y[:_TRIED_EXAMPLES], sliced=True
-            )
-            if has_overflowed([tried], is_huge=True):
+        may_look, at = self._may_look(), self._state["diverged_at"]
+        if may_look and not self._is_huge():
+            return
+        is_finite = torch.stack(self._state["models"].aminmax()).isfinite().all()
+        at.masked_fill_(~is_finite & (at == 0), self.round)
+        if may_look and not at:
+            x, y = self._nodes.batches.x[:_TRIED_EXAMPLES].clone(), self._nodes.batches.y[:_TRIED_EXAMPLES]
+            if has_overflowed([self._evaluation.score(x, y, sliced=True)], is_huge=True):
                 at.fill_(self.round)
 
     def _scores(self, sliced: bool) -> dict[str, Scores]:
-        """None if the trial has diverged, which the scores themselves may be the first to show."""
+        """Empty if the trial has diverged, which the scores themselves may be the first to show."""
         if self.diverged:
             return {}
         scores = self._evaluation.of_sets(sliced)
-        if self.round and has_overflowed(scores.values(), is_huge=float(self._largest_weight()) > _HUGE):
+        if self.round and has_overflowed(scores.values(), self._is_huge()):
             self._state["diverged_at"].fill_(self.round)
         return {} if self.diverged else scores
 

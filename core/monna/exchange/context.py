@@ -135,8 +135,16 @@ class TrialContext:
     remembers: Literal["nothing", "mean", "models"] = "nothing"
     """Of the models that a round starts with. Copying them costs a pass, so it waits for a component that may ask."""
     previous: Tensor | None = None
-    attackers_share: Tensor | None = None
-    """Of the mixing weight in the last exchange, if its rule has weights."""
+    weights: list[Tensor] = field(default_factory=list)
+    """Those that the last exchange gave its vectors, if its rule has any. From `first_attacker` on they are forged."""
+    first_attacker: int = 0
+
+    @property
+    def attackers_share(self) -> Tensor | None:
+        if not self.weights:
+            return None
+        weights = torch.cat(self.weights).abs()
+        return (weights[:, self.first_attacker :].sum(1) / weights.sum(1)).nan_to_num(0).mean()
 
     def begin(self, round: int, lr: float) -> None:
         self.round, self.lr, models = round, lr, self.state["models"]

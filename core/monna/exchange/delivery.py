@@ -56,12 +56,12 @@ class Delivery:
         """
         honest, nodes = settings.honest, np.arange(settings.senders)
         hears = _as_matrix(neighbours, settings)[:, : settings.senders]
-        np.fill_diagonal(hears, False)
+        hears[nodes[:honest], nodes[:honest]] = False
         counts, assumed = hears.sum(1), _assumed_by_each(settings.f_declared if f is None else f, honest)
         groups = []
         for count, bad in sorted(set(zip(counts.tolist(), assumed.tolist(), strict=True))):
-            receivers = np.flatnonzero((counts == count) & (assumed == bad))
-            held = np.column_stack([receivers, hears[receivers].nonzero()[1].reshape(len(receivers), count)])
+            (receivers,) = ((counts == count) & (assumed == bad)).nonzero()
+            held = np.concatenate([receivers[:, None], hears[receivers].nonzero()[1].reshape(len(receivers), count)], 1)
             shares = None if weights is None else np.asarray(weights, dtype=float)[receivers[:, None], held]
             groups.append(Group(receivers, held, bad, shares))
         trainers = nodes[: settings.trainers]

@@ -51,19 +51,28 @@ class Pool:
     @cached_property
     def gram(self) -> Tensor:
         """(m + 1, m + 1): inner products of the centred vectors and, last, of the centre. Zero for broken ones."""
+        if self._is_sound:
+            return self._raw_gram
         broken = torch.nn.functional.pad(self.broken, (0, 1))
         return self._raw_gram.masked_fill(broken[:, None] | broken, 0).nan_to_num_(0, 0, 0)
 
     @cached_property
     def distances(self) -> Tensor:
         """(m, m), squared."""
-        return ops.squared_distances(self.gram[:-1, :-1]).masked_fill_(self.broken[:, None] | self.broken, torch.inf)
+        distances = ops.squared_distances(self.gram[:-1, :-1])
+        return distances if self._is_sound else distances.masked_fill_(self.broken[:, None] | self.broken, torch.inf)
+
+    @cached_property
+    def _is_sound(self) -> bool:
+        """Whether it is known, at no cost, that no product is out of range."""
+        gram = self._raw_gram
+        return ops.is_free_to_read(gram) and np.abs(gram.numpy()).max() <= torch.finfo(self.vectors.dtype).max
 
     @cached_property
     def _spoilt(self) -> Tensor:
         """(m,): the vectors that are not finite."""
-        if ops.is_free_to_read(self.vectors) and "broken" in self.__dict__ and not self.broken.any():
-            return self.broken
+        if self.__dict__.get("_is_sound"):
+            return self.vectors.new_zeros(len(self.vectors), dtype=torch.bool)
         return ~self.vectors.sum(1).isfinite()
 
     def combine(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
@@ -75,7 +84,7 @@ class Pool:
         out = vectors.new_empty(len(factors), vectors.shape[1]) if out is None else out
         backend = backends.of(vectors)
         backend.combine(factors, vectors, spoilt, out)
-        if backend.reads_freely and not spoilt.any():
+        if self.__dict__.get("_is_sound") or (backend.reads_freely and not spoilt.any()):
             return out
         return out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
 
@@ -83,6 +92,10 @@ class Pool:
 def _is_central(gram: np.ndarray) -> bool:
     """Whether a typical vector is at most ten times further from the centre than from another."""
     lengths = gram.diagonal()
-    return bool(
-        np.isfinite(gram).all() and np.median(lengths) <= 100 * np.median(lengths[:, None] + lengths - 2 * gram)
-    )
+    return bool(np.isfinite(gram).all() and _median(lengths) <= 100 * _median(lengths[:, None] + lengths - 2 * gram))
+
+
+def _median(values: np.ndarray) -> float:
+    """A fifth of the time that NumPy's takes on a few numbers."""
+    ranked = np.sort(values, axis=None)
+    return (ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2

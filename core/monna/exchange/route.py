@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from monna.exchange.attackers import Attackers
@@ -74,10 +73,8 @@ class Route:
         trial = self._trial
         if Event.ATTACKED not in trial.events and transit.reaches_attackers():
             trial.events.add(Event.ATTACKED)
-        trial.attackers_share = None
-        if coefficients := [result.coefficients for result in results if result.coefficients is not None]:
-            weights = torch.cat(coefficients).abs()
-            trial.attackers_share = (weights[:, transit.first_attacker :].sum(1) / weights.sum(1)).nan_to_num(0).mean()
+        trial.weights = [result.coefficients for result in results if result.coefficients is not None]
+        trial.first_attacker = transit.first_attacker
 
 
 def _send_forged(transit: Transit, link: Link, reference: Tensor | None) -> None:

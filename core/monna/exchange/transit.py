@@ -92,7 +92,7 @@ class Transit:
         order = _shuffled(group.held, pivots, self.key("slots", place)) if self.shuffles else None
 
         def slotted(values: np.ndarray) -> np.ndarray:
-            return values if order is None else np.take_along_axis(values, order, 1)
+            return values if order is None else values[np.arange(len(order))[:, None], order]
 
         held = slotted(group.held)
         inbox = BatchedInbox(

@@ -1,5 +1,6 @@
 """The round that FedAvg and its relatives share: select, broadcast, train, aggregate, apply."""
 
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,8 +102,9 @@ class Federated(Clocked):
 
     def cohort(self, nodes: Nodes, round: int) -> Delivery:
         settings, key = nodes.settings, nodes.key(round, "selection")
-        # Seeded by the round alone, since `artifacts` draws again.
-        with key.for_users():
+        # A plug-in's global draws must follow from the round alone, since `artifacts` draws again.
+        is_built_in = type(self.selection).__module__ == Selection.__module__
+        with nullcontext() if is_built_in else key.for_users():
             clients = np.sort(self.selection.draw(settings, self.seats(settings), round, key.rng()))
         return self.delivery(settings, clients, self.weights(nodes, clients))
 

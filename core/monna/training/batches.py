@@ -75,9 +75,7 @@ class Batches:
     def gather(self, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> Batch:
         """The batch in which each of `nodes` has its `examples`. `key` seeds the augmentation and the dropout."""
         sizes = np.array([len(rows) for rows in examples])
-        index = np.empty((len(nodes), sizes.max()), dtype=np.int64)
-        for row, rows in zip(index, examples, strict=True):
-            row[: len(rows)], row[len(rows) :] = rows, rows[0]
+        index = _padded(examples, sizes)
         flat = on_device(index.ravel(), self.x)
         x = self.x.index_select(0, flat)
         if self.augment:
@@ -90,10 +88,20 @@ class Batches:
     def whole_shards(self, nodes: np.ndarray, key: Key) -> tuple[Tensor, Tensor]:
         """All examples of these nodes, one shard after another, as the nodes train on them but not augmented."""
         index = on_device(np.concatenate([self.shards[node] for node in nodes]), self.x)
-        x, y, sizes = self.x[index], self.y[index], self.shard_sizes[nodes].tolist()
+        x, y, sizes = self.x.index_select(0, index), self.y[index], self.shard_sizes[nodes].tolist()
         for node, inputs, labels in zip(nodes, x.split(sizes), y.split(sizes), strict=True):
             self.poisoning(inputs[None], labels[None], np.array([node]), [self.shards[node]], key)
         return x, y
+
+
+def _padded(examples: Sequence[np.ndarray], sizes: np.ndarray) -> np.ndarray:
+    """A row for each node. A short one is filled up with its first example."""
+    if sizes.min() == sizes.max():
+        return np.array(examples, dtype=np.int64)
+    index = np.empty((len(examples), sizes.max()), dtype=np.int64)
+    for row, rows in zip(index, examples, strict=True):
+        row[: len(rows)], row[len(rows) :] = rows, rows[0]
+    return index
 
 
 def _flipped_and_cropped(images: Tensor, draws: Tensor) -> Tensor:

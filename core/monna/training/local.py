@@ -50,12 +50,15 @@ class LocalSGD:
             group = order[first : first + size]
             rows = on_device(group, out)
             running = running_stats[rows]
-            start = starts[:1] if starts.stride(0) == 0 or len(starts) == 1 else starts[rows]
+            start = starts[:1].clone() if starts.stride(0) == 0 or len(starts) == 1 else starts[rows]
             correction = None if corrections is None else corrections[rows]
-            result, losses[rows] = self._train(
-                nodes, clients[group], [plans[i] for i in group], start, running, correction, key
-            )
-            out.index_copy_(0, rows, result)
+            # Clients whose rows are already together train where their results belong.
+            is_together = out.is_contiguous() and np.array_equal(group, np.arange(first, first + len(group)))
+            result = out[first : first + len(group)] if is_together else nodes.empty(len(group))
+            own_plans = [plans[i] for i in group]
+            losses[rows] = self._train(nodes, clients[group], own_plans, start, running, result, key, correction)
+            if not is_together:
+                out.index_copy_(0, rows, result)
             running_stats[rows] = running
         return losses
 
@@ -66,11 +69,12 @@ class LocalSGD:
         plans: Sequence[Plan],
         start: Tensor,
         running_stats: Tensor,
-        corrections: Tensor | None,
+        out: Tensor,
         key: Key,
-    ) -> tuple[Tensor, Tensor]:
+        corrections: Tensor | None,
+    ) -> Tensor:
         start = start.expand(len(clients), -1)
-        models = start.clone(memory_format=torch.contiguous_format)
+        models = out.copy_(start)
         plain = not (self.momentum or self.prox_mu or self.sum_gradients)
         gradients = torch.empty_like(models)
         velocity = torch.zeros_like(models) if self.momentum else None
@@ -98,4 +102,8 @@ class LocalSGD:
                 current.sub_(direction, alpha=self.lr)
             losses[active].addcmul_(loss, on_device(batch.sizes.astype(np.float32), loss))
         seen = np.array([max(1, sum(map(len, plan))) for plan in plans], dtype=np.float32)
-        return models.sub_(start) if total is None else total, losses / on_device(seen, losses)
+        if total is None:
+            out.sub_(start)
+        else:
+            out.copy_(total)
+        return losses / on_device(seen, losses)
