@@ -25,6 +25,13 @@ def examples(language):
     return [(page.name, code) for page in PAGES for code in pattern.findall(page.read_text())]
 
 
+def write_named_examples(folder):
+    """Those that begin with a comment that names a file."""
+    for _, code in examples("python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            (folder / named[1]).write_text(code)
+
+
 def run(*command, cwd=None):
     done = subprocess.run([str(word) for word in command], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -76,6 +83,7 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2
 
     monkeypatch.chdir(folder)
+    write_named_examples(folder)
     for page, code in examples("python"):
         exec(compile(code, page, "exec"), {"__name__": "__main__"})
     results = ask(
@@ -91,6 +99,7 @@ def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
 
 @pytest.mark.parametrize("text", [code for _, code in examples("yaml")], ids=[page for page, _ in examples("yaml")])
 def test_the_docs_yaml_runs(text, tmp_path):
+    write_named_examples(tmp_path)
     (tmp_path / "sweep.yaml").write_text(text)
     trials = spec.load(tmp_path / "sweep.yaml").trials
     for planned in (trials[0], trials[-1]):

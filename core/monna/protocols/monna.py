@@ -30,10 +30,10 @@ class Monna(Protocol):
         self.momentum = nodes.keep("momentum", nodes.zeros(len(self.models)))
 
     def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
-        loss = nodes.momentum_step(self.models, self.momentum, lr)
+        loss = nodes.momentum_step(self.models, self.momentum, lr)  # 1. a local step
         for mixing in range(self.mixing_rounds):
-            heard = self.received(nodes.settings, nodes.key(round, "mixing", mixing))
-            self.exchange(self.models, Delivery.among_peers(nodes.settings, heard), out=self.models)
+            heard = self.received(nodes.settings, nodes.key(round, "mixing", mixing))  # 2. receive
+            self.exchange(self.models, Delivery.among_peers(nodes.settings, heard), out=self.models)  # 3. aggregate
         return loss
 
     def received(self, settings: Settings, key: Key) -> np.ndarray:
