@@ -24,6 +24,7 @@ from monna.config.registry import (
 )
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts
+from monna.config.suites import SUITES
 from monna.config.trial import Trial
 from monna.errors import BoundError, SettingError
 from monna.exchange.attackers import Attack, AttackerBatch, DataAttack
@@ -56,6 +57,7 @@ _install_aliases()
 
 __all__ = [
     "FLOAT_BITS",
+    "SUITES",
     "Attack",
     "AttackView",
     "AttackerBatch",

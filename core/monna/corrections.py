@@ -10,7 +10,7 @@ from monna.config.settings import Settings
 
 REVISION = 1
 OVERFLOW = "overflow_diverges"
-"""Also of revision 1. It shows in a result, as a finished trial with a NaN loss, and not in the settings."""
+"""Also of revision 1. It shows in a result, as a finished trial with no finite loss, and not in the settings."""
 
 # These choose among equals by slot, and meet equals without any help.
 _TIED_RULES = ("bulyan", "mda")
@@ -26,11 +26,15 @@ class Correction:
 
 def _goes_by_slots(settings: Settings) -> bool:
     rule, steps = settings.aggregator, settings.pre_aggregators
+    k, _ = settings.protocol().inbox(settings)
     meets_ties = (
         rule.name in _TIED_RULES
         or rule.options.get("neighbours") == 1
         or (rule.name in ("krum", "multi_krum") and not settings.f_declared)
         or (rule.name == "cge" and any(step.name in _CLIPPING_STEPS for step in steps))
+        # A lone honest vector is as far from a forged one as that is from it, and as long as its negative.
+        or (k - settings.attackers <= 1 and rule.name in ("medoid", "cge", "aksel", "nna"))
+        or (rule.name == "medoid" and any(step.name == "bucketing" for step in steps))
         or (rule.name == "meamed" and bool(settings.uplink))
     )
     return bool(settings.attackers) and (meets_ties or not all(step.entry.built_in for step in (rule, *steps)))

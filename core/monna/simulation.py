@@ -15,6 +15,7 @@ from monna.config.trial import Trial
 from monna.keys import Key
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
+from monna.training.keeper import Keeper
 
 # Models whose norm is beyond this are tried on a few examples after each round, to see whether they overflow.
 _HUGE = 1e6
@@ -60,8 +61,7 @@ class Simulation:
             parts = assemble(trial, data, self.device)
         self._context, self._state, self._evaluation = parts.context, parts.context.state, parts.evaluation
         self._nodes, self._protocol = parts.nodes, parts.protocol
-        kept = {id(tensor) for tensor in self._nodes.kept}
-        self._kept = {name: value for name, value in vars(self._protocol).items() if id(value) in kept}
+        self._keeper = Keeper(self._protocol, self._nodes)
         self._logbook, self._diverged = logbook.Logbook(), False
 
     @property
@@ -112,6 +112,8 @@ class Simulation:
         with self._running("curves", self.round), logbook.writing_to(self._logbook):
             if not (scores := self._scores(sliced=True)):
                 return {"lr": lr} | self._evaluation.blind_curves()
+            if loss is None:
+                raise ValueError(f"protocol {self.trial.protocol.name}: step must return the training loss.")
             metrics = {"train_loss": float(loss), "lr": lr}
             metrics["consensus_distance"] = consensus_distance(self._state["models"])
             if (share := self._context.attackers_share) is not None:
@@ -181,25 +183,14 @@ class Simulation:
     def _round(self) -> tuple[float, Tensor]:
         nodes, self._logbook = self._nodes, logbook.Logbook()
         with self._running(self.round), logbook.writing_to(self._logbook):
-            lr, nodes.batches.poisoning.round = nodes.lr(self.round), self.round
-            self._context.begin(self.round, lr)
+            lr = nodes.lr(self.round)
+            nodes.begin(self.round, lr)
             loss = self._protocol.step(nodes, self.round, lr)
             self._protocol.observe(nodes, loss)
-            self._store_reassigned()
+            self._keeper.after_round()
             self.round += 1
             self._watch_for_divergence()
         return lr, loss
-
-    def _store_reassigned(self) -> None:
-        """After `self.models = ...` in a protocol, the tensor that was kept must hold the new values."""
-        protocol, kept = self._protocol, self._kept
-        # Copies, since one may be assigned another's old value.
-        new = {name: value.clone() for name in kept if (value := getattr(protocol, name)) is not kept[name]}
-        for name, value in new.items():
-            if value.shape != kept[name].shape:
-                shapes = f"{tuple(value.shape)}, but was kept with {tuple(kept[name].shape)}"
-                raise ValueError(f"protocol {self.trial.protocol.name}: self.{name} now has the shape {shapes}.")
-            setattr(protocol, name, kept[name].copy_(value))
 
     def _is_huge(self) -> bool:
         weights = self._state["models"].flatten()

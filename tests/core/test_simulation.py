@@ -3,6 +3,7 @@ import math
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -147,3 +148,23 @@ def test_huge_models_that_still_give_outputs_have_not_diverged():
     simulation.run()
     assert not simulation.diverged
     assert simulation.evaluate()["final_test_accuracy"] > 0.7
+
+
+def test_one_example_without_a_loss_is_no_divergence():
+    class Normalising(torch.nn.Linear):
+        def __init__(self, shape, classes):
+            super().__init__(64, classes)
+
+        def forward(self, x):
+            return super().forward(8 * x.flatten(1) / x.flatten(1).norm(dim=1, keepdim=True))
+
+    monna.model(Normalising)
+    trial = monna.Trial(model="normalising", momentum=0, lr=0.5, rounds=30)
+    data = trial.load_data()
+    simulation = monna.Simulation(
+        trial, data=replace(data, test_x=data.test_x * (torch.arange(360) > 0).view(-1, 1, 1, 1))
+    )
+    simulation.run()
+    metrics = simulation.evaluate()
+    assert math.isnan(metrics["final_test_loss"])
+    assert metrics["final_test_accuracy"] > 0.85

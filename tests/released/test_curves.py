@@ -53,3 +53,12 @@ def test_a_rate_off_by_a_thousandth_shows_in_the_state():
     settings = BUILT_IN["monna-honest"]
     found = outcome(monna.Trial(**settings | {"lr": 1.001 * settings["lr"]}))
     assert differences(found["state"], recorded("curves")["monna-honest"]["state"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "seats", "expected"), [("medoid", 2, 1), ("cge", 3, 1), ("cge", 8, 0), ("median", 2, 0)]
+)
+def test_rounds_with_a_lone_honest_sender_meet_ties_too(rule, seats, expected):
+    protocol = {"name": "fedavg", "clients_per_round": seats}
+    trial = monna.Trial(protocol=protocol, n=8, f=3, attack="sign_flip", aggregator=rule)
+    assert corrections.since(0, trial) == ["shuffled_slots"] * expected

@@ -6,6 +6,7 @@ import pytest
 
 import monna
 from monna.protocols.dsgd import Dsgd
+from monna.protocols.fedavg import FedAvg
 from tests.released import interface
 from tests.released.outcome import recorded
 
@@ -48,3 +49,14 @@ def test_a_protocol_may_pass_its_arguments_by_their_released_names():
 @pytest.mark.parametrize("command", NAMES["flags"])
 def test_a_command_keeps_its_flags(command):
     assert set(interface.flags()[command]) >= set(NAMES["flags"][command])
+
+
+def test_a_subclass_of_fedavg_finds_its_mailbox():
+    @monna.protocol
+    class Halving(FedAvg):
+        def before_sending(self, world, cohort, key, steps, lr):
+            assert (cohort.stand_ins, self.downlink.direction) == (0, "downlink")
+            self.mailbox.messages(cohort).div_(2)
+
+    ours, theirs = (monna.Trial(protocol=each) for each in ("halving", {"name": "fedavg", "server_lr": 0.5}))
+    assert monna.Simulation(ours).step().mixed.equal(monna.Simulation(theirs).step().mixed)

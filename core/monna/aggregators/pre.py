@@ -15,7 +15,7 @@ def nnm(inbox: BatchedInbox) -> BatchedInbox:
     return inbox.blended(lowest(distances, count) / count)
 
 
-@pre_aggregator(count=lambda k, size: -(-k // size), sketchable=True)
+@pre_aggregator(count=lambda k, size: -(-k // size), sketchable=True, random=True)
 def bucketing(inbox: BatchedInbox, *, size: Count = 2) -> BatchedInbox:
     """The means of random groups of `size`; the last group may be smaller. Karimireddy et al. (2022)."""
     if size == 1:

@@ -9,6 +9,16 @@ from torch import Tensor
 from monna import AttackView, BoundError, Index, NonNegative, SettingError, Settings, attack
 from monna.ops import centred_gram, squared_distances
 
+Aim = Literal["distance", "direction", "loss"]
+
+
+def _along(view: AttackView, direction: Tensor, z: float | str, either_sign: bool, aim: Aim) -> Tensor:
+    """μ + z x direction. A word in place of z has it searched."""
+    if isinstance(z, str) and aim != "distance":
+        moving = view.sign * direction
+        return view.most_harmful(moving, moving if aim == "direction" else None, either_sign and aim == "loss")
+    return view.mean + (view.strongest(direction, either_sign) if isinstance(z, str) else z) * direction
+
 
 @attack
 def none(view: AttackView) -> None:
@@ -22,13 +32,15 @@ def sign_flip(view: AttackView, *, scale: NonNegative = 1.0) -> Tensor:
 
 
 @attack
-def foe(view: AttackView, *, z: float | Literal["search"] = "search") -> Tensor:
+def foe(view: AttackView, *, z: float | Literal["search"] = "search", aim: Aim = "distance") -> Tensor:
     """Fall of empires: (1 - z) μ. The search is over z > 0. Xie et al. (2020)."""
-    return view.mean - (view.strongest(-view.mean, False) if z == "search" else z) * view.mean
+    return _along(view, -view.mean, z, False, aim)
 
 
 @attack
-def alie(view: AttackView, *, z: float | Literal["search", "search_positive", "auto"] = "search") -> Tensor:
+def alie(
+    view: AttackView, *, z: float | Literal["search", "search_positive", "auto"] = "search", aim: Aim = "distance"
+) -> Tensor:
     """A little is enough: μ + z σ. Baruch et al. (2019).
 
     `search` tries either sign and `search_positive` only z > 0. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
@@ -37,20 +49,22 @@ def alie(view: AttackView, *, z: float | Literal["search", "search_positive", "a
         # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
         supporters = max(1, view.n // 2 + 1 - view.f)
         z = NormalDist().inv_cdf((view.n - supporters) / view.n) if supporters < view.n else 0
-    return view.mean + (view.strongest(view.std, z == "search") if isinstance(z, str) else z) * view.std
+    return _along(view, view.std, z, z == "search", aim)
 
 
-def _coordinate_exists(settings: Settings, classes: int, d: int, *, z: object, index: int) -> None:
+def _coordinate_exists(settings: Settings, classes: int, d: int, *, index: int, **others: object) -> None:
     if not -d <= index < d:
         raise SettingError("attack.index", f"{index} is not among the model's {d} coordinates.")
 
 
 @attack(check=_coordinate_exists)
-def coordinate(view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1) -> Tensor:
+def coordinate(
+    view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1, aim: Aim = "distance"
+) -> Tensor:
     """μ + z on the coordinate `index`, by default the last class's bias. El Mhamdi et al. (2018)."""
     direction = torch.zeros_like(view.mean)
     direction[index].fill_(1)
-    return view.mean + (view.strongest(direction, True) if z == "search" else z) * direction
+    return _along(view, direction, z, True, aim)
 
 
 @attack

@@ -60,6 +60,11 @@ class Settings(BaseModel):
         """How many nodes follow the protocol: the honest ones, and attackers that only poison their data."""
         return self.n if self.attack.spec.poisons else self.honest
 
+    @property
+    def defence_remembers(self) -> bool:
+        """Whether the rule or a pre-aggregator is a class, and so may have a state."""
+        return any(isinstance(step.entry.target, type) for step in (self.aggregator, *self.pre_aggregators))
+
     def components(self) -> list[Choice]:
         """Every component in use, nested ones included."""
         values = [member for _, value in self for member in (value if isinstance(value, tuple) else [value])]

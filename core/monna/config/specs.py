@@ -41,6 +41,8 @@ class RuleSpec(BoundedSpec):
     """Of k and the options: how many vectors a pre-aggregator leaves."""
     sketchable: bool = False
     """Whether exact distances and a sample of the coordinates give a fair estimate of its result."""
+    random: bool = False
+    """Whether it draws random numbers, so that a search should average over several draws."""
     tables: bool = True
     """Whether it builds (r, k, k) tables, so that many receivers are best served in groups."""
 

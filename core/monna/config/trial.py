@@ -8,12 +8,14 @@ from typing import Any, cast
 import pydantic
 
 from monna.config import registry
+from monna.config.bases import check_base, check_methods
 from monna.config.choice import Choice, choose
 from monna.config.identity import hashed, identity_of
-from monna.config.options import Configurable, canonical, explained, tidied
+from monna.config.options import canonical, explained, tidied
 from monna.config.registry import Default
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts
+from monna.config.suites import suite_named
 from monna.errors import BoundError, SettingError
 from monna.exchange.attackers import Attack, DataAttack
 from monna.exchange.defence import Defence
@@ -63,6 +65,8 @@ class Trial(Settings):
         if not isinstance(_folder, Path | None):
             raise TypeError("Trial takes its settings as keywords: Trial(**settings).")
         given = {key: value for key, value in tidied(Settings, settings, "").items() if not _is_unset(key, value)}
+        if suite := suite_named(given.get("attack")):
+            raise SettingError("attack", f"{suite} is several trials. Take one attack of monna.SUITES[{suite!r}].")
         protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
         for key in given.keys() & set(_base(protocol).ignores):
             raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
@@ -143,7 +147,7 @@ class Trial(Settings):
     def notes(self, data_dir: str | Path | None = None) -> list[str]:
         """What a user should know before it runs."""
         void = getattr(self.resolved_privacy(loading.facts(self.dataset, data_dir)), "void", "") if self.privacy else ""
-        return [f"No ε is reported: {void}."] if void else []
+        return [f"No ε is reported: {void}."] * bool(void) + self.protocol().caveats(self)
 
     def footprint(self, data_dir: str | Path | None = None) -> Footprint:
         facts = loading.facts(self.dataset, data_dir)
@@ -164,11 +168,7 @@ class Trial(Settings):
 
     def _check_together(self) -> None:
         protocol = self.protocol()
-        _check_base("task", self.task, Task)
-        _check_if_class("attack", self.attack, Attack)
-        _check_if_class("aggregator", self.aggregator, Rule)
-        for step in self.pre_aggregators:
-            _check_if_class("pre_aggregators", step, Rule)
+        self._check_classes()
         for direction in ("uplink", "downlink"):
             _check_chain(direction, getattr(self, direction), self.protocol)
         if self.f >= self.n:
@@ -179,6 +179,19 @@ class Trial(Settings):
             self._check_labels(facts)
         if self.privacy:
             self.privacy().resolve(self, protocol, has_statistics=False)
+
+    def _check_classes(self) -> None:
+        check_methods("task", self.task, Task)
+        if self.attack.entry.is_a(DataAttack):
+            check_methods("attack", self.attack, DataAttack, ("poison", "apply"))
+        elif isinstance(self.attack.entry.target, type):
+            check_methods("attack", self.attack, Attack, ("apply",))
+        for key, step in [
+            ("aggregator", self.aggregator),
+            *(("pre_aggregators", each) for each in self.pre_aggregators),
+        ]:
+            if isinstance(step.entry.target, type):
+                check_methods(key, step, Rule, ("apply",))
 
     def _check_labels(self, facts: DataFacts) -> None:
         if self.attack.spec.poisons and not self.attack.entry.is_a(DataAttack):
@@ -211,18 +224,8 @@ class Trial(Settings):
 
 
 def _base(protocol: Choice) -> type[Protocol]:
-    _check_base("protocol", protocol, Protocol)
+    check_base("protocol", protocol, Protocol)
     return cast(type[Protocol], protocol.entry.target)
-
-
-def _check_base(key: str, choice: Choice, base: type[Configurable]) -> None:
-    if not choice.entry.is_a(base):
-        raise SettingError(key, f"{choice.name} must be a subclass of monna.{base.__name__}.")
-
-
-def _check_if_class(key: str, choice: Choice, base: type[Configurable]) -> None:
-    if isinstance(choice.entry.target, type):
-        _check_base(key, choice, base)
 
 
 def _default(key: str, protocol: Choice) -> Default:

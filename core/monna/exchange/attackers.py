@@ -1,6 +1,6 @@
 """The bases of the attacks that are classes, and the attackers' turn in an exchange."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -74,13 +74,20 @@ class Attackers:
         self.may_look_back = self.forges and (reshapes or not entry.built_in)
         self.has_searched = False
 
-    def forge(self, transit: Transit, mean: Tensor | None, defence: Defence, apart: bool) -> Transit:
+    def forge(
+        self,
+        transit: Transit,
+        mean: Tensor | None,
+        defence: Defence,
+        apart: bool,
+        preview: Callable[[Tensor], Tensor] | None = None,
+    ) -> Transit:
         """With the attackers' messages in place. Equal ones share a row, unless they must be `apart`."""
         f = len(transit.attackers)
         if not (f and self.forges and mean is not None):
             self._record("byzantine", transit.rows[transit.first_attacker :])
             return transit
-        view = AttackView(transit, mean, defence, self.poisons, f"attack {self._attack.name}")
+        view = AttackView(transit, mean, defence, self._attack, preview)
         # Built-ins draw from keys alone, and are spared the cost.
         with nullcontext() if self._attack.entry.built_in else view.key.for_users(mean.device):
             forged = view.shaped(self._memory.apply(0, view, advance=True) if self._memory else self._attack(view))

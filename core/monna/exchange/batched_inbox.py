@@ -93,13 +93,15 @@ class BatchedInbox:
         if self.blend is None:
             return _submatrices(self.pool.distances, self.received)
         broken = self.broken()
-        return squared_distances(self.gram()[:, :-1, :-1]).masked_fill_(broken[:, None] | broken[..., None], torch.inf)
+        return squared_distances(self._gram_about_centre()[:, :-1, :-1]).masked_fill_(
+            broken[:, None] | broken[..., None], torch.inf
+        )
 
     def pivot_distances(self) -> Tensor:
         """(r, k), from each vector to its receiver's pivot."""
         if self.blend is None:
             return self.pool.distances[self.pivot].gather(1, self.received)
-        offsets = _about_centre(self.blend) - _about_centre(self._one_hot(self.pivot[:, None]))
+        offsets = about_centre(self.blend) - about_centre(self._one_hot(self.pivot[:, None]))
         return self._lengths(offsets).masked_fill_(self.broken(), torch.inf)
 
     def norms(self) -> Tensor:
@@ -112,13 +114,19 @@ class BatchedInbox:
         return norms.masked_fill_(self.broken(), torch.inf)
 
     def gram(self) -> Tensor:
-        """(r, k + 1, k + 1): inner products of the vectors and, last, the pivot, about a point among them.
+        """(r, k + 1, k + 1): inner products of the vectors and, last, the pivot, all taken about the pivot.
 
         Entries of broken vectors are finite and meaningless.
         """
+        gram = self._gram_about_centre()
+        with_pivot = gram[:, :, -1:] - gram[:, -1:, -1:] / 2
+        return gram.sub_(with_pivot + with_pivot.mT)
+
+    def _gram_about_centre(self) -> Tensor:
+        """The pool's centre is the honest mean, which no rule may learn."""
         if self.blend is None:
             return _submatrices(self.pool.gram, torch.cat([self.received, self.pivot[:, None]], 1))
-        rows = _about_centre(torch.cat([self.blend, self._one_hot(self.pivot[:, None])], 1))
+        rows = about_centre(torch.cat([self.blend, self._one_hot(self.pivot[:, None])], 1))
         gram = rows @ self.pool.gram @ rows.mT
         return (gram + gram.mT) / 2
 
@@ -238,7 +246,7 @@ class BatchedInbox:
         return ((rows @ self.pool.gram) * rows).sum(2).clamp_(min=0)
 
 
-def _about_centre(coefficients: Tensor) -> Tensor:
+def about_centre(coefficients: Tensor) -> Tensor:
     """Coefficients of the pool's vectors, as those of the rows of `Pool.gram` that give the offset from the centre."""
     return torch.cat([coefficients, coefficients.sum(-1, keepdim=True) - 1], -1)
 

@@ -165,8 +165,15 @@ def _count_after(step: Step, k: int) -> int:
     return step.spec.count(k, **step.options) if step.spec.count else k
 
 
+def as_result(title: str, returned: Any) -> Tensor:
+    try:
+        return torch.as_tensor(returned).detach()
+    except (RuntimeError, TypeError, ValueError):
+        raise ValueError(f"{title} returned {type(returned).__qualname__}, not a tensor.") from None
+
+
 def _checked(step: Step, result: Any, pool: Pool, rows: tuple[int, ...]) -> Tensor:
-    tensor = torch.as_tensor(result).detach().to(pool.vectors)
+    tensor = as_result(f"{step.entry.kind} {step.name}", result).to(pool.vectors)
     expected = (*rows, pool.vectors.shape[1])
     if tensor.shape != expected:
         raise ValueError(f"{step.entry.kind} {step.name} returned shape {tuple(tensor.shape)}, not {expected}.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monna.keys import Key
@@ -18,7 +19,11 @@ class Objective(Protocol):
 
     def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
 
-    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
+    def are_right(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
+
+    def gradient(
+        self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, weights: Tensor | None
+    ) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,19 @@ class Examples:
     def loss(self, models: Tensor) -> Tensor:
         """The task's mean loss: (k,) for models (k, d), or a number for one (d,). Infinite for a broken model."""
         rows = models.detach().reshape(-1, models.shape[-1])
-        return self._objective.losses(rows, self._running_stats, self.x, self.y).view(models.shape[:-1])
+        losses = self._objective.losses(rows, self._running_stats, self.x, self.y)
+        if models.requires_grad:
+            # Adds nothing to the value, and gives autograd the gradient.
+            gradients = torch.stack([self.gradient(row) for row in rows])
+            losses = losses + ((models.reshape(rows.shape) - rows) * gradients).sum(1)
+        return losses.view(models.shape[:-1])
 
-    def gradient(self, model: Tensor) -> Tensor:
-        """(d,): of that loss, at one model."""
+    def are_right(self, model: Tensor) -> Tensor:
+        """(examples,): which ones the model predicts rightly."""
+        return self._objective.are_right(model.detach(), self._running_stats, self.x, self.y)
+
+    def gradient(self, model: Tensor, weights: Tensor | None = None) -> Tensor:
+        """(d,): of that loss, at one model. Each example's loss is first multiplied by its one of the `weights`."""
         if model.ndim != 1:
             raise ValueError(f"gradient takes one model of shape (d,), not {tuple(model.shape)}.")
-        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)
+        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y, weights)

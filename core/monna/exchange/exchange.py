@@ -11,7 +11,7 @@ from monna import backends
 from monna.config import registry
 from monna.config.choice import choose, unregistered
 from monna.config.registry import Default
-from monna.errors import BoundError, nearest
+from monna.errors import BoundError, SettingError, nearest
 from monna.exchange.context import Carries, TrialContext
 from monna.exchange.defence import Defence
 from monna.exchange.delivery import Delivery, Group
@@ -20,8 +20,8 @@ from monna.exchange.transit import Transit
 
 Aggregator = str | Mapping[str, Any] | Callable[..., Any]
 
-# Checkpoints know SCAFFOLD's second lane by this name.
-_STORED_LANES = {"control_change": ".control"}
+# Checkpoints know SCAFFOLD's second lane, and its pivot, by these names.
+_STORED_LANES, _STORED_PIVOTS = {"control_change": ".control"}, {"control_change": "control_change"}
 
 
 class Exchange:
@@ -35,18 +35,23 @@ class Exchange:
         settings, lane = trial.settings, _STORED_LANES.get(name, name and f".{name}")
         self._trial, self._carries = trial, carries
         self._name = name or ("aggregate" if trial.has_server else "mixing")
+        self._pivot_name = _STORED_PIVOTS.get(name, f"aggregate{lane}")
+        self.holds_models = False
         self._link = trial.link("uplink", lane, side_floats)
         if callable(aggregator):
             rule = unregistered(registry.aggregator, aggregator)
         else:
             rule = choose(Default(registry.aggregator, ""), aggregator or settings.aggregator, "aggregator")
+            if rule.entry.source not in {None, *(choice.entry.source for choice in settings.components())}:
+                problem = f"its file would not count in the trial's id. Move it to that of {settings.protocol.name}."
+                raise SettingError("protocol", f"{rule.name} cannot be its own aggregator: {problem}")
         receivers = 1 if trial.has_server else settings.honest
-        self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane)
+        self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane, carries)
         self._servable: set[tuple[int, int]] = set()
 
         self._rows = self._allocated(0)
         if trial.has_server:
-            trial.state[self._name] = self._allocated(1).zero_()
+            trial.state[self._pivot_name] = self._allocated(1).zero_()
         else:
             # Where others get something else, a peer keeps its own vector as it is, beside the one that travels.
             is_changed = settings.uplink or (self._route.attackers.poisons and self._route.attackers.forges)
@@ -56,7 +61,7 @@ class Exchange:
     @property
     def pivot(self) -> Tensor:
         """(1, d): a server's latest aggregate. As `out`, it keeps what is done to the result, such as added noise."""
-        return self._trial.state[self._name]
+        return self._trial.state[self._pivot_name]
 
     def outbox(self, delivery: Delivery | None = None) -> Tensor:
         """A row for each trainer, from which messages leave without a copy. A server's needs the delivery.
@@ -82,6 +87,10 @@ class Exchange:
         """
         self._check(messages, delivery)
         outbox = self.outbox(delivery)
+        if self.holds_models and messages.data_ptr() != outbox.data_ptr():
+            raise ValueError(
+                "This exchange holds the models, and can send nothing else. Call keep_models() without it."
+            )
         outbox.copy_(messages.detach())  # torch skips a copy onto itself
         if self._trial.has_server:
             return self._to_server(delivery, out, rate)

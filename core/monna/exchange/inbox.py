@@ -78,10 +78,14 @@ class Inbox:
     def mix(self, weights: Tensor) -> Tensor:
         """(d,): the sum of the updates times `weights` (k,). A broken update of weight 0 does no harm."""
         pool = self._batched.pool
-        weights = torch.as_tensor(weights, device=pool.vectors.device).detach().double()
+        weights = torch.as_tensor(weights, device=pool.vectors.device).double()
         if weights.shape != (self.k,):
             raise ValueError(f"expected a weight for each of the {self.k} messages, not shape {tuple(weights.shape)}.")
-        self.coefficients = self._batched.mix(weights[None]).coefficients
+        self.coefficients = self._batched.mix(weights.detach()[None]).coefficients
+        if weights.requires_grad:
+            updates = self._context.to_update(self._messages(), self.previous)
+            is_ignored = (weights == 0)[:, None] & ~updates.isfinite()
+            return weights.to(updates.dtype) @ updates.masked_fill_(is_ignored, 0)
         total = pool.combine(self.coefficients)[0]
         return self._context.to_update(total, self.previous, copies=weights.sum().to(total.dtype))
 

@@ -1,5 +1,6 @@
 """One direction of the channel: a chain of codecs, applied tensor by tensor to all senders at once."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna import backends
+from monna import backends, logbook
 from monna.config.options import Configurable
 from monna.keys import Key
 from monna.ops import is_free_to_read, on_device
@@ -142,6 +143,20 @@ class Link:
                     self._send_tensor(messages[rows, span], tensor, memories, near, key(start, tensor))
             for stage, name in self.memories.items():
                 self.state[name][ids] = memories[stage]
+
+    def preview(self, messages: Tensor, sender: int, key: Key, reference: Tensor | None) -> Tensor:
+        """As `send` would leave each of the messages, were it this sender's next. Nothing is remembered or counted."""
+        rehearsing = copy.copy(self)
+        counters = {
+            name: self.state[name].clone()
+            for name in self.state
+            if name.startswith(f"{self.direction}.") and not self.state[name].ndim
+        }
+        memories = {name: self.state[name][sender].repeat(len(messages), 1) for name in self.memories.values()}
+        rehearsing.state = counters | memories
+        with logbook.writing_to(None):
+            rehearsing.send(messages, np.arange(len(messages)), key, reference)
+        return messages
 
     def _send_tensor(
         self, values: Tensor, tensor: int, memories: dict[int, Tensor], reference: Tensor | None, key: Key

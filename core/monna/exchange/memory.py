@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from monna.attributes import Attributes
 from monna.config.choice import Choice
 from monna.config.options import Configurable
 from monna.exchange.context import Context
 from monna.exchange.link import State
-from monna.torch_internals import edits_of
 
 
 class Stateful(Configurable):
@@ -32,7 +31,7 @@ class Memory:
             for name, tensor in self._tensors(initial, "init").items()
         }
         state |= {f"{prefix}.{name}": rows for name, rows in self._rows.items()}
-        self._attributes = _fingerprints(self.component)
+        self._attributes = Attributes(self.component)
 
     def apply(self, owner: int, argument: object, advance: bool) -> Any:
         """The component's result. It gets a copy of the state, and the new one is kept only to `advance`."""
@@ -45,7 +44,7 @@ class Memory:
         return returned[0]
 
     def check_attributes(self) -> None:
-        for name, _ in sorted(_fingerprints(self.component).items() ^ self._attributes.items(), key=str):
+        for name in self._attributes.changed():
             raise ValueError(
                 f"{self.title} changed self.{name}, which a resume would lose and all receivers would share. "
                 "Return it from init, and keep it in the state."
@@ -69,25 +68,3 @@ class Memory:
         except (AttributeError, RuntimeError, TypeError, ValueError):
             problem = f"the state from {method} must be a dictionary of tensors or numbers"
             raise ValueError(f"{self.title}: {problem}, not {state!r:.200}.") from None
-
-
-def _fingerprints(component: object) -> dict[str, object]:
-    return {name: _fingerprint(value) for name, value in vars(component).items()}
-
-
-def _fingerprint(value: object) -> object:
-    """Changes when the value is replaced, grows, or is written to in place."""
-    match value:
-        case Tensor():
-            return id(value), edits_of(value)
-        case Mapping():
-            return tuple((key, _fingerprint(item)) for key, item in value.items())
-        case list() | tuple():
-            return tuple(map(_fingerprint, value))
-        case set():
-            return frozenset(value)
-        case _ if hasattr(value, "tobytes"):
-            return value.tobytes()
-        case bool() | int() | float() | str():
-            return repr(value)
-    return id(value)

@@ -18,10 +18,15 @@ class Pool:
     """
 
     def __init__(
-        self, vectors: Tensor, centre: Tensor | None = None, gram: Tensor | None = None, voters: slice | None = None
+        self,
+        vectors: Tensor,
+        centre: Tensor | None = None,
+        gram: Tensor | None = None,
+        voters: slice | None = None,
+        is_sketch: bool | None = None,
     ) -> None:
         self.vectors = vectors
-        self.is_sketch = gram is not None
+        self.is_sketch = gram is not None if is_sketch is None else is_sketch
         self._centre, self._given_gram, self._voters = centre, gram, voters
 
     def extended(self, points: Tensor) -> "Pool":

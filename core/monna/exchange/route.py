@@ -1,12 +1,14 @@
 """The middle of every round: messages cross the uplink, attackers forge theirs, and receivers aggregate."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from monna.exchange.attackers import Attackers
-from monna.exchange.context import Event, TrialContext
+from monna.exchange.context import Carries, Event, TrialContext
 from monna.exchange.defence import Aggregates, Defence
 from monna.exchange.link import Link
 from monna.exchange.pool import Pool
@@ -17,13 +19,13 @@ from monna.ops import on_device
 class Route:
     """The attack and the defence that one kind of message meets. `lane` sets their states apart from other kinds'."""
 
-    def __init__(self, trial: TrialContext, defence: Defence, receivers: int, lane: str) -> None:
+    def __init__(self, trial: TrialContext, defence: Defence, receivers: int, lane: str, carries: Carries) -> None:
         self._trial = trial
         self.attackers = Attackers(trial, lane)
         self.defence = defence.started(trial.for_init("defence"), receivers, trial.state, lane)
         if self.defence.memories:
             trial.remembers = "models"
-        elif self.attackers.may_look_back and trial.remembers == "nothing":
+        elif (self.attackers.may_look_back or carries != "models") and trial.remembers == "nothing":
             trial.remembers = "mean"
         # Without attackers there is nobody to hide. A class is shuffled anyway, lest it learn to go by the slots.
         self.shuffles = bool(trial.settings.attackers or self.defence.memories)
@@ -37,7 +39,9 @@ class Route:
             transit.rows[transit.unsent : transit.first_attacker], transit.honest, transit.key("honest"), reference
         )
         mean = transit.mean()
-        transit = self.attackers.forge(transit, mean, self.defence, apart=bool(link.codecs))
+        transit = self.attackers.forge(
+            transit, mean, self.defence, bool(link.codecs), _preview(transit, link, reference)
+        )
         _send_forged(transit, link, reference)
         return self.defend(transit, mean, out)
 
@@ -49,7 +53,7 @@ class Route:
     def _decode_apart(self, transit: Transit, link: Link, out: Tensor | None) -> Tensor:
         """Each receiver decodes against its own model, so each has a pool of its own."""
         mean = transit.mean()
-        transit = self.attackers.forge(transit, mean, self.defence, apart=True)
+        transit = self.attackers.forge(transit, mean, self.defence, True, _preview(transit, link, mean))
         out = transit.rows.new_empty(len(transit.pivots), transit.rows.shape[1]) if out is None else out
         results = []
         for group, inbox in zip(transit.groups, transit.inboxes(transit.pool(mean)), strict=True):
@@ -75,6 +79,13 @@ class Route:
             trial.events.add(Event.ATTACKED)
         trial.weights = [result.coefficients for result in results if result.coefficients is not None]
         trial.first_attacker = transit.first_attacker
+
+
+def _preview(transit: Transit, link: Link, reference: Tensor | None) -> Callable[[Tensor], Tensor] | None:
+    """How the first attacker's message would arrive, under other draws than the real ones."""
+    if not (link.codecs and len(transit.attackers)):
+        return None
+    return partial(link.preview, sender=transit.attackers[0], key=transit.key("preview"), reference=reference)
 
 
 def _send_forged(transit: Transit, link: Link, reference: Tensor | None) -> None:

@@ -1,5 +1,7 @@
 """What attackers see."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,42 +10,61 @@ import torch
 from torch import Tensor
 
 from monna import ops
-from monna.exchange.defence import Defence
+from monna.config.choice import Choice
+from monna.config.specs import AttackSpec
+from monna.exchange.defence import Defence, as_result
 from monna.exchange.examples import Examples
 from monna.exchange.pool import Pool
+from monna.exchange.rehearsal import Harm, Rehearsal
 from monna.exchange.search import Search
 from monna.exchange.transit import Transit
+from monna.logbook import log
 
 _SAMPLE = 256
 
 
 class AttackView:
-    """The `honest` messages (h, d) of a round, which an attack must not change, and their `mean`.
+    """The `honest` messages (h, d) of a round, and their `mean`.
 
     `f` attackers send this round, to `r` receivers.
     """
 
-    def __init__(self, transit: Transit, mean: Tensor, defence: Defence, poisons: bool, title: str) -> None:
+    def __init__(
+        self,
+        transit: Transit,
+        mean: Tensor,
+        defence: Defence,
+        attack: Choice[AttackSpec],
+        preview: Callable[[Tensor], Tensor] | None,
+    ) -> None:
         self._transit, self._context, self._defence = transit, transit.context, defence
-        self._poisons, self._title = poisons, title
-        self.honest, self.mean, self.key = transit.rows[transit.visible], mean, transit.key("attack")
+        self._attack, self._preview, self._mean = attack, preview, mean
+        self._honest, self.mean, self.key = transit.rows[transit.visible], mean.clone(), transit.key("attack")
         self.f, self.r = len(transit.attackers), len(transit.pivots)
         self.round, self.layers = transit.context.round, transit.context.layers
+        self.has_server = transit.context.has_server
+        # Whether a message moves the model along itself, or against.
+        self.sign = math.copysign(1, transit.context.scale)
         self.has_searched = False
+
+    @cached_property
+    def honest(self) -> Tensor:
+        # A plug-in gets a copy, or an operation in place would rewrite what the honest nodes sent.
+        return self._honest if self._attack.entry.built_in else self._honest.clone()
 
     @property
     def n(self) -> int:
-        return len(self.honest) + self.f
+        return len(self._honest) + self.f
 
     @cached_property
     def std(self) -> Tensor:
         """The sample standard deviation of each coordinate."""
-        return ops.deviation(self.honest, self.mean)
+        return ops.deviation(self._honest, self._mean)
 
     @property
     def poisoned(self) -> Tensor:
         """(f, d): what a data attack's training has made of the attackers' messages."""
-        if not self._poisons:
+        if not self._attack.spec.poisons:
             raise ValueError("Only a monna.DataAttack trains, and so has `poisoned` messages.")
         first = self._transit.first_attacker
         return self._transit.rows[first : first + self.f].clone()
@@ -54,17 +75,17 @@ class AttackView:
     def senders(self) -> Tensor:
         """(h,): the ids under which rules see the honest messages."""
         transit = self._transit
-        return ops.on_device(transit.sender_ids[transit.attackers if transit.stand_ins else transit.honest], self.mean)
+        return ops.on_device(transit.sender_ids[transit.attackers if transit.stand_ins else transit.honest], self._mean)
 
     @property
     def attackers(self) -> Tensor:
         """(f,): the attackers' own ids."""
-        return ops.on_device(self._transit.sender_ids[self._transit.attackers], self.mean)
+        return ops.on_device(self._transit.sender_ids[self._transit.attackers], self._mean)
 
     @property
     def pivots(self) -> Tensor:
         """(r, d): each peer's own message, or the server's pivot."""
-        return self._transit.rows[ops.on_device(self._transit.pivots, self.mean)]
+        return self._transit.rows[ops.on_device(self._transit.pivots, self._mean)]
 
     @property
     def hears(self) -> Tensor:
@@ -74,30 +95,41 @@ class AttackView:
         for group in transit.groups:
             hears[group.receivers[:, None], group.held] = True
         hears = hears[:, transit.visible]
-        return ops.on_device(hears if self._context.has_server else hears | np.eye(*hears.shape, dtype=bool), self.mean)
+        return ops.on_device(
+            hears if self._context.has_server else hears | np.eye(*hears.shape, dtype=bool), self._mean
+        )
 
     # The same under every protocol.
 
-    @cached_property
+    @property
     def previous(self) -> Tensor:
         """(d,): the server's model, or the honest peers' mean, at the start of the round."""
+        return self._previous.clone()
+
+    @cached_property
+    def _previous(self) -> Tensor:
         return self._context.previous_of(None)
 
     @property
     def updates(self) -> Tensor:
         """(h, d): the honest messages as changes of `previous`."""
-        return self.to_update(self.honest)
+        return self.to_update(self._honest)
 
     @property
     def models(self) -> Tensor:
         """(h, d): the models that they lead to."""
-        return self._context.to_model(self.honest, self.previous)
+        return self._context.to_model(self._honest, self._previous)
+
+    @property
+    def mean_model(self) -> Tensor:
+        """(d,): the mean of those."""
+        return self._mean.clone() if self._context.carries == "models" else self._previous + self.to_update(self._mean)
 
     def to_update(self, messages: Tensor) -> Tensor:
-        return self._context.to_update(messages, self.previous)
+        return self._context.to_update(messages, self._previous)
 
     def to_message(self, updates: Tensor) -> Tensor:
-        return self._context.to_message(updates, self.previous)
+        return self._context.to_message(updates, self._previous)
 
     # The loss.
 
@@ -120,30 +152,65 @@ class AttackView:
 
     def defend(self, messages: Tensor) -> Tensor:
         """(r, d): the receivers' aggregates, as messages, if the attackers sent `messages`."""
+        if isinstance(messages, Tensor) and messages.requires_grad:
+            raise ValueError("No gradient flows through view.defend. Detach the messages.")
         self.has_searched = True
         transit = self._transit.with_forged(self.shaped(messages), in_place=False)
-        inboxes = [replace(each, key=each.key("search")) for each in transit.inboxes(transit.pool(self.mean))]
+        inboxes = [replace(each, key=each.key("search")) for each in transit.inboxes(transit.pool(self._mean))]
         return self._defence.serve(inboxes, advance=False).written_out()
 
     def strongest(self, direction: Tensor, either_sign: bool = False) -> Tensor:
         """The z at which mean + z x direction moves the receivers' mean aggregate furthest from the honest mean."""
-        self.has_searched = True
-        transit, direction = self._transit, direction.detach().to(self.mean).contiguous()
-        inboxes = replace(transit, strides=(0, 0)).inboxes(Pool(transit.rows[: transit.first_attacker + 1]))
         with torch.no_grad():
-            search = Search(self._defence, inboxes, self.mean, direction)
-            return search.best(transit.visible, either_sign).to(direction.dtype)
+            found = Search(self._rehearsal(direction[None], None)).best(self._transit.visible, either_sign)
+        return found.z[0].to(self._mean.dtype)
 
     def push(self, direction: Tensor, either_sign: bool = False) -> Tensor:
         """The message that moves the models furthest along `direction`: the mean, plus the strongest step that way."""
-        along = direction if self._context.scale > 0 else -direction
-        return self.mean + self.strongest(along, either_sign) * along
+        along = self.sign * direction
+        return self._mean + self.strongest(along, either_sign) * along
+
+    def most_harmful(
+        self,
+        directions: Tensor,
+        gradient: Tensor | None = None,
+        either_sign: bool = False,
+        *,
+        apart: bool = False,
+        start: Tensor | None = None,
+    ) -> Tensor:
+        """The messages that raise the loss most, along one of the `directions` in which the models could move.
+
+        The rise is taken to first order, along `gradient`, and as the uplink would deliver the messages. They start
+        from the mean, or from `start`; with `apart`, each receiver's starts from its pivot and has its own z.
+        """
+        gradient = self.gradient(self.mean_model) if gradient is None else gradient
+        directions = (self.sign * directions.detach().to(self._mean)).view(-1, len(self._mean))
+        with torch.no_grad():
+            rehearsal = self._rehearsal(
+                directions, Harm(self.sign * gradient.detach().to(self._mean), apart, start, self._preview)
+            )
+            each = apart and len(rehearsal.receivers) == self.r
+            found = Search(rehearsal, each).best(self._transit.visible, either_sign)
+            log("search_at_limit", found.is_at_limit)
+            order = ops.on_device(rehearsal.receivers.argsort() if each else np.zeros(1, dtype=int), self._mean)
+            z = found.z[order, None].to(self._mean.dtype)
+            along = directions if len(directions) == 1 else directions[found.line[order]]
+            if apart:
+                return self.pivots.addcmul_(z, along)[:, None]
+            return torch.addcmul(self._mean if start is None else start, z, along)[0]
+
+    def _rehearsal(self, directions: Tensor, harm: Harm | None) -> Rehearsal:
+        self.has_searched = True
+        transit, directions = self._transit, directions.detach().to(self._mean).contiguous()
+        inboxes = replace(transit, strides=(0, 0)).inboxes(Pool(transit.rows[: transit.first_attacker + 1]))
+        return Rehearsal(self._defence, inboxes, self._mean, directions, harm)
 
     def shaped(self, messages: object) -> Tensor:
         """An attack's result as (1 or r, 1 or f, d)."""
-        forged, d = torch.as_tensor(messages).detach(), len(self.mean)
+        forged, d = as_result(f"attack {self._attack.name}", messages), len(self._mean)
         shapes = [(d,), (self.f, d), (self.r, 1, d), (self.r, self.f, d)]
         if forged.shape not in shapes:
             allowed = " or ".join(map(str, dict.fromkeys(shapes)))
-            raise ValueError(f"{self._title} returned shape {tuple(forged.shape)}, not {allowed}.")
+            raise ValueError(f"attack {self._attack.name} returned shape {tuple(forged.shape)}, not {allowed}.")
         return forged[(None,) * (3 - forged.ndim)]

@@ -13,10 +13,11 @@ from monna import BoundError, Count, Delivery, Exposure, Key, Nodes, Protocol, S
 class Monna(Protocol):
     """Each node takes a momentum step, then aggregates n - f models around its own. Farhadkhani et al. (2023).
 
-    With `reach: all` every forged model is delivered; with `sampled`, senders are drawn uniformly.
+    With `reach: all` every forged model is delivered; with `fixed`, the honest ones come from the same nodes in each
+    round too; with `sampled`, senders are drawn uniformly.
     """
 
-    reach: Literal["all", "sampled"] = "all"
+    reach: Literal["all", "fixed", "sampled"] = "all"
     mixing_rounds: Count = 1
 
     ignores: ClassVar[tuple[str, ...]] = ("downlink",)
@@ -38,8 +39,9 @@ class Monna(Protocol):
 
     def received(self, settings: Settings, key: Key) -> np.ndarray:
         """(honest, k): whose models reach each honest node first. Its own is always there."""
+        key = Key(str(settings.seed)) if self.reach == "fixed" else key
         delays = key("delivery").rng().random((settings.honest, settings.senders))
-        if self.reach == "all":
+        if self.reach != "sampled":
             delays[:, settings.honest :] = -1
         np.fill_diagonal(delays, -2)
         k, _ = self.inbox(settings)
@@ -51,6 +53,15 @@ class Monna(Protocol):
         for key, f in (("f", settings.f), ("f_declared", settings.f_declared)):
             if settings.n <= 2 * f:
                 raise BoundError(key, f"monna needs n > 2f, but n = {settings.n} and {key} = {f}.")
+
+    def caveats(self, settings: Settings) -> list[str]:
+        k, _ = self.inbox(settings)
+        if self.reach == "all" and settings.defence_remembers and settings.attackers and k < settings.senders:
+            return [
+                "Under monna's `reach: all`, attackers arrive in every round and honest peers do not, so a rule that "
+                "remembers can tell them apart by counting. Check its result with `protocol.reach: fixed`."
+            ]
+        return []
 
     def inbox(self, settings: Settings) -> tuple[int, int]:
         return min(settings.n - settings.f_declared, settings.senders), settings.f_declared

@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from monna.config import choice, identity, registry
+from monna.exchange.delivery import Delivery
+from monna.released.world import BuiltInMailbox
 from monna.training.flat_model import FlatModel
 from monna.training.local import LocalSGD
 from monna.training.nodes import Nodes
@@ -68,6 +70,7 @@ _ATTRIBUTES: dict[type, dict[str, Any]] = {
         "identity": identity.identity_of,
         "trait": lambda chosen, name, default=None: _or(getattr(chosen.spec, name, None), default),
     },
+    Delivery: {"stand_ins": property(lambda cohort: 0 if cohort.has_trained_senders else len(cohort.attackers))},
     FlatModel: {
         "statistics": property(attrgetter("running_stats")),
         "initial_statistics": property(attrgetter("initial_running_stats")),
@@ -85,10 +88,21 @@ def install() -> None:
     for owner, attributes in _ATTRIBUTES.items():
         for name, value in attributes.items():
             setattr(owner, name, value)
+    for protocol in Protocol.__subclasses__():
+        if protocol.has_server:
+            protocol.__getattr__ = _released_part  # type: ignore[attr-defined]
     for owner in (Nodes, LocalSGD, *_family(Protocol)):
         for name, method in vars(owner).items():
             if isfunction(method) and signature(method).parameters.keys() & _KEYWORDS.values():
                 setattr(owner, name, _with_released_keywords(method))
+
+
+def _released_part(protocol: Any, name: str) -> Any:
+    if name == "mailbox":
+        return BuiltInMailbox(protocol)
+    if name == "downlink":
+        return protocol.broadcast._link
+    raise AttributeError(f"{type(protocol).__name__!r} object has no attribute {name!r}")
 
 
 def _family(base: type[Protocol]) -> list[type[Protocol]]:

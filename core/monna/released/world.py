@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -58,7 +59,7 @@ class Exchange:
                 raise SettingError("protocol", f"{settings.protocol.name} builds its own Mail, but {problem}")
         self._trial, self.record, self.attack = trial, trial.record, settings.attack
         self.defence = Defence(settings.aggregator, settings.pre_aggregators)
-        self._route = Route(trial, self.defence, receivers=0, lane="")
+        self._route = Route(trial, self.defence, receivers=0, lane="", carries="models")
 
     @property
     def won(self) -> Tensor | None:
@@ -125,14 +126,29 @@ class World(Nodes):
         return self._trial.link(direction, lane, self._flat.running_stats.size if statistics else 0)
 
 
+class BuiltInMailbox:
+    """What a subclass of a built-in protocol found as `self.mailbox`."""
+
+    def __init__(self, protocol: Any) -> None:
+        self._exchange, self.messages = protocol.exchange, protocol.exchange.outbox
+
+    def aggregate(
+        self,
+        cohort: Delivery,
+        key: Key,
+        weights: np.ndarray | None = None,
+        scales: np.ndarray | None = None,
+        around: Tensor | None = None,
+    ) -> Tensor:
+        weights, scales = (None if values is None else values[None] for values in (weights, scales))
+        delivery = replace(cohort, groups=[replace(cohort.groups[0], weights=weights, scales=scales)])
+        return self._exchange(self.messages(cohort), delivery, out=self._exchange.pivot)
+
+
 class Cohort(Delivery):
     @classmethod
     def of(cls, clients: np.ndarray, settings: Settings) -> Delivery:
         return cls.to_server(settings, clients)
-
-    @property
-    def stand_ins(self) -> int:
-        return 0 if self.has_trained_senders else len(self.attackers)
 
 
 class Mailbox:

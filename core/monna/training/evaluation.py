@@ -23,6 +23,8 @@ class Scores:
 
     sums: dict[str, Tensor]
     confusions: Tensor
+    most_undefined: float = 0.0
+    """The largest share of its examples on which any model's loss is NaN."""
 
     @property
     def confusion(self) -> Tensor:
@@ -93,16 +95,20 @@ class Evaluation:
     def score(self, x: Tensor, y: Tensor, *, sliced: bool) -> Scores:
         """Every model scores the whole set or, if `sliced`, model i of r scores the examples i, i + r, i + 2r, ..."""
         models, running_stats, classes = self._state["models"], self._state["statistics"], self._classes
-        sums, confusions = defaultdict(list), []
+        sums, confusions, undefined = defaultdict(list), [], []
         for row in range(min(len(models), len(y)) if sliced else len(models)):
             part = slice(row, None, len(models)) if sliced else slice(None)
             outputs, labels = self._model.outputs(models[row], running_stats[row], x[part]), y[part]
-            for name, values in self._measures(outputs, labels).items():
+            measures = self._measures(outputs, labels)
+            undefined.append(measures["loss"].isnan().float().mean())
+            for name, values in measures.items():
                 sums[name].append(values.double().sum())
             pairs = labels * classes + per_example("prediction", self._task.predict(outputs), labels)
             confusions.append(torch.bincount(pairs, minlength=classes * classes))
         totals = {name: torch.stack(parts).cpu().sum() for name, parts in sums.items()}
-        return Scores(totals, torch.stack(confusions).view(-1, classes, classes).cpu())
+        return Scores(
+            totals, torch.stack(confusions).view(-1, classes, classes).cpu(), float(torch.stack(undefined).max())
+        )
 
     def _measures(self, outputs: Tensor, y: Tensor) -> dict[str, Tensor]:
         scores = {name: per_example(name, values, y) for name, values in self._task.scores(outputs, y).items()}
@@ -132,8 +138,8 @@ def joined(metrics: Mapping[str, float], more: Mapping[str, float]) -> dict[str,
 
 
 def has_overflowed(scores: Iterable[Scores], is_huge: bool) -> bool:
-    """A sound model may give a class no chance at all, so an infinite loss counts only for a huge one."""
-    return any(math.isnan(each.loss) or (is_huge and math.isinf(each.loss)) for each in scores)
+    """A sound model may have no finite loss on an odd example, so that alone counts only for a huge one."""
+    return any(each.most_undefined > 0.5 or (is_huge and not math.isfinite(each.loss)) for each in scores)
 
 
 def consensus_distance(models: Tensor) -> float:

@@ -58,13 +58,13 @@ class Looped:
         """(models, examples, classes): of each model on the same inputs, as it is scored."""
         return torch.stack([self.flat.outputs(model, running_stats, x) for model in models])
 
-    def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        """The gradient (d,) of one model, with no dropout and with its running statistics."""
+    def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+        """The gradient (d,) of one model's losses times `shares`, with no dropout and with its running statistics."""
         flat = self.flat
         flat.load(model, running_stats)
         flat.module.eval()
         with torch.enable_grad(), Key("evaluation").as_global(model.device):
-            loss = losses_of(self.task, flat.module(x.clone()), y).mean()
+            loss = losses_of(self.task, flat.module(x.clone()), y) @ shares
             gradients = torch.autograd.grad(loss, list(flat.parameters.tensors.values()), materialize_grads=True)
         return torch.cat([gradient.to_dense().flatten() for gradient in gradients])
 
@@ -122,6 +122,12 @@ class Dense(Looped):
 
     def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
         return dense.forward(x.flatten(1).expand(len(models), -1, -1), self.flat.parameters.views(models))[0]
+
+    def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+        gradient, views = torch.empty_like(model), self.flat.parameters.views
+        examples = x.flatten(1)[None], y[None], shares[None, :, None]
+        dense.differentiate(*examples, views(model[None]), views(gradient[None]), keep=0, scale=1, inputs_too=False)
+        return gradient
 
 
 class Convolutional(Looped):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,9 +11,21 @@ from torch import Tensor
 from monna import backends
 from monna.keys import Key
 from monna.ops import on_device
-from monna.training.nodes import Nodes
+from monna.training.batches import Batch, Batches
 
 Plan = Sequence[np.ndarray]
+
+
+class Trainers(Protocol):
+    """What local SGD needs of `Nodes`."""
+
+    batches: Batches
+
+    def empty(self, rows: int) -> Tensor: ...
+
+    def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor: ...
+
+    def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, lr: float, scratch: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class LocalSGD:
 
     def __call__(
         self,
-        nodes: Nodes,
+        nodes: Trainers,
         clients: np.ndarray,
         plans: Sequence[Plan],
         starts: Tensor,
@@ -41,6 +54,8 @@ class LocalSGD:
         """Train each client from its row of `starts` on the batches of its plan, with its row of `corrections` added to
         each gradient. Writes the results to `out`, updates `running_stats`, and returns each client's mean loss.
         """
+        if len(running_stats) < len(clients) and running_stats.numel():
+            raise ValueError(f"running_stats needs a row for each of the {len(clients)} clients.")
         losses = out.new_zeros(len(clients))
         # Longest plan first, so that the clients still training are always a group's first rows.
         order = np.argsort([-len(plan) for plan in plans], kind="stable")
@@ -64,7 +79,7 @@ class LocalSGD:
 
     def _train(
         self,
-        nodes: Nodes,
+        nodes: Trainers,
         clients: np.ndarray,
         plans: Sequence[Plan],
         start: Tensor,

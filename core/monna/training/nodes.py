@@ -8,6 +8,7 @@ from torch import Tensor
 
 from monna import backends
 from monna.exchange.context import Carries, TrialContext
+from monna.exchange.delivery import Delivery
 from monna.exchange.examples import Examples
 from monna.exchange.exchange import Aggregator, Broadcast, Exchange
 from monna.exchange.link import State
@@ -15,6 +16,7 @@ from monna.exchange.privacy import Privacy
 from monna.ops import clip_rows, row_norms
 from monna.training.batches import Batch, Batches
 from monna.training.gradients import Looped
+from monna.training.local import LocalSGD
 from monna.training.schedules import Rate
 from monna.training.tasks import losses_of
 
@@ -30,7 +32,15 @@ class Nodes:
         # What `keep` and `keep_models` have handed out.
         self.kept: list[Tensor] = []
         self._lanes: set[str] = set()
+        self._peers_models: Tensor | None = None
         self._peers_running_stats: Tensor | None = None
+
+    def begin(self, round: int, lr: float) -> None:
+        """For the simulation to call. Poisoning peers hear nobody, so they start each round from the honest mean."""
+        self._trial.begin(round, lr)
+        self.batches.poisoning.round, honest, models = round, self.settings.honest, self._peers_models
+        if models is not None and len(models) > honest:
+            models[honest:] = models[:honest].mean(0)
 
     # Tensors, and keeping them.
 
@@ -67,6 +77,9 @@ class Nodes:
         else:
             honest, trainers = self.settings.honest, self.settings.trainers
             models = (exchange.outbox() if exchange else self.empty(trainers)).copy_(self._flat.initial)
+            self._peers_models = models
+            if exchange:
+                exchange.holds_models = True
             running = self._peers_running_stats = self._flat.initial_running_stats.repeat(trainers, 1)
             self.state |= {
                 "models": models[:honest],
@@ -89,7 +102,7 @@ class Nodes:
         """Takes the name, and returns how many numbers travel beside each message."""
         if self._trial.has_begun:
             raise ValueError(f"Open each {kind} in `start`, so that checkpoints hold its state.")
-        if f"{kind} {name}" in self._lanes or (name and not name.isidentifier()) or name in self.state:
+        if f"{kind} {name}" in self._lanes or (name and not name.isidentifier()):
             raise ValueError(f"Each further {kind} needs a plain name of its own, not {name!r}.")
         self._lanes.add(f"{kind} {name}")
         return self._flat.running_stats.size if self._trial.has_server and not name else 0
@@ -99,7 +112,7 @@ class Nodes:
     def local_gradients(self, models: Tensor) -> tuple[Tensor, Tensor]:
         """Each trainer's gradient on its batch of this round, and the honest nodes' mean loss.
 
-        `models` is what `keep_models` gave. A poisoning peer first takes the honest mean for its own.
+        `models` is what `keep_models` gave.
         """
         trainers, honest = self.settings.trainers, self.settings.honest
         gradients, batch = self.empty(trainers), self.batch(trainers, self._trial.round)
@@ -108,7 +121,7 @@ class Nodes:
             losses = self.gradients(models.expand(trainers, -1), running_stats, batch, gradients)
             self.state["statistics"][0] = running_stats.mean(0)
         else:
-            losses = self.gradients(models, self._ready(models), batch, gradients)
+            losses = self.gradients(models, self._running_stats_of_peers(), batch, gradients)
         self.record("gradients", gradients[:honest])
         self.record("losses", losses[:honest])
         return gradients, losses[:honest].mean()
@@ -119,7 +132,7 @@ class Nodes:
         Under `privacy` the step is clipped, and taken with its noise.
         """
         settings, round, scratch = self.settings, self._trial.round, self._scratch
-        batch, running_stats = self.batch(len(models), round), self._ready(models)
+        batch, running_stats = self.batch(len(models), round), self._running_stats_of_peers()
         losses = self.descend(models, running_stats, batch, 0 if settings.privacy else lr, scratch, momentum)
         self.record("gradients", scratch[: settings.honest])
         if settings.privacy:
@@ -130,13 +143,21 @@ class Nodes:
             self.record(name, tensor[: settings.honest])
         return losses[: settings.honest].mean()
 
-    def _ready(self, models: Tensor) -> Tensor:
-        """The peers' running statistics. Poisoners hear nobody, so they start each round from the honest mean."""
-        honest = self.settings.honest
+    def local_updates(self, model: Tensor, delivery: Delivery, steps: int, lr: float) -> tuple[Tensor, Tensor]:
+        """The trainers' changes of the server's `model` after that many steps of SGD, and the honest mean loss."""
+        clients, round = delivery.trainers, self._trial.round
+        plans = [self.batches.steps(client, round * steps, steps) for client in clients]
+        running_stats, updates = self.state["statistics"].repeat(len(clients), 1), self.empty(len(clients))
+        losses = LocalSGD(lr)(self, clients, plans, model, running_stats, updates, self.key(round))
+        if delivery.has_trained_senders:
+            self.state["statistics"][0] = running_stats.mean(0)
+        self.record("updates", updates)
+        self.record("losses", losses)
+        return updates, delivery.honest_mean(losses)
+
+    def _running_stats_of_peers(self) -> Tensor:
         if self._peers_running_stats is None:
             raise ValueError("Peers need `has_server = False`, and their models from `nodes.keep_models()` in `start`.")
-        if len(models) > honest:
-            models[honest:] = models[:honest].mean(0)
         return self._peers_running_stats
 
     @cached_property

@@ -50,6 +50,10 @@ class Protocol(Configurable):
     def exposure(self, settings: Settings) -> Exposure:
         return Exposure(leak=f"the protocol {settings.protocol.name} does not say what it releases")
 
+    def caveats(self, settings: Settings) -> list[str]:
+        """What `plan`, `run` and the report should say of these settings."""
+        return []
+
     def metrics(self, nodes: Nodes) -> dict[str, float]:
         return {}
 

@@ -8,7 +8,8 @@ _MOST_NAMES = 3
 
 
 def caveats(outcomes: list[Outcome]) -> list[str]:
-    warnings = []
+    trials = (outcome.planned.trial for outcome in outcomes if outcome.is_done)
+    warnings = list(dict.fromkeys(caveat for trial in trials for caveat in trial.protocol().caveats(trial)))
     if spared := [outcome for outcome in outcomes if outcome.was_spared]:
         warnings.append(
             f"Never attacked: {_counted(spared)}. The protocol passed no attacker's message through an exchange to an "

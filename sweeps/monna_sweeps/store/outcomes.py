@@ -53,7 +53,7 @@ class Outcome:
         if self.record is None or not self.record.round:
             return []
         names = corrections.since(self.record.revision, self.planned.trial)
-        has_no_loss = self.status == "finished" and math.isnan(self.metrics.get("final_test_loss", 0))
+        has_no_loss = self.status == "finished" and not math.isfinite(self.metrics.get("final_test_loss", 0))
         return [*names, corrections.OVERFLOW] if has_no_loss else names
 
     @property

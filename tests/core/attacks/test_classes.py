@@ -121,3 +121,25 @@ def test_attackers_sample_shards_and_nothing_that_is_held_out():
     for sample, held in zip(samples[0], (shards, shards[14:]), strict=True):
         assert torch.equal(sample.x.unique(dim=0), x[np.concatenate(held)].unique(dim=0))
     assert simulation.events == {"attacked"}
+
+
+@pytest.mark.parametrize("protocol", ["monna", "dsgd"])
+def test_an_attack_may_overwrite_what_it_sees(protocol):
+    monna.attack("careless")(lambda view: (view.mean.zero_(), view.previous.zero_(), view.honest.mul_(-1).mean(0))[2])
+    ours, theirs = (monna.Trial(protocol=protocol, f=2, attack=name) for name in ("careless", "sign_flip"))
+    torch.testing.assert_close(monna.Simulation(ours).step().mixed, monna.Simulation(theirs).step().mixed)
+
+
+@pytest.mark.parametrize(
+    ("base", "methods", "message"),
+    [
+        (monna.DataAttack, ["poision"], "Did you mean 'poison'"),
+        (monna.DataAttack, ["poison", "test_set"], "Did you mean 'test_sets'"),
+        (monna.DataAttack, [], "must define poison or apply"),
+        (monna.Attack, ["poison"], "as a monna.Attack, must define apply"),
+    ],
+)
+def test_a_method_that_would_never_run_is_refused(base, methods, message):
+    monna.attack("slipping")(type("Slipping", (base,), {name: lambda self: None for name in methods}))
+    with pytest.raises(monna.SettingError, match=message):
+        monna.Trial(f=1, attack="slipping")

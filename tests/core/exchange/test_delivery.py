@@ -185,3 +185,94 @@ def test_a_protocol_s_slip_is_named(start, step, message):
     monna.protocol("slipping")(type("Slipping", (monna.Protocol,), methods))
     with pytest.raises(ValueError, match=message):
         monna.Simulation(monna.Trial(protocol="slipping")).step()
+
+
+def test_sampled_clients_with_local_steps_on_the_public_interface_are_fedavg():
+    @monna.protocol
+    class Averaging(monna.Protocol):
+        def start(self, nodes):
+            self.exchange, self.model = nodes.open_exchange("updates", name="models"), nodes.keep_models()
+
+        def step(self, nodes, round, lr):
+            delivery = monna.Delivery.to_server(nodes.settings, chosen[round], f=1)
+            updates, loss = nodes.local_updates(self.model, delivery, 2, lr)
+            self.model += self.exchange(updates, delivery)
+            return loss
+
+    settings = {"n": 6, "f": 2, "attack": "sign_flip", "aggregator": "nna", "model": "cnn_bn", "rounds": 3}
+    theirs = monna.Simulation(
+        monna.Trial(protocol={"name": "fedavg", "clients_per_round": 3, "local_steps": 2}, **settings)
+    )
+    theirs.run()
+    chosen, ours = (
+        theirs.artifacts()["selected_clients"],
+        monna.Simulation(monna.Trial(protocol="averaging", **settings)),
+    )
+    ours.run()
+    for name in ("models", "statistics"):
+        torch.testing.assert_close(ours.state_dict()[name], theirs.state_dict()[name])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda protocol: setattr(protocol, "velocity", 0.9 * protocol.velocity + 1),
+        lambda protocol: protocol.velocity.add_(1),
+        lambda protocol: setattr(protocol, "count", protocol.count + 1),
+        lambda protocol: protocol.rng.random(),
+        lambda protocol: protocol.shared.append(0),
+    ],
+)
+def test_a_protocol_s_memory_outside_the_state_is_refused(change):
+    @monna.protocol
+    class Forgetful(monna.Protocol):
+        shared = []  # noqa: RUF012
+
+        def start(self, nodes):
+            self.model, self.velocity, self.count, self.rng = nodes.keep_models(), nodes.zeros(1), 0, nodes.key.rng()
+
+        def step(self, nodes, round, lr):
+            self.scratch_loss = nodes.local_gradients(self.model)[1]
+            if round:
+                change(self)
+            return self.scratch_loss
+
+    simulation = monna.Simulation(monna.Trial(protocol="forgetful"))
+    simulation.step()
+    with pytest.raises(ValueError, match="which a resume would lose"):
+        simulation.step()
+
+
+def sending_changes(in_exchange):
+    @monna.protocol
+    class Changes(monna.Protocol):
+        has_server = False
+
+        def start(self, nodes):
+            self.exchange = nodes.open_exchange("updates")
+            self.models = nodes.keep_models(self.exchange if in_exchange else None)
+            self.held = {"momentum": nodes.keep("momentum", torch.zeros_like(self.models))}
+
+        def step(self, nodes, round, lr):
+            before, everyone = self.models.clone(), monna.Delivery.among_peers(nodes.settings, [range(5)] * 5)
+            loss = nodes.momentum_step(self.models, self.held["momentum"], lr)
+            self.models = before + self.exchange(self.models - before, everyone)
+            return loss
+
+    return monna.Trial(protocol="changes", n=5, f=1, attack="label_flip")
+
+
+def test_poisoners_have_their_models_from_the_start_of_a_round():
+    assert assert_resumes(sending_changes(in_exchange=False))["momentum"].any()
+
+
+def test_an_exchange_that_holds_the_models_sends_nothing_else():
+    with pytest.raises(ValueError, match="holds the models"):
+        monna.Simulation(sending_changes(in_exchange=True)).step()
+
+
+def test_an_own_rule_whose_file_would_not_count_is_refused(tmp_path):
+    (tmp_path / "rule.py").write_text("import monna\nmonna.aggregator('elsewhere')(lambda vectors: vectors[0])")
+    monna.plugins.use([tmp_path / "rule.py"])
+    with pytest.raises(monna.SettingError, match="would not count in the trial's id"):
+        on_a_graph(own_rule="elsewhere")

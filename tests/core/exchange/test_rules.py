@@ -1,5 +1,7 @@
 """What a rule sees and remembers, and what it must not be told."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 import torch
@@ -219,6 +221,7 @@ def test_a_class_never_waits_for_the_device():
     [
         (lambda state, inbox: inbox.updates[0], {}, "must return a pair"),
         (lambda state, inbox: (inbox.updates, state), {}, "mine returned shape"),
+        (lambda state, inbox: (inbox.updates.median(0), state), {}, "mine returned median, not a tensor"),
         (lambda state, inbox: (inbox.updates[0], {}), {}, r"returned the state \[\], but init gave \['seen'\]"),
         (lambda state, inbox: (inbox.updates[0], {"seen": 0.5}), {}, "init made 'seen' torch.int64"),
         (lambda state, inbox: (inbox.updates[0], {"seen": [1, 2]}), {}, r"of shape \(2,\)"),
@@ -245,6 +248,8 @@ def test_a_slip_is_named(apply, settings, message):
         lambda rule: rule.tensor.add_(1),
         lambda rule: rule.array.__iadd__(1),
         lambda rule: rule.table.update(a=2),
+        lambda rule: rule.queue.append(1),
+        lambda rule: rule.layer.weight.detach().add_(1),
     ],
 )
 def test_memory_outside_the_state_is_refused(change):
@@ -252,6 +257,7 @@ def test_memory_outside_the_state_is_refused(change):
     class Forgetful(monna.Rule):
         def init(self, context):
             self.count, self.history, self.tensor, self.array, self.table = 0, [], torch.ones(1), np.ones(1), {"a": 1}
+            self.queue, self.layer = deque(), torch.nn.Linear(1, 1)
             return {}
 
         def apply(self, state, inbox):
@@ -266,3 +272,40 @@ def test_a_class_needs_its_base():
     monna.aggregator("bare")(type("Bare", (), {"apply": None}))
     with pytest.raises(monna.SettingError, match=r"subclass of monna\.Rule"):
         monna.Trial(aggregator="bare")
+
+
+def test_autograd_flows_through_the_mix_and_the_loss():
+    def apply(state, inbox):
+        weights, updates = torch.full((inbox.k,), 0.25, requires_grad=True), inbox.updates
+        model = inbox.previous + inbox.mix(weights)
+        inbox.trusted.loss(model).backward()
+        torch.testing.assert_close(weights.grad, updates @ inbox.trusted.gradient(model))
+        return updates[0], {"size": weights.grad.norm()}
+
+    simulation = monna.Simulation(monna.Trial(aggregator=rule_of(apply, lambda: {"size": 0.0}), trusted=20, n=4))
+    simulation.run(1)
+    assert (simulation.state_dict()["aggregator.size"] > 0).all()
+
+
+def test_the_gram_matrix_does_not_point_at_the_honest_mean():
+    seen = []
+    monna.aggregator("noting")(lambda inbox: (seen.append((inbox.gram(), inbox.senders)), inbox.median())[1])
+    simulation = monna.Simulation(monna.Trial(protocol="dsgd", n=5, f=2, attack="sign_flip", aggregator="noting"))
+    simulation.run(1)
+    pivot, snapshot = simulation.state_dict()["aggregate"], simulation.step()
+    gram, senders = seen[-1]
+    held = torch.cat([snapshot.momentum, snapshot.byzantine])[[simulation.sender_ids.index(i) for i in senders[0]]]
+    offsets = (torch.cat([held, pivot]) - pivot).double()
+    torch.testing.assert_close(gram[0], offsets @ offsets.T, atol=1e-9, rtol=1e-4)
+
+
+def test_counting_arrivals_is_warned_of_and_fails_under_a_fixed_reach():
+    def counting(state, inbox):
+        state["seen"][inbox.senders] += 1
+        return inbox.average(monna.ops.lowest(state["seen"][inbox.senders], inbox.k - inbox.f)), state
+
+    settings = {"aggregator": rule_of(counting, lambda: {"seen": torch.zeros(16)}), "f": 5, "attack": "sign_flip"}
+    fixed = {"protocol": {"name": "monna", "reach": "fixed"}}
+    assert "reach: fixed" in monna.Trial(**settings).notes()[0]
+    assert monna.Trial(**settings | fixed).notes() == monna.Trial(**settings | {"aggregator": "nna"}).notes() == []
+    assert accuracy(**settings | fixed, lr=0.5, rounds=40) < 0.2

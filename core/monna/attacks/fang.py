@@ -1,0 +1,54 @@
+"""The attacks of Fang et al. (2020), each tailored to one rule. They act on updates."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from monna import Attack, AttackView, State, attack
+from monna.ops import centred_gram, sorted_rows, squared_distances
+
+_HALVINGS = 20
+
+
+@attack
+class Fang(Attack):
+    """Against `trimmed_mean`, draws just beyond the honest range, on the side opposite μ. Fang et al. (2020).
+
+    Against `krum`, -λ sign(μ), with λ halved until Krum picks it.
+    """
+
+    against: Literal["trimmed_mean", "krum"] = "trimmed_mean"
+
+    def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
+        forge = _beyond_the_range if self.against == "trimmed_mean" else _picked_by_krum
+        return view.to_message(forge(view, view.updates)), state
+
+
+def _beyond_the_range(view: AttackView, updates: Tensor) -> Tensor:
+    rises = updates.mean(0) > 0
+    edge = torch.where(rises, updates.amin(0), updates.amax(0))
+    beyond = torch.where(rises == (edge > 0), edge / 2, edge * 2)
+    return edge.lerp(beyond, view.key.uniform(updates.new_empty(view.f, len(edge))))
+
+
+def _picked_by_krum(view: AttackView, updates: Tensor) -> Tensor:
+    (h, d), f, mean = updates.shape, view.f, updates.mean(0)
+    neighbours, against = max(1, h - 2), -mean.sign()
+    gram = centred_gram(updates, mean, torch.stack([mean, against]))
+    honest, offsets = squared_distances(gram[:h, :h]), gram.diagonal()[:h]
+    squares = (offsets + 2 * gram[h, :h] + gram[h, h]).clamp(min=0)
+
+    # The paper's bound on any λ that Krum would pick.
+    tightest = sorted_rows(honest.sqrt())[:, : neighbours + 1].sum(1).min()
+    largest = (tightest / max(1, h - f - 1) + squares.max().sqrt()) / d**0.5
+    sizes = largest * 0.5 ** torch.arange(_HALVINGS + 1, device=mean.device)[:, None]
+    to_forged = squares - 2 * sizes * (gram[-1, :h] + gram[-1, h]) + sizes.square() * gram[-1, -1]
+
+    # With its own distance of zero, a vector has one more neighbour.
+    of_honest = torch.cat([honest.expand(len(sizes), h, h), to_forged[..., None].expand(-1, h, f)], 2)
+    honest_scores = sorted_rows(of_honest)[..., : neighbours + 1].sum(2)
+    forged_score = sorted_rows(pad(to_forged, (0, f)))[:, : neighbours + 1].sum(1)
+    is_picked = forged_score < honest_scores.amin(1)
+    return torch.where(is_picked, sizes[:, 0], sizes[-1]).max().to(mean.dtype) * against

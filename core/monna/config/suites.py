@@ -1,0 +1,31 @@
+"""Fixed lists of attacks that fail in different ways. A released suite never changes: a better one gets a new name."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from monna.config.options import canonical
+
+SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
+    {
+        "suite_1": (
+            "sign_flip",
+            "nan",
+            {"name": "fang", "against": "krum"},
+            "foe",
+            {"name": "alie", "z": "search_positive"},
+            "ascent",
+            {"name": "ascent", "smoothing": 0.9, "apart": True},
+            {"name": "ascent", "direction": "signs", "smoothing": 0.9},
+            {"name": "ascent", "shadow": 0.1},
+            {"name": "ascent", "direction": "signs", "shadow": 0.3},
+        )
+    }
+)
+STANDARD = "suite_1"
+
+
+def suite_named(attack: object) -> str | None:
+    """The suite that an attack, as a file would write it, stands for."""
+    name = attack.get("name") if isinstance(attack, Mapping) else attack
+    return canonical(name) if isinstance(name, str) and canonical(name) in SUITES else None
