@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install dev quickstart bytecode test test-slow lint bench
+.PHONY: install dev quickstart bytecode test test-slow lint bench leaderboard
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -31,6 +31,9 @@ bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.rounds
 	$(BIN)/python -m benchmarks.sweep_overhead
 	$(BIN)/python -m benchmarks.report_speed
+
+leaderboard: install
+	$(BIN)/python -m benchmarks.leaderboard
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -17,6 +17,12 @@ from monna.exchange.route import Route
 COMMON = {"dataset": "fashion_mnist", "batch_size": 25, "lr": 0.1, "attack": "sign_flip", "rounds": 10**6}
 
 
+@monna.aggregator
+def plain_function(vectors: torch.Tensor, f: int, pivot: torch.Tensor) -> torch.Tensor:
+    """`nna`, as a plug-in would write it."""
+    return vectors[(vectors - pivot).norm(dim=1).argsort()[: len(vectors) - f]].mean(0)
+
+
 def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
     """The median round, and the shares of it that its phases take."""
     simulation = monna.Simulation(monna.Trial(**COMMON | settings), device)

@@ -46,6 +46,15 @@ def scaling() -> Rows:
                 yield [f"`{rule}`", device, n, f"{used['ms']:.0f}", f"{used['peak'] / 1e6:.0f}", f"{matrices:.1f}"]
 
 
+def search() -> Rows:
+    yield ["Rule", "Attack", "ms", "Peak MB"]
+    for rule in ("nna", "trimmed_mean", "plain_function"):
+        for attack in ("sign_flip", "alie", "ascent", {"name": "ascent", "apart": True}):
+            used = apart(ours.peak_memory, {"n": 26, "f": 5, "aggregator": rule, "attack": attack})
+            label = f"`{attack}`" if isinstance(attack, str) else "`ascent`, `apart`"
+            yield [f"`{rule}`", label, f"{used['ms']:.0f}", f"{used['peak'] / 1e6:.0f}"]
+
+
 def fedavg() -> Rows:
     yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor"]
     for model, n, seats, floor in (("mlp", 100, 100, 3), ("cnn_bn", 1000, 100, 1.3)):
@@ -88,7 +97,7 @@ def _compared(work: str, settings: dict, peer: str, time_peer: Callable[[], floa
 
 if __name__ == "__main__":
     monna.Trial(dataset="fashion_mnist").load_data()  # downloaded once, before any timing
-    for table in (beside_peers, scaling, fedavg, idle_clients, codecs):
+    for table in (beside_peers, scaling, search, fedavg, idle_clients, codecs):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             rows = table()
             print_table([str(title) for title in next(rows)], rows)

@@ -77,7 +77,7 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     shutil.copytree(ROOT / "examples", folder / "examples")
     command, python = (tmp_path / "wheel" / "bin" / name for name in ("monna", "python"))
     run(command, "init", "sweep.yaml", cwd=folder)
-    assert run(command, "run", "sweep.yaml", cwd=folder).count("finished") == 6
+    assert run(command, "run", "sweep.yaml", cwd=folder).count(" attack=") == 22
 
     where = "from importlib.util import find_spec; print(find_spec('monna').origin, find_spec('monna_sweeps').origin)"
     assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2

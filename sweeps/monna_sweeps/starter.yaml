@@ -21,7 +21,7 @@ methods:                      # labelled bundles of settings, each crossed with 
 
 grid:                         # every combination; add a value later, and only the new cells run
   f: [0, 3]                   # at f = 0 all attacks are one trial
-  attack: [sign_flip, {name: alie, z: search}]
+  attack: [suite_1]           # the ten standard attacks; add others, such as {name: alie, z: 1.5}
   seed: [0]
 
 resources: {cpus: 1, gpus: auto}              # for each trial; gpus: auto, 0, a fraction, or 1

@@ -192,7 +192,7 @@ def test_options_can_be_axes_and_overrides(project, text, overrides, expected):
 
 def test_init_writes_a_valid_sweep_and_never_overwrites(project):
     assert ask("init", project.file).code == 0
-    assert len(spec.load(project.file).trials) == 6
+    assert len(spec.load(project.file).trials) == 22
     project.write("mine")
     assert ask("init", project.file).code == 2
     assert project.file.read_text() == "mine"

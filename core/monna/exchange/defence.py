@@ -137,8 +137,10 @@ class Defence:
             message, coefficients = self._remembering(place, inbox, (), advance)
             return Aggregates(pool, message[None], coefficients)
         if not _is_batched(rule):
-            results = [rule(vectors, f=inbox.f, pivot=pivot) for vectors, pivot in inbox.each()]
-            return Aggregates(pool, torch.stack([_checked(rule, one, pool, ()) for one in results]), None)
+            values = pool.vectors.new_empty(inbox.r, pool.vectors.shape[1])
+            for receiver, (vectors, pivot) in enumerate(inbox.each()):
+                values[receiver] = _checked(rule, rule(vectors, f=inbox.f, pivot=pivot), pool, ())
+            return Aggregates(pool, values, None)
         result = rule(inbox)
         if isinstance(result, Mixture):
             return Aggregates(result.pool, None, result.coefficients.detach())

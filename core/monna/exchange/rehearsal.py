@@ -137,7 +137,7 @@ class Rehearsal:
         if len(mixtures) == len(results):
             offset = about_centre(_by_candidate(mixtures, count).mean(1))
             return ((offset @ results[0].pool.gram) * offset).sum(1)[None]
-        offset = _by_candidate([each.written_out() - self._seen[1] for each in results], count).mean(1)
+        offset = _by_candidate([each.written_out().sub_(self._seen[1]) for each in results], count).mean(1)
         return (offset.double().square() @ self._stand_for.double())[None]
 
     def _rises(self, results: list[Aggregates], slopes: Tensor, z: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ class Rehearsal:
                 rises.append(about_centre(each.coefficients) @ slopes.nan_to_num(0, 0, 0)[:, None])
             else:
                 gradient = self._sampled(self._harm.gradient) * self._stand_for
-                rises.append(((each.written_out() - self._seen[1]) @ gradient[:, None]).double())
+                rises.append((each.written_out().sub_(self._seen[1]) @ gradient[:, None]).double())
         by_receiver = _by_candidate(rises, z.shape[1])[..., 0].T
         return by_receiver if self.is_apart else by_receiver.mean(0, keepdim=True)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monna_sweeps.cli.options import Address, AnyFile, DataDir, File, Format, Overrides, Store, TrackingUri
+from monna_sweeps.cli.options import Address, AnyFile, DataDir, File, Format, Overrides, Store, Summary, TrackingUri
 from monna_sweeps.cli.signals import on_signals, raise_exit
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, Interrupted, ServiceError
@@ -155,6 +155,30 @@ def report(
     for warning in written.warnings:
         say(f"Warning: {warning}")
     say(f"Wrote {written.page}")
+
+
+@app.command()
+def audit(
+    rule: Annotated[
+        str, typer.Argument(metavar="RULE", help="As median, nnm+median or '{name: krum, neighbours: 4}'.")
+    ],
+    plugins: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file with your own components.")] = None,
+    suite: Annotated[str, typer.Option(metavar="NAME", help="The frozen sweep.")] = "quick_1",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the sweep file and its store.")] = Path("monna-audit"),
+    format: Summary = Summary.text,
+    data_dir: DataDir = None,
+    address: Address = None,
+) -> None:
+    """Probe a rule, run a frozen sweep of attacks on it, and place it among the built-ins. It resumes."""
+    from monna_sweeps.audit import auditing, summary
+    from monna_sweeps.audit.entrant import Entrant
+
+    try:
+        (verdict,) = auditing.audit([Entrant.parse(rule)], suite, out, plugins or [], data_dir, address)
+    except Interrupted as interrupted:
+        say(str(interrupted))
+        raise typer.Exit(interrupted.exit_code) from None
+    sys.stdout.write(summary.as_json(verdict) if format is Summary.json else summary.as_text(verdict))
 
 
 @app.command()

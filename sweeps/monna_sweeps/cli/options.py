@@ -19,6 +19,11 @@ Overrides = Annotated[
 ]
 
 
+class Summary(StrEnum):
+    text = "text"
+    json = "json"
+
+
 class Format(StrEnum):
     table = "table"
     csv = "csv"

@@ -10,7 +10,9 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from monna import SUITES
 from monna.config import choice, registry
+from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
 from monna_sweeps.store.outcomes import Outcome, tally
@@ -83,6 +85,7 @@ def catalogue() -> str:
         if entry.file:
             lines.append(f"      from: {entry.file}")
         kinds[entry.kind] += lines
+    kinds["attack suite"] = [f"  {name}: {', '.join(map(spelt, attacks))}" for name, attacks in SUITES.items()]
     return "\n".join("\n".join([kind, *lines, ""]) for kind, lines in kinds.items())
 
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting import page
 from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.figures import curves, sections
 from monna_sweeps.reporting.tables import formats, latex, tabulation
 from monna_sweeps.spec import Sweep
@@ -45,7 +46,7 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     tables = [accuracy, *filter(None, [*others, tabulation.costs(comparison), tabulation.gaps(sweep, outcomes)])]
     kinds = curves.curves(comparison, histories)
     gallery = sections.gallery(comparison, kinds, recall)
-    warnings = comparison.warnings + gallery.warnings
+    warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
     texts["tables/curves.csv"] = formats.spreadsheet(curves.points(comparison, kinds))
@@ -60,7 +61,8 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     with TemporaryDirectory() as folder:
         _save(files, Path(folder))
         experiment.log_files(_RUN, Path(folder))
-    return Report(out / _PAGE, formats.as_text(accuracy), warnings)
+    summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
+    return Report(out / _PAGE, summary, warnings)
 
 
 def _save(files: dict[str, bytes], folder: Path) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 import monna
 import monna.plugins
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec import document, schema
+from monna_sweeps.spec import document, schema, suites
 from monna_sweeps.spec.settings import merge
 
 MAX_CELLS = 100_000
@@ -85,12 +85,12 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
     """Read and validate a whole sweep, and load its plug-ins. `overrides` are `key=value`, as for `--set`."""
     with _blamed(file):
         content, tight_commas = _read(file, overrides)
-        written = schema.validate(content)
+        written = suites.expanded(schema.validate(content))
         size = math.prod(map(len, written.grid.values())) * max(1, len(written.methods))
         if size > MAX_CELLS:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
         folder = file.resolve().parent
-        plugins = _use_plugins([folder / Path(name).expanduser() for name in written.plugins])
+        plugins = use_plugins([folder / Path(name).expanduser() for name in written.plugins])
         cells = list(_cells(written, folder, tight_commas))
         return Sweep(
             file=file,
@@ -132,7 +132,7 @@ def _read(file: Path, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[st
     return {**content, "name": content.get("name") or file.stem}, tight_commas
 
 
-def _use_plugins(files: list[Path]) -> dict[str, bytes]:
+def use_plugins(files: list[Path]) -> dict[str, bytes]:
     files = list(dict.fromkeys(file.resolve() for file in files))
     sources = {file.name: _bytes(file) for file in files}
     if len(sources) < len(files):

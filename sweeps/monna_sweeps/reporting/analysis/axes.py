@@ -52,8 +52,8 @@ class Axes:
 
         trials = [planned.trial for planned in sweep.trials]
         attacks = [trial.attack for trial in trials if trial.f]
-        spelt = {attack.name if self._attack else _spelt(attack.plain()) for attack in attacks} or {"no attack"}
-        self._only_attack = spelt.pop() if len(spelt) == 1 else "own attack"
+        names = {attack.name if self._attack else spelt(attack.plain()) for attack in attacks} or {"no attack"}
+        self._only_attack = names.pop() if len(names) == 1 else "own attack"
         parts = ({trial.protocol.name for trial in trials}, {trial.aggregator.name for trial in trials})
         self._only_method = ", ".join(name for names in parts if len(names) == 1 for name in names) or sweep.name
 
@@ -108,17 +108,17 @@ def _labels(sweep: Sweep, axis: str) -> dict[str, str]:
         value, chosen = cell.values[axis], getattr(cell.trial, axis, None)
         if isinstance(value, dict) and isinstance(chosen, Choice) and chosen.name == value.get("name"):
             kept = {key: option for key, option in value.items() if key == "name" or key in chosen.changed()}
-            labels[repr(value)] = _spelt(kept)
-    return {repr(value): _spelt(value) for value in sweep.axes[axis]} | labels
+            labels[repr(value)] = spelt(kept)
+    return {repr(value): spelt(value) for value in sweep.axes[axis]} | labels
 
 
-def _spelt(value: Any) -> str:
+def spelt(value: Any) -> str:
     if isinstance(value, dict):
-        options = ", ".join(f"{key}={_spelt(option)}" for key, option in value.items() if key != "name")
+        options = ", ".join(f"{key}={spelt(option)}" for key, option in value.items() if key != "name")
         name = value.get("name", "")
         return f"{name}({options})" if name and options else name or options
     if isinstance(value, list):
-        return "+".join(map(_spelt, value)) or "none"
+        return "+".join(map(spelt, value)) or "none"
     if isinstance(value, float):
         return str(value).removesuffix(".0")
     return "none" if value is None else " ".join(str(value).split())

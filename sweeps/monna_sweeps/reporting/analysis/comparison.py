@@ -48,6 +48,14 @@ class Comparison:
         """The trials whose test results the report shows."""
         return Seeds.pooled(row.trials for row in self.rows).done
 
+    @property
+    def worst_case_meaning(self) -> str:
+        count = len(self.attacks)
+        return (
+            f"The worst case is the lowest mean over {count} attack{'s' * (count > 1)}. "
+            "It is an upper bound: another attack may do more."
+        )
+
     def under(self, attack: str) -> Seeds:
         return Seeds.pooled(row.attacks[attack] for row in self.rows)
 

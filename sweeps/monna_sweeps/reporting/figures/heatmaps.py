@@ -37,7 +37,8 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
     axes = comparison.axes
     if not axes.settings or not comparison.shown:
         return []
-    quantity = "Worst-case test accuracy" if len(comparison.attacks) > 1 else "Test accuracy"
+    count = len(comparison.attacks)
+    quantity = f"Worst test accuracy over {count} attacks" if count > 1 else "Test accuracy"
     x, *others = sorted(axes.settings, key=lambda axis: (axis != "f", not axis.startswith("partition")))
     y, others = (others[0], others[1:]) if others else ("", [])
     scores: dict[str, dict[tuple[str, str, str], Score]] = defaultdict(dict)

@@ -32,7 +32,7 @@ def accuracy(comparison: Comparison) -> Table:
 
     caption = (
         f"Final test accuracy in percent, {_OVER_SEEDS}. A diverged trial counts as chance. "
-        + "The worst case is the attack with the lowest mean. " * bool(worst_case)
+        + f"{comparison.worst_case_meaning} " * bool(worst_case)
         + "The worst node is each trial's least accurate honest node"
         + ", under the attack where its mean is lowest" * bool(worst_case)
         + "."

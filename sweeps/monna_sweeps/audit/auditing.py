@@ -1,0 +1,101 @@
+"""An audit from start to end. Its sweep is an ordinary file, and resumes as any other."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+import monna
+from monna import probes
+from monna_sweeps import spec
+from monna_sweeps.audit import frozen
+from monna_sweeps.audit.entrant import Entrant
+from monna_sweeps.audit.verdict import FLAGS, Verdict, judge
+from monna_sweeps.console import say
+from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch import launcher
+from monna_sweeps.spec.sweep import use_plugins
+from monna_sweeps.store.location import DEFAULT_FOLDER, Location
+from monna_sweeps.store.outcomes import read_histories
+
+
+def audit(
+    entrants: Sequence[Entrant],
+    suite: str,
+    out: Path,
+    plugins: Sequence[Path] = (),
+    data_dir: Path | None = None,
+    address: str | None = None,
+    further_attacks: Sequence[Any] = (),
+) -> list[Verdict]:
+    """Bad input is refused before anything is written."""
+    chosen, plugins = frozen.named(suite), [file.expanduser().resolve() for file in plugins]
+    try:
+        use_plugins(plugins)
+        entrants = [_with_whole_paths(entrant, chosen) for entrant in entrants]
+        flags = [_probed(entrant, chosen) for entrant in entrants]
+    except monna.SettingError as error:
+        raise InputError(str(error)) from None
+
+    file = out / f"{_stem(entrants)}-{chosen.name}.yaml"
+    _write(chosen.sweep(entrants, further_attacks) | {"plugins": list(map(str, plugins))}, file)
+    sweep, location = spec.load(file), Location.choose(out / DEFAULT_FOLDER)
+    outcomes = launcher.complete(sweep, location, data_dir, address)
+    if failed := sum(not outcome.is_done for outcome in outcomes):
+        command = shlex.join(["monna", "status", str(file), "--store", str(location)])
+        raise ServiceError(f"{failed} of the audit's trials failed, so it has no verdict. See why: {command}")
+    histories = read_histories(sweep, location, outcomes)
+    return [
+        judge(entrant, chosen.name, list(chosen.settings), sweep, outcomes, histories, earned)
+        for entrant, earned in zip(entrants, flags, strict=True)
+    ]
+
+
+def _with_whole_paths(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
+    """Also checks it in each setting. A path that was typed starts here, not beside the sweep file."""
+    for name, setting in chosen.settings.items():
+        try:
+            trial = monna.Trial(**chosen.trial | setting | entrant.settings, attack="sign_flip")
+        except monna.BoundError as error:
+            raise InputError(f"{entrant.label} cannot run in the setting `{name}` of {chosen.name}: {error}") from None
+    steps = [step.plain() for step in trial.pre_aggregators]
+    return Entrant(entrant.label, {"aggregator": trial.aggregator.plain(), "pre_aggregators": steps})
+
+
+def _probed(entrant: Entrant, chosen: frozen.Audit) -> list[str]:
+    server = chosen.settings["server"]
+    settings = chosen.trial | server | entrant.settings | {"dataset": "digits", "f": 0, "f_declared": server["f"]}
+    try:
+        flags = probes.probe(monna.Trial(**settings))
+    except monna.SettingError:
+        raise
+    except Exception as error:
+        raise InputError(f"{entrant.label} fails on ordinary inputs: {type(error).__name__}: {error}") from None
+    for flag in flags:
+        say(f"{entrant.label}: {flag}. {FLAGS[flag]}")
+    if not flags:
+        say(f"{entrant.label}: the probes found nothing.")
+    return flags
+
+
+def _stem(entrants: Sequence[Entrant]) -> str:
+    """Labels that differ only in their punctuation get different files."""
+    label = " ".join(entrant.label for entrant in entrants)
+    plain = re.sub(r"\W+", "-", label, flags=re.ASCII).strip("-")[:40]
+    return plain if plain == label else f"{plain}-{hashlib.sha256(label.encode()).hexdigest()[:6]}"
+
+
+def _write(content: dict[str, Any], file: Path) -> None:
+    writer = YAML(typ="safe")
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        writer.dump(content, file)
+    except OSError as error:
+        raise InputError(f"Cannot write the audit to {file.parent}: {error.strerror}.") from None

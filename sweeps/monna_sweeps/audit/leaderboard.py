@@ -1,0 +1,27 @@
+"""The built-in rules' verdicts, a record a line. `make leaderboard` measures them again."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from monna_sweeps.audit.verdict import Verdict
+
+
+def file_of(suite: str) -> Path:
+    return Path(__file__).with_name(f"{suite}.jsonl")
+
+
+def entries(suite: str) -> list[Verdict]:
+    """The best worst case first."""
+    verdicts = [Verdict(**json.loads(line)) for line in file_of(suite).read_text(encoding="utf-8").splitlines()]
+    return sorted(verdicts, key=lambda verdict: -verdict.worst_case)
+
+
+def rivals(verdict: Verdict) -> list[Verdict]:
+    return [entry for entry in entries(verdict.suite) if entry.rule != verdict.rule]
+
+
+def place(verdict: Verdict) -> int:
+    """From 1, among the built-ins."""
+    return 1 + sum(entry.worst_case > verdict.worst_case for entry in rivals(verdict))

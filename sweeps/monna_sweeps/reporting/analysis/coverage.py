@@ -1,0 +1,22 @@
+"""Whether a sweep's attacks are enough to speak of a worst case."""
+
+from __future__ import annotations
+
+from monna.config import registry
+from monna.config.choice import choose
+from monna.config.registry import Default
+from monna.config.suites import STANDARD, SUITES
+from monna_sweeps.spec import Sweep
+
+_ATTACK = Default(registry.attack, "")
+
+
+def lack_of_suite(sweep: Sweep) -> list[str]:
+    attacks = {planned.trial.attack for planned in sweep.trials if planned.trial.attackers}
+    lacking = [attack for attack in SUITES[STANDARD] if choose(_ATTACK, attack, "attack") not in attacks]
+    if not (attacks and lacking):
+        return []
+    return [
+        f"The grid lacks {len(lacking)} of the {len(SUITES[STANDARD])} attacks of {STANDARD}, so these accuracies may "
+        f"be far above the worst case. Add `{STANDARD}` to `grid.attack`."
+    ]
