@@ -31,8 +31,7 @@ def is_free_to_read(tensor: Tensor) -> bool:
 
 def lowest(scores: Tensor, count: int) -> Tensor:
     """Ones at the `count` lowest scores of the last dimension, zeros elsewhere. Ties go to the lower index."""
-    chosen = scores.argsort(dim=-1, stable=True)[..., :count]
-    return torch.zeros_like(scores, dtype=torch.float64).scatter_(-1, chosen, 1)
+    return backends.of(scores).lowest(scores.detach(), count)
 
 
 def sorted_rows(values: Tensor) -> Tensor:

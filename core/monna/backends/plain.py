@@ -68,6 +68,10 @@ class Plain:
     def largest(self, values: Tensor, count: int) -> Tensor:
         return values.abs().topk(count, sorted=False).indices
 
+    def lowest(self, scores: Tensor, count: int) -> Tensor:
+        chosen = scores.argsort(dim=-1, stable=True)[..., :count]
+        return torch.zeros_like(scores, dtype=torch.float64).scatter_(-1, chosen, 1)
+
     def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
         return (vectors - mean).square_().sum(0)
 

@@ -100,7 +100,7 @@ class BatchedInbox:
     def pivot_distances(self) -> Tensor:
         """(r, k), from each vector to its receiver's pivot."""
         if self.blend is None:
-            return self.pool.distances[self.pivot].gather(1, self.received)
+            return self.pool.distances.index_select(0, self.pivot).gather(1, self.received)
         offsets = about_centre(self.blend) - about_centre(self._one_hot(self.pivot[:, None]))
         return self._lengths(offsets).masked_fill_(self.broken(), torch.inf)
 
@@ -214,15 +214,19 @@ class BatchedInbox:
         return replace(self, pool=pool, pivot=torch.arange(m, m + self.r, device=points.device), blend=blend)
 
     def of_receivers(self, rows: slice | np.ndarray) -> "BatchedInbox":
-        index = rows if isinstance(rows, slice) else on_device(rows, self.received)
+        index = None if isinstance(rows, slice) else on_device(rows, self.received)
+
+        def of(table: Tensor) -> Tensor:
+            return table[rows] if index is None else table.index_select(0, index)
+
         return replace(
             self,
-            received=self.received[index],
-            pivot=self.pivot[index],
+            received=of(self.received),
+            pivot=of(self.pivot),
             receivers=self.receivers[rows],
-            weights=None if self.weights is None else self.weights[index],
-            blend=None if self.blend is None else self.blend[index],
-            ids=None if self.ids is None else self.ids[index],
+            weights=None if self.weights is None else of(self.weights),
+            blend=None if self.blend is None else of(self.blend),
+            ids=None if self.ids is None else of(self.ids),
             order=None if self.order is None else self.order[rows],
         )
 

@@ -66,10 +66,10 @@ class Rehearsal:
         extras = torch.cat([directions, mean[None], *([harm.gradient[None]] if harm else [])])
         self._gram = ops.centred_gram(self._vectors, mean, extras)
         self._sample: Tensor | None = None
-        self._stand_for = torch.ones_like(mean)
+        self._stand_for = mean.new_ones(1).expand(len(mean))
         if defence.sketchable and (d := len(mean)) > _COORDINATES:
             # A direction's largest entries always count, since a sparse one would slip through a random sample.
-            largest = ops.largest(directions.abs().amax(0, keepdim=True), _LARGEST)[0]
+            largest = ops.largest(directions if len(directions) == 1 else directions.abs().amax(0)[None], _LARGEST)[0]
             drawn = on_device(np.sort(rng.choice(d, _COORDINATES - _LARGEST, replace=False)), mean)
             stand_for = (drawn[:, None] != largest).all(1) * (d / len(drawn))
             self._sample, self._stand_for = torch.cat([largest, drawn]), pad(stand_for, (_LARGEST, 0), value=1)
@@ -85,6 +85,8 @@ class Rehearsal:
         """Of the candidates z (1 or receivers, count), of which column i lies along the direction `lines[i]`."""
         is_whole = not self._defence.sketchable or bool(self._harm and self._harm.preview)
         turn = max(1, _WHOLE_ELEMENTS // (len(self.receivers) * len(self._mean))) if is_whole else len(lines)
+        if turn >= len(lines):
+            return self._scores(z, lines, range(self._draws))
         turns = [slice(start, start + turn) for start in range(0, len(lines), turn)]
         return torch.cat([self._scores(z[:, each], lines[each], range(self._draws)) for each in turns], 1)
 
@@ -108,13 +110,15 @@ class Rehearsal:
         """With a row for each candidate. The slopes are the gradient's products with the rows of its Gram matrix."""
         m, harm, is_sketch = len(self._vectors), self._harm, self._defence.sketchable
         vectors, mean, directions = self._seen
-        lines = np.tile(lines, len(z))
+        lines = np.concatenate([lines] * len(z))
         anchors = None if self._anchors is None else self._anchors.repeat_interleave(z.shape[1])
         steps, along = z.flatten(), on_device(lines, z)
 
         def forged(vectors: Tensor, mean: Tensor, directions: Tensor) -> Tensor:
             return torch.addcmul(
-                mean if anchors is None else vectors[anchors], steps.to(mean.dtype)[:, None], directions[along]
+                mean if anchors is None else vectors[anchors],
+                steps.to(mean.dtype)[:, None],
+                directions.index_select(0, along),
             )
 
         if harm and harm.preview:
@@ -124,8 +128,8 @@ class Rehearsal:
 
         def extended(table: Tensor) -> Tensor:
             """From rows for the vectors, the directions and the mean, to rows for the vectors, candidates and mean."""
-            candidates = table[m + along] * steps[:, None]
-            centre = table[m + len(directions)][None]
+            candidates = table.index_select(0, m + along) * steps[:, None]
+            centre = table.narrow(0, m + len(directions), 1)
             return torch.cat([table[:m], candidates if anchors is None else candidates + table[anchors], centre])
 
         rows = extended(self._gram)
@@ -178,7 +182,7 @@ def _some_of(inboxes: list[BatchedInbox], most: int, rng: np.random.Generator) -
 
 def _for_each_candidate(inbox: BatchedInbox, pool: Pool, forged: int, rows: np.ndarray) -> BatchedInbox:
     """The receivers once for each candidate, holding its `rows` (candidates, r) in place of the row `forged`."""
-    copies = inbox.of_receivers(np.tile(np.arange(inbox.r), len(rows)))
+    copies = inbox.of_receivers(np.arange(rows.size) % inbox.r)
     received = torch.where(copies.received == forged, on_device(rows.reshape(-1, 1), pool.vectors), copies.received)
     tried = replace(copies, pool=pool, received=received, blend=None)
     return tried if copies.blend is None else tried.scaled(copies.blend.sum(2))

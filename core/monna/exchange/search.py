@@ -22,11 +22,18 @@ _STILL_RISING = 1.5
 
 @dataclass(frozen=True)
 class Found:
-    """For all receivers together, or for each: the best direction's number, its z, and whether more would do more."""
+    """For all receivers together, or for each: the best direction's number, its z, and its place on the ladder."""
 
     line: Tensor
     z: Tensor
-    is_at_limit: Tensor
+    place: Tensor
+    last_scores: Tensor
+    """Of that direction's last two rungs."""
+
+    @property
+    def is_at_limit(self) -> Tensor:
+        before, last = self.last_scores.unbind(1)
+        return (self.place > len(_LADDER) - 2) & (last > _STILL_RISING * before.abs())
 
 
 class Search:
@@ -53,10 +60,10 @@ class Search:
             scores = self._scores(units * _size_at(places), lines)
             place, score = _best_of(torch.cat([place, places], 2), torch.cat([score, scores], 2))
 
-        best = score[..., 0].argmax(1, keepdim=True)
-        is_rising = (place[..., 0] > len(_LADDER) - 2) & (ladder[..., -1] > _STILL_RISING * ladder[..., -2].abs())
-        z = (units * _size_at(place))[..., 0]
-        return Found(on_device(lines, best)[best[:, 0]], z.gather(1, best)[:, 0], is_rising.gather(1, best)[:, 0])
+        z = units * _size_at(place)
+        best = score.argmax(1, keepdim=True)
+        found = torch.cat([z, place, ladder[..., -2:]], 2).take_along_dim(best, 1)[:, 0]
+        return Found(best[:, 0, 0] % len(spreads), found[:, 0], found[:, 1], found[:, 2:])
 
     def _scores(self, z: Tensor, lines: np.ndarray) -> Tensor:
         rehearsal, tried = self._rehearsal, z.flatten(1)
@@ -74,4 +81,4 @@ def _size_at(places: Tensor) -> Tensor:
     """Geometric between the ladder's rungs, and below the first."""
     ladder, places = on_device(_LADDER, places), places.clamp(max=len(_LADDER) - 1)
     rung = places.floor().clamp(0, len(_LADDER) - 2).long()
-    return ladder[rung].lerp(ladder[rung + 1], places - rung).exp()
+    return ladder.take(rung).lerp(ladder.take(rung + 1), places - rung).exp()

@@ -1,6 +1,6 @@
 """The messages of one exchange as rows of one buffer, and the inboxes that they make."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,8 @@ class Transit:
     stand_ins: int = 0
     strides: tuple[int, int] = (0, 1)
     """In rows, from receiver to receiver and from attacker to attacker. Zero where they share one."""
+    orders: dict[int, np.ndarray] = field(default_factory=dict)
+    """Each group's shuffle, drawn once for the search and the real exchange."""
 
     @property
     def first_attacker(self) -> int:
@@ -89,7 +91,9 @@ class Transit:
     def _inbox(self, place: int, pool: Pool) -> BatchedInbox:
         group, key = self.groups[place], self.key("defence", place) if place else self.key("defence")
         pivots = self.pivots[group.receivers]
-        order = _shuffled(group.held, pivots, self.key("slots", place)) if self.shuffles else None
+        if self.shuffles and place not in self.orders:
+            self.orders[place] = _shuffled(group.held, pivots, self.key("slots", place))
+        order = self.orders.get(place)
 
         def slotted(values: np.ndarray) -> np.ndarray:
             return values if order is None else values[np.arange(len(order))[:, None], order]

@@ -31,3 +31,10 @@ def test_any_shape_with_repeats_and_ties(either_path, k, r, d, data):
     pool = Pool(arguments[0])
     np.testing.assert_allclose(pool.combine(torch.tensor(weights)), weights @ x, atol=1e-4)
     np.testing.assert_array_equal(pool.distances, ((x[:, None] - x) ** 2).sum(2))
+
+
+@pytest.mark.parametrize("count", range(8))
+def test_the_lowest_with_ties_and_nan(count, either_path):
+    scores = np.random.default_rng(0).choice([-np.inf, -0.0, 0, 1, 2, np.inf, np.nan], (30, 7, 6))
+    ranks = np.argsort(np.argsort(scores, kind="stable"))
+    np.testing.assert_array_equal(ops.lowest(torch.tensor(scores), count), ranks < count)

@@ -28,6 +28,13 @@ class Compiled(PlainOnCpu):
         # NumPy's sort is vectorised, and torch's is not.
         return torch.from_numpy(np.sort(values.numpy()))
 
+    def lowest(self, scores: Tensor, count: int) -> Tensor:
+        if scores.dtype != torch.float64 or not scores.numel() or not 0 < count <= scores.shape[-1]:
+            return super().lowest(scores, count)
+        rows = scores.numpy().reshape(-1, scores.shape[-1])
+        limits = np.sort(rows)[:, count - 1].copy()
+        return torch.from_numpy(sorting.up_to(np.ascontiguousarray(rows), limits, count)).view(scores.shape)
+
     def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
         return torch.from_numpy(products.squared_deviations(vectors.numpy(), mean.numpy()))
 

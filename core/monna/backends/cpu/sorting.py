@@ -134,3 +134,18 @@ def near_median(vectors: np.ndarray, received: np.ndarray, keep: int, out: np.nd
                     ties = ties - at_limit
                 store(ranked, c, total / kept)
             copy_run(ranked, 0, out, receiver * d + start, size)
+
+
+@kernel
+def up_to(rows: np.ndarray, limits: np.ndarray, count: int) -> np.ndarray:
+    """Ones at each row's `count` lowest values, of which its limit is the highest. Ties go to the lower index."""
+    chosen = np.zeros(rows.shape)
+    for i in range(len(rows)):
+        limit, left = limits[i], count
+        for j in range(rows.shape[1]):
+            is_below = rows[i, j] < limit or (np.isnan(limit) and not np.isnan(rows[i, j]))
+            chosen[i, j], left = is_below, left - is_below
+        for j in range(rows.shape[1]):
+            if left and (rows[i, j] == limit or (np.isnan(limit) and np.isnan(rows[i, j]))):
+                chosen[i, j], left = 1, left - 1
+    return chosen
