@@ -50,7 +50,9 @@ def test_the_files_are_written_and_logged_to_mlflow(study, report):
     assert {file.path: file.file_size for file in logged if not file.is_dir} == {
         name: (out / name).stat().st_size for name in expected
     }
-    assert ended.err == f"Wrote {out / 'report.html'}\n"
+    warning, wrote = ended.err.splitlines()
+    assert warning.startswith("Warning: The grid lacks 8 of the 10 attacks of suite_1")
+    assert wrote == f"Wrote {out / 'report.html'}"
 
 
 def test_each_format_holds_the_same_row(report):
