@@ -8,6 +8,8 @@ from monna import probes
 from monna.config import registry
 from monna_sweeps.audit import leaderboard
 from monna_sweeps.audit.entrant import Entrant
+from monna_sweeps.audit.verdict import _is_at_limit
+from monna_sweeps.store.record import Point
 from tests.sweeps.project import ROOT, ask
 
 BLIND = """
@@ -77,6 +79,12 @@ def test_a_bad_argument_is_named_and_leaves_nothing(arguments, message, tmp_path
     assert not (tmp_path / "audit").exists()
 
 
+@pytest.mark.parametrize(("rule", "expected"), [("mean", True), ("median", False)])
+def test_a_search_at_its_limit_shows_in_the_history(rule, expected):
+    trial = monna.Trial(protocol="dsgd", f=2, attack="ascent", aggregator=rule, rounds=1)
+    assert _is_at_limit([Point(1, *metric) for metric in monna.Simulation(trial).advance().items()]) is expected
+
+
 def test_the_leaderboard_has_every_built_in_rule_and_the_docs_show_it():
     entries, page = leaderboard.entries("quick_1"), (ROOT / "docs" / "audit.md").read_text()
     assert {entry.rule for entry in entries} >= {name for name, e in registry.aggregator.entries.items() if e.built_in}
@@ -100,7 +108,8 @@ def test_a_rule_with_constant_scores_is_flagged_and_collapses(tmp_path):
     assert answer.code == 0, answer.err
     verdict = json.loads(answer.out)
     assert verdict["clean"] > 0.9 > 0.12 > verdict["worst_case"]
-    assert verdict["flags"] == ["order_dependent", "unbounded", "search_at_limit"]
+    # Under the searches it diverges before the first evaluation, where their limit would show.
+    assert verdict["flags"] == ["order_dependent", "unbounded"]
     assert verdict["worst_case"] == min(min(row.values()) for row in verdict["accuracies"].values())
 
     again = ask(*command)
