@@ -116,4 +116,5 @@ def test_a_rule_with_constant_scores_is_flagged_and_collapses(tmp_path):
     assert "44 of 44 trials are done" in again.err
     assert f"worst case  {100 * verdict['worst_case']:.1f}, under {verdict['worst_attack']}" in again.out
     (file,) = (tmp_path / "my audit").glob("*.yaml")
-    assert ask("status", file, "--store", tmp_path / "my audit" / "monna-runs").out.count("finished") > 30
+    rows = json.loads(ask("results", file, "--store", tmp_path / "my audit" / "monna-runs", "--format", "json").out)
+    assert (len(rows), {row["status"] for row in rows}) == (44, {"finished", "diverged"})
