@@ -19,11 +19,7 @@ class Objective(Protocol):
 
     def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
 
-    def are_right(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
-
-    def gradient(
-        self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, weights: Tensor | None
-    ) -> Tensor: ...
+    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -45,12 +41,8 @@ class Examples:
             losses = losses + ((models.reshape(rows.shape) - rows) * gradients).sum(1)
         return losses.view(models.shape[:-1])
 
-    def are_right(self, model: Tensor) -> Tensor:
-        """(examples,): which ones the model predicts rightly."""
-        return self._objective.are_right(model.detach(), self._running_stats, self.x, self.y)
-
-    def gradient(self, model: Tensor, weights: Tensor | None = None) -> Tensor:
-        """(d,): of that loss, at one model. Each example's loss is first multiplied by its one of the `weights`."""
+    def gradient(self, model: Tensor) -> Tensor:
+        """(d,): of that loss, at one model."""
         if model.ndim != 1:
             raise ValueError(f"gradient takes one model of shape (d,), not {tuple(model.shape)}.")
-        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y, weights)
+        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)

@@ -39,13 +39,8 @@ class TrainingObjective:
         losses = losses_of(task, outputs.flatten(0, 1), y.repeat(len(models))).view(len(models), -1).mean(1)
         return losses.nan_to_num_(torch.inf, torch.inf, -torch.inf)
 
-    @torch.no_grad()
-    def are_right(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return self._differentiator.task.predict(self._differentiator.outputs(model[None], running_stats, x)[0]) == y
-
-    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
-        weights = model.new_ones(len(y)) if weights is None else weights.detach().to(model)
-        return self._differentiator.as_scored(model, running_stats, x, y, weights / len(y))
+    def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return self._differentiator.as_scored(model, running_stats, x, y, model.new_ones(len(y)) / len(y))
 
     def _pair(self, examples: np.ndarray) -> tuple[Tensor, Tensor]:
         index = on_device(examples, self._batches.x)
