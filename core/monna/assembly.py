@@ -61,7 +61,7 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     sets = {"test": (data.test_x.to(device), data.test_y.to(device))}
     if len(split.validation):
         sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
-    evaluation = Evaluation(flat, task, state, sets, _further_sets(task, poisoning, *sets["test"]))
+    evaluation = Evaluation(differentiator, state, sets, _further_sets(task, poisoning, *sets["test"]))
     return Parts(context, nodes, protocol, evaluation)
 
 

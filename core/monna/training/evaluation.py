@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from monna.exchange.link import State
-from monna.training.flat_model import FlatModel
-from monna.training.tasks import Task, losses_of, per_example
+from monna.training.gradients import Looped
+from monna.training.tasks import losses_of, per_example
 
 _CONSENSUS_ELEMENTS = 1 << 18
 
@@ -63,11 +63,9 @@ def _accuracy(confusion: Tensor) -> float:
 class Evaluation:
     """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` test sets."""
 
-    def __init__(
-        self, model: FlatModel, task: Task, state: State, sets: Mapping[str, Pair], further: Mapping[str, Pair]
-    ) -> None:
-        self._model, self._task, self._state = model, task, state
-        self.sets, self._classes = sets, model.output_shape[1]
+    def __init__(self, model: Looped, state: State, sets: Mapping[str, Pair], further: Mapping[str, Pair]) -> None:
+        self._model, self._task, self._state = model, model.task, state
+        self.sets, self._classes = sets, model.flat.output_shape[1]
         self._further = {name: self._checked(name, *pair) for name, pair in further.items()}
 
     def of_sets(self, sliced: bool) -> dict[str, Scores]:
@@ -98,7 +96,7 @@ class Evaluation:
         sums, confusions, undefined = defaultdict(list), [], []
         for row in range(min(len(models), len(y)) if sliced else len(models)):
             part = slice(row, None, len(models)) if sliced else slice(None)
-            outputs, labels = self._model.outputs(models[row], running_stats[row], x[part]), y[part]
+            outputs, labels = self._model.outputs_of_one(models[row], running_stats[row], x[part]), y[part]
             measures = self._measures(outputs, labels)
             undefined.append(measures["loss"].isnan().float().mean())
             for name, values in measures.items():

@@ -22,6 +22,8 @@ from monna.training.flat_model import FlatModel
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
 
 VMAP_EXAMPLES = 2048
+# Few enough for their activations to stay in the cache.
+_CONVOLVED_EXAMPLES = 64
 
 
 class Looped:
@@ -54,9 +56,13 @@ class Looped:
             losses[row] = loss.detach()
         return losses
 
+    def outputs_of_one(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
+        """As the model is scored, on any number of inputs."""
+        return self.flat.outputs(model, running_stats, x)
+
     def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
         """(models, examples, classes): of each model on the same inputs, as it is scored."""
-        return torch.stack([self.flat.outputs(model, running_stats, x) for model in models])
+        return torch.stack([self.outputs_of_one(model, running_stats, x) for model in models])
 
     def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         """The gradient (d,) of one model's losses times `shares`, with no dropout and with its running statistics."""
@@ -142,18 +148,52 @@ class Convolutional(Looped):
     ) -> Tensor:
         views, targets = self.flat.parameters.views(models), self.flat.parameters.views(into)
         running, losses = self.flat.running_stats.views(running_stats), []
-        head = self.convolutions.parameter_count
         for row, size in enumerate(batch.sizes):
-            own = ([view[row] for view in group] for group in (views[:head], running))
-            features, node = self.convolutions.forward(batch.x[row, :size], *own), slice(row, row + 1)
-            x, y, shares = features.flatten(1)[None], batch.y[node, :size], torch.full((1, size, 1), 1 / size)
-            layers, layer_targets = ([view[node] for view in group[head:]] for group in (views, targets))
-            loss, error = dense.differentiate(x, y, shares, layers, layer_targets, keep, scale, inputs_too=True)
-            losses.append(loss)
-            gradients = self.convolutions.backward(error.view(features.shape))
-            for target, gradient in zip(targets[:head], gradients, strict=True):
-                dense.store(target[row], gradient, keep, scale)
+            own_views, own_running, own_targets = ([view[row] for view in group] for group in (views, running, targets))
+            examples = batch.x[row, :size], batch.y[row, :size], torch.full((size,), 1 / size)
+            losses.append(self._differentiate(*examples, own_views, own_running, own_targets, keep, scale))
         return torch.cat(losses)
+
+    # The backend's BatchNorm only trains, so a model that has one is scored through its module.
+
+    @torch.no_grad()
+    def outputs_of_one(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
+        if self.flat.running_stats.size:
+            return super().outputs_of_one(model, running_stats, x)
+        views, head = self.flat.parameters.views(model), self.convolutions.parameter_count
+        features = (self.convolutions.forward(part, views[:head], []) for part in x.split(_CONVOLVED_EXAMPLES))
+        layers = [view[None] for view in views[head:]]
+        return torch.cat([dense.forward(part.flatten(1)[None], layers)[0][0] for part in features])
+
+    def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+        if self.flat.running_stats.size:
+            return super().as_scored(model, running_stats, x, y, shares)
+        gradient, views = torch.zeros_like(model), self.flat.parameters.views
+        for part in zip(*(tensor.split(_CONVOLVED_EXAMPLES) for tensor in (x, y, shares)), strict=True):
+            self._differentiate(*part, views(model), [], views(gradient), keep=1, scale=1)
+        return gradient
+
+    def _differentiate(
+        self,
+        x: Tensor,
+        y: Tensor,
+        shares: Tensor,
+        views: list[Tensor],
+        running: list[Tensor],
+        targets: list[Tensor],
+        keep: float,
+        scale: float,
+    ) -> Tensor:
+        """For one model. Returns its loss (1,)."""
+        head = self.convolutions.parameter_count
+        features = self.convolutions.forward(x, views[:head], running)
+        layers, layer_targets = ([view[None] for view in group[head:]] for group in (views, targets))
+        examples = features.flatten(1)[None], y[None], shares[None, :, None]
+        loss, error = dense.differentiate(*examples, layers, layer_targets, keep, scale, inputs_too=True)
+        gradients = self.convolutions.backward(error.view(features.shape))
+        for target, gradient in zip(targets[:head], gradients, strict=True):
+            dense.store(target, gradient, keep, scale)
+        return loss
 
 
 def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> Looped:

@@ -92,6 +92,18 @@ def test_equals_autograd(build, way, sizes):
         assert_close(statistics[row], statistics_of(node))
 
 
+@pytest.mark.parametrize("name", ["mlp", "cnn", "cnn_bn"])
+def test_a_model_as_it_is_scored_equals_autograd(name):
+    torch.manual_seed(0)
+    module, x, y, shares = built_in(name)(), torch.randn(150, 3, 9, 11), torch.randint(4, (150,)), torch.rand(150) / 75
+    reference, flat = copy.deepcopy(module).double().eval(), FlatModel(module, x[:2], CPU)
+    outputs, way = reference(x.double()), gradients.gradients_for(flat, x[:2])
+    loss = nn.functional.cross_entropy(outputs, y, reduction="none") @ shares.double()
+    expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(reference.parameters()))])
+    assert_close(way.outputs_of_one(flat.initial, flat.initial_running_stats, x), outputs.detach())
+    assert_close(way.as_scored(flat.initial, flat.initial_running_stats, x, y, shares), expected)
+
+
 @pytest.mark.parametrize(("build", "expected"), [(built_in("cifar_cnn"), True), (Branching, False)])
 def test_the_probe_tells_what_vmap_can_batch(build, expected):
     example = torch.zeros(2, 3, 9, 11)
