@@ -19,7 +19,8 @@ from monna.exchange.pool import Pool
 from monna.ops import on_device
 
 _COORDINATES, _LARGEST = 512, 8
-_RECEIVERS, _RECEIVERS_AT_FULL_SIZE = 24, 8
+# A mean of rises settles on fewer receivers than the length of a mean aggregate does.
+_RECEIVERS, _WHOLE_RECEIVERS_BY_DISTANCE, _WHOLE_RECEIVERS_BY_HARM = 24, 8, 3
 # Candidates that must be written out whole are tried in turns of about this many numbers.
 _WHOLE_ELEMENTS = 1 << 21
 _DRAWS = 4
@@ -54,9 +55,10 @@ class Rehearsal:
         # Attackers know the defence, but not its random draws.
         inboxes = [replace(inbox, key=inbox.key("search")) for inbox in inboxes]
         rng = inboxes[0].key.rng()
-        self._inboxes = _some_of(inboxes, _RECEIVERS if defence.sketchable or harm else _RECEIVERS_AT_FULL_SIZE, rng)
-        self.receivers = np.concatenate([inbox.receivers for inbox in self._inboxes])
         self.is_apart = bool(harm and harm.apart)
+        whole_receivers = _WHOLE_RECEIVERS_BY_HARM if harm else _WHOLE_RECEIVERS_BY_DISTANCE
+        self._inboxes = _some_of(inboxes, _RECEIVERS if defence.sketchable or self.is_apart else whole_receivers, rng)
+        self.receivers = np.concatenate([inbox.receivers for inbox in self._inboxes])
         # Rows of the vectors; none stands for the mean.
         self._anchors = torch.cat([inbox.pivot for inbox in self._inboxes]) if self.is_apart else None
         if harm and harm.start is not None and not self.is_apart:
