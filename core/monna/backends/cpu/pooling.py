@@ -5,7 +5,7 @@ The number of channels is a multiple of LANES. A `winner` is the corner of its w
 
 import numpy as np
 
-from monna.backends.cpu.compiling import kernel
+from monna.backends.cpu.compiling import kernel, part
 from monna.backends.cpu.lanes import LANES, aligned_zeros, if_less, load, splat, store
 
 
@@ -109,22 +109,70 @@ def sparse_backward(
     A run may so reach past a window, and `padded` and `below` are followed by LANES spare numbers.
     """
     (batch, height, width, channels), (outputs, size, run) = padded.shape, weights.shape
-    gradient, active = aligned_zeros(weights.shape, weights), np.empty(outputs + 1, np.int64)
-    for b in range(batch):
-        for y in range(errors.shape[1]):
-            for x in range(errors.shape[2]):
+    (_, rows, columns, stride), vectors = errors.shape, size * run // LANES
+    places = batch * rows * columns
+    # Where each vector of a kernel lies in the weights and in a window, and where each window starts.
+    in_weights, in_window, windows = (
+        np.empty(vectors, np.int64),
+        np.empty(vectors, np.int64),
+        np.empty(places, np.int64),
+    )
+    for vector in range(vectors):
+        row, tap = divmod(vector * LANES, run)
+        in_weights[vector], in_window[vector] = vector * LANES, row * width * channels + tap
+    for place in range(places):
+        b, y, x = place // (rows * columns), place // columns % rows, place % columns
+        windows[place] = ((b * height + 2 * y) * width + 2 * x) * channels
+    corners = np.array([0, channels, width * channels, (width + 1) * channels])
+
+    # Errors that are not zero are listed without a branch, which would be unpredictable.
+    longest, error, winner = max(places, outputs) + 1, errors.reshape(places, stride), winners.reshape(places, stride)
+    starts, factors = np.empty(longest, np.int64), np.empty(longest, errors.dtype)
+    gradient = aligned_zeros(weights.shape, weights)
+    for output in range(outputs):
+        count = 0
+        for place in range(places):
+            starts[count] = windows[place] + corners[int(winner[place, output])]
+            factors[count] = error[place, output]
+            count += error[place, output] != 0
+        add_weighted(padded, starts, factors, count, in_window, gradient, output * size * run, in_weights)
+    if below is not None:
+        for place in range(places):
+            for corner in range(4):
                 count = 0
-                for output in range(outputs):  # listed without a branch, which would be unpredictable
-                    active[count] = output
-                    count += errors[b, y, x, output] != 0
-                for index in range(count):
-                    output = active[index]
-                    error, corner = splat(errors[b, y, x, output]), int(winners[b, y, x, output])
-                    first = ((b * height + 2 * y + (corner >> 1)) * width + 2 * x + (corner & 1)) * channels
-                    for row in range(size):
-                        at, tap = first + row * width * channels, (output * size + row) * run
-                        for c in range(0, run, LANES):
-                            store(gradient, tap + c, load(gradient, tap + c) + error * load(padded, at + c))
-                            if below is not None:
-                                store(below, at + c, load(below, at + c) + error * load(weights, tap + c))
+                for output in range(outputs):
+                    starts[count], factors[count] = output * size * run, error[place, output]
+                    count += (error[place, output] != 0) & (winner[place, output] == corner)
+                first = windows[place] + corners[corner]
+                add_weighted(weights, starts, factors, count, in_weights, below, first, in_window)
     return gradient
+
+
+@part
+def add_weighted(
+    source: np.ndarray,
+    starts: np.ndarray,
+    factors: np.ndarray,
+    count: int,
+    reads: np.ndarray,
+    target: np.ndarray,
+    first: int,
+    writes: np.ndarray,
+) -> None:
+    """To the vector at first + writes[j], add the sum over i < count of factors[i] x that at starts[i] + reads[j]."""
+    last = len(reads) - 1
+    for j in range(0, len(reads), 5):
+        # A short last tile repeats its final vector.
+        r0, r1, r2 = reads[j], reads[min(j + 1, last)], reads[min(j + 2, last)]
+        r3, r4 = reads[min(j + 3, last)], reads[min(j + 4, last)]
+        s0 = s1 = s2 = s3 = s4 = splat(np.float32(0))
+        for i in range(count):
+            factor, start = splat(factors[i]), starts[i]
+            s0 += factor * load(source, start + r0)
+            s1 += factor * load(source, start + r1)
+            s2 += factor * load(source, start + r2)
+            s3 += factor * load(source, start + r3)
+            s4 += factor * load(source, start + r4)
+        for vector, total in enumerate((s0, s1, s2, s3, s4), j):
+            if vector <= last:
+                store(target, first + writes[vector], load(target, first + writes[vector]) + total)
