@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install dev quickstart bytecode test test-slow lint bench leaderboard
+.PHONY: install dev weights quickstart bytecode test test-slow lint bench leaderboard
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -13,6 +13,10 @@ quickstart: install
 # The tests start dozens of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 bytecode: dev
 	$(BIN)/python -m compileall -q core sweeps
+
+# For the test of examples/pretrained.py, which is skipped without them.
+weights: dev
+	$(BIN)/python -c "import timm; timm.create_model('hf_hub:timm/resnet18.a1_in1k', pretrained=True)"
 
 test: bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
@@ -29,6 +33,7 @@ lint: dev
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.csv_loading
 	$(BIN)/python -m benchmarks.sweep_overhead
 	$(BIN)/python -m benchmarks.report_speed
 

@@ -52,3 +52,12 @@ def _registry_restored():
     yield
     for kind, entries in before.items():
         kind.entries = {name: entry for name, entry in kind.entries.items() if name in entries or entry.source}
+
+
+@pytest.fixture
+def pretrained_weights(monkeypatch):
+    import huggingface_hub as hub
+
+    if not isinstance(hub.try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
+        pytest.skip("`make weights` fetches the model")
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)

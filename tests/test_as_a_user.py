@@ -100,6 +100,7 @@ def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
 @pytest.mark.parametrize("text", [code for _, code in examples("yaml")], ids=[page for page, _ in examples("yaml")])
 def test_the_docs_yaml_runs(text, tmp_path):
     write_named_examples(tmp_path)
+    shutil.copy(ROOT / "examples" / "wards.csv", tmp_path)
     (tmp_path / "sweep.yaml").write_text(text)
     trials = spec.load(tmp_path / "sweep.yaml").trials
     for planned in (trials[0], trials[-1]):
@@ -109,7 +110,9 @@ def test_the_docs_yaml_runs(text, tmp_path):
 
 
 @pytest.mark.parametrize("file", SWEEPS, ids=lambda file: file.stem)
-def test_every_shipped_sweep_is_planned_whole(file, tmp_path):
+def test_every_shipped_sweep_is_planned_whole(file, tmp_path, request):
+    if file.stem == "pretrained":
+        request.getfixturevalue("pretrained_weights")
     planned = ask("plan", file, "--store", tmp_path / "store", "--data-dir", tmp_path / "no data")
     assert planned.code == 0, planned.err
     assert ", 0 are skipped" in planned.out + planned.err

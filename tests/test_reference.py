@@ -12,7 +12,17 @@ ROOT = Path(__file__).parents[1]
 LISTED = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "simulator.md"))
 WORDS = {word for span in re.findall(r"`([^`\n]+)`", LISTED) for word in re.findall(r"\w+", span)}
 WORDS |= {word for heading in re.findall(r"^## (.*)", LISTED, re.MULTILINE) for word in re.findall(r"\w+", heading)}
-FAMILIES = ("aggregators/*", "attacks/*", "channel/*", "protocols/*", "datasets", "models", "partitions", "schedules")
+FAMILIES = (
+    "aggregators/*",
+    "attacks/*",
+    "channel/*",
+    "protocols/*",
+    "datasets/*",
+    "augmentations",
+    "models",
+    "partitions",
+    "schedules",
+)
 COMPONENTS = [file for family in FAMILIES for file in (ROOT / "core" / "monna").glob(f"{family}.py")]
 # The names under which components hold what the simulator gives them.
 GIVEN = {"inbox", "view", "nodes", "settings", "wire", "cohort", "key", "context", "exchange", "broadcast", "batches"}

@@ -9,6 +9,7 @@ from monna.config.options import BelowOne, Configurable, Count, Index, NonNegati
 from monna.config.registry import (
     aggregator,
     attack,
+    augmentation,
     codec,
     dataset,
     lr_schedule,
@@ -26,7 +27,7 @@ from monna.config.settings import Settings
 from monna.config.specs import DataFacts
 from monna.config.suites import SUITES
 from monna.config.trial import Trial
-from monna.errors import BoundError, SettingError
+from monna.errors import BoundError, SettingError, nearest
 from monna.exchange.attackers import Attack, AttackerBatch, DataAttack
 from monna.exchange.batched_inbox import BatchedInbox, Mixture
 from monna.exchange.context import Context
@@ -43,15 +44,16 @@ from monna.logbook import log
 from monna.released.aliases import install as _install_aliases
 from monna.simulation import Simulation, Snapshot
 from monna.training.data import Data
+from monna.training.freezing import Frozen
 from monna.training.local import LocalSGD
 from monna.training.nodes import Nodes
 from monna.training.protocol import Protocol
 from monna.training.schedules import Rate, Schedule
-from monna.training.tasks import Task
+from monna.training.tasks import Regression, Task
 
 # isort: split
 # The components import the names above, and register themselves.
-from monna import aggregators, attacks, channel, datasets, models, partitions, protocols, schedules  # noqa: F401
+from monna import aggregators, attacks, augmentations, channel, datasets, models, partitions, protocols, schedules  # noqa: F401
 
 _install_aliases()
 
@@ -76,6 +78,7 @@ __all__ = [
     "Examples",
     "Exchange",
     "Exposure",
+    "Frozen",
     "Inbox",
     "Index",
     "Key",
@@ -89,6 +92,7 @@ __all__ = [
     "Privacy",
     "Protocol",
     "Rate",
+    "Regression",
     "Rule",
     "Schedule",
     "SettingError",
@@ -103,11 +107,13 @@ __all__ = [
     "aggregate",
     "aggregator",
     "attack",
+    "augmentation",
     "codec",
     "dataset",
     "log",
     "lr_schedule",
     "model",
+    "nearest",
     "nested",
     "ops",
     "partition",

@@ -12,7 +12,8 @@ from monna.keys import Key
 from monna.layers import Layers
 from monna.ops import on_device
 from monna.released.world import World
-from monna.training import building
+from monna.training import building, dealing
+from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
 from monna.training.data import Data
 from monna.training.evaluation import Evaluation, Pair
@@ -36,17 +37,17 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     key, facts, protocol, task = Key(str(trial.seed)), data.facts, trial.protocol(), trial.task()
     flat = building.flat_model(trial.model, facts, key("model"), device)
     layers = Layers(flat.parameters.shapes)
-    split = building.split(trial.partition, data.train_y.cpu().numpy(), trial.n, trial.validation, key, trial.trusted)
-    x, y = data.train_x.to(device), data.train_y.to(device)
+    split = dealing.deal(trial, dealing.labels_of(data.train_y), data.client_train, flat.smallest_batch)
+    # Trials share the data. A protocol is the one component that can reach it, and not just copies of it.
+    x, y = (whole.to(device, copy=not trial.protocol.entry.built_in) for whole in (data.train_x, data.train_y))
 
     attackers = Context(trial.n, trial.f_declared, layers, device, key("init", "attack"))
-    poisoning = poisoning_for(trial, facts.classes, attackers)
-    augment = trial.dataset.spec.augments and trial.dataset.options["augment"]
+    poisoning, augment = poisoning_for(trial, facts.classes, attackers), Augmenting.of(trial)
     batches = Batches(
         x, y, split.shards, trial.batch_size, key, poisoning=poisoning, augment=augment, smallest=flat.smallest_batch
     )
     differentiator, events = gradients_for(flat, building.example(facts), task), set[Event]()
-    objective = TrainingObjective(differentiator, batches, split.trusted, events)
+    objective = TrainingObjective(differentiator, batches, trial.holders, split.trusted, events)
 
     state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
     sender_ids = key("sender ids").rng().permutation(trial.n)
@@ -61,8 +62,15 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     sets = {"test": (data.test_x.to(device), data.test_y.to(device))}
     if len(split.validation):
         sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
-    evaluation = Evaluation(differentiator, state, sets, _further_sets(task, poisoning, *sets["test"]))
-    return Parts(context, nodes, protocol, evaluation)
+    further, optimum = _further_sets(task, poisoning, *sets["test"]), _optimum(trial, data, split)
+    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum))
+
+
+def _optimum(trial: Trial, data: Data, split: dealing.Split) -> Tensor | None:
+    if not (solve := trial.dataset.spec.optimum):
+        return None
+    shards = [(data.train_x[shard].cpu(), data.train_y[shard].cpu()) for shard in split.shards[: trial.honest]]
+    return solve(shards, trial)
 
 
 def _further_sets(task: Task, poisoning: Poisoning, x: Tensor, y: Tensor) -> dict[str, Pair]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from monna.config.settings import Settings
 
-REVISION = 1
+REVISION = 2
 OVERFLOW = "overflow_diverges"
-"""Also of revision 1. It shows in a result, as a finished trial with no finite loss, and not in the settings."""
+"""Of revision 1. It shows in a result, as a finished trial with no finite loss, and not in the settings."""
 
 # These choose among equals by slot, and meet equals without any help.
 _TIED_RULES = ("bulyan", "mda")
@@ -40,7 +40,15 @@ def _goes_by_slots(settings: Settings) -> bool:
     return bool(settings.attackers) and (meets_ties or not all(step.entry.built_in for step in (rule, *steps)))
 
 
-CORRECTIONS = (Correction("shuffled_slots", 1, _goes_by_slots),)
+def _averages_statistics(settings: Settings) -> bool:
+    may_have_some = settings.model.name not in ("linear", "mlp", "cnn")
+    return may_have_some and settings.defends and settings.protocol().has_server
+
+
+CORRECTIONS = (
+    Correction("shuffled_slots", 1, _goes_by_slots),
+    Correction("bounded_statistics", 2, _averages_statistics),
+)
 
 
 def since(revision: int, settings: Settings) -> list[str]:

@@ -22,7 +22,7 @@ class BoundError(SettingError):
 
 def nearest(name: object, choices: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name."""
-    known = sorted(choices)
+    known = {choice.lower(): choice for choice in sorted(choices)}
     if close := difflib.get_close_matches(str(name).lower(), known, n=1):
-        return f" Did you mean {close[0]!r}?"
-    return f" Choose from: {', '.join(known)}." if known else " There are none."
+        return f" Did you mean {known[close[0]]!r}?"
+    return f" Choose from: {', '.join(known.values())}." if known else " There are none."

@@ -55,8 +55,8 @@ class Key:
 
     @contextmanager
     def for_users(self, device: torch.device = CPU, autograd: bool = True) -> Iterator[None]:
-        """For users' code, which may draw from NumPy's and Python's global generators too."""
-        numpy_state, python_state = np.random.get_state(), random.getstate()
+        """For users' code, which may draw from NumPy's and Python's global generators too, or set torch's dtype."""
+        numpy_state, python_state, dtype = np.random.get_state(), random.getstate(), torch.get_default_dtype()
         np.random.seed(self.seed % 2**32)
         random.seed(self.seed)
         try:
@@ -65,3 +65,4 @@ class Key:
         finally:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
+            torch.set_default_dtype(dtype)

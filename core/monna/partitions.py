@@ -1,4 +1,4 @@
-"""Splits of the training set among all n nodes. Each returns disjoint shards that together hold every example."""
+"""Splits of the training set among n nodes. Each returns disjoint shards that together hold every example."""
 
 import numpy as np
 from numpy.random import Generator
@@ -68,3 +68,15 @@ def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1
     dealt = [np.concatenate(pair) for pair in zip(runs, reversed(np.array_split(mixed, n)), strict=True)]
     # Shuffled, so that the attackers, who are the last nodes, do not always hold the last classes.
     return [dealt[node] for node in rng.permutation(n)]
+
+
+@partition(reads=("clients",))
+def natural(labels: np.ndarray, n: int, rng: Generator, clients: np.ndarray) -> list[np.ndarray]:
+    """A node for each of the data's clients, in an order drawn by the seed. Fewer nodes hold several clients each."""
+    names, numbers = np.unique(clients, return_inverse=True)
+    if len(names) < n:
+        raise SettingError(
+            "n", f"the data has {len(names)} clients, too few for the partition natural among {n} nodes."
+        )
+    owner = (rng.permutation(len(names)) % n)[numbers]
+    return np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1])

@@ -5,37 +5,64 @@ import sys
 import traceback
 import types
 from collections.abc import Iterable
-from importlib.util import decode_source
 from pathlib import Path
 
+from monna import siblings
 from monna.config import registry
-from monna.config.registry import Source
+from monna.config.registry import Sibling, Source
 from monna.errors import SettingError
 from monna.keys import Key
 
 _modules: dict[Source, str] = {}
+_importer = siblings.Importer()
 
 
 def use(paths: Iterable[str | Path]) -> None:
     """Make exactly these files the loaded plug-ins. A file that has not changed is not run again."""
-    wanted = dict(_read(Path(path).resolve()) for path in paths)
-    for source in _modules.keys() - wanted.keys():
+    install([_read(Path(path).resolve()) for path in paths])
+
+
+def loaded() -> list[Source]:
+    """With their texts, for `install` in another process."""
+    return list(_modules)
+
+
+def install(sources: Iterable[Source]) -> None:
+    # A plug-in that another imports has fewer siblings, and so runs first.
+    wanted = sorted(dict.fromkeys(sources), key=lambda source: len(source.siblings))
+    beside = _merged(wanted)
+    stale = _modules.keys() - wanted
+    if beside != _importer.siblings or any(source.siblings for source in stale):
+        stale |= {source for source in _modules if source.siblings}
+        _importer.serve(beside)
+    for source in stale:
         _unload(source)
-    for source, text in wanted.items():
+    for source in wanted:
         if source not in _modules:
-            _load(source, text)
+            _load(source)
+        if (sibling := beside.get(source.file.stem)) and sibling.file == source.file:
+            sys.modules[source.file.stem] = sys.modules[_modules[source]]
 
 
-def _read(path: Path) -> tuple[Source, str]:
-    try:
-        # As Python reads source, so that line endings and a byte-order mark change no trial's id.
-        text = decode_source(path.read_bytes())
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise SettingError("plugins", f"cannot read {path}: {error}") from None
-    return Source(path, hashlib.sha256(text.encode()).hexdigest()), text
+def _read(path: Path) -> Source:
+    text = siblings.text_of(path)
+    beside = siblings.found_for(path, text)
+    whole = "".join([text, *(f"\0{name}\0{sibling.text}" for name, sibling in beside.items())])
+    return Source(path, hashlib.sha256(whole.encode()).hexdigest(), text, beside)
 
 
-def _load(source: Source, text: str) -> None:
+def _merged(sources: list[Source]) -> dict[str, Sibling]:
+    beside: dict[str, Sibling] = {}
+    for source in sources:
+        for name, sibling in source.siblings.items():
+            if (first := beside.setdefault(name, sibling)).file != sibling.file:
+                raise SettingError(
+                    "plugins", f"both {first.file} and {sibling.file} are imported as {name}. Rename one."
+                )
+    return beside
+
+
+def _load(source: Source) -> None:
     module = types.ModuleType(f"monna_plugin_{source.digest[:16]}")
     module.__file__ = str(source.file)
     sys.modules[module.__name__] = module
@@ -43,13 +70,14 @@ def _load(source: Source, text: str) -> None:
     token = registry.loading.set(source)
     try:
         with Key("plugin").for_users():
-            exec(compile(text, source.file, "exec"), module.__dict__)
+            exec(compile(source.text, source.file, "exec"), module.__dict__)
     except Exception as error:
         _unload(source)
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == module.__file__
-        ]
-        where = f"{source.file}, line {lines[-1]}" if lines else source.file
+        for name in source.siblings:  # they run again with it, and register their components again
+            sys.modules.pop(name, None)
+        files = set(map(str, source.files().values()))
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+        where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else source.file
         raise SettingError("plugins", f"{where}: {type(error).__name__}: {error}") from error
     finally:
         registry.loading.reset(token)

@@ -1,5 +1,6 @@
 """One trial, running: steps, evaluates, saves and restores it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from monna.keys import Key
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 from monna.training.keeper import Keeper
+from monna.training.vetting import FROZEN_DRAWS, vetted
 
 # Models whose norm is beyond this are tried on a few examples after each round, to see whether they overflow.
 _HUGE = 1e6
@@ -53,7 +55,12 @@ class Simulation:
     ) -> None:
         self._like = torch.empty(0, device=device)
         self.trial, self.device, self.round = trial, self._like.device, 0
-        data = data or trial.load_data(data_dir)
+        if data is None:
+            data = trial.load_data(data_dir)
+            if FROZEN_DRAWS in data.notes:
+                warnings.warn(FROZEN_DRAWS, stacklevel=2)
+        elif not trial.has_classes or data.client_train is not None:
+            data = vetted("the data", data, trial.has_classes)
         trial.check_against(data.facts)
         self._backend = backends.of(self._like)
         self._has_plugin = not all(choice.entry.built_in for choice in trial.components())
@@ -111,7 +118,7 @@ class Simulation:
             return {}
         with self._running("curves", self.round), logbook.writing_to(self._logbook):
             if not (scores := self._scores(sliced=True)):
-                return {"lr": lr} | self._evaluation.blind_curves()
+                return joined({"lr": lr} | self._evaluation.blind_curves(), self._logbook.means())
             if loss is None:
                 raise ValueError(f"protocol {self.trial.protocol.name}: step must return the training loss.")
             metrics = {"train_loss": float(loss), "lr": lr}
@@ -135,11 +142,11 @@ class Simulation:
         diverged, evaluation = self.diverged, self._evaluation
         with self._running("artifacts", self.round):
             artifacts = self._protocol.artifacts(self._nodes, self.round)
-            if self._logs_classes():
+            if self._protocol.logs_classes or self.trial.attack.spec.poisons:
                 artifacts["attackers"] = list(range(self.trial.honest, self.trial.n))
-                if not diverged:
-                    confusion = evaluation.score(*evaluation.sets["test"], sliced=True).confusion
-                    artifacts["confusion_matrix"] = confusion.tolist()
+            if self._logs_classes() and not diverged:
+                confusion = evaluation.score(*evaluation.sets["test"], sliced=True).confusion
+                artifacts["confusion_matrix"] = confusion.tolist()
         return artifacts
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -217,7 +224,7 @@ class Simulation:
         return {} if self.diverged else scores
 
     def _logs_classes(self) -> bool:
-        return self._protocol.logs_classes or self.trial.attack.spec.poisons
+        return self.trial.has_classes and (self._protocol.logs_classes or self.trial.attack.spec.poisons)
 
     def _class_metrics(self, scores: Scores) -> dict[str, float]:
         if not self._logs_classes():

@@ -56,7 +56,7 @@ def report(
 ) -> Path:
     """Write a sweep's tables and figures into the folder `out`, as `monna report` does, and return the page's path.
 
-    `tune` names the axes to choose on validation accuracy: by default `lr`, and none if it is empty.
+    `tune` names the axes to choose on validation data: by default `lr`, and none if it is empty.
     """
     from monna_sweeps import spec
     from monna_sweeps.reporting.report import write

@@ -6,7 +6,7 @@ import torch
 import monna
 from monna import probes
 from monna.config import registry
-from monna_sweeps.audit import leaderboard
+from monna_sweeps.audit import frozen, leaderboard
 from monna_sweeps.audit.entrant import Entrant
 from monna_sweeps.audit.verdict import _is_at_limit
 from monna_sweeps.store.record import Point
@@ -85,8 +85,18 @@ def test_a_search_at_its_limit_shows_in_the_history(rule, expected):
     assert _is_at_limit([Point(1, *metric) for metric in monna.Simulation(trial).advance().items()]) is expected
 
 
-def test_the_leaderboard_has_every_built_in_rule_and_the_docs_show_it():
-    entries, page = leaderboard.entries("quick_1"), (ROOT / "docs" / "audit.md").read_text()
+def test_a_search_at_its_limit_shows_in_the_round_that_diverges():
+    simulation = monna.Simulation(
+        monna.Trial(protocol="dsgd", f=2, attack="ascent", lr=0.3, momentum=0.9, eval_every=100)
+    )
+    while not (metrics := simulation.advance()):
+        pass
+    assert (simulation.diverged, metrics["search_at_limit"]) == (True, 1)
+
+
+@pytest.mark.parametrize("audit", frozen.AUDITS)
+def test_the_leaderboard_has_every_built_in_rule_and_the_docs_show_it(audit):
+    entries, page = leaderboard.entries(audit), (ROOT / "docs" / "audit.md").read_text()
     assert {entry.rule for entry in entries} >= {name for name, e in registry.aggregator.entries.items() if e.built_in}
     for entry in entries:
         assert f"| `{entry.rule}` | {100 * entry.clean:.1f} | {100 * entry.worst_case:.1f} |" in page
@@ -108,8 +118,7 @@ def test_a_rule_with_constant_scores_is_flagged_and_collapses(tmp_path):
     assert answer.code == 0, answer.err
     verdict = json.loads(answer.out)
     assert verdict["clean"] > 0.9 > 0.12 > verdict["worst_case"]
-    # Under the searches it diverges before the first evaluation, where their limit would show.
-    assert verdict["flags"] == ["order_dependent", "unbounded"]
+    assert verdict["flags"] == ["order_dependent", "unbounded", "search_at_limit"]
     assert verdict["worst_case"] == min(min(row.values()) for row in verdict["accuracies"].values())
 
     again = ask(*command)

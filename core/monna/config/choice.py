@@ -1,5 +1,6 @@
 """A trial's choice of one component, with its options validated."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any, Generic
 import pydantic
 
 from monna.config.options import canonical, explained, tidied
-from monna.config.registry import Default, Entry, Kind, S
+from monna.config.registry import KINDS, Default, Entry, Kind, S
 from monna.errors import SettingError, nearest
 
 
@@ -31,8 +32,8 @@ class Choice(Generic[S]):
 
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
         wanted = {key: value for key, value in supplied.items() if key in self.entry.parameters}
-        options = {key: value() if key in self.entry.nested else value for key, value in self.options.items()}
-        return self.entry.target(*arguments, **wanted, **options)
+        options = {key: value() if key in self.entry.nested else _own(value) for key, value in self.options.items()}
+        return self.entry.target(*arguments, **wanted | options)
 
     def __repr__(self) -> str:
         return repr(self.plain())
@@ -72,6 +73,11 @@ class Choice(Generic[S]):
         return [self, *(c for value in self.options.values() if isinstance(value, Choice) for c in value.family())]
 
 
+def _own(option: Any) -> Any:
+    """Trials share their choices, so a component must not be able to edit one."""
+    return copy.deepcopy(option) if isinstance(option, list | dict | set) else option
+
+
 def choose(default: Default, value: Any, key: str, folder: Path | None = None) -> Choice:
     """Validate a name, or a mapping of `name` and options. Relative paths start at `folder`."""
     if isinstance(value, Choice):
@@ -87,7 +93,11 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
         raise SettingError(key, f"{value!r} has no name.{nearest('', entries)}")
     entry = entries.get(canonical(str(written)))
     if entry is None:
-        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{nearest(canonical(str(written)), entries)}")
+        name = canonical(str(written))
+        elsewhere = "".join(
+            f" There is a `{kind.name}` of that name." for kind in KINDS.values() if name in kind.entries
+        )
+        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(name, entries)}")
     implied = default.options if entry.name == default.name else ()
     if not given and not any(names_files(option.default) for option in entry.schema.model_fields.values()):
         return _bare(entry, implied, key)

@@ -12,18 +12,34 @@ from typing import Any, Generic, TypeVar
 import pydantic
 
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
-from monna.config.specs import AttackSpec, BoundedSpec, DatasetSpec, PartitionSpec, RuleSpec, Spec
+from monna.config.specs import AttackSpec, AugmentationSpec, BoundedSpec, DatasetSpec, PartitionSpec, RuleSpec, Spec
 from monna.errors import SettingError, nearest
 
 S = TypeVar("S", bound=Spec)
 
 
 @dataclass(frozen=True)
+class Sibling:
+    """A file that a plug-in imports. A folder with no `__init__.py` counts as having an empty one."""
+
+    file: Path
+    text: str
+
+
+@dataclass(frozen=True)
 class Source:
-    """A plug-in file, and the hash of its text."""
+    """A plug-in file, and the hash of its text and of the texts that it imports from beside it."""
 
     file: Path
     digest: str
+    text: str = field(default="", compare=False, repr=False)
+    siblings: Mapping[str, "Sibling"] = field(default_factory=dict, compare=False, repr=False)
+    """By the names of their modules."""
+
+    def files(self) -> dict[str, Path]:
+        """It and its siblings, by their paths from its folder."""
+        files = [self.file, *(sibling.file for sibling in self.siblings.values() if sibling.text)]
+        return {file.relative_to(self.file.parent).as_posix(): file for file in files}
 
 
 loading: ContextVar[Source | None] = ContextVar("loading", default=None)
@@ -102,7 +118,7 @@ class Kind(Generic[S]):
         if is_configurable(target):
             schema, spec = schema_of(target, 0, ()), {**target.implied_spec, **spec}
         else:
-            schema = schema_of(target, self.positional, self.supplied)
+            schema = schema_of(target, self.positional, (*self.supplied, *spec.get("reads", ())))
         return Entry(self.name, name, target, schema, self.spec(**spec), loading.get())
 
     def _add(self, target: Any, name: str | None, spec: Mapping[str, Any]) -> Any:
@@ -139,6 +155,7 @@ dataset = Kind("dataset", DatasetSpec, supplied=("root",))
 model = Kind("model", Spec, positional=2)
 task = Kind("task", Spec)
 partition = Kind("partition", PartitionSpec, positional=3)
+augmentation = Kind("augmentation", AugmentationSpec, positional=1, supplied=("draws",))
 aggregator = Kind("aggregator", RuleSpec, positional=1, supplied=("f", "pivot"))
 pre_aggregator = Kind("pre_aggregator", RuleSpec, positional=1, supplied=("f", "pivot"))
 attack = Kind("attack", AttackSpec, positional=1)

@@ -1,12 +1,12 @@
 """The settings of a trial, as protocols read them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, InstanceOf
 
 from monna.config.choice import Choice
 from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Positive
-from monna.config.specs import AttackSpec, DatasetSpec, PartitionSpec, RuleSpec
+from monna.config.specs import AttackSpec, AugmentationSpec, DatasetSpec, PartitionSpec, RuleSpec
 
 MOST_NODES = 1_000_000
 
@@ -19,6 +19,8 @@ class Settings(BaseModel):
     model: InstanceOf[Choice]
     task: InstanceOf[Choice]
     partition: InstanceOf[Choice[PartitionSpec]]
+    deal_among: Literal["all", "honest"] = "all"
+    augmentation: tuple[InstanceOf[Choice[AugmentationSpec]], ...] = ()
     n: Annotated[int, Field(ge=1, le=MOST_NODES)] = 16
     f: Index = 0
     f_declared: Index = 0
@@ -59,6 +61,21 @@ class Settings(BaseModel):
     def trainers(self) -> int:
         """How many nodes follow the protocol: the honest ones, and attackers that only poison their data."""
         return self.n if self.attack.spec.poisons else self.honest
+
+    @property
+    def holders(self) -> int:
+        """Among how many nodes the data is dealt."""
+        return self.n if self.deal_among == "all" else self.honest
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the task's labels are classes, and not real targets."""
+        return bool(self.task().has_classes)
+
+    @property
+    def defends(self) -> bool:
+        """Whether anything but the plain mean aggregates."""
+        return self.aggregator.name != "mean" or bool(self.pre_aggregators)
 
     @property
     def defence_remembers(self) -> bool:

@@ -1,20 +1,28 @@
 """What a component's decorator may say about it. Each kind of component has one of these."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 
 @dataclass(frozen=True)
 class DataFacts:
-    """What planning needs to know of a data set."""
+    """What planning needs to know of a data set. In regression, `classes` counts an example's targets."""
 
     shape: tuple[int, ...]
     classes: int
     train_size: int
     test_size: int
     dtype: torch.dtype = torch.float32
+    absent: tuple[int, ...] = ()
+    """The labels below `classes` that no example has."""
+    test_shape: tuple[int, ...] | None = None
+    """If it is not `shape`."""
+    examples: tuple[torch.Tensor, ...] = field(default=(), compare=False, repr=False)
+    """Two real inputs of the training set, and two of the test set."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,11 +67,27 @@ class AttackSpec(Spec):
 class DatasetSpec(Spec):
     facts: DataFacts | None = None
     """Spares planning the download."""
-    augments: bool = False
-    """Whether its option `augment` asks for flips and crops."""
+    augments: bool | Mapping[str, Any] = False
+    """Whether its option `augment` asks for the augmentation `crop`, or with which options."""
+    reads: tuple[str, ...] = ()
+    """Which of its parameters are attributes of the trial's settings, and not options."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """The task, model or partition that a trial has unless it names another."""
+    check: Callable[..., None] | None = None
+    """Of the options, before any file is read."""
+    optimum: Callable[..., torch.Tensor | None] | None = None
+    """Of the honest nodes' (inputs, targets) and the settings: the best model (d,), if it is known."""
 
 
 @dataclass(frozen=True)
 class PartitionSpec(Spec):
     check: Callable[..., None] | None = None
     """Of n, the number of classes and the options."""
+    reads: tuple[str, ...] = ()
+    """Which it takes of `rows` and `clients`: for each label, its row in the training set and its client."""
+
+
+@dataclass(frozen=True)
+class AugmentationSpec(Spec):
+    draws: int = 0
+    """If any, it takes a whole batch, and `draws` (examples, that many) of uniform numbers."""

@@ -14,17 +14,16 @@ from monna.config.identity import hashed, identity_of
 from monna.config.options import canonical, explained, tidied
 from monna.config.registry import Default
 from monna.config.settings import Settings
-from monna.config.specs import DataFacts
+from monna.config.specs import DataFacts, DatasetSpec
 from monna.config.suites import suite_named
 from monna.errors import BoundError, SettingError
 from monna.exchange.attackers import Attack, DataAttack
 from monna.exchange.defence import Defence
 from monna.exchange.inbox import Rule
 from monna.exchange.privacy import Privacy
-from monna.training import building, loading
+from monna.training import building, fit, loading
 from monna.training.data import Data
 from monna.training.gradients import VMAP_EXAMPLES
-from monna.training.poisoning import new_labels
 from monna.training.protocol import Protocol
 from monna.training.tasks import Task
 
@@ -39,6 +38,7 @@ _COMPONENTS = {
     "lr_schedule": Default(registry.lr_schedule, "constant"),
 }
 _CHAINS = {
+    "augmentation": Default(registry.augmentation, ""),
     "pre_aggregators": Default(registry.pre_aggregator, ""),
     "uplink": Default(registry.codec, ""),
     "downlink": Default(registry.codec, ""),
@@ -71,8 +71,9 @@ class Trial(Settings):
         for key in given.keys() & set(_base(protocol).ignores):
             raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
         values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
+        dataset = values["dataset"] = choose(_default("dataset", protocol), given.get("dataset"), "dataset", _folder)
         for key in _COMPONENTS:
-            values[key] = choose(_default(key, protocol), values.get(key), key, _folder)
+            values[key] = choose(_default(key, protocol, dataset), values.get(key), key, _folder)
         for key in _CHAINS.keys() & given.keys():
             stages = given[key] if isinstance(given[key], list | tuple) else [given[key]]
             values[key] = tuple(choose(_CHAINS[key], stage, key, _folder) for stage in stages)
@@ -134,23 +135,26 @@ class Trial(Settings):
     @property
     def data_key(self) -> str:
         """Equal for trials that use the same arrays."""
-        return loading.data_key(self.dataset)
+        return loading.data_key(self.dataset, self)
 
     def load_data(self, data_dir: str | Path | None = None) -> Data:
         """Downloads if it must. The default folder is $MONNA_DATA, or else ~/.cache/monna."""
-        return loading.load(self.dataset, data_dir)
+        return loading.load(self.dataset, data_dir, self)
 
     def check(self, data_dir: str | Path | None = None) -> None:
         """The checks that need the data's size or the model's. Downloads no built-in data set."""
-        self.check_against(loading.facts(self.dataset, data_dir))
+        self.check_against(facts := loading.facts(self.dataset, data_dir, self))
+        fit.check_shards(self, facts, data_dir)
 
     def notes(self, data_dir: str | Path | None = None) -> list[str]:
         """What a user should know before it runs."""
-        void = getattr(self.resolved_privacy(loading.facts(self.dataset, data_dir)), "void", "") if self.privacy else ""
-        return [f"No ε is reported: {void}."] * bool(void) + self.protocol().caveats(self)
+        facts = loading.facts(self.dataset, data_dir, self)
+        void = getattr(self.resolved_privacy(facts), "void", "")
+        of_data = fit.notes(self, facts, data_dir)
+        return [f"No ε is reported: {void}."] * bool(void) + self.protocol().caveats(self) + of_data
 
     def footprint(self, data_dir: str | Path | None = None) -> Footprint:
-        facts = loading.facts(self.dataset, data_dir)
+        facts = loading.facts(self.dataset, data_dir, self)
         d, running_stats, activations, _ = building.sizes(self.model, facts)
         stored, working = self.protocol().rows(self)
         stored += self.senders * sum(stage().remembers() for stage in self.uplink)
@@ -159,11 +163,13 @@ class Trial(Settings):
         # As on a GPU, where many nodes' batches pass at once.
         passing = activations * max(self.batch_size, min(self.senders * self.batch_size, VMAP_EXAMPLES))
         # A checkpoint is a second copy of the state.
-        return Footprint(_FLOAT_BYTES * state, _FLOAT_BYTES * (2 * state + working * d + passing + data))
+        changing = _FLOAT_BYTES * (2 * state + working * d + passing + data)
+        # The module is copied as it is built.
+        return Footprint(_FLOAT_BYTES * state, changing + 2 * building.constant_bytes(self.model, facts))
 
     def _changed(self) -> dict[str, Any]:
         defaults = {key: field.default for key, field in Settings.model_fields.items()} | {"f_declared": self.f}
-        defaults |= {key: choose(_default(key, self.protocol), None, key) for key in _COMPONENTS}
+        defaults |= {key: choose(_default(key, self.protocol, self.dataset), None, key) for key in _COMPONENTS}
         return {key: value for key, value in self if value != defaults[key]}
 
     def _check_together(self) -> None:
@@ -175,13 +181,16 @@ class Trial(Settings):
             raise BoundError("f", f"f = {self.f} leaves none of the n = {self.n} nodes honest.")
         protocol.check(self)
         Defence(self.aggregator, self.pre_aggregators).check(*protocol.inbox(self))
-        if facts := self.dataset.spec.facts:
-            self._check_labels(facts)
+        if check := self.dataset.spec.check:
+            check(**self.dataset.options)
+        if self.dataset.spec.facts:
+            fit.check_labels(self, loading.facts(self.dataset, None, self))
         if self.privacy:
             self.privacy().resolve(self, protocol, has_statistics=False)
 
     def _check_classes(self) -> None:
         check_methods("task", self.task, Task)
+        fit.check_direction(self.task)
         if self.attack.entry.is_a(DataAttack):
             check_methods("attack", self.attack, DataAttack, ("poison", "apply"))
         elif isinstance(self.attack.entry.target, type):
@@ -193,26 +202,8 @@ class Trial(Settings):
             if isinstance(step.entry.target, type):
                 check_methods(key, step, Rule, ("apply",))
 
-    def _check_labels(self, facts: DataFacts) -> None:
-        if self.attack.spec.poisons and not self.attack.entry.is_a(DataAttack):
-            new_labels(self, facts.classes)
-        if check := self.partition.spec.check:
-            check(self.n, facts.classes, **self.partition.options)
-
     def check_against(self, facts: DataFacts) -> None:
-        d, _, _, smallest_batch = building.sizes(self.model, facts)
-        examples = facts.train_size - building.held_out(facts.train_size, self.validation)
-        if self.trusted and examples - self.trusted < self.n * smallest_batch <= examples:
-            raise SettingError(
-                "trusted", f"{self.trusted} leaves too few of the {examples} examples for {self.n} nodes."
-            )
-        if examples < self.n * smallest_batch:
-            raise SettingError("n", f"{self.n} nodes are too many for the {examples} training examples.")
-        if self.batch_size < smallest_batch:
-            raise SettingError("batch_size", f"1 is not valid: the BatchNorm of {self.model.name} needs two examples.")
-        self._check_labels(facts)
-        if check := self.attack.spec.check:
-            check(self, facts.classes, d, **self.attack.options)
+        fit.check(self, facts)
         self.resolved_privacy(facts)
 
     def resolved_privacy(self, facts: DataFacts) -> Privacy:
@@ -228,8 +219,8 @@ def _base(protocol: Choice) -> type[Protocol]:
     return cast(type[Protocol], protocol.entry.target)
 
 
-def _default(key: str, protocol: Choice) -> Default:
-    name = _base(protocol).defaults.get(key)
+def _default(key: str, protocol: Choice, dataset: Choice[DatasetSpec] | None = None) -> Default:
+    name = _base(protocol).defaults.get(key) or (dataset.spec.defaults.get(key) if dataset else None)
     return Default(_COMPONENTS[key].kind, name) if name else _COMPONENTS[key]
 
 

@@ -38,5 +38,5 @@ class Dsgd(Protocol):
         aggregate = self.exchange(messages, self.everyone, out=self.exchange.pivot)
         nodes.privacy.at_server(aggregate, settings.senders, key)
         self.model.sub_(aggregate, alpha=lr)
-        nodes.state["statistics"][0] = running_stats.mean(0)
+        nodes.state["statistics"][0] = nodes.bounded(running_stats).mean(0)
         return self.everyone.honest_mean(losses)

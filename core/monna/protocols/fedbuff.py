@@ -73,7 +73,7 @@ class FedBuff(Clocked):
 
         state["models"].add_(self.exchange(messages, cohort), alpha=self.server_lr)
         if cohort.has_trained_senders:
-            state["statistics"][0] = torch.cat([state["statistics"], running_stats]).mean(0)
+            state["statistics"][0] = torch.cat([state["statistics"], nodes.bounded(running_stats)]).mean(0)
         self.tick(nodes, now - began, np.full(size, self.local_steps), (1 if scales is None else scales) / size)
         state["published"].copy_(self.broadcast(state["models"], 0))
         self._fetch(nodes, arrivals[-1], float(state["simulated_time"]), round + 1)

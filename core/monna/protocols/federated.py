@@ -93,7 +93,7 @@ class Federated(Clocked):
         nodes.privacy.at_server(aggregate, len(clients), key)
         self.apply(nodes, aggregate, round)
         if cohort.has_trained_senders:
-            state["statistics"][0] = running_stats.mean(0)
+            state["statistics"][0] = nodes.bounded(running_stats).mean(0)
 
         slowest = max(self.step_times(client, count, key).sum() for client, count in zip(clients, steps, strict=True))
         weights = self.weights(nodes, clients)

@@ -69,7 +69,7 @@ class Quafl(Clocked):
         state["client_statistics"][rows] = (1 - p) * running_stats + p * state["statistics"]
         state["models"].lerp_(self.exchange(messages, cohort), 1 - p)
         if cohort.has_trained_senders:
-            state["statistics"].mul_(p).add_(running_stats.mean(0), alpha=1 - p)
+            state["statistics"].mul_(p).add_(nodes.bounded(running_stats).mean(0), alpha=1 - p)
 
         self.tick(nodes, self.waiting_time, steps, (1 - p) / len(clients))
         last_contact[clients], taken[clients] = float(state["simulated_time"]), taken[clients] + steps

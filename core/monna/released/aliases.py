@@ -48,7 +48,7 @@ _MODULES = {
     "protocols.server": "released.world",
     "registry": "config.registry config.choice",
     "tasks": "",
-    "tasks.building": "released.calls training.building",
+    "tasks.building": "released.calls training.building training.dealing",
     "tasks.datasets": "datasets",
     "tasks.loading": "training.loading",
     "tasks.models": "models",

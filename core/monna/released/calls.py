@@ -8,12 +8,11 @@ from monna.config.choice import Choice
 from monna.exchange.batched_inbox import Mixture
 from monna.exchange.defence import Aggregates
 from monna.keys import Key
-from monna.training import building
+from monna.training import dealing
 from monna.training.batches import Batch
 from monna.training.evaluation import Evaluation, Scores
 from monna.training.flat_model import FlatModel
-from monna.training.gradients import Dense
-from monna.training.tasks import Task
+from monna.training.gradients import Dense, Looped
 
 BLOCK_ELEMENTS = 1 << 24
 
@@ -35,11 +34,11 @@ def predict(network: FlatModel, model: Tensor, statistics: Tensor, x: Tensor) ->
 
 
 def score(network: FlatModel, models: Tensor, statistics: Tensor, x: Tensor, y: Tensor, *, sliced: bool) -> Scores:
-    return Evaluation(network, Task(), {"models": models, "statistics": statistics}, {}, {}).score(x, y, sliced=sliced)
+    return Evaluation(Looped(network), {"models": models, "statistics": statistics}, {}, {}).score(x, y, sliced=sliced)
 
 
 def split(partition: Choice, labels: np.ndarray, n: int, share: float, key: Key) -> tuple[list[np.ndarray], np.ndarray]:
-    return building.split(partition, labels, n, share, key)[:2]
+    return dealing.split(partition, labels, n, share, key)[:2]
 
 
 class FusedDense(Dense):

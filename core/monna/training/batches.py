@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from monna.keys import Key
 from monna.ops import on_device
+from monna.training.augmenting import Augmenting
 from monna.training.poisoning import Poisoning
-
-_CROP_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Batches:
         key: Key,
         *,
         poisoning: Poisoning,
-        augment: bool,
+        augment: Augmenting,
         smallest: int,
     ) -> None:
         self.x, self.y, self.shards, self.size, self.key = x, y, shards, size, key
@@ -77,11 +74,8 @@ class Batches:
         sizes = np.array([len(rows) for rows in examples])
         index = _padded(examples, sizes)
         flat = on_device(index.ravel(), self.x)
-        x = self.x.index_select(0, flat)
-        if self.augment:
-            draws = [key("augment", node).rng().random((index.shape[1], 3)) for node in nodes]
-            x = _flipped_and_cropped(x, on_device(np.concatenate(draws), x))
-        x, y = x.unflatten(0, index.shape), self.y.index_select(0, flat).view(index.shape)
+        x, y = (whole.index_select(0, flat).unflatten(0, index.shape) for whole in (self.x, self.y))
+        x = self.augment(x, nodes, sizes, key)
         self.poisoning(x, y, nodes, examples, key)
         return Batch(x, y, sizes, nodes, key)
 
@@ -102,13 +96,3 @@ def _padded(examples: Sequence[np.ndarray], sizes: np.ndarray) -> np.ndarray:
     for row, rows in zip(index, examples, strict=True):
         row[: len(rows)], row[len(rows) :] = rows, rows[0]
     return index
-
-
-def _flipped_and_cropped(images: Tensor, draws: Tensor) -> Tensor:
-    _, _, height, width = images.shape
-    shifts = (draws[:, :2] * (2 * _CROP_MARGIN + 1)).long()
-    rows = shifts[:, :1] + torch.arange(height, device=images.device)
-    columns = shifts[:, 1:] + torch.arange(width, device=images.device)
-    columns = torch.where(draws[:, 2:] < 0.5, columns.flip(1), columns)
-    padded = pad(images, (_CROP_MARGIN,) * 4)
-    return padded.take_along_dim(rows[:, None, :, None], 2).take_along_dim(columns[:, None, None, :], 3)

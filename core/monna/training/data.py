@@ -1,34 +1,67 @@
 """A data set in memory."""
 
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from monna.config.specs import DataFacts
+from monna.errors import SettingError
+
+_ARRAYS = ("train_x", "train_y", "test_x", "test_y")
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Inputs as the model takes them, and labels from 0 to classes - 1. NumPy arrays are shared, not copied."""
+    """Inputs as the model takes them, with labels from 0 or with real targets. NumPy arrays are shared, not copied.
+
+    `client_train` says whose each training example is, in numbers or words. `notes` are shown by `plan` and `run`.
+    """
 
     train_x: Tensor
     train_y: Tensor
     test_x: Tensor
     test_y: Tensor
+    client_train: Any = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        with warnings.catch_warnings():
-            # Arrays in Ray's object store are read-only, and nothing here writes to them.
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            for field in fields(self):
-                object.__setattr__(self, field.name, torch.as_tensor(getattr(self, field.name)))
+        for name in _ARRAYS:
+            object.__setattr__(self, name, _as_tensor(name, getattr(self, name)))
+        if self.client_train is not None:
+            object.__setattr__(self, "client_train", np.asarray(self.client_train))
 
     @cached_property
     def facts(self) -> DataFacts:
-        classes = int(max(self.train_y.max(), self.test_y.max())) + 1
+        if self.train_y.ndim == 2:
+            classes, absent = self.train_y.shape[1], []
+        else:
+            counts = torch.cat([self.train_y, self.test_y]).long().bincount()
+            classes, absent = len(counts), (counts == 0).nonzero()[:, 0].tolist()
+        shape, test_shape = tuple(self.train_x.shape[1:]), tuple(self.test_x.shape[1:])
         return DataFacts(
-            tuple(self.train_x.shape[1:]), classes, len(self.train_y), len(self.test_y), self.train_x.dtype
+            *(shape, classes, len(self.train_y), len(self.test_y), self.train_x.dtype, tuple(absent)),
+            test_shape=None if test_shape == shape else test_shape,
+            examples=tuple(x[[0, len(x) // 2]].cpu() for x in (self.train_x, self.test_x)),
+            notes=self.notes,
         )
+
+    def arrays(self) -> dict[str, Any]:
+        """The arguments that rebuild it, with no tensor among them."""
+        return {name: getattr(self, name).numpy() for name in _ARRAYS} | {"client_train": self.client_train}
+
+
+def _as_tensor(name: str, values: Any) -> Tensor:
+    try:
+        with warnings.catch_warnings():
+            # Arrays in Ray's object store are read-only, and nothing here writes to them.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            is_torch_s = isinstance(values, Tensor | list | tuple)
+            return torch.as_tensor(values if is_torch_s else np.ascontiguousarray(values))
+    except (TypeError, ValueError, RuntimeError) as error:
+        problem = f"{name} of monna.Data is a {type(values).__name__} that is no array of numbers of one kind"
+        raise SettingError("dataset", f"{problem}: {str(error).partition('. ')[0]}.") from None

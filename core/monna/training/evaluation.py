@@ -1,7 +1,6 @@
 """Scoring of the honest models on the validation and test sets."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -10,18 +9,22 @@ from torch import Tensor
 
 from monna.exchange.link import State
 from monna.training.gradients import Looped
-from monna.training.tasks import losses_of, per_example
+from monna.training.tasks import Task, losses_of, per_example
 
 _CONSENSUS_ELEMENTS = 1 << 18
+_DISTANCE = "distance_to_optimum"
 
 Pair = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The `sums` of the loss and the task's scores, and each model's confusion matrix (true class, predicted class)."""
+    """The loss and the task's scores, and for classes each model's confusion matrix (true class, predicted class).
 
-    sums: dict[str, Tensor]
+    There are `values` for each model, or one for all if each has scored only a slice.
+    """
+
+    values: dict[str, Tensor]
     confusions: Tensor
     most_undefined: float = 0.0
     """The largest share of its examples on which any model's loss is NaN."""
@@ -42,8 +45,8 @@ class Scores:
         return [_accuracy(matrix) for matrix in self.confusions]
 
     def means(self) -> dict[str, float]:
-        examples = int(self.confusions.sum())
-        return {"accuracy": self.accuracy} | {name: float(total) / examples for name, total in self.sums.items()}
+        accuracy = {"accuracy": self.accuracy} if len(self.confusions) else {}
+        return accuracy | {name: float(values.mean()) for name, values in self.values.items()}
 
     def per_class(self) -> dict[str, float]:
         """Recall and precision, which are zero for a class that never occurs or is never predicted."""
@@ -63,70 +66,117 @@ def _accuracy(confusion: Tensor) -> float:
 class Evaluation:
     """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` test sets."""
 
-    def __init__(self, model: Looped, state: State, sets: Mapping[str, Pair], further: Mapping[str, Pair]) -> None:
-        self._model, self._task, self._state = model, model.task, state
+    def __init__(
+        self,
+        model: Looped,
+        state: State,
+        sets: Mapping[str, Pair],
+        further: Mapping[str, Pair],
+        optimum: Tensor | None = None,
+    ) -> None:
+        self._model, self._task, self._state, self._optimum = model, model.task, state, optimum
         self.sets, self._classes = sets, model.flat.output_shape[1]
         self._further = {name: self._checked(name, *pair) for name, pair in further.items()}
+        # Accuracy is logged in full also where another score ranks.
+        self._headlines = dict.fromkeys(["accuracy"] * self._task.has_classes + [self._task.score])
 
     def of_sets(self, sliced: bool) -> dict[str, Scores]:
         return {name: self.score(*pair, sliced=sliced) for name, pair in self.sets.items()}
 
-    def curves(self, scores: Mapping[str, Scores]) -> dict[str, float]:
+    def curves(self, scores: Mapping[str, Scores], sliced: bool = True) -> dict[str, float]:
         metrics = {f"{name}_{score}": value for name in scores for score, value in scores[name].means().items()}
-        return self._with_further(metrics, "test", sliced=True)
+        if self._optimum is not None:
+            distances = (self._state["models"].cpu().double() - self._optimum).square().sum(1)
+            metrics[_DISTANCE] = float(distances.mean().sqrt())
+        further = {
+            f"test_{name}": self.score(*pair, sliced=sliced).means()[self._task.score]
+            for name, pair in self._further.items()
+        }
+        return joined(metrics, further)
 
     def finals(self, scores: Mapping[str, Scores]) -> dict[str, float]:
-        metrics = {f"final_{name}_{score}": value for name in scores for score, value in scores[name].means().items()}
-        metrics.pop("final_val_loss", None)
-        metrics["final_test_accuracy_worst"] = self._task.worst(scores["test"].accuracies())
-        return self._with_further(metrics, "final_test", sliced=False)
+        metrics, test = self.curves(scores, sliced=False), scores["test"]
+        if self._task.score != "loss":
+            metrics.pop("val_loss", None)
+        for name in self._headlines:
+            if name == "accuracy":
+                metrics["test_accuracy_worst"] = min(test.accuracies())
+            else:
+                least, most = test.values[name].aminmax()
+                metrics[f"test_{name}_worst"] = float(most if self._task.lower_is_better else least)
+        return {f"final_{name}": value for name, value in metrics.items()}
 
     def blind_curves(self) -> dict[str, float]:
-        return {f"{name}_accuracy": self._task.blind(self._classes)["accuracy"] for name in self.sets}
+        metrics = {f"{name}_{score}": self._blind(score) for name in self.sets for score in self._headlines}
+        return metrics if self._optimum is None else metrics | {_DISTANCE: math.inf}
 
     def blind_finals(self) -> dict[str, float]:
-        blind = self._task.blind(self._classes)
-        accuracies = {f"final_{name}": value for name, value in self.blind_curves().items()}
-        return accuracies | {"final_test_loss": blind["loss"], "final_test_accuracy_worst": blind["accuracy"]}
+        metrics = self.blind_curves() | {"test_loss": self._blind("loss")}
+        metrics |= {f"test_{score}_worst": self._blind(score) for score in self._headlines}
+        return {f"final_{name}": value for name, value in metrics.items()}
+
+    def _blind(self, score: str) -> float:
+        task = self._task
+        # A guess's loss is no bound on the loss, so it cannot rank.
+        known = {} if score == task.score == "loss" else task.blind(self._classes)
+        return known.get(score, math.inf if task.lower_is_better else -math.inf)
 
     @torch.no_grad()
     def score(self, x: Tensor, y: Tensor, *, sliced: bool) -> Scores:
         """Every model scores the whole set or, if `sliced`, model i of r scores the examples i, i + r, i + 2r, ..."""
-        models, running_stats, classes = self._state["models"], self._state["statistics"], self._classes
-        sums, confusions, undefined = defaultdict(list), [], []
-        for row in range(min(len(models), len(y)) if sliced else len(models)):
-            part = slice(row, None, len(models)) if sliced else slice(None)
+        models, running_stats, task = self._state["models"], self._state["statistics"], self._task
+        count = min(len(models), max(1, len(y) // self._model.flat.smallest_scored)) if sliced else len(models)
+        confusions, undefined, slices, measured = [], [], [], []
+        for row in range(count):
+            part = slice(row, None, count) if sliced else slice(None)
             outputs, labels = self._model.outputs_of_one(models[row], running_stats[row], x[part]), y[part]
-            measures = self._measures(outputs, labels)
-            undefined.append(measures["loss"].isnan().float().mean())
-            for name, values in measures.items():
-                sums[name].append(values.double().sum())
-            pairs = labels * classes + per_example("prediction", self._task.predict(outputs), labels)
-            confusions.append(torch.bincount(pairs, minlength=classes * classes))
-        totals = {name: torch.stack(parts).cpu().sum() for name, parts in sums.items()}
-        return Scores(
-            totals, torch.stack(confusions).view(-1, classes, classes).cpu(), float(torch.stack(undefined).max())
-        )
+            losses = losses_of(task, outputs.clone(), labels)
+            undefined.append(losses.isnan().float().mean())
+            if task.has_classes:
+                confusions.append(self._confusion(outputs, labels))
+            if sliced:
+                slices.append((outputs, labels, losses))
+            else:
+                measured.append(measures(task, outputs, labels, losses))
+        if sliced:  # as one set, since a root or an F1 is no mean of those of the slices
+            measured.append(measures(task, *map(torch.cat, zip(*slices, strict=True))))
+        values = {name: torch.stack([each[name] for each in measured]).cpu() for name in measured[0]}
+        matrices = torch.stack(confusions).cpu() if confusions else torch.empty(0)
+        return Scores(values, matrices, float(torch.stack(undefined).max()))
 
-    def _measures(self, outputs: Tensor, y: Tensor) -> dict[str, Tensor]:
-        scores = {name: per_example(name, values, y) for name, values in self._task.scores(outputs, y).items()}
-        for name in scores.keys() & {"loss", "accuracy", "accuracy_worst"}:
-            raise ValueError(f"The task cannot name a score {name!r}, which is logged already.")
-        return {"loss": losses_of(self._task, outputs, y)} | scores
-
-    def _with_further(self, metrics: dict[str, float], prefix: str, sliced: bool) -> dict[str, float]:
-        further = {
-            f"{prefix}_{name}": self.score(*pair, sliced=sliced).accuracy for name, pair in self._further.items()
-        }
-        return joined(metrics, further)
+    def _confusion(self, outputs: Tensor, y: Tensor) -> Tensor:
+        pairs = y * self._classes + per_example("prediction", self._task.predict(outputs.clone()), y)
+        return torch.bincount(pairs, minlength=self._classes**2).view(self._classes, self._classes)
 
     def _checked(self, name: str, x: Tensor, y: Tensor) -> Pair:
         like_x, like_y = self.sets["test"]
         x, y = torch.as_tensor(x).detach().to(like_x), torch.as_tensor(y).to(like_y)
-        if not (name.isidentifier() and len(x) and x.shape[1:] == like_x.shape[1:] and y.shape == (len(x),)):
+        if not (
+            name.isidentifier()
+            and len(x)
+            and x.shape[1:] == like_x.shape[1:]
+            and y.shape == (len(x), *like_y.shape[1:])
+        ):
             shapes = f"{tuple(x.shape)} and {tuple(y.shape)}"
             raise ValueError(f"The test set {name!r} needs a plain name, and inputs with a label each, not {shapes}.")
         return x, y
+
+
+def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str, Tensor]:
+    """Of one whole set: the loss and every score but accuracy, each as a number in float64."""
+    values = {"loss": losses.double().mean()}
+    if not task.has_classes:
+        values["rmse"] = (outputs.double() - y).square().mean().sqrt()
+    for name, value in task.scores(outputs.clone(), y.clone()).items():
+        if name in (*values, "accuracy", "accuracy_worst") or not (name.isidentifier() and name.isascii()):
+            raise ValueError(f"The task cannot name a score {name!r}: it is logged already, or is no plain name.")
+        score = torch.as_tensor(value, dtype=torch.float64, device=outputs.device)
+        if score.ndim and len(score) != len(y):
+            raise ValueError(f"The task's {name} has shape {tuple(score.shape)}; give a number, or one an example.")
+        values[name] = score.mean()
+    if task.score not in (known := [*values, *["accuracy"] * task.has_classes]):
+        raise ValueError(f"The task's `score` is {task.score!r}, but its scores are {', '.join(known)}.")
+    return values
 
 
 def joined(metrics: Mapping[str, float], more: Mapping[str, float]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """A torch module, seen as a flat vector of parameters and a flat vector of running statistics."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from monna import backends
 from monna.keys import Key
 from monna.layers import Layers
 from monna.torch_internals import is_batch_norm
+from monna.training.traits import logits, probe
 
 
 class Tensors(Layers):
@@ -34,12 +34,14 @@ class Tensors(Layers):
 class FlatModel:
     """One module that serves all nodes. Frozen parameters and constant buffers stay in it, shared.
 
-    `example` is a batch of two inputs, on the CPU.
+    `example` is a batch of two inputs, on the CPU. `width` tells the logits from a module's other outputs.
     """
 
-    def __init__(self, module: nn.Module, example: Tensor, device: torch.device) -> None:
-        # This also sizes lazy layers.
-        self.output_shape, self.activations, self.smallest_batch = _probe(module, example)
+    def __init__(self, module: nn.Module, example: Tensor, device: torch.device, width: int | None = None) -> None:
+        self.width, traits = width, probe(module, example, width)
+        self.output_shape, self.activations = traits.output_shape, traits.activations
+        self.smallest_batch, self.smallest_scored = traits.smallest_batch, traits.smallest_scored
+        self.edits_parameters = traits.edits_parameters
         self.module = module.to(device)
         # Users' own forward methods may call `view`, which needs the standard layout.
         self.is_standard = all(type(part).__module__.startswith("torch") for part in module.modules())
@@ -62,8 +64,9 @@ class FlatModel:
             and layer.momentum
             and (counter := f"{name}.num_batches_tracked") in self.running_stats
         ]
-        self.initial = self.parameters.save(torch.empty(1, self.parameters.size, device=device)[0])
-        self.initial_running_stats = self.running_stats.save(torch.empty(self.running_stats.size, device=device))
+        like = torch.empty(0, dtype=torch.float32, device=device)
+        self.initial = self.parameters.save(like.new_empty(1, self.parameters.size)[0])
+        self.initial_running_stats = self.running_stats.save(like.new_empty(self.running_stats.size))
 
     def load(self, model: Tensor, running_stats: Tensor) -> None:
         self.parameters.load(model)
@@ -74,9 +77,16 @@ class FlatModel:
         """As the model is scored."""
         self.load(model, running_stats)
         self.module.eval()
-        parts = x.split(max(1, backends.of(x).scoring_elements // x[0].numel()))
+        size = max(self.smallest_scored, backends.of(x).scoring_elements // x[0].numel())
+        parts = list(x.split(size))
+        if len(parts[-1]) < self.smallest_scored:
+            parts[-2:] = [torch.cat([*parts[-2:], x[:1]])]
         with Key("evaluation").as_global(model.device):
-            return torch.cat([self.module(part.contiguous()) for part in parts])
+            return torch.cat([self(part) for part in parts])[: len(x)]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The logits of the loaded model. It gets a copy, since trials share the data and it may write to its input."""
+        return logits(self.module(x.clone(memory_format=torch.contiguous_format)), self.width)
 
     @torch.no_grad()
     def save_running_stats(self, row: Tensor) -> None:
@@ -89,23 +99,3 @@ class FlatModel:
         self.running_stats.save(row)
         for span, fraction in fractions:
             row[span] += fraction
-
-
-def _probe(module: nn.Module, example: Tensor) -> tuple[tuple[int, ...], int, int]:
-    """The output's shape, the numbers that the layers put out for one input, and the smallest batch for training."""
-    activations, smallest_batch = 0, 1
-
-    def note(layer: nn.Module, _: object, output: object) -> None:
-        nonlocal activations, smallest_batch
-        if isinstance(output, Tensor):
-            activations += output.numel() // len(example)
-            # BatchNorm cannot train on a single value per channel.
-            if is_batch_norm(layer) and output[0, 0].numel() == 1:
-                smallest_batch = 2
-
-    leaves = [layer for layer in module.modules() if not [*layer.children()]]
-    with torch.no_grad(), ExitStack() as hooks:
-        for layer in leaves:
-            if not isinstance(layer, torch.jit.ScriptModule):  # these take no hooks
-                hooks.enter_context(layer.register_forward_hook(note))
-        return tuple(module.eval()(example).shape), activations, smallest_batch

@@ -20,6 +20,7 @@ from monna.training import dense
 from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
+from monna.training.traits import logits
 
 VMAP_EXAMPLES = 2048
 # Few enough for their activations to stay in the cache.
@@ -48,8 +49,10 @@ class Looped:
         for row, (node, size) in enumerate(zip(batch.nodes, batch.sizes, strict=True)):
             flat.load(models[row], running_stats[row])
             with torch.enable_grad(), batch.key("dropout", node).as_global(models.device):
-                loss = losses_of(self.task, flat.module(batch.x[row, :size]), batch.y[row, :size]).mean()
+                loss = losses_of(self.task, flat(batch.x[row, :size]), batch.y[row, :size]).mean()
                 gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            if flat.edits_parameters:
+                flat.parameters.save(models[row])
             for target, gradient in zip(flat.parameters.views(into[row]), gradients, strict=True):
                 dense.store(target, gradient.to_dense(), keep, scale)
             flat.save_running_stats(running_stats[row])
@@ -70,7 +73,7 @@ class Looped:
         flat.load(model, running_stats)
         flat.module.eval()
         with torch.enable_grad(), Key("evaluation").as_global(model.device):
-            loss = losses_of(self.task, flat.module(x.clone()), y) @ shares
+            loss = losses_of(self.task, flat(x), y) @ shares
             gradients = torch.autograd.grad(loss, list(flat.parameters.tensors.values()), materialize_grads=True)
         return torch.cat([gradient.to_dense().flatten() for gradient in gradients])
 
@@ -104,7 +107,8 @@ class Vmapped(Looped):
     def _loss(self, tensors: list[Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
         flat = self.flat
         named = dict(zip([*flat.parameters.tensors, *flat.running_stats.tensors], tensors, strict=True))
-        loss = losses_of(self.task, torch.func.functional_call(flat.module, named, (x,)), y).mean()
+        outputs = logits(torch.func.functional_call(flat.module, named, (x.clone(),)), flat.width)
+        loss = losses_of(self.task, outputs, y).mean()
         return loss, [named[name] for name in flat.running_stats.tensors]
 
 
@@ -169,8 +173,9 @@ class Convolutional(Looped):
         if self.flat.running_stats.size:
             return super().as_scored(model, running_stats, x, y, shares)
         gradient, views = torch.zeros_like(model), self.flat.parameters.views
-        for part in zip(*(tensor.split(_CONVOLVED_EXAMPLES) for tensor in (x, y, shares)), strict=True):
-            self._differentiate(*part, views(model), [], views(gradient), keep=1, scale=1)
+        for start in range(0, len(y), _CONVOLVED_EXAMPLES):
+            part = slice(start, start + _CONVOLVED_EXAMPLES)
+            self._differentiate(x[part], y[part], shares[part], views(model), [], views(gradient), keep=1, scale=1)
         return gradient
 
     def _differentiate(
@@ -208,9 +213,12 @@ def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION)
 
 def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> bool:
     """Whether two nodes get through `vmap`, which refuses data-dependent control flow and some layers."""
+    if flat.edits_parameters:
+        return False
     models, running_stats = flat.initial.repeat(2, 1), flat.initial_running_stats.repeat(2, 1)
     x = torch.stack([example, example]).to(models.device)
-    batch = Batch(x, x.new_zeros(2, 2, dtype=torch.int64), np.full(2, 2), np.arange(2), Key("probe"))
+    y = x.new_zeros(2, 2, dtype=torch.int64) if task.has_classes else models.new_zeros(2, *flat.output_shape)
+    batch = Batch(x, y, np.full(2, 2), np.arange(2), Key("probe"))
     try:
         Vmapped(flat, task).accumulate(models, running_stats, batch, torch.empty_like(models))
     except (RuntimeError, ValueError):

@@ -3,78 +3,79 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from monna.config.choice import Choice
 from monna.config.identity import identity_of
+from monna.config.settings import Settings
 from monna.config.specs import DataFacts, DatasetSpec
 from monna.errors import SettingError
 from monna.keys import Key
+from monna.training import dealing
 from monna.training.data import Data
+from monna.training.vetting import vetted
 
-_MOST_CLASSES = 10_000
+
+class Outline(NamedTuple):
+    """What planning keeps of a data set once another is loaded."""
+
+    facts: DataFacts
+    labels: np.ndarray
+    clients: np.ndarray | None
+
 
 _latest: dict[tuple[str, Path], Data] = {}
-_facts: dict[str, DataFacts] = {}
+_outlines: dict[str, Outline] = {}
 
 
-def data_key(dataset: Choice[DatasetSpec]) -> str:
+def data_key(dataset: Choice[DatasetSpec], settings: Settings | None = None) -> str:
     """Equal for choices that give the same arrays."""
-    identity = identity_of(dataset)
+    identity = identity_of(dataset) | {f"@{name}": value for name, value in _read(dataset, settings).items()}
     if dataset.spec.augments:
         identity.pop("augment", None)
+    if settings and not settings.has_classes:
+        identity["@has_classes"] = False
     return json.dumps(identity, sort_keys=True, default=repr)
 
 
-def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None) -> Data:
+def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None = None) -> Data:
     root = Path(data_dir or os.environ.get("MONNA_DATA") or "~/.cache/monna").expanduser().resolve()
-    key = data_key(dataset), root
+    key = data_key(dataset, settings), root
     if key not in _latest or not (dataset.entry.built_in or dataset.entry.source):
         _latest.clear()
-        with Key("data").for_users():
-            _latest[key] = _checked(dataset.name, dataset(root=root))
-        _facts[key[0]] = _latest[key].facts
+        try:
+            with Key("data").for_users():
+                loaded = dataset(root=root, **_read(dataset, settings))
+                data = _latest[key] = vetted(dataset.name, loaded, not settings or settings.has_classes)
+        except (SettingError, MemoryError):
+            raise
+        except Exception as error:
+            raise SettingError("dataset", f"{dataset.name} fails: {type(error).__name__}: {error}") from error
+        _outlines[key[0]] = Outline(data.facts, dealing.labels_of(data.train_y), data.client_train)
     return _latest[key]
 
 
-def facts(dataset: Choice[DatasetSpec], data_dir: str | Path | None) -> DataFacts:
+def facts(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None = None) -> DataFacts:
     """The built-in data sets declare theirs, so planning downloads nothing."""
-    return dataset.spec.facts or _facts.get(data_key(dataset)) or load(dataset, data_dir).facts
+    if (declared := dataset.spec.facts) is None:
+        return outline(dataset, data_dir, settings).facts
+    if settings and not settings.has_classes:
+        return DataFacts(declared.shape, 1, declared.train_size, declared.test_size, declared.dtype)
+    return declared
 
 
-def _checked(name: str, loaded: Any) -> Data:
-    """From `Data`, or from a pair of torch Datasets of (input, label)."""
-    if isinstance(loaded, Data):
-        parts = [(loaded.train_x, loaded.train_y), (loaded.test_x, loaded.test_y)]
-    elif isinstance(loaded, tuple | list) and len(loaded) == 2:
-        parts = [_stacked(name, part) for part in loaded]
-    else:
-        raise SettingError("dataset", f"{name} must return monna.Data, or a training and a test Dataset.")
-    tensors = []
-    for which, (x, y) in zip(("training", "test"), parts, strict=True):
-        y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-        if y.ndim != 1 or len(x) != len(y) or not len(y):
-            shapes = f"inputs of shape {tuple(x.shape)} and labels of shape {tuple(y.shape)}"
-            raise SettingError("dataset", f"the {which} set of {name} has {shapes}; it needs one label an input.")
-        if not ((y == y.long()) & (y >= 0) & (y < _MOST_CLASSES)).all():
-            raise SettingError(
-                "dataset", f"the {which} labels of {name} must be whole numbers, 0 to {_MOST_CLASSES - 1}."
-            )
-        if x.is_floating_point() and not x.sum(dtype=torch.float64).isfinite():
-            raise SettingError("dataset", f"the {which} inputs of {name} hold NaN or infinity.")
-        tensors += [(x.float() if x.is_floating_point() else x).detach().contiguous(), y.long().contiguous()]
-    return Data(*tensors)
+def outline(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None) -> Outline:
+    if (key := data_key(dataset, settings)) not in _outlines:
+        load(dataset, data_dir, settings)
+    return _outlines[key]
 
 
-def _stacked(name: str, examples: Any) -> tuple[Tensor, Tensor]:
-    try:
-        iterable = isinstance(examples, torch.utils.data.IterableDataset)
-        pairs = list(examples) if iterable else [examples[index] for index in range(len(examples))]
-        x, y = (torch.stack([torch.as_tensor(item) for item in column]) for column in zip(*pairs, strict=True))
-    except (TypeError, ValueError, RuntimeError) as error:
-        problem = f"the examples of {name} must be (tensor, label) pairs of one shape: {error}"
-        raise SettingError("dataset", problem) from None
-    return x, y
+def is_at_hand(dataset: Choice[DatasetSpec]) -> bool:
+    """Whether planning may load it: it has to, or nothing is downloaded."""
+    return dataset.spec.facts is None or (dataset.entry.built_in and "root" not in dataset.entry.parameters)
+
+
+def _read(dataset: Choice[DatasetSpec], settings: Settings | None) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in dataset.spec.reads}

@@ -17,6 +17,7 @@ from monna.ops import clip_rows, row_norms
 from monna.training.batches import Batch, Batches
 from monna.training.gradients import Looped
 from monna.training.local import LocalSGD
+from monna.training.outliers import pulled_in
 from monna.training.schedules import Rate
 from monna.training.tasks import losses_of
 
@@ -32,6 +33,7 @@ class Nodes:
         # What `keep` and `keep_models` have handed out.
         self.kept: list[Tensor] = []
         self._lanes: set[str] = set()
+        self._defends = self.settings.defends
         self._peers_models: Tensor | None = None
         self._peers_running_stats: Tensor | None = None
 
@@ -93,6 +95,7 @@ class Nodes:
 
     def open_exchange(self, carries: Carries, name: str = "", aggregator: Aggregator | None = None) -> Exchange:
         """For messages that are `models`, `updates` or `gradients`. `aggregator` takes the place of the trial's."""
+        self._defends |= aggregator not in (None, "mean")
         return Exchange(self._trial, carries, name, aggregator, self._claimed("exchange", name))
 
     def open_broadcast(self, name: str = "") -> Broadcast:
@@ -119,7 +122,7 @@ class Nodes:
         if self._trial.has_server:
             running_stats = self.state["statistics"].repeat(trainers, 1)
             losses = self.gradients(models.expand(trainers, -1), running_stats, batch, gradients)
-            self.state["statistics"][0] = running_stats.mean(0)
+            self.state["statistics"][0] = self.bounded(running_stats).mean(0)
         else:
             losses = self.gradients(models, self._running_stats_of_peers(), batch, gradients)
         self.record("gradients", gradients[:honest])
@@ -150,10 +153,14 @@ class Nodes:
         running_stats, updates = self.state["statistics"].repeat(len(clients), 1), self.empty(len(clients))
         losses = LocalSGD(lr)(self, clients, plans, model, running_stats, updates, self.key(round))
         if delivery.has_trained_senders:
-            self.state["statistics"][0] = running_stats.mean(0)
+            self.state["statistics"][0] = self.bounded(running_stats).mean(0)
         self.record("updates", updates)
         self.record("losses", losses)
         return updates, delivery.honest_mean(losses)
+
+    def bounded(self, running_stats: Tensor) -> Tensor:
+        """Clients' running statistics, fit for a server to average: under any rule but the mean, with no outlier."""
+        return pulled_in(running_stats, self._flat.running_stats) if self._defends else running_stats
 
     def _running_stats_of_peers(self) -> Tensor:
         if self._peers_running_stats is None:

@@ -14,9 +14,11 @@ from monna.training.tasks import losses_of
 
 
 class TrainingObjective:
-    def __init__(self, differentiator: Looped, batches: Batches, trusted: np.ndarray, events: set[Event]) -> None:
+    def __init__(
+        self, differentiator: Looped, batches: Batches, holders: int, trusted: np.ndarray, events: set[Event]
+    ) -> None:
         self._differentiator, self._batches, self._trusted, self._events = differentiator, batches, trusted, events
-        self._everyone = np.concatenate(batches.shards)
+        self._everyone = np.concatenate(batches.shards[:holders])
 
     def trusted(self) -> tuple[Tensor, Tensor]:
         if not len(self._trusted):
@@ -36,7 +38,7 @@ class TrainingObjective:
     def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
         outputs = self._differentiator.outputs(models, running_stats, x)
         task = self._differentiator.task
-        losses = losses_of(task, outputs.flatten(0, 1), y.repeat(len(models))).view(len(models), -1).mean(1)
+        losses = losses_of(task, outputs.flatten(0, 1), torch.cat([y] * len(models))).view(len(models), -1).mean(1)
         return losses.nan_to_num_(torch.inf, torch.inf, -torch.inf)
 
     def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:

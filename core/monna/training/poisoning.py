@@ -71,7 +71,7 @@ class Rewriting(Poisoning):
         for target, part in zip((x, y), changed, strict=True):
             target.copy_(torch.as_tensor(part).detach())
         # The kernels check no bounds.
-        if is_free_to_read(y) and (y.min() < 0 or y.max() >= self._classes):
+        if not y.is_floating_point() and is_free_to_read(y) and (y.min() < 0 or y.max() >= self._classes):
             raise ValueError(f"{self._memory.title}: poison must return labels from 0 to {self._classes - 1}.")
 
 

@@ -1,7 +1,8 @@
 """What is learnt: the loss, the scores, and which end of a score is the good one."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import ClassVar
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -14,6 +15,11 @@ from monna.config.registry import task
 class Task(Configurable):
     """Cross-entropy and accuracy. A subclass changes the loss, or adds scores."""
 
+    has_classes: ClassVar[bool] = True
+    # What a report ranks by: `accuracy`, `loss`, or one of `scores`.
+    score: ClassVar[str] = "accuracy"
+    lower_is_better: ClassVar[bool] = False
+
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """(examples,), from the model's outputs (examples, classes)."""
         return cross_entropy(outputs, y, reduction="none")
@@ -22,27 +28,40 @@ class Task(Configurable):
         """(examples,): the classes, from which accuracy follows."""
         return outputs.argmax(1)
 
-    def scores(self, outputs: Tensor, y: Tensor) -> Mapping[str, Tensor]:
-        """Further values by name, one for each example. Their means are logged as `val_NAME` and `test_NAME`."""
+    def scores(self, outputs: Tensor, y: Tensor) -> Mapping[str, Tensor | float]:
+        """Further scores by name, logged as `val_NAME` and `test_NAME`: a number, or one for each example."""
         return {}
 
     def test_sets(self, x: Tensor, y: Tensor) -> Mapping[str, tuple[Tensor, Tensor]]:
-        """From a copy of the test set, further sets by name. The accuracy on each is logged as `test_NAME`."""
+        """From a copy of the test set, further sets by name. The score on each is logged as `test_NAME`."""
         return {}
 
     def blind(self, classes: int) -> Mapping[str, float]:
-        """What a guess scores, and so a trial that has diverged."""
+        """What a trial that has diverged scores. A `score` that is left out is infinitely bad."""
         return {"accuracy": 1 / classes, "loss": math.log(classes)}
 
-    def worst(self, accuracies: Iterable[float]) -> float:
-        return min(accuracies)
+
+@task
+class Regression(Task):
+    """The mean squared error, scored by its root. Outputs and targets are (examples, targets)."""
+
+    has_classes: ClassVar[bool] = False
+    score: ClassVar[str] = "rmse"
+    lower_is_better: ClassVar[bool] = True
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (outputs - y).square().mean(1)
+
+    def blind(self, classes: int) -> Mapping[str, float]:
+        # An error has no bound, so any finite value could beat a trial that did not diverge.
+        return {"rmse": math.inf, "loss": math.inf}
 
 
 CLASSIFICATION = Task()
 
 
 def losses_of(task: Task, outputs: Tensor, y: Tensor) -> Tensor:
-    return per_example("loss", task.loss(outputs, y), y)
+    return per_example("loss", task.loss(outputs, y.clone()), y)
 
 
 def per_example(name: str, values: Tensor, y: Tensor) -> Tensor:

@@ -13,11 +13,10 @@ from rich.filesize import decimal
 from monna import SUITES
 from monna.config import choice, registry
 from monna_sweeps.reporting.analysis.axes import spelt
+from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
 from monna_sweeps.store.outcomes import Outcome, tally
-
-_HEADLINES = ("final_val_accuracy", "final_test_accuracy", "final_test_accuracy_worst")
 
 
 def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
@@ -66,11 +65,12 @@ def status(outcomes: list[Outcome]) -> str:
 
 
 def results(outcomes: list[Outcome]) -> str:
-    rows = []
+    measures = dict.fromkeys(Measure.of(outcome.planned.trial) for outcome in outcomes)
+    rows, headlines = [], [name for each in measures for name in (each.validation, each.final, each.worst_node)]
     for outcome in outcomes:
         metrics = outcome.metrics
         row: dict[str, Any] = {"trial": outcome.planned.name, "status": outcome.status, "round": outcome.round}
-        rows.append(row | {name: metrics.get(name) for name in _HEADLINES})
+        rows.append(row | {name: metrics.get(name) for name in headlines})
     return as_table(rows)
 
 

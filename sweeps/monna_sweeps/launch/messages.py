@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,6 +38,10 @@ class Shared:
     checkpoint: dict[str, Any]
     plugins: dict[str, bytes]
     environment: dict[str, str] = field(repr=False)
+    sources: bytes = field(default=pickle.dumps([]), repr=False)
+    """The plug-ins for `monna.plugins.install`, pickled."""
+    folder: str = "."
+    """Where the launcher was started."""
 
 
 @dataclass(frozen=True)

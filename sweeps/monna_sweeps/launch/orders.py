@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
+import pickle
 from pathlib import Path
 
 from monna_sweeps.launch.messages import Job, Shared
@@ -17,7 +17,8 @@ def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
     tags = {**labels(planned), "rounds": str(trial.rounds)}
     if notes := trial.notes(data_dir):
         tags["monna.notes"] = " ".join(notes)
-    plugins = [file.name for file in trial.plugin_files()]
+    sources = [choice.entry.source for choice in trial.components() if choice.entry.source]
+    plugins = sorted({name for source in sources for name in source.files()})
     name = tags["mlflow.runName"]
     return Job(planned.id, name, trial.settings(), tags, trial.data_key, plugins, is_new=outcome.record is None)
 
@@ -29,7 +30,8 @@ def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
         if name.startswith("MLFLOW_TRACKING_") and name != "MLFLOW_TRACKING_URI"
     }
     location = experiment.connection.location
-    return Shared(location, experiment.id, sweep.checkpoint.model_dump(), sweep.plugins, credentials)
+    cadence, sources = sweep.checkpoint.model_dump(), pickle.dumps(sweep.sources)
+    return Shared(location, experiment.id, cadence, sweep.plugins, credentials, sources, str(Path.cwd()))
 
 
 def labels(planned: PlannedTrial) -> dict[str, str]:
@@ -43,7 +45,5 @@ def load_data(sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, l
     with sweep.blamed():
         for planned in trials:
             if planned.trial.data_key not in arrays:
-                data = planned.trial.load_data(data_dir)
-                names = [field.name for field in dataclasses.fields(data) if field.init]
-                arrays[planned.trial.data_key] = {name: getattr(data, name).numpy() for name in names}
+                arrays[planned.trial.data_key] = planned.trial.load_data(data_dir).arrays()
     return arrays

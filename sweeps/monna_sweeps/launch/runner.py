@@ -165,4 +165,7 @@ def _explained(error: BaseException) -> str:
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
         remedy = "Raise `resources.cpus`, so that fewer trials share a machine, or lower `n` or `batch_size`."
         return f"{text}\nOut of memory. {remedy}"
+    if missing := next((each for each in (error, error.__cause__) if isinstance(each, FileNotFoundError)), None):
+        remedy = "Give the plug-in a `Path` option for it, and keep it on a disk that all nodes share."
+        return f"{text}\nThe worker has no file {missing.filename}. {remedy}"
     return text

@@ -7,7 +7,6 @@ import io
 import os
 import pickle
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -42,11 +41,9 @@ class Worker(tune.Trainable):
         import monna_sweeps.launch.runner  # noqa: F401
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
-        folder = Path(self.logdir, "plugins")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, source in shared.plugins.items():
-            (folder / name).write_bytes(source)
-        monna.plugins.use([folder / name for name in shared.plugins])
+        self._shared, self._data = shared, data
+        self._enter_folder()
+        monna.plugins.install(pickle.loads(shared.sources))
 
         context = ray.get_runtime_context()
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
@@ -60,7 +57,6 @@ class Worker(tune.Trainable):
             "monna.threads": str(threads),
             "monna.pid": str(os.getpid()),
         }
-        self._shared, self._data = shared, data
         self._connection = Connection(shared.location, OUTAGE_SECONDS)
         self._is_spoilt = False
         self.reset_config(config)
@@ -84,6 +80,7 @@ class Worker(tune.Trainable):
 
         if self._is_spoilt:
             raise RuntimeError("After a CUDA error the process is useless, and Tune replaces one that raises.")
+        self._enter_folder()
         try:
             self._runner = self._runner or Runner(
                 self._job, self._shared, self._connection, self._load_data, self._device, self._tags
@@ -100,6 +97,11 @@ class Worker(tune.Trainable):
             self._connection.hurry.set()
             with suppress(ServiceError):
                 self._runner.pause()
+
+    def _enter_folder(self) -> None:
+        """So that a plug-in's relative paths mean what they meant to `plan`. Another machine may lack the folder."""
+        with suppress(OSError):
+            os.chdir(self._shared.folder)
 
     def _load_data(self) -> monna.Data:
         import monna

@@ -27,7 +27,7 @@ _FORMATS = {"csv": formats.as_csv, "md": formats.as_markdown, "tex": latex.as_la
 class Report:
     page: Path
     summary: str
-    """The table of accuracies, for a terminal."""
+    """The table of scores, for a terminal."""
     warnings: list[str]
 
 
@@ -42,7 +42,8 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     histories = read_histories(sweep, location, comparison.shown)
 
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
-    others = [tabulation.selection(comparison), tabulation.weight(comparison, histories), recall]
+    others = [tabulation.selection(comparison), tabulation.further_scores(comparison)]
+    others += [tabulation.weight(comparison, histories), recall]
     tables = [accuracy, *filter(None, [*others, tabulation.costs(comparison), tabulation.gaps(sweep, outcomes)])]
     kinds = curves.curves(comparison, histories)
     gallery = sections.gallery(comparison, kinds, recall)

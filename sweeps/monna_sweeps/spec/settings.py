@@ -6,7 +6,7 @@ from typing import Any
 
 from monna_sweeps.errors import InputError
 
-_STAGE_LISTS = ("pre_aggregators", "uplink", "downlink")
+STAGE_LISTS = ("pre_aggregators", "uplink", "downlink", "augmentation")
 
 
 def merge(trial: dict[str, Any], method: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -56,6 +56,6 @@ def _assign(target: Any, path: list[str], value: Any, key: str) -> Any:
         return [*target[:index], _assign(target[index], rest, value, key), *target[index + 1 :]]
     options = target if isinstance(target, dict) else {} if target is None else {"name": target}
     inner = options.get(head)
-    if rest and head in _STAGE_LISTS and not isinstance(inner, list):
+    if rest and head in STAGE_LISTS and not isinstance(inner, list):
         inner = [] if inner is None else [inner]
     return {**options, head: _assign(inner, rest, value, key)}

@@ -14,9 +14,10 @@ from typing import Any
 
 import monna
 import monna.plugins
+from monna.config.registry import Source
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, schema, suites
-from monna_sweeps.spec.settings import merge
+from monna_sweeps.spec.settings import STAGE_LISTS, merge
 
 MAX_CELLS = 100_000
 
@@ -58,6 +59,8 @@ class Sweep:
     """File name to source, as it was when the ids were computed."""
     resources: schema.Resources
     checkpoint: schema.Cadence
+    sources: Sequence[Source] = ()
+    """The plug-ins, as workers install them."""
 
     def check(self, data_dir: Path | None) -> None:
         """Make the checks that need to know the data."""
@@ -102,6 +105,7 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
             plugins=plugins,
             resources=written.resources,
             checkpoint=written.checkpoint,
+            sources=monna.plugins.loaded(),
         )
 
 
@@ -138,7 +142,7 @@ def use_plugins(files: list[Path]) -> dict[str, bytes]:
     if len(sources) < len(files):
         raise InputError("plugins: two files have the same name. Rename one.")
     monna.plugins.use(files)
-    return sources
+    return {name: _bytes(file) for source in monna.plugins.loaded() for name, file in source.files().items()} | sources
 
 
 def _cells(written: schema.SweepFile, folder: Path, tight_commas: dict[str, str]) -> Iterator[Cell]:
@@ -173,7 +177,7 @@ def _hint(key: str, settings: dict[str, Any]) -> str:
         value = component.get(key.partition(".")[2])
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", value):
         return f" {document.decimal_comma(value)}"
-    if isinstance(value, list) and key not in ("pre_aggregators", "uplink", "downlink"):
+    if isinstance(value, list) and key not in STAGE_LISTS:
         return f" To try several values, make `{key}` a key of `grid`."
     return ""
 

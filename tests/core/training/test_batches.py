@@ -3,13 +3,14 @@ import torch
 
 import monna
 from monna.keys import CPU, Key
+from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
 from monna.training.poisoning import Poisoning, Relabelling
 
 
 def batches_of(x=None, **options):
     x = torch.arange(30.0)[:, None] if x is None else x
-    options = {"poisoning": Poisoning(), "augment": False, "smallest": 1} | options
+    options = {"poisoning": Poisoning(), "augment": Augmenting(), "smallest": 1} | options
     return Batches(x, torch.arange(30) % 3, [np.arange(13), np.arange(13, 16)], 4, Key("0"), **options)
 
 
@@ -38,7 +39,7 @@ def test_only_attackers_labels_are_poisoned():
 
 def test_augmentation_gives_flipped_and_shifted_crops():
     image = torch.arange(1.0, 201).view(2, 10, 10)
-    batch = batches_of(image.repeat(30, 1, 1, 1), augment=True).gather(
+    batch = batches_of(image.repeat(30, 1, 1, 1), augment=Augmenting.of(monna.Trial(augmentation="crop"))).gather(
         np.zeros(1, int), [np.zeros(3000, int)], Key("0")
     )
     padded = torch.nn.functional.pad(image, (4, 4, 4, 4))

@@ -56,5 +56,5 @@ def test_the_task_s_scores_and_sets_are_logged():
 
 def test_a_loss_that_is_already_a_mean_is_refused():
     monna.task("reduced")(type("Reduced", (monna.Task,), {"loss": lambda self, outputs, y: cross_entropy(outputs, y)}))
-    with pytest.raises(ValueError, match="one for each of 25 examples"):
+    with pytest.raises(ValueError, match="one for each of 21 examples"):
         monna.Simulation(monna.Trial(task="reduced")).step()

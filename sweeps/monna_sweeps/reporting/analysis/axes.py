@@ -15,7 +15,17 @@ Values = tuple[str, ...]
 """One label for each of some axes."""
 
 _DEFENCE = ("protocol", "aggregator", "pre_aggregators", "uplink", "downlink", "privacy")
-_NOT_THE_DEFENDERS = ("seed", "attack", "f", "n", "dataset", "partition", "validation", "protocol.selection")
+_NOT_THE_DEFENDERS = (
+    "seed",
+    "attack",
+    "f",
+    "n",
+    "dataset",
+    "partition",
+    "deal_among",
+    "validation",
+    "protocol.selection",
+)
 
 
 @dataclass(frozen=True)

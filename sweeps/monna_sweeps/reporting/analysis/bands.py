@@ -60,6 +60,10 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
     if not len(grid):
         return None
     values = np.ma.masked_invalid([trace.at(grid) for trace in whole + diverged])
+    # An infinite score stays so, and a mean of the other seeds would flatter.
+    for trace in diverged:
+        if trace.y and math.isinf(trace.y[-1]):
+            values[:, grid >= trace.x[-1]] = np.ma.masked
     return Band(
         x=grid,
         mean=values.mean(0).filled(math.nan),

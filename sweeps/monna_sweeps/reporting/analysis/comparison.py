@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from monna_sweeps.reporting.analysis.axes import Axes, Values, tunable
+from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Seeds
 from monna_sweeps.reporting.analysis.selection import Candidates, Line, Selection, select
 from monna_sweeps.spec import Sweep
@@ -34,6 +35,7 @@ class Comparison:
     axes: Axes
     rows: list[Row]
     warnings: list[str]
+    measure: Measure = ACCURACY
 
     @property
     def methods(self) -> list[str]:
@@ -50,10 +52,10 @@ class Comparison:
 
     @property
     def worst_case_meaning(self) -> str:
-        count = len(self.attacks)
+        count, bound = len(self.attacks), "a lower" if self.measure.lower_is_better else "an upper"
         return (
-            f"The worst case is the lowest mean over {count} attack{'s' * (count > 1)}. "
-            "It is an upper bound: another attack may do more."
+            f"The worst case is the {self.measure.worst_end} mean over {count} attack{'s' * (count > 1)}. "
+            f"It is {bound} bound: another attack may do more."
         )
 
     def under(self, attack: str) -> Seeds:
@@ -64,11 +66,17 @@ class Comparison:
         return any(outcome.planned.trial.f and "byzantine_weight" in outcome.metrics for outcome in self.shown)
 
     def costs(self) -> list[str]:
-        """The cumulative metrics that accuracy can be set against. Bits are of interest where there is a codec."""
+        """The cumulative metrics that the score can be set against. Bits are of interest where there is a codec."""
         trials = [outcome.planned.trial for outcome in self.shown]
         bits = [f"{link}_bits" for link in ("uplink", "downlink") if any(getattr(trial, link) for trial in trials)]
         logged = {metric for outcome in self.shown for metric in outcome.metrics}
         return [metric for metric in ("simulated_time", *bits, "epsilon") if metric in logged]
+
+    def further_scores(self) -> list[str]:
+        """The final metrics of the task and the data set that no other table shows."""
+        logged = {metric for outcome in self.shown for metric in outcome.metrics if metric.startswith("final_")}
+        shown = {self.measure.final, self.measure.worst_node, "final_test_loss", "final_test_accuracy_worst"}
+        return sorted(metric for metric in logged - shown if not metric.startswith("final_val_"))
 
     def poisonings(self) -> list[str]:
         return [
@@ -79,7 +87,7 @@ class Comparison:
 
 
 def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -> Comparison:
-    warnings, tuned = [], tunable(sweep, tune)
+    warnings, tuned, measure = [], tunable(sweep, tune), Measure.shared_by(sweep)
     if tuned and not all(planned.trial.validation for planned in sweep.trials):
         warnings.append(
             f"With `validation: 0` there is nothing honest to choose {' and '.join(tuned)} on, so nothing is chosen "
@@ -94,9 +102,10 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
 
     axes = Axes(sweep, tuned)
     lines = _lines(sweep, axes, {outcome.planned.id: outcome for outcome in outcomes})
-    selections = select(lines, axes)
+    selections = select(lines, axes, measure)
     rows = [Row(*line, _at(selections[line].chosen, lines[line]), selections[line]) for line in lines]
-    return Comparison(axes, sorted(rows, key=lambda row: axes.order(axes.settings, row.setting)), warnings)
+    rows.sort(key=lambda row: axes.order(axes.settings, row.setting))
+    return Comparison(axes, rows, warnings, measure)
 
 
 def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:

@@ -17,6 +17,6 @@ def lack_of_suite(sweep: Sweep) -> list[str]:
     if not (attacks and lacking):
         return []
     return [
-        f"The grid lacks {len(lacking)} of the {len(SUITES[STANDARD])} attacks of {STANDARD}, so these accuracies may "
-        f"be far above the worst case. Add `{STANDARD}` to `grid.attack`."
+        f"The grid lacks {len(lacking)} of the {len(SUITES[STANDARD])} attacks of {STANDARD}, so these results may "
+        f"be far better than the worst case. Add `{STANDARD}` to `grid.attack`."
     ]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.store.outcomes import Outcome
 
 INCOMPLETE, DIVERGED, EDGE, TRUSTED, SPARED = "*", "†", "‡", "§", "¶"
@@ -87,21 +88,21 @@ class Seeds:
     def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
         done = self.done
         values = [value for value in map(measure, done) if value is not None]
-        has_spread = len(values) > 1 and all(map(math.isfinite, values))
+        is_finite = all(map(math.isfinite, values))
         return Score(
-            mean=statistics.fmean(values) if values else None,
-            deviation=statistics.stdev(values) if has_spread else None,
+            mean=(statistics.fmean(values) if is_finite else sum(values)) if values else None,
+            deviation=statistics.stdev(values) if is_finite and values[1:] else None,
             seeds=len(values),
             diverged=sum(outcome.status == "diverged" for outcome in done),
             lacks=self.lacks,
         )
 
 
-def worst(attacks: Iterable[Seeds], metric: str) -> tuple[int | None, Score]:
-    """The attack with the lowest mean over seeds, by its index, and that mean. It lacks what any attack lacks."""
+def worst(attacks: Iterable[Seeds], metric: str, measure: Measure = ACCURACY) -> tuple[int | None, Score]:
+    """The attack with the worst mean over seeds, by its index, and that mean. It lacks what any attack lacks."""
     attacks = list(attacks)
     scores, lacks = [seeds.score(metric) for seeds in attacks], Seeds.pooled(attacks).lacks
-    ranked = [(score.mean, index) for index, score in enumerate(scores) if score.mean is not None]
+    ranked = [(measure.merit(score.mean), index) for index, score in enumerate(scores) if score.mean is not None]
     if not ranked:
         return None, Score(lacks=lacks)
     _, index = min(ranked)
@@ -117,6 +118,8 @@ def last(outcome: Outcome, metric: str) -> float | None:
 def chance(diverged: Outcome, metric: str) -> float | None:
     """What a blind guess scores, for the metrics of this trial that are a share of test examples."""
     trial = diverged.planned.trial
+    if not trial.has_classes:
+        return None
     logs_classes = trial.protocol().logs_classes or trial.attack.spec.poisons
     is_share = (
         metric == "test_accuracy"

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from monna_sweeps.reporting.analysis.axes import Axes, Values
+from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
 
 Line = tuple[Values, str]
@@ -19,11 +20,11 @@ class Selection:
     chosen: Values | None
     """None until some candidate has a result."""
     scores: dict[Values, Score]
-    """Each candidate's validation accuracy under its worst attack."""
+    """Each candidate's validation score under its worst attack."""
     is_provisional: bool
 
 
-def select(lines: dict[Line, Candidates], axes: Axes) -> dict[Line, Selection]:
+def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURACY) -> dict[Line, Selection]:
     alike = defaultdict(list)
     for line, candidates in lines.items():
         alike[_known_to_defender(line, candidates, axes)].append(line)
@@ -33,7 +34,7 @@ def select(lines: dict[Line, Candidates], axes: Axes) -> dict[Line, Selection]:
         for line in group:
             for candidate, attacks in lines[line].items():
                 threats[candidate] += attacks.values()
-        selections |= dict.fromkeys(group, _best(threats, axes))
+        selections |= dict.fromkeys(group, _best(threats, axes, measure))
     return selections
 
 
@@ -45,13 +46,13 @@ def _known_to_defender(line: Line, candidates: Candidates, axes: Axes) -> tuple[
     return method, declared, *(value for axis, value in zip(axes.settings, setting, strict=True) if axis != "f")
 
 
-def _best(threats: dict[Values, list[Seeds]], axes: Axes) -> Selection:
+def _best(threats: dict[Values, list[Seeds]], axes: Axes, measure: Measure) -> Selection:
     candidates = sorted(threats, key=lambda candidate: axes.order(axes.tuned, candidate))
-    scores = {candidate: worst(threats[candidate], "final_val_accuracy")[1] for candidate in candidates}
+    scores = {candidate: worst(threats[candidate], measure.validation, measure)[1] for candidate in candidates}
     pools = {candidate: Seeds.pooled(threats[candidate]) for candidate in candidates}
     # Completeness comes first, or a candidate could win by not yet having met its worst attack.
     ranks = {
-        candidate: (len(pools[candidate].done), score.mean)
+        candidate: (len(pools[candidate].done), measure.merit(score.mean))
         for candidate, score in scores.items()
         if score.mean is not None
     }

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from monna_sweeps.reporting.analysis.bands import ROUND, Band
 from monna_sweeps.reporting.analysis.scores import MARKS
 from monna_sweeps.reporting.figures.curves import Chart, Curves
-from monna_sweeps.reporting.figures.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
 
 _X_LABELS = {
@@ -27,6 +27,7 @@ _X_LABELS = {
 }
 _MARKERS_A_LINE = 6
 _LETTERS_AN_INCH = 12
+_MOST_RISE = 1e3
 
 
 def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Picture:
@@ -34,19 +35,19 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     figure, frames = panels(len(chart.panels), *((4.8, 3.0) if is_alone else (2.6, 2.5)), margin=(0.5, 0.7))
     bands = [curve for panel in chart.panels for curve in panel.bands.values()]
     first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
-    heights = _heights(bands)
+    unit, heights = (100, _percent_heights(bands)) if kind.is_share else (1, _plain_heights(bands))
 
     for frame, panel in zip(frames, chart.panels, strict=True):
         for line, curve in panel.bands.items():
-            _plot(frame, curve, looks[line], list(looks).index(line), last)
+            _plot(frame, curve, looks[line], list(looks).index(line), last, unit)
         frame.set_title(wrapped(panel.title, 56 if is_alone else 28))
-        frame.set(xlabel=_X_LABELS[kind.x], ylim=heights)
+        frame.set(xlabel=_X_LABELS[kind.x], yscale="log" if is_wide(*heights) else "linear", ylim=heights)
         _scale(frame, kind.x, first, last)
         frame.grid(axis="y")
         if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            frame.set_ylabel(f"{kind.y_label} (%)")
+            frame.set_ylabel(kind.y_label + " (%)" * kind.is_share)
         else:
-            frame.tick_params(labelleft=False)
+            frame.tick_params(which="both", labelleft=False)
 
     marks = {line: "".join(p.bands[line].marks for p in chart.panels if line in p.bands) for line in looks}
     drawn = [line for line in looks if any(line in panel.bands for panel in chart.panels)]
@@ -60,12 +61,24 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     return finished(figure, f"{kind.y} by {kind.x} {chart.title}", caption, notes)
 
 
-def _heights(bands: list[Band]) -> tuple[float, float]:
+def _percent_heights(bands: list[Band]) -> tuple[float, float]:
     """The whole tens of percent that hold every band, and a little air."""
     edges = np.concatenate([curve.mean + side * np.nan_to_num(curve.deviation) for curve in bands for side in (-1, 1)])
     low = 10 * np.clip(np.floor(10 * np.nanmin(edges)), 0, 9)
     high = np.clip(10 * np.ceil(10 * np.nanmax(edges)), low + 10, 100)
     return low - (high - low) / 50, high + (high - low) / 50
+
+
+def _plain_heights(bands: list[Band]) -> tuple[float, float]:
+    """The range of the means, and a little air. A run on its way to infinity leaves the picture."""
+    low = min(np.nanmin(curve.mean) for curve in bands)
+    high = max(np.nanmax(curve.mean) for curve in bands)
+    if low > 0:
+        high = min(high, _MOST_RISE * np.median([np.nanmax(curve.mean) for curve in bands]))
+    if is_wide(low, high):
+        return low / 1.3, high * 1.3
+    air = (high - low) / 20 or 1
+    return max(low - air, low / 2) if low > 0 else low - air, high + air
 
 
 def _absences(chart: Chart) -> list[str]:
@@ -79,13 +92,13 @@ def _absences(chart: Chart) -> list[str]:
     ]
 
 
-def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float) -> None:
-    x, mean, deviation = curve.x, 100 * curve.mean, 100 * curve.deviation
-    frame.fill_between(x, (mean - deviation).clip(0), (mean + deviation).clip(0, 100), color=look["color"], alpha=0.16,
-                       linewidth=0)  # fmt: skip
+def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int) -> None:
+    x, mean, deviation = curve.x, unit * curve.mean, unit * curve.deviation
+    edges = np.array([mean - deviation, mean + deviation])
+    frame.fill_between(x, *(edges.clip(0, 100) if unit > 1 else edges), color=look["color"], alpha=0.16, linewidth=0)
     if curve.ever_after is not None and x[-1] < last:
         onward = np.linspace(x[-1], last, _MARKERS_A_LINE + 1)[1:]
-        x, mean = np.r_[x, onward], np.r_[mean, [100 * curve.ever_after] * len(onward)]
+        x, mean = np.r_[x, onward], np.r_[mean, [unit * curve.ever_after] * len(onward)]
     # Staggered markers keep lines that coincide apart, and the first method lies on top.
     stride = max(math.ceil(len(x) / _MARKERS_A_LINE), 1 + (len(x) > 3))
     lone = {"marker": look.get("marker", "_")} if len(x) == 1 else {}
@@ -93,7 +106,7 @@ def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float
 
 
 def _scale(frame: Axes, x: str, first: float, last: float) -> None:
-    if x not in (ROUND, "simulated_time") and 0 < 20 * first < last:
+    if x not in (ROUND, "simulated_time") and is_wide(first, last):
         frame.set(xscale="log", xlim=(first / 1.2, last * 1.2))
         frame.xaxis.set_major_formatter("{x:g}")
         frame.xaxis.set_minor_formatter(NullFormatter())

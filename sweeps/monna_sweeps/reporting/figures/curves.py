@@ -13,6 +13,7 @@ from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Ro
 from monna_sweeps.reporting.analysis.scores import Seeds, source_class
 from monna_sweeps.reporting.figures.drawing import REFERENCE, looks
 
+DISTANCE = "distance_to_optimum"
 _MOST_SETTINGS_AS_LINES = 7
 _PANELS_A_FIGURE = 12
 
@@ -26,6 +27,8 @@ class Curves:
     y_label: str
     attacks: list[str]
     bands: list[tuple[Row, str, Band]]
+    is_share: bool = True
+    """Whether it is drawn in percent."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,16 @@ class Chart:
 
 
 def curves(comparison: Comparison, histories: Histories) -> list[Curves]:
-    def of(x: str, y: str, y_label: str, attacks: list[str]) -> Curves:
+    def of(x: str, y: str, y_label: str, attacks: list[str], is_share: bool = True) -> Curves:
         found = ((row, each, band(row.attacks[each], histories, x, y)) for row in comparison.rows for each in attacks)
-        return Curves(x, y, y_label, attacks, [(row, attack, curve) for row, attack, curve in found if curve])
+        drawn = [(row, attack, curve) for row, attack, curve in found if curve and (is_share or curve.seeds.any())]
+        return Curves(x, y, y_label, attacks, drawn, is_share)
 
-    attacks = comparison.attacks
-    kinds = [of(x, "test_accuracy", "Test accuracy", attacks) for x in (ROUND, *comparison.costs())]
+    attacks, measure = comparison.attacks, comparison.measure
+    title = f"Test {measure.word}"
+    kinds = [of(x, measure.curve, title, attacks, measure.is_share) for x in (ROUND, *comparison.costs())]
+    if f"final_{DISTANCE}" in comparison.further_scores():
+        kinds.append(of(ROUND, DISTANCE, "Distance to the optimum", attacks, is_share=False))
     if comparison.has_weights:
         kinds.append(of(ROUND, "byzantine_weight", "Attackers' weight", attacks))
     sources = {attack: set(map(source_class, comparison.under(attack).done)) - {None} for attack in attacks}
@@ -104,7 +111,7 @@ def charts(comparison: Comparison, kind: Curves) -> list[Chart]:
     for title, rows in settings.items():
         if any(row.trials.is_attacked for row in rows):
             figures.append(Chart(title, [panel(attack, rows, attack) for attack in kind.attacks]))
-        elif kind.y == "test_accuracy":
+        elif kind.y in (comparison.measure.curve, DISTANCE):
             figures.append(Chart(title, [panel("no attack", rows, kind.attacks[0])]))
     return [chart for chart in figures if any(one.bands for one in chart.panels)]
 

@@ -94,3 +94,8 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
     figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
     return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width)
+
+
+def is_wide(low: float, high: float) -> bool:
+    """Whether the range reads better on a logarithmic scale."""
+    return 0 < 20 * low < high

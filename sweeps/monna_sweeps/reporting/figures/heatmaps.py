@@ -1,4 +1,4 @@
-"""Heat maps of worst-case accuracy over the settings, and of recall over the classes."""
+"""Heat maps of the worst case over the settings, and of recall over the classes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import matplotlib
+import numpy as np
+from matplotlib.colors import LogNorm, Normalize
 
 from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Score, worst
-from monna_sweeps.reporting.figures.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, panels, wrapped
 from monna_sweeps.reporting.tables.table import Table, footnotes
 
 _MOST_NUMBERED_CELLS = 300
@@ -30,6 +33,7 @@ class Heatmap:
     ys: list[str]
     panels: dict[str, list[list[Score]]]
     """By title, a list for each y."""
+    measure: Measure = ACCURACY
 
 
 def worst_cases(comparison: Comparison) -> list[Heatmap]:
@@ -37,8 +41,8 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
     axes = comparison.axes
     if not axes.settings or not comparison.shown:
         return []
-    count = len(comparison.attacks)
-    quantity = f"Worst test accuracy over {count} attacks" if count > 1 else "Test accuracy"
+    count, measure = len(comparison.attacks), comparison.measure
+    quantity = f"Worst test {measure.word} over {count} attacks" if count > 1 else f"Test {measure.word}"
     x, *others = sorted(axes.settings, key=lambda axis: (axis != "f", not axis.startswith("partition")))
     y, others = (others[0], others[1:]) if others else ("", [])
     scores: dict[str, dict[tuple[str, str, str], Score]] = defaultdict(dict)
@@ -46,11 +50,11 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
         at = dict(zip(axes.settings, row.setting, strict=True))
         place = (row.method, at[y], at[x]) if y else ("", row.method, at[x])
         title = described(others, tuple(at[axis] for axis in others))
-        scores[title][place] = worst(row.attacks.values(), "final_test_accuracy")[1]
+        scores[title][place] = worst(row.attacks.values(), measure.final, measure)[1]
     xs, ys, titles = axes.values(x), axes.values(y) if y else comparison.methods, comparison.methods if y else [""]
     return [
         Heatmap(f"worst case {title}", title, quantity, x, y, xs, ys,
-                {panel: [[found[panel, down, across] for across in xs] for down in ys] for panel in titles})
+                {panel: [[found[panel, down, across] for across in xs] for down in ys] for panel in titles}, measure)
         for title, found in scores.items()
     ]  # fmt: skip
 
@@ -80,12 +84,16 @@ def draw(heatmap: Heatmap) -> Picture:
     width = max(2.0, len(xs) * max(0.62, 0.08 * longest_x)) if is_numbered else min(9, 2 + 0.1 * len(xs))
     height = max(1.0, len(ys) * (0.26 + 0.14 * max(y.count("\n") + 1 for y in ys))) if is_numbered else 6
     figure, frames = panels(len(heatmap.panels), width, height + 0.8, margin=(1.4 + 0.07 * longest_y, 0.3))
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad="#e6e6e6")
+    measure, unit = heatmap.measure, 100 if heatmap.measure.is_share else 1
+    colours = matplotlib.colormaps["viridis_r" if measure.lower_is_better else "viridis"].with_extremes(bad="#e6e6e6")
+    low, high = (0, 100) if measure.is_share else _span(heatmap)
+    norm = (LogNorm if is_wide(low, high) else Normalize)(low, high)
     across, down = (1 if is_numbered else math.ceil(len(labels) / _MOST_TICKS) for labels in (xs, ys))
 
     for frame, (title, scores) in zip(frames, heatmap.panels.items(), strict=True):
-        percents = [[math.nan if score.mean is None else 100 * score.mean for score in line] for line in scores]
-        mesh = frame.pcolormesh(percents, cmap=colours, vmin=0, vmax=100, edgecolors="white", linewidth=is_numbered * 1)
+        means = np.array([[math.nan if score.mean is None else unit * score.mean for score in line] for line in scores])
+        shades = means.clip(low, high)
+        mesh = frame.pcolormesh(shades, cmap=colours, norm=norm, edgecolors="white", linewidth=is_numbered * 1)
         frame.invert_yaxis()
         frame.set(title=wrapped(title, int(11 * width)), xlabel=heatmap.x_label)
         frame.set_xticks([at + 0.5 for at in range(len(xs))][::across], xs[::across], rotation=90 * (not is_numbered))
@@ -97,12 +105,19 @@ def draw(heatmap: Heatmap) -> Picture:
         frame.spines[:].set_visible(False)
         for y, line in enumerate(scores):
             for x, score in enumerate(line):
-                number = score.absence.replace(" ", "\n") if score.mean is None else f"{100 * score.mean:.1f}"
+                number = (
+                    score.absence.replace(" ", "\n")
+                    if score.mean is None
+                    else format(means[y, x], ".1f" if measure.is_share else ".3g")
+                )
                 if text := number * is_numbered + score.marks:
-                    ink = "white" if score.mean is not None and score.mean < 0.55 else "black"
+                    shade = float(norm(shades[y, x])) if score.mean is not None else math.nan
+                    ink = "white" if (1 - shade if measure.lower_is_better else shade) < 0.55 else "black"
                     frame.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=ink, size=9, in_layout=False)
 
-    figure.colorbar(mesh, ax=frames, label=wrapped(f"{heatmap.quantity} (%)", 20), aspect=14, pad=0.02)
+    figure.colorbar(
+        mesh, ax=frames, label=wrapped(heatmap.quantity + " (%)" * measure.is_share, 20), aspect=14, pad=0.02
+    )
     if heatmap.title:
         figure.suptitle(wrapped(heatmap.title, 60))
     where = f" ({heatmap.title})" if heatmap.title else ""
@@ -110,3 +125,10 @@ def draw(heatmap: Heatmap) -> Picture:
     marks = "".join(score.marks for scores in heatmap.panels.values() for line in scores for score in line)
     caption = f"{heatmap.quantity} by {over}{where}: the mean over seeds."
     return finished(figure, heatmap.name, caption, footnotes(marks))
+
+
+def _span(heatmap: Heatmap) -> tuple[float, float]:
+    scores = (score for panel in heatmap.panels.values() for line in panel for score in line)
+    means = [score.mean for score in scores if score.mean is not None and math.isfinite(score.mean)] or [0.0]
+    low, high = min(means), max(means)
+    return low, high if high > low else low + 1

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.figures import charts, curves, heatmaps
 from monna_sweeps.reporting.figures.drawing import Picture, styled
 from monna_sweeps.reporting.tables.table import Table
@@ -45,17 +46,17 @@ class Gallery:
 
 
 def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | None) -> Gallery:
-    found, looks = Gallery(), curves.line_looks(comparison)
+    found, looks, measure = Gallery(), curves.line_looks(comparison), comparison.measure
     with styled():
-        found.add("accuracy", "worst-case accuracy", heatmaps.worst_cases(comparison), heatmaps.draw)
+        found.add(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
         found.add("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
         for kind in kinds:
             draw = partial(charts.draw, kind, looks=looks)
-            found.add(_section(kind), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
+            found.add(_section(kind, measure), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
     return found
 
 
-def _section(kind: curves.Curves) -> str:
-    if kind.y == "test_accuracy":
-        return "accuracy" if kind.x == curves.ROUND else "costs"
-    return "byzantine-weight" if kind.y == "byzantine_weight" else "recall"
+def _section(kind: curves.Curves, measure: Measure) -> str:
+    if kind.y == measure.curve:
+        return measure.table if kind.x == curves.ROUND else "costs"
+    return {"byzantine_weight": "byzantine-weight", curves.DISTANCE: "scores"}.get(kind.y, "recall")

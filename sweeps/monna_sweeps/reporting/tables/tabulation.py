@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
@@ -19,46 +22,62 @@ _OVER_SEEDS = "mean ± sample standard deviation over seeds"
 
 
 def accuracy(comparison: Comparison) -> Table:
-    attacks, tuned = comparison.attacks, comparison.axes.tuned
+    """Or whichever score the task ranks by."""
+    attacks, tuned, measure = comparison.attacks, comparison.axes.tuned, comparison.measure
     worst_case = ["worst case", "worst attack"] if len(attacks) > 1 else []
+    entry = partial(Entry.of, is_share=measure.is_share)
 
     def entries(row: Row) -> list[Entry]:
-        line = [Entry.of(seeds.score("final_test_accuracy")) for seeds in row.attacks.values()]
+        line = [entry(seeds.score(measure.final)) for seeds in row.attacks.values()]
         if worst_case:
-            index, score = worst(row.attacks.values(), "final_test_accuracy")
+            index, score = worst(row.attacks.values(), measure.final, measure)
             name = "–" if index is None else attacks[index] if row.trials.is_attacked else "no attack"
-            line += [Entry.of(score), Entry(name)]
-        return [*_choice(comparison, row), *line, Entry.of(worst(row.attacks.values(), "final_test_accuracy_worst")[1])]
+            line += [entry(score), Entry(name)]
+        return [*_choice(comparison, row), *line, entry(worst(row.attacks.values(), measure.worst_node, measure)[1])]
 
     caption = (
-        f"Final test accuracy in percent, {_OVER_SEEDS}. A diverged trial counts as chance. "
+        f"Final test {_with_unit(measure)}, {_OVER_SEEDS}. "
+        + "Lower is better. " * measure.lower_is_better
+        + f"A diverged trial counts as {'chance' if measure.is_share else 'infinitely bad'}. "
         + f"{comparison.worst_case_meaning} " * bool(worst_case)
         + "The worst node is each trial's least accurate honest node"
-        + ", under the attack where its mean is lowest" * bool(worst_case)
+        + f", under the attack where its mean is {measure.worst_end}" * bool(worst_case)
         + "."
     )
-    table = _table(comparison, "accuracy", "Test accuracy", caption, [*tuned, *attacks, *worst_case, "worst node"],
-                   lambda row: [entries(row)])  # fmt: skip
-    blocks = [_with_best(block, rows) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
+    header = [*tuned, *attacks, *worst_case, "worst node"]
+    table = _table(comparison, measure.table, f"Test {measure.word}", caption, header, lambda row: [entries(row)])
+    blocks = [_with_best(block, rows, measure) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
     return replace(table, blocks=blocks)
 
 
 def selection(comparison: Comparison) -> Table | None:
     if not (tuned := comparison.axes.tuned):
         return None
-    candidates = list(comparison.rows[0].selection.scores)
+    candidates, measure = list(comparison.rows[0].selection.scores), comparison.measure
 
     def entries(row: Row) -> list[list[Entry]]:
         scores, chosen = row.selection.scores, row.selection.chosen
-        return [[*_choice(comparison, row), *(Entry.of(scores[each], is_best=each == chosen) for each in candidates)]]
+        line = [Entry.of(scores[each], is_share=measure.is_share, is_best=each == chosen) for each in candidates]
+        return [[*_choice(comparison, row), *line]]
 
     caption = (
-        f"Final validation accuracy in percent under each candidate's worst attack, {_OVER_SEEDS}. The highest is "
-        "chosen, once for all attacks, among the candidates with the most finished trials. Rows that differ in f but "
-        "not in f_declared share one choice, made on the worst of them. No test result takes part."
+        f"Final validation {_with_unit(measure)} under each candidate's worst attack, {_OVER_SEEDS}. The "
+        f"{measure.best_end} is chosen, once for all attacks, among the candidates with the most finished trials. Rows "
+        "that differ in f but not in f_declared share one choice, made on the worst of them. No test result takes part."
     )
     header = [*tuned, *(described(tuned, candidate) for candidate in candidates)]
     return _table(comparison, "selection", f"The choice of {' and '.join(tuned)}", caption, header, entries)
+
+
+def further_scores(comparison: Comparison) -> Table | None:
+    if not (columns := {metric.removeprefix("final_"): metric for metric in comparison.further_scores()}):
+        return None
+    caption = f"At the last round, {_OVER_SEEDS}. A diverged trial counts only in the scores that it has."
+    return _by_attack(comparison, "scores", "Further scores", caption, comparison.attacks, columns, is_share=False)
+
+
+def _with_unit(measure: Measure) -> str:
+    return measure.word + " in percent" * measure.is_share
 
 
 def weight(comparison: Comparison, histories: Histories) -> Table | None:
@@ -177,8 +196,8 @@ def _choice(comparison: Comparison, row: Row) -> list[Entry]:
     ]
 
 
-def _with_best(block: list[list[Entry]], rows: list[Row]) -> list[list[Entry]]:
-    """Mark each column's highest mean, where methods compete in one setting and all their trials are in."""
+def _with_best(block: list[list[Entry]], rows: list[Row], measure: Measure) -> list[list[Entry]]:
+    """Mark each column's best mean, where methods compete in one setting and all their trials are in."""
     is_attacked = [row.trials.is_attacked for row in rows]
     # A baseline that no one attacks does not compete with methods under attack.
     rivals = [index for index, attacked in enumerate(is_attacked) if attacked == any(is_attacked)]
@@ -187,8 +206,8 @@ def _with_best(block: list[list[Entry]], rows: list[Row]) -> list[list[Entry]]:
     marked = [list(line) for line in block]
     for column in range(len(block[0])):
         scores = {index: block[index][column].score or Score() for index in rivals}
-        means = {index: score.mean for index, score in scores.items() if score.mean is not None}
+        means = {index: measure.merit(score.mean) for index, score in scores.items() if score.mean is not None}
         if len(means) > 1 and not any(score.lacks.keys() - {"skipped"} for score in scores.values()):
             for index, mean in means.items():
-                marked[index][column] = replace(block[index][column], is_best=mean == max(means.values()))
+                marked[index][column] = replace(block[index][column], is_best=-math.inf < mean == max(means.values()))
     return marked

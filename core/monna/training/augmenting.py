@@ -1,0 +1,52 @@
+"""Changing each training batch at random. The draws follow from the round and the node, so a resume repeats them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.config import registry
+from monna.config.choice import Choice, choose
+from monna.config.registry import Default
+from monna.config.settings import Settings
+from monna.config.specs import AugmentationSpec
+from monna.keys import Key
+from monna.ops import on_device
+
+
+@dataclass(frozen=True)
+class Augmenting:
+    stages: Sequence[Choice[AugmentationSpec]] = ()
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Augmenting":
+        """What the data set's option `augment` asks for comes first."""
+        options = settings.dataset.spec.augments
+        if not (options and settings.dataset.options["augment"]):
+            return cls(settings.augmentation)
+        crop = choose(Default(registry.augmentation, "crop"), {} if options is True else options, "dataset.augment")
+        return cls((crop, *settings.augmentation))
+
+    def __call__(self, x: Tensor, nodes: np.ndarray, sizes: np.ndarray, key: Key) -> Tensor:
+        """`x` (nodes, width, ...) is a copy, of which `sizes` are real."""
+        for place, stage in enumerate(self.stages):
+            keys = [key("augment", node, *[place] * bool(place)) for node in nodes]
+            if stage.spec.draws:
+                draws = np.concatenate([each.rng().random((x.shape[1], stage.spec.draws)) for each in keys])
+                x = _changed(stage, x.flatten(0, 1), draws=on_device(draws, x)).unflatten(0, x.shape[:2])
+                continue
+            for examples, size, own in zip(x, sizes, keys, strict=True):
+                with own.for_users(x.device):
+                    for example in examples[:size]:
+                        example.copy_(_changed(stage, example.clone()))
+        return x
+
+
+def _changed(stage: Choice[AugmentationSpec], x: Tensor, **supplied: Tensor) -> Tensor:
+    result = stage(x, **supplied)
+    if not isinstance(result, Tensor) or result.shape != x.shape:
+        found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+        raise ValueError(f"{stage.name} returned {found}, not a tensor of the shape it got, {tuple(x.shape)}.")
+    return result.detach().to(x.dtype, memory_format=torch.contiguous_format)

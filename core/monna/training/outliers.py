@@ -1,0 +1,28 @@
+"""Running statistics do not pass through the rule, so on their own they would let one client ruin a server's model."""
+
+import torch
+from torch import Tensor
+
+from monna.training.flat_model import Tensors
+
+# In median distances. Clients with uneven data stay within it, and keep their statistics as they are.
+_REACH = 5
+
+
+def pulled_in(running_stats: Tensor, layout: Tensors) -> Tensor:
+    """(clients, size). Buffer by buffer, a client beyond reach of the clients' median is moved to that reach."""
+    if len(running_stats) < 3:
+        return running_stats
+    result = running_stats.clone()
+    for name, buffer in layout.tensors.items():
+        if not buffer.is_floating_point():
+            continue
+        rows = result[:, layout[name]]
+        median = rows.nanmedian(0).values
+        # A constant buffer may hold infinities, as an attention mask does.
+        offsets = torch.where(rows == median, 0, rows - median).double()
+        distances = offsets.norm(dim=1, keepdim=True).nan_to_num_(torch.inf, torch.inf)
+        reach = _REACH * distances.sort(0).values[len(rows) // 2]
+        nearer = median + (offsets * (reach / distances)).nan_to_num_(0, 0, 0).to(rows.dtype)
+        rows.copy_(torch.where(distances > reach, nearer, rows))
+    return result

@@ -1,0 +1,73 @@
+"""The score that a report ranks by."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import monna
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec import Sweep
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    lower_is_better: bool
+
+    @classmethod
+    def of(cls, trial: monna.Trial) -> Measure:
+        task = trial.task()
+        return cls(task.score, task.lower_is_better)
+
+    @classmethod
+    def shared_by(cls, sweep: Sweep) -> Measure:
+        first, *others = dict.fromkeys(cls.of(planned.trial) for planned in sweep.trials)
+        if others:
+            problem = f"its tasks rank by {first.name} and by {others[0].name}, which one table cannot compare."
+            raise InputError(f"{sweep.file}: {problem} Report on one at a time, with --set.")
+        return first
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it is shown in percent."""
+        return self.name == "accuracy"
+
+    @property
+    def word(self) -> str:
+        return "RMSE" if self.name == "rmse" else self.name
+
+    @property
+    def table(self) -> str:
+        return self.name if self.is_share else self.curve
+
+    @property
+    def curve(self) -> str:
+        return f"test_{self.name}"
+
+    @property
+    def validation(self) -> str:
+        return f"final_val_{self.name}"
+
+    @property
+    def final(self) -> str:
+        return f"final_test_{self.name}"
+
+    @property
+    def worst_node(self) -> str:
+        return f"final_test_{self.name}_worst"
+
+    @property
+    def best_end(self) -> str:
+        return "lowest" if self.lower_is_better else "highest"
+
+    @property
+    def worst_end(self) -> str:
+        return "highest" if self.lower_is_better else "lowest"
+
+    def merit(self, value: float) -> float:
+        """Higher is better. A score that is not a number is the worst."""
+        return -math.inf if math.isnan(value) else -value if self.lower_is_better else value
+
+
+ACCURACY = Measure("accuracy", lower_is_better=False)

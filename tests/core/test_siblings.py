@@ -1,0 +1,65 @@
+"""Plug-ins of several files."""
+
+import pickle
+import shutil
+
+import pytest
+import torch
+
+import monna
+
+FILES = {
+    "rule.py": "import monna\nimport near\n\n@monna.aggregator\ndef mine(vectors):\n"
+    "    from parts.deep import late\n    return vectors[0] + near.VALUE + late.VALUE\n",
+    "near.py": "import torch\nVALUE = 1\n",
+    "parts/deep/__init__.py": "",
+    "parts/deep/late.py": "from ..base import VALUE\n",
+    "parts/base.py": "VALUE = 10\n",
+    "torch.py": "raise SystemExit\n",
+    "unused.py": "",
+}
+
+
+def written(folder, **changes):
+    for name, text in (FILES | changes).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder / "rule.py"
+
+
+def outcome(*files):
+    monna.plugins.use(files)
+    return monna.Trial(aggregator="mine").id, float(monna.aggregate("mine", torch.zeros(3, 1)))
+
+
+def test_what_a_plug_in_imports_counts_in_the_id_and_nothing_else_does(tmp_path):
+    first = outcome(written(tmp_path / "a"))
+    assert first[1] == 11
+    assert outcome(written(tmp_path / "b", **{"unused.py": "x = 1"})) == first
+    edited = outcome(written(tmp_path / "b", **{"parts/base.py": "VALUE = 20\n"}))
+    assert (edited[0] != first[0], edited[1]) == (True, 21)
+
+
+def test_the_files_travel(tmp_path):
+    monna.plugins.use([written(tmp_path / "a")])
+    identity, packed = monna.Trial(aggregator="mine").id, pickle.dumps(monna.plugins.loaded())
+    monna.plugins.use([])
+    shutil.rmtree(tmp_path / "a")
+    monna.plugins.install(pickle.loads(packed))
+    assert (monna.Trial(aggregator="mine").id, float(monna.aggregate("mine", torch.zeros(3, 1)))) == (identity, 11)
+
+
+def test_a_plug_in_may_import_another(tmp_path):
+    rule = written(tmp_path, **{"other.py": "import monna\nfrom rule import mine\nmonna.aggregator('again')(mine)\n"})
+    assert outcome(tmp_path / "other.py", rule) == outcome(rule)
+
+
+def test_an_error_names_the_sibling_and_its_line(tmp_path):
+    with pytest.raises(monna.SettingError, match=r"near.py, line 2: ZeroDivisionError"):
+        monna.plugins.use([written(tmp_path, **{"near.py": "\n1 / 0\n"})])
+    assert outcome(written(tmp_path))[1] == 11
+
+
+def test_two_siblings_of_one_name_are_refused(tmp_path):
+    with pytest.raises(monna.SettingError, match="Rename one"):
+        monna.plugins.use([written(tmp_path / "a"), written(tmp_path / "b")])
