@@ -1,32 +1,45 @@
-"""MoNNA under `ascent` with `apart`, as a plain torch loop that shares no code with the simulator.
+"""MoNNA under `ascent`, as a plain torch loop that shares no code with the simulator.
 
-    python -m benchmarks.plain_ascent [SEED [F [LR]]]
+    python -m benchmarks.plain_ascent fashion|mnist [--seed 0] [--f 5] [--lr LR] [--rounds 600] [--harmless]
 
-The settings are those of sweeps/monna_fashion_mnist.yaml. In place of a search, each forged model lies just nearer
-than the nearest honest one that it has to displace.
+`fashion` has the settings of sweeps/worst_case.yaml, with `smoothing` and `apart`: each forged model lies just nearer
+than the nearest honest one that it has to displace. `mnist` has those of sweeps/mnist_ascent.yaml: all peers get one
+model, as far up the loss from the honest mean as does most harm. With --harmless, the attackers send that mean.
 """
 
+import argparse
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 import torchvision
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-N, ROUNDS, BATCH, BETA, PENALTY, SMOOTHING = 26, 600, 25, 0.99, 1e-4, 0.9
+N, BATCH, BETA, PENALTY = 26, 25, 0.99, 1e-4
 
 
-def fashion_mnist() -> list[tuple[torch.Tensor, torch.Tensor]]:
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, 10))
+
+
+def cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 10)),
+    )
+
+
+def images(source: type) -> list[tuple[Tensor, Tensor]]:
     root = Path(os.environ.get("MONNA_DATA", "~/.cache/monna")).expanduser()
-    parts = [torchvision.datasets.FashionMNIST(root, train=train, download=True) for train in (True, False)]
+    parts = [source(root, train=train, download=True) for train in (True, False)]
     deviation, mean = torch.std_mean(parts[0].data.float())
-    return [((part.data.flatten(1) - mean) / deviation, part.targets) for part in parts]
+    return [((part.data[:, None] - mean) / deviation, part.targets) for part in parts]
 
 
-def dirichlet_shards(labels: torch.Tensor, rng: np.random.Generator) -> list[np.ndarray]:
+def dirichlet_shards(labels: Tensor, rng: np.random.Generator) -> list[np.ndarray]:
     owners = np.empty(len(labels), dtype=int)
     for label in range(10):
         members = np.flatnonzero(labels == label)
@@ -34,41 +47,82 @@ def dirichlet_shards(labels: torch.Tensor, rng: np.random.Generator) -> list[np.
     return [np.flatnonzero(owners == node) for node in range(N)]
 
 
-def accuracy_after_training(seed: int, f: int, lr: float, is_attacked: bool) -> float:
-    torch.manual_seed(seed)
-    rng, ((x, y), (test_x, test_y)), honest = np.random.default_rng(seed), fashion_mnist(), N - f
-    shards = dirichlet_shards(y, rng)
-    module = torch.nn.Sequential(torch.nn.Linear(784, 100), torch.nn.ReLU(), torch.nn.Linear(100, 10))
+def nna_weights(to_honest: Tensor, to_forged: Tensor, f: int) -> tuple[Tensor, Tensor]:
+    """From each peer's distances to the models that it hears: the honest ones' weights, and all forged ones'."""
+    distances = torch.cat([to_honest, to_forged[:, None].expand(-1, f)], 1)
+    weights = torch.zeros_like(distances).scatter_(1, distances.argsort(1)[:, : N - 2 * f], 1 / (N - 2 * f))
+    return weights[:, : len(to_honest)], weights[:, len(to_honest) :].sum(1)
 
-    def gradient(model: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+
+def apart(offsets: Tensor, to_honest: Tensor, uphill: Tensor, f: int) -> Tensor:
+    return offsets + 0.999 * to_honest.sort(1).values[:, N - 3 * f, None] * uphill
+
+
+def alike(offsets: Tensor, to_honest: Tensor, uphill: Tensor, f: int) -> Tensor:
+    lengths, heights = offsets.norm(dim=1), offsets @ uphill
+
+    def rise(z: Tensor) -> Tensor:
+        of_honest, of_forged = nna_weights(to_honest, (lengths**2 - 2 * z * heights + z**2).sqrt(), f)
+        return (of_honest @ heights + of_forged * z).mean()
+
+    return max(lengths.mean() * torch.linspace(0, 4, 81), key=rise) * uphill
+
+
+STUDIES = {
+    "fashion": (torchvision.datasets.FashionMNIST, mlp, 0.1, 0.9, apart),
+    "mnist": (torchvision.datasets.MNIST, cnn, 0.75, 0.0, alike),
+}
+
+
+def train(study: str, seed: int, f: int, lr: float | None, rounds: int, harmless: bool) -> None:
+    source, build, usual_lr, smoothing, forge = STUDIES[study]
+    torch.manual_seed(seed)
+    rng, ((x, y), (test_x, test_y)), honest = np.random.default_rng(seed), images(source), N - f
+    shards, module = dirichlet_shards(y, rng), build()
+
+    def gradient(model: Tensor, rows: np.ndarray) -> Tensor:
         vector_to_parameters(model, module.parameters())
         loss = cross_entropy(module(x[rows]), y[rows])
         return parameters_to_vector(torch.autograd.grad(loss, list(module.parameters())))
 
+    @torch.no_grad()
+    def accuracy(models: Tensor) -> float:
+        """Each peer scores its own part of the test set."""
+        right = 0
+        for node, model in enumerate(models):
+            vector_to_parameters(model, module.parameters())
+            right += int((module(test_x[node::honest]).argmax(1) == test_y[node::honest]).sum())
+        return right / len(test_y)
+
     models = parameters_to_vector(module.parameters()).detach().repeat(honest, 1)
     momenta, uphill = torch.zeros_like(models), torch.zeros_like(models[0])
-    for t in range(ROUNDS):
+    for t in range(rounds):
         for node, model in enumerate(models):
-            step = gradient(model, rng.choice(shards[node], BATCH)) + PENALTY * model / model.norm()
-            momenta[node] = BETA * momenta[node] + (1 - BETA) * step
-        local = models - lr / (1 + t // 50) * momenta
-        uphill = SMOOTHING * uphill + (1 - SMOOTHING) * gradient(local.mean(0), rng.choice(len(y), 256))
-        for node, own in enumerate(local):
-            others = local[rng.permutation(np.delete(np.arange(honest), node))[: N - 2 * f - 1]]
-            reach = (others - own).norm(dim=1).sort().values[N - 3 * f - 1]
-            forged = own + 0.999 * reach * uphill / uphill.norm() if is_attacked else local.mean(0)
-            held = torch.cat([own[None], others, forged.expand(f, -1)])
-            models[node] = held[(held - own).norm(dim=1).argsort()[: N - 2 * f]].mean(0)
+            step = gradient(model, rng.choice(shards[node], BATCH)) + PENALTY / model.norm() * model
+            momenta[node].lerp_(step, 1 - BETA)
+        models.sub_(momenta, alpha=(lr or usual_lr) / (1 + t // 50))
 
-    right = 0
-    for model in models:
-        vector_to_parameters(model, module.parameters())
-        right += int((module(test_x).argmax(1) == test_y).sum())
-    return right / (honest * len(test_y))
+        mean = models.mean(0)
+        offsets = models.sub_(mean)
+        to_honest = torch.cdist(offsets, offsets, compute_mode="use_mm_for_euclid_dist").fill_diagonal_(0)
+        for node in range(honest):  # the attackers arrive first, so f honest peers go unheard
+            to_honest[node, rng.choice(np.delete(np.arange(honest), node), f, replace=False)] = torch.inf
+        if harmless:
+            forged = torch.zeros_like(mean)
+        else:
+            uphill.lerp_(gradient(mean, rng.choice(len(y), 256)), 1 - smoothing)
+            forged = forge(offsets, to_honest, uphill / uphill.norm(), f)
+        of_honest, of_forged = nna_weights(to_honest, (offsets - forged).norm(dim=1), f)
+        models = (of_honest @ offsets).addcmul_(of_forged[:, None], forged).add_(mean)
+        if (t + 1) % 100 == 0:
+            print(f"round {t + 1}: {accuracy(models):.1%}", flush=True)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("study", choices=STUDIES)
+    for name, kind, default in (("seed", int, 0), ("f", int, 5), ("lr", float, None), ("rounds", int, 600)):
+        parser.add_argument(f"--{name}", type=kind, default=default)
+    parser.add_argument("--harmless", action="store_true")
     torch.set_num_threads(1)
-    seed, f, lr = [*sys.argv[1:], *["0", "5", "0.1"][len(sys.argv) - 1 :]]
-    for name, is_attacked in (("ascent", True), ("the honest mean", False)):
-        print(f"Attackers send {name}: {accuracy_after_training(int(seed), int(f), float(lr), is_attacked):.1%}")
+    train(**vars(parser.parse_args()))

@@ -1,4 +1,4 @@
-# Three methods of monna_fashion_mnist.yaml, at their chosen rate, under the standard suite.
+# Four methods of monna_fashion_mnist.yaml under the standard suite. scc_radius.yaml chose SCC's radius.
 trial:
   dataset: fashion_mnist
   model: mlp
@@ -15,6 +15,7 @@ methods:
   MoNNA: {aggregator: nna, momentum: 0.99}
   Geometric median: {aggregator: geometric_median, momentum: 0.99}
   BRIDGE: {aggregator: trimmed_mean, momentum: 0}
+  SCC: {aggregator: {name: centered_clipping, radius: 0.003, iterations: 3}, momentum: 0.9}
 grid:
   seed: [0, 1, 2]
   attack: [suite_1]

@@ -44,7 +44,11 @@ _DIGITS = {
     "rounds": 100,
     "eval_every": 20,
 }
-AUDITS = {"quick_1": Audit("quick_1", "suite_1", _DIGITS, _SETTINGS, seeds=[1, 2])}
+_FASHION = _DIGITS | {"dataset": "fashion_mnist", "lr": 0.1, "rounds": 200, "eval_every": 50}
+AUDITS = {
+    "quick_1": Audit("quick_1", "suite_1", _DIGITS, _SETTINGS, seeds=[1, 2]),
+    "standard_1": Audit("standard_1", "suite_1", _FASHION, _SETTINGS, seeds=[1]),
+}
 
 
 def named(name: str) -> Audit:

@@ -163,7 +163,9 @@ def audit(
         str, typer.Argument(metavar="RULE", help="As median, nnm+median or '{name: krum, neighbours: 4}'.")
     ],
     plugins: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file with your own components.")] = None,
-    suite: Annotated[str, typer.Option(metavar="NAME", help="The frozen sweep.")] = "quick_1",
+    suite: Annotated[
+        str, typer.Option(metavar="NAME", help="quick_1 on digits, or standard_1 on Fashion-MNIST.")
+    ] = "quick_1",
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the sweep file and its store.")] = Path("monna-audit"),
     format: Summary = Summary.text,
     data_dir: DataDir = None,
