@@ -70,7 +70,7 @@ def _load(source: Source) -> None:
     token = registry.loading.set(source)
     try:
         with Key("plugin").for_users():
-            exec(compile(source.text, source.file, "exec"), module.__dict__)
+            siblings.run(source.text, source.file, module)
     except Exception as error:
         _unload(source)
         for name in source.siblings:  # they run again with it, and register their components again

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import linecache
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.abc import Loader, MetaPathFinder
@@ -95,4 +96,10 @@ class Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sibling = self.siblings[module.__name__]
-        exec(compile(sibling.text, sibling.file, "exec"), module.__dict__)
+        run(sibling.text, sibling.file, module)
+
+
+def run(text: str, file: Path, module: ModuleType) -> None:
+    # Tracebacks and TorchScript look up the source, and this machine may lack the file. An entry with no time lasts.
+    linecache.cache[str(file)] = (len(text), None, text.splitlines(keepends=True), str(file))
+    exec(compile(text, file, "exec"), module.__dict__)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import monna
+from monna.config.registry import Source
 
 FILES = {
     "rule.py": "import monna\nimport near\n\n@monna.aggregator\ndef mine(vectors):\n"
@@ -63,3 +64,9 @@ def test_an_error_names_the_sibling_and_its_line(tmp_path):
 def test_two_siblings_of_one_name_are_refused(tmp_path):
     with pytest.raises(monna.SettingError, match="Rename one"):
         monna.plugins.use([written(tmp_path / "a"), written(tmp_path / "b")])
+
+
+def test_the_source_is_found_on_a_machine_that_lacks_the_file(tmp_path):
+    text = "import torch\n\n@torch.jit.script\ndef twice(x):\n    return 2 * x\n"
+    monna.plugins.install([source := Source(tmp_path / "gone" / "scripted.py", "0" * 64, text)])
+    assert monna.plugins.loaded() == [source]

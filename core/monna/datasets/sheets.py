@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,7 +13,9 @@ import pandas as pd
 
 from monna import SettingError, nearest
 
-MOST_COLUMNS = 10_000
+MOST_COLUMNS, MOST_NUMBERS = 10_000, 10**9
+_WORD = re.compile(r"(?!inf)[^\W\d]", re.IGNORECASE)
+_EITHER = "could have decimals or thousands. Set `decimal` to the file's decimal mark."
 _SEPARATORS = ",;\t|"
 # The header is looked for in the first of these, and the way of writing numbers in all.
 _TITLE_ROWS, _SAMPLE_ROWS = 20, 1000
@@ -29,6 +31,9 @@ class Roles:
     features: tuple[str, ...] | None
     categorical: set[str]
 
+    def uses(self, name: str) -> bool:
+        return self.features is None or name in (self.label, self.client, *self.features)
+
     @property
     def texts(self) -> set[str]:
         return self.categorical | ({self.client} if self.client else set())
@@ -40,6 +45,8 @@ class Sheet:
 
     path: Path
     cells: pd.DataFrame
+    separator: str
+    decimal: str
 
     def refuse(self, row: int, column: str, problem: str) -> NoReturn:
         refuse(self.path, row, column, problem)
@@ -74,32 +81,54 @@ def read(path: Path, roles: Roles, encoding: str, decimal: str | None) -> Sheet:
         _check_names(path, names)
         # With fewer names than the first row has cells, pandas would silently shift them.
         spare = [unnamed(place) for place in range(len(names), max([len(names), *map(len, sample[:1])]))]
+        used = {name: [cells[place] for cells in sample if cells[place:]] for place, name in enumerate(names)}
+        used = {name: cells for name, cells in used.items() if roles.uses(name)}
+        wordy = {name: len(set(cells)) for name, cells in used.items() if name in texts or _is_wordy(cells)}
+        _check_size(path, sample, sum(wordy.get(name, 1) for name in used if name not in (label, roles.client)))
         numbers = [
             (row, name, cell)
             for row, cells in enumerate(sample, skipped + 1)
             for name, cell in zip(names, cells, strict=False)
-            if name not in texts
+            if name in used and name not in texts
         ]
-        cells = pd.read_csv(
-            path,
-            sep=separator,
-            encoding=encoding,
-            decimal=decimal or _decimal_mark(path, separator, numbers),
-            skiprows=skipped,
-            names=names + spare,
-            dtype={name: "category" for name in names if name in texts},
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            na_values=[""],
-        )
+        mark = decimal or _decimal_mark(path, separator, numbers)
+        with path.open(encoding=encoding) as file:
+            cells = pd.read_csv(
+                file,
+                sep=separator,
+                decimal=mark or ".",
+                skiprows=skipped,
+                names=names + spare,
+                dtype=dict.fromkeys(wordy.keys() | texts & set(names), "category"),
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=[""],
+            )
     except UnicodeError:
         problem = f"{path} is not {encoding} text. Save it as CSV UTF-8, or set `encoding`, to cp1252 or utf-16 say."
         raise SettingError("dataset.encoding", problem) from None
     except (OSError, LookupError, csv.Error, pd.errors.ParserError) as error:
         raise SettingError("dataset", f"cannot read {path}: {str(error).strip()}") from None
     cells.index += skipped + 1
-    return _trimmed(Sheet(path, cells), label, spare)
+    sheet = _trimmed(Sheet(path, cells, separator, mark or "."), label, spare)
+    for name in [] if mark else used:
+        if (values := sheet.cells.get(name)) is not None and values.dtype.kind == "f" and (odd := values % 1 > 0).any():
+            sheet.refuse(odd.idxmax(), name, f"{values[odd.idxmax()]:.3f} {_EITHER}")
+    return sheet
+
+
+def _is_wordy(cells: list[str]) -> bool:
+    """Whether a column has a few words again and again, which are read far faster as categories."""
+    return 2 * len(set(cells)) < len(cells) and any(_WORD.match(cell) for cell in cells)
+
+
+def _check_size(path: Path, sample: list[list[str]], width: int) -> None:
+    """Before the file is read. Only what is well past the limit, since the first rows give just an estimate."""
+    rows = len(sample) * path.stat().st_size // max(1, sum(len(cell) + 1 for cells in sample for cell in cells))
+    if rows * width > 2 * MOST_NUMBERS:
+        problem = f"about {rows:,} rows of {width:,} inputs are over the limit of {MOST_NUMBERS:,} numbers."
+        raise SettingError("dataset.features", problem)
 
 
 def _start(path: Path, label: str, encoding: str) -> tuple[str, int, list[str], list[list[str]]]:
@@ -139,8 +168,8 @@ def _check_names(path: Path, names: list[str]) -> None:
         raise SettingError("dataset", f"{path} has {count} columns named {name!r}. Rename them.")
 
 
-def _decimal_mark(path: Path, separator: str, cells: list[tuple[int, str, str]]) -> str:
-    """Where commas do not separate, they may mark decimals, and then points mark thousands."""
+def _decimal_mark(path: Path, separator: str, cells: list[tuple[int, str, str]]) -> str | None:
+    """Where commas do not separate, they may mark decimals, and then points mark thousands. None if no cell tells."""
     if separator == ",":
         return "."
     marked = [
@@ -151,8 +180,8 @@ def _decimal_mark(path: Path, separator: str, cells: list[tuple[int, str, str]])
     clear = [cell for _, _, cell in marked if not _THOUSANDS.fullmatch(cell)]
     if marked and not clear:
         row, name, cell = marked[0]
-        refuse(path, row, name, f"{cell} could have decimals or thousands. Set `decimal` to the file's decimal mark.")
-    return "," if clear and "," in clear[0] else "."
+        refuse(path, row, name, f"{cell} {_EITHER}")
+    return None if not clear else "," if "," in clear[0] else "."
 
 
 def _trimmed(sheet: Sheet, label: str, spare: list[str]) -> Sheet:
@@ -169,4 +198,4 @@ def _trimmed(sheet: Sheet, label: str, spare: list[str]) -> Sheet:
         cells = cells.drop(empty)
     if cells.empty:
         raise SettingError("dataset", f"{sheet.path} has no row below its header.")
-    return Sheet(sheet.path, cells)
+    return replace(sheet, cells=cells)

@@ -5,6 +5,8 @@ import torch
 
 from monna import Data
 
+_SAMPLE, _FEWEST, _MOST_NOTES = 2000, 20, 3
+
 
 def standardised(train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarray, test_y: np.ndarray) -> Data:
     """Images are standardised channel by channel, and tables column by column."""
@@ -13,9 +15,28 @@ def standardised(train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarray, t
     train, test = _channels_first(train_x), _channels_first(test_x)
     axes = (0, *range(2, train.ndim))
     deviation, mean = torch.std_mean(train, axes, correction=0, keepdim=True)
+    notes = [
+        swamping_note(f"Row {at}, column {place} of the training inputs", float(column[at]))
+        for place, column in enumerate(train.numpy().T if train.ndim == 2 else [])
+        if (at := swamping(column, float(deviation[0, place]))) is not None
+    ]
     deviation.masked_fill_(deviation == 0, 1)
     train, test = (inputs.sub_(mean).div_(deviation) for inputs in (train, test))
-    return Data(train, torch.from_numpy(train_y.astype(float)), test, torch.from_numpy(test_y.astype(float)))
+    train_labels, test_labels = (torch.from_numpy(y.astype(float)) for y in (train_y, test_y))
+    return Data(train, train_labels, test, test_labels, notes=tuple(notes[:_MOST_NOTES]))
+
+
+def swamping(column: np.ndarray, deviation: float) -> int | None:
+    """The place of the furthest value, if the deviation is wider than the range of nearly all others."""
+    low, high = np.quantile(column[:: 1 + len(column) // _SAMPLE], [0.05, 0.95])
+    return int(np.abs(column - low).argmax()) if len(column) >= _FEWEST and 0 < 2 * (high - low) < deviation else None
+
+
+def swamping_note(where: str, value: float) -> str:
+    return (
+        f"{where}: {value:g} lies so far out that standardising shrinks the column's other values to nearly nothing, "
+        "at every node. Mend it, if it stands for a missing value."
+    )
 
 
 def _channels_first(inputs: np.ndarray) -> torch.Tensor:

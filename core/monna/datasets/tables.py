@@ -1,5 +1,6 @@
 """Users' tables: the options, and the checks that read nothing."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -46,5 +47,8 @@ def csv(
     roles = sheets.Roles(
         label, client, features and tuple(map(sheets.tidy, features)), set(map(sheets.tidy, categorical))
     )
-    read = [sheets.read(file, roles, encoding, decimal) for file in (path, test_path) if file]
+    read = [sheets.read(path, roles, encoding, decimal)]
+    if test_path:
+        as_in_training = replace(roles, features=tuple(tabular.features_of(read[0], roles)))
+        read.append(sheets.read(test_path, as_in_training, encoding, decimal))
     return tabular.as_data(read, roles, test_share, has_classes)

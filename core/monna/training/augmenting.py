@@ -32,6 +32,7 @@ class Augmenting:
     def __call__(self, x: Tensor, nodes: np.ndarray, sizes: np.ndarray, key: Key) -> Tensor:
         """`x` (nodes, width, ...) is a copy, of which `sizes` are real."""
         for place, stage in enumerate(self.stages):
+            # The first stage has the keys that `augment` had in release 0.1.
             keys = [key("augment", node, *[place] * bool(place)) for node in nodes]
             if stage.spec.draws:
                 draws = np.concatenate([each.rng().random((x.shape[1], stage.spec.draws)) for each in keys])

@@ -1,9 +1,7 @@
 """From a trial's choices to its model, with what a user's function returns checked."""
 
-import copy
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +10,7 @@ from monna.config.choice import Choice
 from monna.config.specs import DataFacts
 from monna.errors import SettingError
 from monna.keys import CPU, Key
+from monna.training.copying import copied
 from monna.training.flat_model import FlatModel
 
 
@@ -28,7 +27,7 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
             module = model(facts.shape, facts.classes)
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it returned {type(module).__name__}, not a torch.nn.Module")
-            built = FlatModel(_copied(module).float(), example(facts), device, facts.classes)
+            built = FlatModel(copied(module).float(), example(facts), device, facts.classes)
             if facts.test_shape:
                 inputs = f"the test inputs, which have shape {facts.test_shape} and not {facts.shape}"
                 built.outputs(built.initial, built.initial_running_stats, facts.examples[1].to(device))
@@ -44,21 +43,6 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
     if not built.parameters.size:
         raise SettingError("model", f"{model.name} has no parameter to train.")
     return built
-
-
-def _copied(module: nn.Module) -> nn.Module:
-    """The function may hand out one module, or one backbone, to every trial."""
-    # deepcopy refuses a lazy layer's buffers, and the weight that the old `weight_norm` works out.
-    ready: dict[int, Any] = {}
-    for layer in module.modules():
-        for tensor in (*layer.buffers(recurse=False), *vars(layer).values()):
-            if isinstance(tensor, nn.UninitializedBuffer):
-                ready[id(tensor)] = nn.UninitializedBuffer()
-            elif isinstance(tensor, Tensor) and not tensor.is_leaf:
-                ready[id(tensor)] = tensor.detach().clone()
-    with suppress(RuntimeError):
-        return copy.deepcopy(module, ready)
-    return module
 
 
 class Sizes(NamedTuple):
@@ -80,6 +64,8 @@ def constant_bytes(model: Choice, facts: DataFacts) -> int:
 @lru_cache(maxsize=256)
 def _measured(model: Choice, facts: DataFacts) -> tuple[Sizes, int]:
     built = flat_model(model, facts, Key("sizes"), CPU)
+    if not model.entry.built_in:
+        _check_training(model, built, example(facts))
     whole = sum(tensor.nbytes for tensor in (*built.module.parameters(), *built.module.buffers()))
     changing = sum(
         tensor.nbytes for part in (built.parameters, built.running_stats) for tensor in part.tensors.values()
@@ -87,3 +73,12 @@ def _measured(model: Choice, facts: DataFacts) -> tuple[Sizes, int]:
     return Sizes(
         built.parameters.size, built.running_stats.size, built.activations, built.smallest_batch
     ), whole - changing
+
+
+def _check_training(model: Choice, built: FlatModel, two: Tensor) -> None:
+    built.module.train()
+    with Key("check").for_users():
+        try:
+            built(torch.cat([two] * 4)).sum().backward()
+        except Exception as error:
+            raise SettingError("model", f"{model.name} fails in training: {type(error).__name__}: {error}") from error

@@ -30,6 +30,8 @@ class Data:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "test_x", _with_columns_of(self.train_x, self.test_x))
+        object.__setattr__(self, "test_y", _with_columns_of(self.train_y, self.test_y))
         for name in _ARRAYS:
             object.__setattr__(self, name, _as_tensor(name, getattr(self, name)))
         if self.client_train is not None:
@@ -44,7 +46,12 @@ class Data:
             classes, absent = len(counts), (counts == 0).nonzero()[:, 0].tolist()
         shape, test_shape = tuple(self.train_x.shape[1:]), tuple(self.test_x.shape[1:])
         return DataFacts(
-            *(shape, classes, len(self.train_y), len(self.test_y), self.train_x.dtype, tuple(absent)),
+            shape,
+            classes,
+            len(self.train_y),
+            len(self.test_y),
+            self.train_x.dtype,
+            tuple(absent),
             test_shape=None if test_shape == shape else test_shape,
             examples=tuple(x[[0, len(x) // 2]].cpu() for x in (self.train_x, self.test_x)),
             notes=self.notes,
@@ -53,6 +60,15 @@ class Data:
     def arrays(self) -> dict[str, Any]:
         """The arguments that rebuild it, with no tensor among them."""
         return {name: getattr(self, name).numpy() for name in _ARRAYS} | {"client_train": self.client_train}
+
+
+def _with_columns_of(train: Any, test: Any) -> Any:
+    """Data frames are matched by their columns' names."""
+    if not (hasattr(train, "columns") and hasattr(test, "columns")) or list(train.columns) == list(test.columns):
+        return test
+    if odd := sorted(set(train.columns) ^ set(test.columns), key=str):
+        raise SettingError("dataset", f"only one of the training and the test frame has the column {odd[0]!r}.")
+    return test[list(train.columns)]
 
 
 def _as_tensor(name: str, values: Any) -> Tensor:

@@ -58,7 +58,8 @@ def split(
     if "clients" in partition.spec.reads:
         if clients is None:
             problem = f"{partition.name} needs to know each example's client: name a `client` column of a csv"
-            raise SettingError("partition", f"{problem}, or give client_train in an npz or in monna.Data.")
+            remedy = "An npz needs one number or string an example: save a pandas column with .to_numpy(str)."
+            raise SettingError("partition", f"{problem}, or give client_train in monna.Data or an npz. {remedy}")
         order, known["clients"] = order[evenly(clients[order])], clients
     if unknown := set(partition.spec.reads) - known.keys():
         raise SettingError("partition", f"{partition.name} can read `rows` and `clients`, not {min(unknown)!r}.")

@@ -52,13 +52,21 @@ def check_labels(settings: Settings, facts: DataFacts) -> None:
     if attack.spec.poisons and not attack.entry.is_a(DataAttack):
         if not has_classes:
             raise SettingError("attack", f"{attack.name} changes classes, and the task {settings.task.name} has none.")
-        labels, is_aimed = new_labels(settings, facts.classes), bool(attack.changed().keys() & {"target", "mapping"})
-        for old, new in enumerate(labels):
-            if new in facts.absent and old not in facts.absent and not is_aimed:
-                problem = f"{attack.name} would turn label {old} into {new}, which no example has."
-                raise SettingError("attack", f"{problem} Number the classes from 0, with no gap.")
+        _check_flips(attack.name, new_labels(settings, facts.classes), facts.absent)
     if check_partition := settings.partition.spec.check:
         check_partition(settings.holders, facts.classes if has_classes else dealing.BANDS, **settings.partition.options)
+
+
+def _check_flips(name: str, labels: list[int], absent: tuple[int, ...]) -> None:
+    flips, remedy = (
+        {old: new for old, new in enumerate(labels) if old != new},
+        "Number the classes from 0, with no gap.",
+    )
+    for old, new in flips.items():
+        if new in absent and old not in absent:
+            raise SettingError("attack", f"{name} would turn label {old} into {new}, which no example has. {remedy}")
+    if flips and flips.keys() <= set(absent):
+        raise SettingError("attack", f"{name} would change only label {min(flips)}, which no example has. {remedy}")
 
 
 def check_shards(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> None:
@@ -103,6 +111,7 @@ def _check_task(choice: Choice, classes: int) -> None:
         y = torch.arange(examples) % classes if task.has_classes else torch.rand_like(outputs)
         try:
             measures(task, outputs, y, losses_of(task, outputs.clone(), y))
+            losses_of(task, outputs.requires_grad_().clone(), y).sum().backward()
         except Exception as error:
             raise SettingError("task", f"{choice.name} fails: {type(error).__name__}: {error}") from error
 

@@ -49,13 +49,14 @@ def logits(output: Any, width: int | None) -> Tensor:
 def probe(module: nn.Module, example: Tensor, width: int | None) -> Traits:
     """This also sizes lazy layers. `example` is two inputs."""
     activations, smallest_batch = 0, 1
+    training = {layer for layer in module.train().modules() if layer.training}
 
     def note(layer: nn.Module, _: object, output: object) -> None:
         nonlocal activations, smallest_batch
         if isinstance(output, Tensor):
             activations += output.numel() // len(example)
             # BatchNorm cannot train on a single value per channel.
-            if is_batch_norm(layer) and output[0, 0].numel() == 1:
+            if layer in training and is_batch_norm(layer) and output[0, 0].numel() == 1:
                 smallest_batch = 2
 
     leaves = [layer for layer in module.modules() if not [*layer.children()]]

@@ -1,6 +1,7 @@
 """From whatever a data set's function returns to `Data` that the simulator can trust, or to a refusal."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ _MOST_CLASSES = 10_000
 _ASKED_TWICE = 32
 # The squared error's gradient grows with the targets, and the usual rates assume them to be near 1.
 _LARGE_TARGETS = 20
+
+_vetted: WeakKeyDictionary[Data, dict[bool, Data]] = WeakKeyDictionary()
 
 
 def vetted(name: str, loaded: Any, has_classes: bool) -> Data:
@@ -38,7 +41,16 @@ def vetted(name: str, loaded: Any, has_classes: bool) -> Data:
             problem = f"the training {what} of {name} have {_form(train)}, but the test {what} {_form(test)}."
             raise SettingError("dataset", problem)
     clients = _numbered(name, loaded.client_train, len(train_y))
-    return Data(train_x, train_y, test_x, test_y, clients, (*loaded.notes, *_of_targets(train_y)))
+    notes = _of_labels(train_y, test_y) if has_classes else _of_targets(train_y)
+    return Data(train_x, train_y, test_x, test_y, clients, (*loaded.notes, *notes))
+
+
+def vetted_once(data: Data, has_classes: bool) -> Data:
+    """A worker gives the same data to trial after trial."""
+    known = _vetted.setdefault(data, {})
+    if has_classes not in known:
+        known[has_classes] = vetted("the data", data, has_classes)
+    return known[has_classes]
 
 
 def _form(tensor: Tensor) -> str:
@@ -61,8 +73,17 @@ def _pair(title: str, x: Tensor, y: Tensor, has_classes: bool) -> tuple[Tensor, 
     return x.detach().contiguous(), y.detach().contiguous()
 
 
+def _of_labels(train: Tensor, test: Tensor) -> list[str]:
+    if not len(unseen := test[~torch.isin(test, train.unique())]):
+        return []
+    return [
+        f"{len(unseen):,} of the {len(test):,} test examples have a label that no training example has, such as "
+        f"{int(unseen[0])}. Check that both sets number their classes alike."
+    ]
+
+
 def _of_targets(y: Tensor) -> list[str]:
-    size = float(y.double().square().mean().sqrt()) if y.is_floating_point() else 0
+    size = float(y.double().square().mean().sqrt())
     note = f"The targets are not scaled, and are about {size:.3g} in size. A deep model may need a far lower lr."
     return [note] * (size > _LARGE_TARGETS)
 

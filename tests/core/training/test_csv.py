@@ -27,7 +27,7 @@ def assert_is_the_clean_table(data):
     torch.testing.assert_close((data.train_x, data.test_x), (expected, expected))
     assert (data.train_y.tolist(), data.client_train.tolist()) == ([1, 0, 0, 1], [0, 1, 0, 1])
     assert data.notes[0] == "Of the 2 classes of 'outcome', 0 is 'ill', 1 is 'well'."
-    assert data.notes[1].lower() == "the 3 features of a.csv are age, colour, dose."
+    assert data.notes[1].lower() == "the 3 features of a.csv are age, colour (3 categories), dose."
 
 
 SAVED = {
@@ -46,6 +46,8 @@ SAVED = {
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "capitals": CLEAN.replace("ward", "Ward").replace("outcome", "OUTCOME"),
     "columns reversed": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
+    "no-break spaces": CLEAN.replace("0,", "0\xa0,").replace("5,", "5\xa0,"),
+    "CR and an empty first column": "".join(f",{line}\r" for line in CLEAN.splitlines()),
     "decomposed": CLEAN.replace("ü", "u\u0308"),
 }
 
@@ -63,7 +65,7 @@ def test_another_encoding_must_be_named(encoding, tmp_path):
 
 
 def test_the_test_file_is_matched_by_name_and_scaled_as_the_training_file(tmp_path):
-    data = trial_of(tmp_path, CLEAN, "outcome,dose,colour,age\nwell,2,blue,45\n").load_data()
+    data = trial_of(tmp_path, CLEAN, "outcome,dose,Colour,AGE\nwell,2,blue,45\n").load_data()
     assert (data.test_x.tolist(), data.test_y.tolist()) == ([[0, 1, 0, 0, 0]], [1])
 
 
@@ -88,6 +90,8 @@ def test_the_test_file_is_matched_by_name_and_scaled_as_the_training_file(tmp_pa
         ("outcome", "Outcomes", "Did you mean 'Outcomes'"),
         ("2.25,ill", "2.25,ill.", "row 3, column 'outcome': 'ill.' differs from another"),
         ("A,50", "a,50", "row 4, column 'ward': 'a' differs from another"),
+        ("A,50", "#N/A,50", "row 4, column 'ward': '#N/A' looks like a missing"),
+        ("blue", "n.a.", "'n.a.' looks like a missing"),
         ("ward", "wards", "no column 'ward'. Did you mean 'wards'"),
         (CLEAN, CLEAN.partition("\n")[0], "no row below its header"),
         (CLEAN, "\n", "is a header"),
@@ -130,3 +134,74 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(tables.MOST_BYTES + 1)
     with pytest.raises(monna.SettingError, match="the limit is 2,000,000,000"):
         trial_of(tmp_path, CLEAN, path="huge.csv")
+
+
+def table(cell, header="ward,x,outcome", rows=60):
+    separator = header[4]
+    return "".join(
+        f"{line}\n" for line in [header, *(separator.join(["AB"[row % 2], *cell(row)]) for row in range(rows))]
+    )
+
+
+@pytest.mark.parametrize("form", ["{}kg", "{} years", "{}°C", "R${}", "{}-Jan-24", "Jan {}, 2024", "2024-01-{}T00:00"])
+def test_measurements_and_dates_are_no_categories(form, tmp_path):
+    with pytest.raises(monna.SettingError, match=r"row 2, column 'x': .* is not a plain number"):
+        trial_of(tmp_path, table(lambda row: [f'"{form.format(10 + row % 15)}"', str(row % 2)])).check()
+
+
+@pytest.mark.parametrize(("form", "count"), [("site {}", 15), ("B-{}", 15), ("{}th", 4)])
+def test_numbered_names_are_categories(form, count, tmp_path):
+    text = table(lambda row: [form.format(4 + row % count), str(row % 2)])
+    assert trial_of(tmp_path, text).load_data().train_x.shape == (60, count)
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [("01", "12", "row 3, column 'outcome': '2' is not in a.csv"), (["no", "yes"], "NY", "row 2, column 'outcome'")],
+)
+def test_a_test_file_that_is_coded_otherwise(train, test, message, tmp_path):
+    texts = [table(lambda row, words=words: [str(row), words[row % 2]]) for words in (train, test)]
+    with pytest.raises(monna.SettingError, match=message):
+        trial_of(tmp_path, *texts).check()
+    with pytest.raises(monna.SettingError, match=r"column 'colour': 'rot' is not in a\.csv"):
+        trial_of(tmp_path, CLEAN, CLEAN.replace("red", "rot")).check()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table(lambda row: [str(row), str(row % 2)]) + "Total,1770,30\n", "row 62, column 'x': it is the sum"),
+        (2 * table(lambda row: ["uv"[row % 2], "ab"[row % 2]]), "row 62, .* the header comes again"),
+        (
+            table(
+                lambda row: [str(row), '"as above' if row in (5, 25) else "-", str(row % 2)], "ward\tx\tnote\toutcome"
+            ),
+            "row 7, column 'note': the value holds whole rows",
+        ),
+        (
+            table(lambda row: [["980", "1.250"][row % 2], "10.30", str(row % 2)], "ward;x;time;outcome"),
+            "row 3, column 'x': 1.250 could have decimals or thousands",
+        ),
+        (
+            table(lambda row: ["1.200" if row > 1050 else "7", str(row % 2)], "ward;x;outcome", 1100),
+            "row 1053, column 'x': 1.200 could have decimals or thousands",
+        ),
+    ],
+    ids=["totals", "joined", "quote", "unused decimals", "late thousands"],
+)
+def test_what_would_be_misread_in_silence(text, message, tmp_path):
+    with pytest.raises(monna.SettingError, match=message):
+        trial_of(tmp_path, text, features="x").check()
+
+
+def test_a_value_that_swamps_its_column_is_named(tmp_path):
+    text = table(lambda row: ["-9999" if row == 7 else str(row % 9), str(row % 2)])
+    assert trial_of(tmp_path, text).notes()[0].startswith("a.csv, row 9, column 'x': -9999 lies so far out")
+
+
+def test_too_many_numbers_are_refused_from_the_first_rows(tmp_path):
+    trial = trial_of(tmp_path, table(lambda row: [f"kind {row % 400}", str(row % 2)], rows=1000), test_path=None)
+    with (tmp_path / "a.csv").open("ab") as file:
+        file.truncate(10**8)
+    with pytest.raises(monna.SettingError, match=r"about 7,...,... rows of 400 inputs"):
+        trial.check()

@@ -119,7 +119,7 @@ def test_data_frames_work():
     data = trial_on(monna.Data(frame, series, frame, series)).load_data()
     assert torch.equal(data.train_x, X) and torch.equal(data.test_y, Y)
     with pytest.raises(monna.SettingError, match="train_x of monna.Data is a DataFrame"):  # noqa: RUF043
-        monna.Data(frame.assign(name="a"), series, frame, series)
+        monna.Data(frame.assign(name="a"), series, frame.assign(name="a"), series)
 
 
 class Dicts(Dataset):
@@ -196,3 +196,37 @@ def test_an_augmentation_that_cannot_work_is_refused_at_plan_time(tmp_path):
         npz_trial(tmp_path, {}, {"augment": True}).check()
     with pytest.raises(monna.SettingError, match=r"halved returned shape \(2,\)"):
         npz_trial(tmp_path, {}, augmentation="halved").check()
+
+
+@pytest.mark.parametrize(("source", "target"), [(0, 1), (1, 0)])
+def test_an_aimed_flip_needs_both_its_classes(source, target, tmp_path):
+    attack = {"name": "label_flip", "source": source, "target": target}
+    with pytest.raises(monna.SettingError, match="0, which no example has"):
+        npz_trial(tmp_path, {"y_train": Y + 1, "y_test": Y + 1}, f=1, attack=attack).check()
+
+
+def test_test_labels_that_training_lacks_and_a_swamping_value_are_noted(tmp_path):
+    swamped = X.clone()
+    swamped[7, 2] = -9999
+    outlier, unseen = npz_trial(tmp_path, {"x_train": swamped, "y_test": Y + 1}).notes()
+    assert outlier.startswith("Row 7, column 2 of the training inputs: -9999")
+    assert unseen.startswith("100 of the 200 test examples have a label that no training example has, such as 2.")
+
+
+def test_data_frames_are_matched_by_name():
+    frame = pd.DataFrame(X.numpy(), columns=list("abcd"))
+    assert torch.equal(monna.Data(frame, Y, frame[list("dcba")], Y).test_x, X)
+    with pytest.raises(monna.SettingError, match="the column 'd'"):
+        monna.Data(frame, Y, frame[list("abc")], Y)
+
+
+def test_data_given_to_a_simulation_is_vetted_too():
+    def finals(*arrays):
+        simulation = monna.Simulation(monna.Trial(n=4, rounds=2), data=monna.Data(*arrays))
+        simulation.run()
+        return simulation.evaluate()
+
+    assert finals(X.double(), Y.float()[:, None], X.double(), Y) == finals(X, Y, X, Y)
+    for arrays, message in (((X, 2 * Y - 1, X, Y), "whole numbers"), ((X, Y[:150], X, Y), "one label an input")):
+        with pytest.raises(monna.SettingError, match=message):
+            finals(*arrays)

@@ -168,3 +168,44 @@ def test_one_client_cannot_ruin_the_running_statistics_under_a_robust_rule(proto
         simulation.run()
         accuracies.append(simulation.evaluate()["final_test_accuracy"])
     assert accuracies[1] > accuracies[0] - 0.08 > 0.6
+
+
+def test_freezing_a_shared_backbone_leaves_it_trainable_for_other_trials():
+    backbone = nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8))
+    monna.model("head")(lambda shape, classes: nn.Sequential(monna.Frozen(backbone), nn.Linear(8, classes)))
+    monna.model("whole")(lambda shape, classes: nn.Sequential(backbone, nn.Linear(8, classes)))
+    trials = monna.Trial(model="head", batch_size=1), monna.Trial(model="whole")
+    assert [monna.Simulation(trial).step().mixed.shape[1] for trial in trials] == [90, 626]
+
+
+def test_what_fails_only_in_training_is_refused_at_plan_time():
+    class Shy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.flatten(1 + 2 * self.training))
+
+    @monna.task
+    class Counting(monna.Task):
+        def loss(self, outputs, y):
+            return (outputs.argmax(1) != y).float()
+
+    monna.model("shy")(lambda shape, classes: Shy(64, classes))
+    with pytest.raises(monna.SettingError, match="shy fails in training"):
+        monna.Trial(model="shy").check()
+    with pytest.raises(monna.SettingError, match=r"counting fails: .* does not require grad"):
+        monna.Trial(task="counting").check()
+
+
+def test_a_score_that_refuses_nan_lets_the_trial_diverge():
+    from sklearn.metrics import roc_auc_score
+
+    @monna.task
+    class Auc(monna.Task):
+        score, lower_is_better = "auc", False
+
+        def scores(self, outputs, y):
+            return {"auc": roc_auc_score(y == 0, outputs.softmax(1)[:, 0])}
+
+    simulation = monna.Simulation(monna.Trial(task="auc", lr=1e4, momentum=0, eval_every=1))
+    while not simulation.finished:
+        simulation.advance()
+    assert (simulation.diverged, simulation.evaluate()["final_test_auc"]) == (True, -torch.inf)

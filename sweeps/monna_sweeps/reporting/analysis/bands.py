@@ -80,7 +80,7 @@ def _trace(outcome: Outcome, points: list[Point], x: str, y: str) -> _Trace:
     if blind is not None:
         ys[outcome.round] = blind
     xs = {at: float(at) for at in ys} if x == ROUND else {p.round: p.value for p in points if p.metric == x}
-    if blind is not None and xs and outcome.round not in xs:
+    if outcome.status == "diverged" and xs and outcome.round not in xs:
         # The round of divergence logs no cost, so its fall is dated just after the last evaluation.
         xs[outcome.round] = math.nextafter(max(xs.values()), math.inf)
     rounds = [at for at in ys if math.isfinite(xs.get(at, math.nan))]
