@@ -18,6 +18,7 @@ FAMILIES = (
     "channel/*",
     "protocols/*",
     "datasets/*",
+    "topologies/*",
     "augmentations",
     "models",
     "partitions",
@@ -26,6 +27,7 @@ FAMILIES = (
 COMPONENTS = [file for family in FAMILIES for file in (ROOT / "core" / "monna").glob(f"{family}.py")]
 # The names under which components hold what the simulator gives them.
 GIVEN = {"inbox", "view", "nodes", "settings", "wire", "cohort", "key", "context", "exchange", "broadcast", "batches"}
+GIVEN |= {"graph"}
 
 
 def test_every_public_name_is_listed():

@@ -22,10 +22,11 @@ from monna.config.registry import (
     selection,
     server_optimizer,
     task,
+    topology,
 )
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts
-from monna.config.suites import SUITES
+from monna.config.suites import GRAPH_SUITES, SUITES
 from monna.config.trial import Trial
 from monna.errors import BoundError, SettingError, nearest
 from monna.exchange.attackers import Attack, AttackerBatch, DataAttack
@@ -34,10 +35,12 @@ from monna.exchange.context import Context
 from monna.exchange.delivery import Delivery
 from monna.exchange.examples import Examples
 from monna.exchange.exchange import Broadcast, Exchange
+from monna.exchange.graph import Graph
 from monna.exchange.inbox import Inbox, Rule
 from monna.exchange.link import FLOAT_BITS, Codec, State, Wire
 from monna.exchange.privacy import Exposure, Privacy
 from monna.exchange.view import AttackView
+from monna.exchange.wiring import graph_of
 from monna.keys import Key
 from monna.layers import Layers
 from monna.logbook import log
@@ -53,12 +56,24 @@ from monna.training.tasks import Regression, Task
 
 # isort: split
 # The components import the names above, and register themselves.
-from monna import aggregators, attacks, augmentations, channel, datasets, models, partitions, protocols, schedules  # noqa: F401
+from monna import (  # noqa: F401
+    aggregators,
+    attacks,
+    augmentations,
+    channel,
+    datasets,
+    models,
+    partitions,
+    protocols,
+    schedules,
+    topologies,
+)
 
 _install_aliases()
 
 __all__ = [
     "FLOAT_BITS",
+    "GRAPH_SUITES",
     "SUITES",
     "Attack",
     "AttackView",
@@ -79,6 +94,7 @@ __all__ = [
     "Exchange",
     "Exposure",
     "Frozen",
+    "Graph",
     "Inbox",
     "Index",
     "Key",
@@ -110,6 +126,7 @@ __all__ = [
     "augmentation",
     "codec",
     "dataset",
+    "graph_of",
     "log",
     "lr_schedule",
     "model",
@@ -124,4 +141,5 @@ __all__ = [
     "selection",
     "server_optimizer",
     "task",
+    "topology",
 ]

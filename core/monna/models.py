@@ -41,6 +41,16 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
 
 
 @model
+def small_cnn(shape: Shape, classes: int) -> nn.Module:
+    """One padded 3 x 3 convolution of 16 channels with ReLU and pooling, then the output."""
+    channels, height, width = _image(shape)
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 16, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(16 * (height // 2) * (width // 2), classes)),
+    )
+
+
+@model
 def cnn_bn(shape: Shape, classes: int) -> nn.Module:
     """Padded 5 x 5 convolutions of 16 and 32 channels, each with BatchNorm, ReLU and pooling, then the output."""
     channels, height, width = _image(shape)

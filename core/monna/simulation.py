@@ -17,7 +17,7 @@ from monna.keys import Key
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 from monna.training.keeper import Keeper
-from monna.training.vetting import FROZEN_DRAWS, vetted
+from monna.training.vetting import FROZEN_DRAWS, vetted_once
 
 # Models whose norm is beyond this are tried on a few examples after each round, to see whether they overflow.
 _HUGE = 1e6
@@ -59,8 +59,8 @@ class Simulation:
             data = trial.load_data(data_dir)
             if FROZEN_DRAWS in data.notes:
                 warnings.warn(FROZEN_DRAWS, stacklevel=2)
-        elif not trial.has_classes or data.client_train is not None:
-            data = vetted("the data", data, trial.has_classes)
+        else:
+            data = vetted_once(data, trial.has_classes)
         trial.check_against(data.facts)
         self._backend = backends.of(self._like)
         self._has_plugin = not all(choice.entry.built_in for choice in trial.components())
@@ -70,6 +70,8 @@ class Simulation:
         self._nodes, self._protocol = parts.nodes, parts.protocol
         self._keeper = Keeper(self._protocol, self._nodes)
         self._logbook, self._diverged = logbook.Logbook(), False
+        # A round, and the test scores that `evaluate` found after it.
+        self._evaluated: tuple[int, Scores] | None = None
 
     @property
     def diverged(self) -> bool:
@@ -135,10 +137,11 @@ class Simulation:
         """The final metrics: every honest node scores the whole sets. A diverged trial scores as a blind guess."""
         with self._running("finals", self.round):
             scores = self._scores(sliced=False)
+            self._evaluated = (self.round, scores["test"]) if scores else None
             return self._evaluation.finals(scores) if scores else self._evaluation.blind_finals()
 
     def artifacts(self) -> dict[str, Any]:
-        """What is not a number, ready for JSON: who attacked, who was selected, and the confusion on the test set."""
+        """What is not a number, ready for JSON: who attacked or was selected, the confusion, each node's score."""
         diverged, evaluation = self.diverged, self._evaluation
         with self._running("artifacts", self.round):
             artifacts = self._protocol.artifacts(self._nodes, self.round)
@@ -147,6 +150,9 @@ class Simulation:
             if self._logs_classes() and not diverged:
                 confusion = evaluation.score(*evaluation.sets["test"], sliced=True).confusion
                 artifacts["confusion_matrix"] = confusion.tolist()
+            if (graph := self._protocol.graph(self.trial)) and not diverged:
+                scores = self._final_test_scores().of_each(self.trial.task().score)
+                artifacts["node_scores"] = dict(zip(graph.names[: graph.honest], scores, strict=True))
         return artifacts
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -164,7 +170,7 @@ class Simulation:
             raise ValueError(f"This state is from another trial: it does not match in {', '.join(odd)}.")
         for name, tensor in state.items():
             tensor.copy_(saved[name])
-        self.round, self._diverged = int(saved["round"]), False
+        self.round, self._diverged, self._evaluated = int(saved["round"]), False, None
 
     @contextmanager
     def _running(self, *labels: object) -> Iterator[None]:
@@ -222,6 +228,11 @@ class Simulation:
         if self.round and has_overflowed(scores.values(), self._is_huge()):
             self._state["diverged_at"].fill_(self.round)
         return {} if self.diverged else scores
+
+    def _final_test_scores(self) -> Scores:
+        if self._evaluated and self._evaluated[0] == self.round:
+            return self._evaluated[1]
+        return self._evaluation.score(*self._evaluation.sets["test"], sliced=False)
 
     def _logs_classes(self) -> bool:
         return self.trial.has_classes and (self._protocol.logs_classes or self.trial.attack.spec.poisons)

@@ -1,5 +1,6 @@
 """Every rule as a plain float64 function of one receiver's vectors, written from its definition."""
 
+from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -67,7 +68,52 @@ def caf(x, f, pivot):
     return best
 
 
+def left_after(x, own, w, taken):
+    """The weights that remain, as exact fractions, once that much is taken from the far end."""
+    w = list(w)
+    for j in np.argsort(-np.nan_to_num(lengths(x - own), nan=np.inf), kind="stable"):
+        w[j], taken = w[j] - min(w[j], taken), taken - min(w[j], taken)
+    return np.array(w, dtype=float)
+
+
+def clipped_sum(x, own, w, radius):
+    return sum(float(weight) * row for weight, row in zip(w, clipping(x - own, 0, radius), strict=True))
+
+
+def cs_plus(x, own, w, b):
+    return clipped_sum(x, own, w, max(lengths(x - own)[left_after(x, own, w, 2 * b) > 0], default=0))
+
+
+def gts(x, own, w, b):
+    return left_after(x, own, w, b) @ (x - own)
+
+
+def clipped_gossip(x, own, w, b):
+    return clipped_sum(x, own, w, np.sqrt(left_after(x, own, w, b) @ lengths(x - own) ** 2 / float(b)) if b else np.inf)
+
+
+def ios(x, f, w, spared=()):
+    left = list(range(len(x)))
+    for _ in range(f):
+        mean = np.average(x[left], 0, w[left])
+        left.remove(max((j for j in left if j not in spared), key=lambda j: lengths(x[j] - mean)))
+    return np.average(x[left], 0, w[left])
+
+
+def balance(x, own, gamma=0.3, kappa=1.0, alpha=0.5, horizon=100, t=0):
+    accepted = [row for row in x if lengths(row - own) <= gamma * np.exp(-kappa * t / horizon) * lengths(own)]
+    return alpha * own + (1 - alpha) * np.mean(accepted, 0) if accepted else own
+
+
+def with_equal_weights(robust_sum):
+    return lambda x, f, pivot: pivot + robust_sum(x, pivot, [Fraction(1, len(x))] * len(x), Fraction(f, len(x)))
+
+
+ROBUST_SUMS = {"cs_plus": cs_plus, "gts": gts, "clipped_gossip": clipped_gossip}
 RULES = {
+    **{name: with_equal_weights(robust_sum) for name, robust_sum in ROBUST_SUMS.items()},
+    "ios": lambda x, f, pivot: ios(x, f, np.ones(len(x))),
+    "balance": lambda x, f, pivot, **options: balance(x, pivot, **options),
     "mean": lambda x, f, pivot: x.mean(0),
     "nna": lambda x, f, pivot, num_closest=None: mean_of_lowest(x, lengths(x - pivot), num_closest or len(x) - f),
     "median": lambda x, f, pivot: np.median(x, 0),

@@ -6,8 +6,7 @@ from monna import BatchedInbox, BoundError, Count, Mixture, aggregator
 @aggregator(sketchable=True, tables=False)
 def mean(inbox: BatchedInbox) -> Mixture:
     """The mean, weighted where the protocol gives weights. It is not robust."""
-    weights = inbox.ones() if inbox.weights is None else inbox.weights
-    return inbox.mix(weights / weights.sum(1, keepdim=True))
+    return inbox.mix(inbox.shares())
 
 
 def _closest_exist(k: int, f: int, *, num_closest: int | None) -> None:

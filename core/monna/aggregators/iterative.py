@@ -31,7 +31,7 @@ def geometric_median(
     # The mean of the most central half is near the answer whatever the outliers, and is no vector to get stuck at.
     half = inbox.k // 2 + 1
     weights = lowest(summed_distances(inbox), half) / half
-    distances = _distances_from(weights, gram)
+    distances = distances_from(weights, gram)
     spread = (weights * distances).sum(1, keepdim=True)
     floor = (1e-6 * spread).clamp(min=_TINY) if smoothing is None else torch.full_like(spread, smoothing)
     if start == "zero":
@@ -42,7 +42,7 @@ def geometric_median(
         weights /= weights.sum(1, keepdim=True)
         if stops_early and step % 4 == 3 and not (weights - previous).abs().max() > _TOLERANCE:
             break
-        distances = _distances_from(weights, gram)
+        distances = distances_from(weights, gram)
     return inbox.mix(weights)
 
 
@@ -52,7 +52,7 @@ def centered_clipping(inbox: BatchedInbox, *, radius: Positive = 100.0, iteratio
     gram, sound = inbox.gram(), ~inbox.broken()
     weights = pad(inbox.ones() * 0, (0, 1), value=1)  # the pivot's comes last
     for _ in range(iterations):
-        pulls = (radius / _distances_from(weights, gram)[:, :-1]).clamp_(max=1) * sound / inbox.k
+        pulls = (radius / distances_from(weights, gram)[:, :-1]).clamp_(max=1) * sound / inbox.k
         weights = weights * (1 - pulls.sum(1, keepdim=True)) + pad(pulls, (0, 1))
     return inbox.mix(weights[:, :-1], pivot_weight=weights[:, -1])
 
@@ -86,7 +86,7 @@ def centred_on(weights: Tensor, gram: Tensor) -> Tensor:
     return gram - with_mean - with_mean.mT + weights[..., None, :] @ with_mean
 
 
-def _distances_from(weights: Tensor, gram: Tensor) -> Tensor:
+def distances_from(weights: Tensor, gram: Tensor) -> Tensor:
     """From the weighted mean to each vector; not squared."""
     with_mean = torch.bmm(weights[:, None], gram)[:, 0]
     squared = torch.sub(gram.diagonal(dim1=1, dim2=2), with_mean, alpha=2)

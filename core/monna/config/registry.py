@@ -151,6 +151,7 @@ def catalogue() -> list[Entry]:
 
 
 protocol = Kind("protocol", BoundedSpec)
+topology = Kind("topology", Spec, positional=1, supplied=("rng",))
 dataset = Kind("dataset", DatasetSpec, supplied=("root",))
 model = Kind("model", Spec, positional=2)
 task = Kind("task", Spec)

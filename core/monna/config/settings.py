@@ -15,6 +15,7 @@ class Settings(BaseModel):
     model_config = STRICT
 
     protocol: InstanceOf[Choice]
+    topology: InstanceOf[Choice] | None = None
     dataset: InstanceOf[Choice[DatasetSpec]]
     model: InstanceOf[Choice]
     task: InstanceOf[Choice]

@@ -31,6 +31,8 @@ class Spec:
     """Raised to give the component's trials new ids."""
     either: tuple[str, ...] = ()
     """Options of which at most one may be given."""
+    needs: Callable[..., None] | None = None
+    """Of the settings. Raises `BoundError`, with the reason, where the component makes no sense."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class RuleSpec(BoundedSpec):
     """Whether it draws random numbers, so that a search should average over several draws."""
     tables: bool = True
     """Whether it builds (r, k, k) tables, so that many receivers are best served in groups."""
+    rho: float | None = None
+    """Its ρ, if it is proved robust on graphs with λ₂ > 2ρb."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
         )
     }
 )
+GRAPH_SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
+    {"suite_1": (*SUITES["suite_1"], "dissensus", "spectral")}
+)
+"""What each stands for on a graph."""
 STANDARD = "suite_1"
 
 

@@ -11,7 +11,7 @@ from monna.config import registry
 from monna.config.bases import check_base, check_methods
 from monna.config.choice import Choice, choose
 from monna.config.identity import hashed, identity_of
-from monna.config.options import canonical, explained, tidied
+from monna.config.options import Count, Index, canonical, explained, tidied
 from monna.config.registry import Default
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts, DatasetSpec
@@ -19,6 +19,7 @@ from monna.config.suites import suite_named
 from monna.errors import BoundError, SettingError
 from monna.exchange.attackers import Attack, DataAttack
 from monna.exchange.defence import Defence
+from monna.exchange.graph import Graph
 from monna.exchange.inbox import Rule
 from monna.exchange.privacy import Privacy
 from monna.training import building, fit, loading
@@ -29,6 +30,7 @@ from monna.training.tasks import Task
 
 _COMPONENTS = {
     "protocol": Default(registry.protocol, "monna"),
+    "topology": Default(registry.topology, ""),
     "dataset": Default(registry.dataset, "digits"),
     "model": Default(registry.model, "mlp"),
     "task": Default(registry.task, "classification"),
@@ -55,6 +57,11 @@ class Footprint:
     memory_bytes: int
 
 
+class _Counts(pydantic.BaseModel):
+    honest: Count
+    f: Index
+
+
 class Trial(Settings):
     """The settings of one simulation: the keys of `trial:` in a sweep file.
 
@@ -64,15 +71,16 @@ class Trial(Settings):
     def __init__(self, _folder: Path | None = None, /, **settings: Any) -> None:
         if not isinstance(_folder, Path | None):
             raise TypeError("Trial takes its settings as keywords: Trial(**settings).")
-        given = {key: value for key, value in tidied(Settings, settings, "").items() if not _is_unset(key, value)}
+        tidy = tidied(Settings, _with_n(settings), "")
+        given = {key: value for key, value in tidy.items() if not _is_unset(key, value)}
         if suite := suite_named(given.get("attack")):
             raise SettingError("attack", f"{suite} is several trials. Take one attack of monna.SUITES[{suite!r}].")
         protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
-        for key in given.keys() & set(_base(protocol).ignores):
+        for key in given.keys() & _ignored(protocol):
             raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
         values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
         dataset = values["dataset"] = choose(_default("dataset", protocol), given.get("dataset"), "dataset", _folder)
-        for key in _COMPONENTS:
+        for key in _components(protocol):
             values[key] = choose(_default(key, protocol, dataset), values.get(key), key, _folder)
         for key in _CHAINS.keys() & given.keys():
             stages = given[key] if isinstance(given[key], list | tuple) else [given[key]]
@@ -102,7 +110,8 @@ class Trial(Settings):
         """A hash of all that decides the result. A longer run continues a shorter one, so `rounds` stays out."""
         identity = {key: _described(value, identity_of) for key, value in self._changed().items()}
         # A built-in's revision, or a plug-in's text, counts even where the choice is the default.
-        identity |= {key: whole for key in _COMPONENTS if len(whole := identity_of(getattr(self, key))) > 1}
+        wholes = {key: identity_of(getattr(self, key)) for key in _components(self.protocol)}
+        identity |= {key: whole for key, whole in wholes.items() if len(whole) > 1}
         identity.pop("rounds", None)
         if self.privacy and self.privacy.options.get("epsilon"):
             identity["rounds"] = self.rounds  # the budget is spread over them
@@ -116,8 +125,9 @@ class Trial(Settings):
     def flat(self) -> dict[str, Any]:
         """Every setting that the protocol reads, as scalars: a component as its name, its options as `attack.z`."""
         flat: dict[str, Any] = {}
+        ignored = _ignored(self.protocol)
         for key, value in self:
-            if key in _base(self.protocol).ignores:
+            if key in ignored:
                 continue
             if isinstance(value, Choice):
                 flat |= value.flat(key)
@@ -161,7 +171,8 @@ class Trial(Settings):
         state = stored * (d + running_stats)
         data = (facts.train_size + facts.test_size) * building.example(facts)[0].numel()
         # As on a GPU, where many nodes' batches pass at once.
-        passing = activations * max(self.batch_size, min(self.senders * self.batch_size, VMAP_EXAMPLES))
+        batch = self.protocol().largest_batch(self)
+        passing = activations * max(batch, min(self.senders * batch, VMAP_EXAMPLES))
         # A checkpoint is a second copy of the state.
         changing = _FLOAT_BYTES * (2 * state + working * d + passing + data)
         # The module is copied as it is built.
@@ -169,7 +180,8 @@ class Trial(Settings):
 
     def _changed(self) -> dict[str, Any]:
         defaults = {key: field.default for key, field in Settings.model_fields.items()} | {"f_declared": self.f}
-        defaults |= {key: choose(_default(key, self.protocol, self.dataset), None, key) for key in _COMPONENTS}
+        for key in _components(self.protocol):
+            defaults[key] = choose(_default(key, self.protocol, self.dataset), None, key)
         return {key: value for key, value in self if value != defaults[key]}
 
     def _check_together(self) -> None:
@@ -180,7 +192,14 @@ class Trial(Settings):
         if self.f >= self.n:
             raise BoundError("f", f"f = {self.f} leaves none of the n = {self.n} nodes honest.")
         protocol.check(self)
-        Defence(self.aggregator, self.pre_aggregators).check(*protocol.inbox(self))
+        for choice in self.components():
+            if choice.spec.needs:
+                choice.spec.needs(self)
+        defence = Defence(self.aggregator, self.pre_aggregators)
+        if graph := protocol.graph(self):
+            _check_each_node(defence, graph, self)
+        else:
+            defence.check(*protocol.inbox(self))
         if check := self.dataset.spec.check:
             check(**self.dataset.options)
         if self.dataset.spec.facts:
@@ -219,6 +238,40 @@ def _base(protocol: Choice) -> type[Protocol]:
     return cast(type[Protocol], protocol.entry.target)
 
 
+def _ignored(protocol: Choice) -> set[str]:
+    base = _base(protocol)
+    return {*base.ignores, *["topology"] * ("topology" not in base.defaults)}
+
+
+def _components(protocol: Choice) -> list[str]:
+    return [key for key in _COMPONENTS if key != "topology" or key in _base(protocol).defaults]
+
+
+def _with_n(settings: dict[str, Any]) -> dict[str, Any]:
+    """`honest` is another way to give n, which keeps a graph the same while f grows."""
+    others = {key: value for key, value in settings.items() if key != "honest"}
+    if (honest := settings.get("honest")) is None:
+        return others
+    if "n" in settings:
+        raise SettingError("honest", "give either n or honest, which is n - f.")
+    try:
+        counts = _Counts(**tidied(_Counts, {"honest": honest, "f": settings.get("f", 0)}, ""))
+    except pydantic.ValidationError as error:
+        raise explained(error, _Counts, "") from None
+    return others | {"n": counts.honest + counts.f}
+
+
+def _check_each_node(defence: Defence, graph: Graph, settings: Settings) -> None:
+    held = 1 + graph.honest_degrees + graph.byzantine_degrees * bool(settings.attackers)
+    for k in sorted(set(held.tolist())):
+        try:
+            defence.check(k, settings.f_declared)
+        except BoundError as error:
+            is_overcautious = settings.f_declared > graph.byzantine_degrees.max()
+            hint = " `f_declared` is how many of its neighbours each node assumes bad." * bool(is_overcautious)
+            raise BoundError(error.key, f"at {graph.named((held == k).nonzero()[0])}, {error.problem}{hint}") from None
+
+
 def _default(key: str, protocol: Choice, dataset: Choice[DatasetSpec] | None = None) -> Default:
     name = _base(protocol).defaults.get(key) or (dataset.spec.defaults.get(key) if dataset else None)
     return Default(_COMPONENTS[key].kind, name) if name else _COMPONENTS[key]
@@ -228,7 +281,7 @@ def _is_unset(key: str, value: Any) -> bool:
     """Null is the default of the settings that may be left out; so are `none` and [] for the channel and its like."""
     if key in _CHAINS or key == "privacy":
         return value in (None, [], ()) or (isinstance(value, str) and canonical(value) == "none")
-    return value is None and key in ("f_declared", "clip_norm", "attack")
+    return value is None and key in ("f_declared", "clip_norm", "attack", "topology")
 
 
 def _described(value: Any, describe: Any) -> Any:

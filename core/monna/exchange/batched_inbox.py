@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from monna import ops
 from monna.exchange.context import RoundContext
+from monna.exchange.graph import Graph
 from monna.exchange.pool import Pool
 from monna.keys import Key
 from monna.layers import Layers
@@ -48,6 +49,10 @@ class BatchedInbox:
     order: np.ndarray | None = None
     """(r, k): where each slot stood before the slots were shuffled."""
     context: RoundContext | None = None
+    has_own: bool = False
+    """Whether the first slot is the receiver's own."""
+    graph: Graph | None = None
+    """The one whose links the `weights` belong to."""
 
     @property
     def r(self) -> int:
@@ -82,6 +87,25 @@ class BatchedInbox:
     def ones(self) -> Tensor:
         return self.received.new_ones(self.r, self.k, dtype=torch.float64)
 
+    def shares(self) -> Tensor:
+        """(r, k): what the plain mean gives each. They sum to 1."""
+        if self.graph:
+            pulls = self.pulls()
+            return torch.cat([1 - pulls.sum(1, keepdim=True), pulls[:, 1:]], 1)
+        weights = self.ones() if self.weights is None else self.weights
+        return weights / weights.sum(1, keepdim=True)
+
+    def pulls(self) -> Tensor:
+        """(r, k): the plain mean is the pivot plus these times each vector's offset from it. Zero for the own one."""
+        pulls = self.graph.step * self.weights if self.graph and self.weights is not None else self.shares()
+        return pad(pulls[:, 1:], (1, 0)) if self.has_own else pulls
+
+    def assumed_pull(self) -> Tensor:
+        """(r, 1): how much of `pulls` is assumed to be Byzantine."""
+        if self.graph and self.graph.b is not None:
+            return self.ones()[:, :1] * (self.graph.step * self.graph.b)
+        return self.f * self.pulls().amax(1, keepdim=True)
+
     def broken(self) -> Tensor:
         """(r, k): which vectors are not finite, or too large to square."""
         if self.blend is None:
@@ -107,11 +131,14 @@ class BatchedInbox:
     def norms(self) -> Tensor:
         """(r, k)."""
         if self.blend is None:
-            gram = self.pool.gram
-            norms = (gram.diagonal() + 2 * gram[-1] + gram[-1, -1]).clamp(min=0)[self.received]
+            norms = self.pool.norms[self.received]
         else:
             norms = self._lengths(torch.cat([self.blend, self.blend.sum(2, keepdim=True)], 2))
         return norms.masked_fill_(self.broken(), torch.inf)
+
+    def pivot_norms(self) -> Tensor:
+        """(r, 1)."""
+        return self.pool.norms[self.pivot, None]
 
     def gram(self) -> Tensor:
         """(r, k + 1, k + 1): inner products of the vectors and, last, the pivot, all taken about the pivot.
@@ -201,7 +228,7 @@ class BatchedInbox:
 
     def keeping(self, slots: Tensor) -> "BatchedInbox":
         """The inbox of only the vectors in `slots` (r, k')."""
-        kept = replace(self, weights=None, order=None, ids=None if self.ids is None else self.ids.gather(1, slots))
+        kept = replace(self._with_other_slots(), ids=None if self.ids is None else self.ids.gather(1, slots))
         if self.blend is None:
             return replace(kept, received=self.received.gather(1, slots))
         return replace(kept, blend=self.blend.take_along_dim(slots[..., None], 1))
@@ -232,7 +259,10 @@ class BatchedInbox:
 
     def _with_slots(self, k: int) -> "BatchedInbox":
         """What belongs to the slots holds only while their number does."""
-        return self if k == self.k else replace(self, weights=None, ids=None, order=None)
+        return self if k == self.k else self._with_other_slots()
+
+    def _with_other_slots(self) -> "BatchedInbox":
+        return replace(self, weights=None, ids=None, order=None, has_own=False, graph=None)
 
     def _explicit(self) -> Iterator[tuple[Tensor, Tensor]]:
         if self.blend is None:

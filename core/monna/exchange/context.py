@@ -135,16 +135,15 @@ class TrialContext:
     remembers: Literal["nothing", "mean", "models"] = "nothing"
     """Of the models that a round starts with. Copying them costs a pass, so it waits for a component that may ask."""
     previous: Tensor | None = None
-    weights: list[Tensor] = field(default_factory=list)
-    """Those that the last exchange gave its vectors, if its rule has any. From `first_attacker` on they are forged."""
-    first_attacker: int = 0
+    weights: list[tuple[Tensor, int]] = field(default_factory=list)
+    """Those that the last exchange gave each pool's vectors, if its rule has any, and where the forged ones begin."""
 
     @property
     def attackers_share(self) -> Tensor | None:
         if not self.weights:
             return None
-        weights = torch.cat(self.weights).abs()
-        return (weights[:, self.first_attacker :].sum(1) / weights.sum(1)).nan_to_num(0).mean()
+        shares = [weights[:, first:].abs().sum(1) / weights.abs().sum(1) for weights, first in self.weights]
+        return torch.cat(shares).nan_to_num(0).mean()
 
     def begin(self, round: int, lr: float) -> None:
         self.round, self.lr, models = round, lr, self.state["models"]

@@ -42,6 +42,12 @@ class Aggregates:
         return self.pool.combine(self.coefficients, out)
 
     @classmethod
+    def of(cls, inboxes: Sequence[BatchedInbox], parts: Sequence["Aggregates"]) -> "Aggregates":
+        """The parts of inboxes that share a pool, in the order of their receivers."""
+        order = np.concatenate([inbox.receivers for inbox in inboxes]).argsort() if len(inboxes) > 1 else None
+        return cls.joined(parts, order)
+
+    @classmethod
     def joined(cls, parts: Sequence["Aggregates"], order: np.ndarray | None = None) -> "Aggregates":
         """Their rows one after another, or in that `order`."""
         if len(parts) == 1:
@@ -62,6 +68,8 @@ class Defence:
     pre_aggregators: Sequence[Step] = ()
     memories: dict[int, Memory] = field(default_factory=dict)
     """By their place in the chain, the steps that are classes."""
+    too_few: set[tuple[int, int]] = field(default_factory=set)
+    """The (k, f) that failed links have left, and that it cannot serve. Such a receiver keeps its own vector."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -90,12 +98,12 @@ class Defence:
         check_bound(self.rule, "aggregator", k, f)
 
     def serve(self, inboxes: Sequence[BatchedInbox], advance: bool) -> Aggregates:
-        """The aggregates of inboxes that share a pool, in the order of their receivers."""
-        order = np.concatenate([inbox.receivers for inbox in inboxes]).argsort() if len(inboxes) > 1 else None
-        return Aggregates.joined([self(inbox, advance) for inbox in inboxes], order)
+        return Aggregates.of(inboxes, [self(inbox, advance) for inbox in inboxes])
 
     def __call__(self, inbox: BatchedInbox, advance: bool = False) -> Aggregates:
         """Unless it is to `advance`, this is a trial run: no state is kept and nothing is logged."""
+        if (inbox.k, inbox.f) in self.too_few:
+            return Aggregates(inbox.pool, None, inbox.mix(0 * inbox.ones(), inbox.ones()[:, 0]).coefficients)
         with ExitStack() as stack:
             # Built-ins draw from keys alone, and are spared the cost.
             if not all(step.entry.built_in for step in self.steps):

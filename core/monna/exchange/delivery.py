@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from monna.config.settings import Settings
+from monna.exchange.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Group:
 
 @dataclass(frozen=True)
 class Delivery:
-    """Make one with `among_peers` or `to_server`. Nodes are numbered honest ones first; no rule sees these numbers.
+    """Make one with `among_peers`, `on_graph` or `to_server`.
 
-    The groups hold places in `clients`.
+    Nodes are numbered honest ones first; no rule sees these numbers. The groups hold places in `clients`.
     """
 
     honest: np.ndarray
@@ -41,6 +42,7 @@ class Delivery:
     has_server: bool
     has_trained_senders: bool = True
     """False if only forgers send, who train just to have something to go by."""
+    graph: Graph | None = None
 
     @classmethod
     def among_peers(
@@ -66,6 +68,30 @@ class Delivery:
             groups.append(Group(receivers, held, bad, shares))
         trainers = nodes[: settings.trainers]
         return cls(nodes[:honest], nodes[honest:], trainers, trainers, groups, has_server=False)
+
+    @classmethod
+    def on_graph(cls, settings: Settings, graph: Graph, working: np.ndarray | None = None) -> "Delivery":
+        """Each honest node hears itself and its neighbours, over those of the graph's links that are `working` (e,).
+
+        One that is left with too few for the rule keeps its own vector.
+        """
+        honest, nodes = settings.honest, np.arange(settings.senders)
+        works = (graph.links[:, 1] < settings.senders) & (True if working is None else working)
+        both_ways = works & graph.is_honest
+        receivers, heard = np.concatenate([graph.links[both_ways, ::-1], graph.links[works]]).T
+        weights = np.concatenate([graph.weights[both_ways], graph.weights[works]])
+        own = 1 - np.bincount(receivers, weights, minlength=honest) if graph.is_metropolis else np.ones(honest)
+
+        order, counts = np.lexsort((heard, receivers)), np.bincount(receivers, minlength=honest)
+        groups, starts = [], counts.cumsum() - counts
+        for count in np.unique(counts):
+            members = np.flatnonzero(counts == count)
+            at = order[starts[members, None] + np.arange(count)]
+            groups.append(
+                Group(members, np.c_[members, heard[at]], settings.f_declared, np.c_[own[members], weights[at]])
+            )
+        trainers = nodes[: settings.trainers]
+        return cls(nodes[:honest], nodes[honest:], trainers, trainers, groups, has_server=False, graph=graph)
 
     @classmethod
     def to_server(

@@ -47,7 +47,7 @@ class Exchange:
                 raise SettingError("protocol", f"{rule.name} cannot be its own aggregator: {problem}")
         receivers = 1 if trial.has_server else settings.honest
         self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane, carries)
-        self._servable: set[tuple[int, int]] = set()
+        self._checked: set[tuple[int, int]] = set()
 
         self._rows = self._allocated(0)
         if trial.has_server:
@@ -150,6 +150,7 @@ class Exchange:
             key=trial.key(trial.round, *labels),
             shuffles=self._route.shuffles,
             stand_ins=stand_ins,
+            graph=delivery.graph,
         )
 
     def _check(self, messages: Tensor, delivery: Delivery) -> None:
@@ -160,13 +161,15 @@ class Exchange:
                 f"expected messages of shape {expected}, one for each trainer, not {tuple(messages.shape)}."
             )
         for group in delivery.groups:
-            if (sizes := (group.held.shape[1], group.f)) not in self._servable:
+            if (sizes := (group.held.shape[1], group.f)) not in self._checked:
                 try:
                     self._route.defence.check(*sizes)
                 except BoundError as error:
-                    where = "the server" if delivery.has_server else f"node {group.receivers[0]}"
-                    raise BoundError(error.key, f"at {where}, {error.problem}") from None
-                self._servable.add(sizes)
+                    if not delivery.graph:
+                        where = "the server" if delivery.has_server else f"node {group.receivers[0]}"
+                        raise BoundError(error.key, f"at {where}, {error.problem}") from None
+                    self._route.defence.too_few.add(sizes)
+                self._checked.add(sizes)
 
     def _allocated(self, rows: int) -> Tensor:
         like = self._trial.initial_model

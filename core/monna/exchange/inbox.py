@@ -36,8 +36,7 @@ class Inbox:
     @property
     def weights(self) -> Tensor:
         """(k,): what the protocol would give each in the plain mean. They sum to 1."""
-        given = self._batched.ones() if self._batched.weights is None else self._batched.weights
-        return (given[0] / given.sum()).to(self._batched.pool.vectors.dtype)
+        return self._batched.shares()[0].to(self._batched.pool.vectors.dtype)
 
     @property
     def previous(self) -> Tensor:

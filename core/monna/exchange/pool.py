@@ -67,6 +67,12 @@ class Pool:
         distances = ops.squared_distances(self.gram[:-1, :-1])
         return distances if self._is_sound else distances.masked_fill_(self.broken[:, None] | self.broken, torch.inf)
 
+    @property
+    def norms(self) -> Tensor:
+        """(m,), squared. Meaningless for broken vectors."""
+        gram = self.gram
+        return (gram.diagonal() + 2 * gram[-1] + gram[-1, -1]).clamp(min=0)[:-1]
+
     @cached_property
     def _is_sound(self) -> bool:
         """Whether it is known, at no cost, that no product is out of range."""

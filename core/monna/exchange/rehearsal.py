@@ -20,10 +20,12 @@ from monna.ops import on_device
 
 _COORDINATES, _LARGEST = 512, 8
 # A mean of rises settles on fewer receivers than the length of a mean aggregate does.
-_RECEIVERS, _WHOLE_RECEIVERS_BY_DISTANCE, _WHOLE_RECEIVERS_BY_HARM = 24, 8, 3
+MOST_RECEIVERS, _WHOLE_RECEIVERS_BY_DISTANCE, _WHOLE_RECEIVERS_BY_HARM = 24, 8, 3
 # Candidates that must be written out whole are tried in turns of about this many numbers.
 _WHOLE_ELEMENTS = 1 << 21
 _DRAWS = 4
+# Of a receiver's distance to its furthest honest neighbour.
+_LEAST_SPREAD = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,10 @@ class Harm:
     """The aim of raising the loss, to first order: of moving the aggregates along its `gradient`, a message.
 
     The anchor is the honest mean, or `start`, or if `apart` each receiver's pivot. `preview` gives forged vectors
-    as the uplink would deliver them.
+    as the uplink would deliver them. With no gradient, each receiver has a direction of its own, to be moved along.
     """
 
-    gradient: Tensor
+    gradient: Tensor | None
     apart: bool = False
     start: Tensor | None = None
     preview: Callable[[Tensor], Tensor] | None = None
@@ -57,7 +59,9 @@ class Rehearsal:
         rng = inboxes[0].key.rng()
         self.is_apart = bool(harm and harm.apart)
         whole_receivers = _WHOLE_RECEIVERS_BY_HARM if harm else _WHOLE_RECEIVERS_BY_DISTANCE
-        self._inboxes = _some_of(inboxes, _RECEIVERS if defence.sketchable or self.is_apart else whole_receivers, rng)
+        self._inboxes = _some_of(
+            inboxes, MOST_RECEIVERS if defence.sketchable or self.is_apart else whole_receivers, rng
+        )
         self.receivers = np.concatenate([inbox.receivers for inbox in self._inboxes])
         # Rows of the vectors; none stands for the mean.
         self._anchors = torch.cat([inbox.pivot for inbox in self._inboxes]) if self.is_apart else None
@@ -65,8 +69,14 @@ class Rehearsal:
             self._anchors = on_device(np.array([len(self._vectors)]), mean)
             self._vectors = torch.cat([self._vectors, harm.start[None]])
 
-        extras = torch.cat([directions, mean[None], *([harm.gradient[None]] if harm else [])])
-        self._gram = ops.centred_gram(self._vectors, mean, extras)
+        self._has_own_lines = harm is not None and harm.gradient is None
+        if self._has_own_lines:
+            directions = self._directions = directions.index_select(0, on_device(self.receivers, mean))
+        gradients = [harm.gradient[None]] if harm and harm.gradient is not None else []
+        # What the aggregates' rises are taken along: one for all receivers, or one for each.
+        self._aims = gradients[0] if gradients else directions
+        self._gram = ops.centred_gram(self._vectors, mean, torch.cat([directions, mean[None], *gradients]))
+        self.is_on_graph = inboxes[0].graph is not None
         self._sample: Tensor | None = None
         self._stand_for = mean.new_ones(1).expand(len(mean))
         if defence.sketchable and (d := len(mean)) > _COORDINATES:
@@ -79,9 +89,22 @@ class Rehearsal:
         self._draws = _DRAWS if harm and self._is_random() else 1
 
     def spreads(self, honest: slice) -> Tensor:
-        """For each direction, the z at which a step is as long as the `honest` rows' spread."""
+        """(1 or receivers, directions): the z at which a step is as long as the `honest` rows' spread."""
         lengths, m = self._gram.diagonal(), len(self._vectors)
-        return (lengths[honest].mean() / lengths[m : m + len(self._directions)]).sqrt().nan_to_num(0, 0, 0)
+        steps = lengths[m : m + len(self._directions)]
+        spread = self._gaps() if self.is_apart and self.is_on_graph else lengths[honest].mean()
+        return (spread / (steps[:, None] if self._has_own_lines else steps[None])).sqrt().nan_to_num(0, 0, 0)
+
+    def _gaps(self) -> Tensor:
+        """(receivers, 1), squared: to the nearest honest neighbour, since to displace it a forgery must lie nearer."""
+        m, gaps = len(self._vectors), []
+        distances = pad(ops.squared_distances(self._gram[:m, :m]), (0, 1))
+        for inbox in self._inboxes:
+            held = distances[inbox.pivot[:, None], inbox.received]
+            is_other = (inbox.received != self._forged_row) & (inbox.received != inbox.pivot[:, None])
+            nearest = held.masked_fill(~is_other, torch.inf).amin(1, keepdim=True)
+            gaps.append(nearest.maximum(_LEAST_SPREAD**2 * held.amax(1, keepdim=True)))
+        return torch.cat(gaps)
 
     def scores(self, z: Tensor, lines: np.ndarray) -> Tensor:
         """Of the candidates z (1 or receivers, count), of which column i lies along the direction `lines[i]`."""
@@ -109,10 +132,10 @@ class Rehearsal:
         return (total / len(draws)).nan_to_num(0)
 
     def _pool(self, z: Tensor, lines: np.ndarray) -> tuple[Pool, Tensor | None]:
-        """With a row for each candidate. The slopes are the gradient's products with the rows of its Gram matrix."""
+        """With a row for each candidate. The slopes are the products of its Gram matrix's rows with the aims."""
         m, harm, is_sketch = len(self._vectors), self._harm, self._defence.sketchable
         vectors, mean, directions = self._seen
-        lines = np.concatenate([lines] * len(z))
+        lines = np.arange(len(z)).repeat(len(lines)) if self._has_own_lines else np.concatenate([lines] * len(z))
         anchors = None if self._anchors is None else self._anchors.repeat_interleave(z.shape[1])
         steps, along = z.flatten(), on_device(lines, z)
 
@@ -125,8 +148,9 @@ class Rehearsal:
 
         if harm and harm.preview:
             whole = torch.cat([self._vectors, harm.preview(forged(self._vectors, self._mean, self._directions))])
-            gram = ops.centred_gram(whole, self._mean, torch.stack([self._mean, harm.gradient]))
-            return Pool(self._sampled(whole), mean, gram[:-1, :-1], is_sketch=is_sketch), gram[-1, :-1]
+            gram = ops.centred_gram(whole, self._mean, torch.cat([self._mean[None], self._aims]))
+            end = len(whole) + 1
+            return Pool(self._sampled(whole), mean, gram[:end, :end], is_sketch=is_sketch), gram[:end, end:]
 
         def extended(table: Tensor) -> Tensor:
             """From rows for the vectors, the directions and the mean, to rows for the vectors, candidates and mean."""
@@ -136,26 +160,31 @@ class Rehearsal:
 
         rows = extended(self._gram)
         pool = Pool(torch.cat([vectors, forged(*self._seen)]), mean, extended(rows.T), is_sketch=is_sketch)
-        return pool, rows[:, -1] if harm else None
+        return pool, rows[:, m:-1] if self._has_own_lines else rows[:, -1:] if harm else None
 
     def _distances(self, results: list[Aggregates], count: int) -> Tensor:
+        """On a graph, a few receivers may lie far from the mean anyway, so it is their moves that are averaged."""
+        pool, pivots = results[0].pool, torch.cat([inbox.pivot for inbox in self._inboxes])
         mixtures = [each.coefficients for each in results if each.values is None and each.coefficients is not None]
         if len(mixtures) == len(results):
             offset = about_centre(_by_candidate(mixtures, count).mean(1))
-            return ((offset @ results[0].pool.gram) * offset).sum(1)[None]
-        offset = _by_candidate([each.written_out().sub_(self._seen[1]) for each in results], count).mean(1)
+            if self.is_on_graph:
+                offset[:, pivots] -= 1 / len(pivots)
+            return ((offset @ pool.gram) * offset).sum(1)[None]
+        origin = pool.vectors[pivots].mean(0) if self.is_on_graph else self._seen[1]
+        offset = _by_candidate([each.written_out().sub_(origin) for each in results], count).mean(1)
         return (offset.double().square() @ self._stand_for.double())[None]
 
     def _rises(self, results: list[Aggregates], slopes: Tensor, z: Tensor) -> Tensor:
-        assert self._harm
         rises = []
         for each in results:
             if each.values is None and each.coefficients is not None:
-                rises.append(about_centre(each.coefficients) @ slopes.nan_to_num(0, 0, 0)[:, None])
+                rises.append(about_centre(each.coefficients) @ slopes.nan_to_num(0, 0, 0))
             else:
-                gradient = self._sampled(self._harm.gradient) * self._stand_for
-                rises.append((each.written_out().sub_(self._seen[1]) @ gradient[:, None]).double())
-        by_receiver = _by_candidate(rises, z.shape[1])[..., 0].T
+                aims = self._sampled(self._aims) * self._stand_for
+                rises.append((each.written_out().sub_(self._seen[1]) @ aims.T).double())
+        along_each = _by_candidate(rises, z.shape[1])
+        by_receiver = (along_each.diagonal(dim1=1, dim2=2) if self._has_own_lines else along_each[..., 0]).T
         return by_receiver if self.is_apart else by_receiver.mean(0, keepdim=True)
 
     def _is_random(self) -> bool:
@@ -165,7 +194,7 @@ class Rehearsal:
             return True
         if all(step.entry.built_in for step in steps) or not ops.is_free_to_read(self._mean):
             return False
-        z = self.spreads(slice(len(self._vectors)))[:1].expand(len(self.receivers) if self.is_apart else 1, 1)
+        z = self.spreads(slice(len(self._vectors)))[:, :1].expand(len(self.receivers) if self.is_apart else 1, 1)
         return not torch.equal(*(self._scores(z, np.zeros(1, dtype=int), range(draw, draw + 1)) for draw in (0, 1)))
 
     def _sampled(self, rows: Tensor) -> Tensor:

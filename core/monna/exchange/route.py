@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monna.exchange.attackers import Attackers
 from monna.exchange.context import Carries, Event, TrialContext
-from monna.exchange.defence import Aggregates, Defence
+from monna.exchange.defence import Defence
 from monna.exchange.link import Link
+from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
 from monna.exchange.pool import Pool
 from monna.exchange.transit import Transit
 from monna.ops import on_device
@@ -29,6 +31,7 @@ class Route:
             trial.remembers = "mean"
         # Without attackers there is nobody to hide. A class is shuffled anyway, lest it learn to go by the slots.
         self.shuffles = bool(trial.settings.attackers or self.defence.memories)
+        self._results: Tensor | None = None
 
     def __call__(self, transit: Transit, link: Link, out: Tensor | None, reference: Tensor | None) -> Tensor:
         """The aggregates (r, d). `reference` is what a server decodes against; peers decode against their own."""
@@ -46,18 +49,32 @@ class Route:
         return self.defend(transit, mean, out)
 
     def defend(self, transit: Transit, mean: Tensor | None, out: Tensor | None) -> Tensor:
+        if out is not None and is_sparse(transit):
+            return self._defend_in_neighbourhoods(transit, out)
         aggregates = self.defence.serve(transit.inboxes(transit.pool(mean)), advance=True)
-        self._note(transit, [aggregates])
+        self._note(transit, [(aggregates.coefficients, transit.first_attacker)])
         return aggregates.written_out(out)
+
+    def _defend_in_neighbourhoods(self, transit: Transit, out: Tensor) -> Tensor:
+        results, weights = out, []
+        if out.untyped_storage().data_ptr() == transit.rows.untyped_storage().data_ptr():
+            # Later neighbourhoods still read the rows that the earlier ones would overwrite.
+            results = self._results = torch.empty_like(out) if self._results is None else self._results
+        for receivers, near in Neighbourhoods(transit):
+            aggregates = self.defence.serve(near.inboxes, advance=True)
+            aggregates.written_out(results[receivers])
+            weights.append((aggregates.coefficients, near.honest))
+        self._note(transit, weights)
+        return out.copy_(results)
 
     def _decode_apart(self, transit: Transit, link: Link, out: Tensor | None) -> Tensor:
         """Each receiver decodes against its own model, so each has a pool of its own."""
         mean = transit.mean()
         transit = self.attackers.forge(transit, mean, self.defence, True, _preview(transit, link, mean))
         out = transit.rows.new_empty(len(transit.pivots), transit.rows.shape[1]) if out is None else out
-        results = []
+        weights = []
         for group, inbox in zip(transit.groups, transit.inboxes(transit.pool(mean)), strict=True):
-            located = transit.rows_of(group, group.held)
+            located = transit.rows_of(group.receivers, group.held)
             for place, receiver in enumerate(group.receivers):
                 own, rows = transit.pivots[receiver], transit.rows.clone()
                 is_heard = group.held[place] != own
@@ -68,17 +85,16 @@ class Route:
                 pool = Pool(rows, mean, voters=transit.visible)
                 aggregates = self.defence(replace(inbox.of_receivers(slice(place, place + 1)), pool=pool), advance=True)
                 aggregates.written_out(out[receiver : receiver + 1])
-                # Without its pool, which is as large as all messages.
-                results.append(replace(aggregates, pool=inbox.pool))
-        self._note(transit, results)
+                weights.append((aggregates.coefficients, transit.first_attacker))
+        self._note(transit, weights)
         return out
 
-    def _note(self, transit: Transit, results: list[Aggregates]) -> None:
+    def _note(self, transit: Transit, weights: list[tuple[Tensor | None, int]]) -> None:
         trial = self._trial
         if Event.ATTACKED not in trial.events and transit.reaches_attackers():
             trial.events.add(Event.ATTACKED)
-        trial.weights = [result.coefficients for result in results if result.coefficients is not None]
-        trial.first_attacker = transit.first_attacker
+        known = [(coefficients, honest) for coefficients, honest in weights if coefficients is not None]
+        trial.weights = known if len(known) == len(weights) else []
 
 
 def _preview(transit: Transit, link: Link, reference: Tensor | None) -> Callable[[Tensor], Tensor] | None:
@@ -94,7 +110,7 @@ def _send_forged(transit: Transit, link: Link, reference: Tensor | None) -> None
         link.send(forged, transit.attackers, key, reference)
         return
     # A message for each receiver: only those that are delivered may leave a trace in a codec's memory.
-    held = np.concatenate([transit.rows_of(group, group.held).ravel() for group in transit.groups])
+    held = np.concatenate([transit.rows_of(group.receivers, group.held).ravel() for group in transit.groups])
     delivered = np.unique(held[held >= transit.first_attacker]) - transit.first_attacker
     index = on_device(delivered, forged)
     decoded = forged[index]

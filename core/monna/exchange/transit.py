@@ -9,6 +9,7 @@ from torch import Tensor
 from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.context import RoundContext
 from monna.exchange.delivery import Group
+from monna.exchange.graph import Graph
 from monna.exchange.pool import Pool
 from monna.keys import Key
 from monna.ops import on_device
@@ -34,6 +35,7 @@ class Transit:
     key: Key
     shuffles: bool
     stand_ins: int = 0
+    graph: Graph | None = None
     strides: tuple[int, int] = (0, 1)
     """In rows, from receiver to receiver and from attacker to attacker. Zero where they share one."""
     orders: dict[int, np.ndarray] = field(default_factory=dict)
@@ -74,42 +76,49 @@ class Transit:
         rows[first:].view(forged.shape).copy_(forged)
         return replace(self, rows=rows, strides=(attackers if receivers > 1 else 0, int(attackers > 1)))
 
-    def rows_of(self, group: Group, held: np.ndarray) -> np.ndarray:
-        """Where the vectors `held` (r, k) by the group's receivers really lie."""
+    def rows_of(self, receivers: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Where the vectors `held` (r, k) by these receivers really lie."""
         if self.strides == (0, 1):
             return held
         first, (per_receiver, per_attacker) = self.first_attacker, self.strides
-        forged = first + group.receivers[:, None] * per_receiver + (held - first) * per_attacker
+        forged = first + receivers[:, None] * per_receiver + (held - first) * per_attacker
         return np.where(held < first, held, forged)
 
     def pool(self, mean: Tensor | None) -> Pool:
         return Pool(self.rows, mean, voters=None if mean is None else self.visible)
 
     def inboxes(self, pool: Pool) -> list[BatchedInbox]:
-        return [self._inbox(place, pool) for place in range(len(self.groups))]
+        return [self.inbox(place, pool) for place in range(len(self.groups))]
 
-    def _inbox(self, place: int, pool: Pool) -> BatchedInbox:
+    def inbox(
+        self, place: int, pool: Pool, members: np.ndarray | slice = slice(None), rows: np.ndarray | None = None
+    ) -> BatchedInbox:
+        """Of those `members` of the group at that place. The pool may hold just some `rows`, in ascending order."""
         group, key = self.groups[place], self.key("defence", place) if place else self.key("defence")
-        pivots = self.pivots[group.receivers]
         if self.shuffles and place not in self.orders:
-            self.orders[place] = _shuffled(group.held, pivots, self.key("slots", place))
-        order = self.orders.get(place)
+            self.orders[place] = _shuffled(group.held, self.pivots[group.receivers], self.key("slots", place))
+        receivers, order = group.receivers[members], self.orders[place][members] if self.shuffles else None
 
         def slotted(values: np.ndarray) -> np.ndarray:
-            return values if order is None else values[np.arange(len(order))[:, None], order]
+            return values[members] if order is None else values[members][np.arange(len(order))[:, None], order]
 
-        held = slotted(group.held)
+        def in_pool(located: np.ndarray) -> Tensor:
+            return on_device(located if rows is None else rows.searchsorted(located), self.rows)
+
+        held, pivots = slotted(group.held), self.pivots[receivers]
         inbox = BatchedInbox(
             pool,
-            received=on_device(self.rows_of(group, held), self.rows),
-            pivot=on_device(pivots, self.rows),
+            received=in_pool(self.rows_of(receivers, held)),
+            pivot=in_pool(pivots),
             f=group.f,
             key=key,
-            receivers=group.receivers,
+            receivers=receivers,
             weights=None if group.weights is None else on_device(slotted(group.weights).astype(float), self.rows),
             ids=on_device(self.sender_ids[self.nodes[held]], self.rows),
             order=order,
             context=self.context,
+            has_own=bool((held[:, 0] == pivots).all()),
+            graph=self.graph,
         )
         return inbox if group.scales is None else inbox.scaled(on_device(slotted(group.scales), self.rows))
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from monna import ops
 from monna.config.choice import Choice
 from monna.config.specs import AttackSpec
-from monna.exchange.defence import Defence, as_result
+from monna.exchange.batched_inbox import BatchedInbox
+from monna.exchange.defence import Aggregates, Defence, as_result
 from monna.exchange.examples import Examples
-from monna.exchange.pool import Pool
-from monna.exchange.rehearsal import Harm, Rehearsal
-from monna.exchange.search import Search
+from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
+from monna.exchange.rehearsal import Harm
+from monna.exchange.searcher import Searcher
 from monna.exchange.transit import Transit
-from monna.logbook import log
 
 _SAMPLE = 256
 
@@ -42,7 +42,7 @@ class AttackView:
         self._honest, self.mean, self.key = transit.rows[transit.visible], mean.clone(), transit.key("attack")
         self.f, self.r = len(transit.attackers), len(transit.pivots)
         self.round, self.layers = transit.context.round, transit.context.layers
-        self.has_server = transit.context.has_server
+        self.has_server, self.graph = transit.context.has_server, transit.graph
         # Whether a message moves the model along itself, or against.
         self.sign = math.copysign(1, transit.context.scale)
         self.has_searched = False
@@ -98,6 +98,19 @@ class AttackView:
         return ops.on_device(
             hears if self._context.has_server else hears | np.eye(*hears.shape, dtype=bool), self._mean
         )
+
+    def honest_pulls(self) -> Tensor:
+        """(r, d): for each peer, Σ w (x - its own) over the honest messages x that it holds, with its links' w."""
+        if not self.graph:
+            raise ValueError("honest_pulls needs a protocol on a graph, such as gossip.")
+        pulls = self._mean.new_empty(self.r, len(self._mean))
+        for receivers, near in Neighbourhoods(replace(self._transit, strides=(0, 0))):
+            parts = []
+            for inbox in near.inboxes:
+                weights = inbox.pulls() * (inbox.received < near.honest) / self.graph.step
+                parts.append(Aggregates(inbox.pool, None, inbox.mix(weights, -weights.sum(1)).coefficients))
+            Aggregates.of(near.inboxes, parts).written_out(pulls[receivers])
+        return pulls
 
     # The same under every protocol.
 
@@ -156,14 +169,18 @@ class AttackView:
             raise ValueError("No gradient flows through view.defend. Detach the messages.")
         self.has_searched = True
         transit = self._transit.with_forged(self.shaped(messages), in_place=False)
-        inboxes = [replace(each, key=each.key("search")) for each in transit.inboxes(transit.pool(self._mean))]
-        return self._defence.serve(inboxes, advance=False).written_out()
+
+        def served(inboxes: list[BatchedInbox]) -> Tensor:
+            unknown_draws = [replace(each, key=each.key("search")) for each in inboxes]
+            return self._defence.serve(unknown_draws, advance=False).written_out()
+
+        if is_sparse(transit):
+            return torch.cat([served(near.inboxes) for _, near in Neighbourhoods(transit)])
+        return served(transit.inboxes(transit.pool(self._mean)))
 
     def strongest(self, direction: Tensor, either_sign: bool = False) -> Tensor:
         """The z at which mean + z x direction moves the receivers' mean aggregate furthest from the honest mean."""
-        with torch.no_grad():
-            found = Search(self._rehearsal(direction[None], None)).best(self._transit.visible, either_sign)
-        return found.z[0].to(self._mean.dtype)
+        return self._searcher().for_all(self._as_message(direction)[None], None, either_sign).z[0].to(self._mean.dtype)
 
     def push(self, direction: Tensor, either_sign: bool = False) -> Tensor:
         """The message that moves the models furthest along `direction`: the mean, plus the strongest step that way."""
@@ -185,26 +202,32 @@ class AttackView:
         from the mean, or from `start`; with `apart`, each receiver's starts from its pivot and has its own z.
         """
         gradient = self.gradient(self.mean_model) if gradient is None else gradient
-        directions = (self.sign * directions.detach().to(self._mean)).view(-1, len(self._mean))
-        with torch.no_grad():
-            rehearsal = self._rehearsal(
-                directions, Harm(self.sign * gradient.detach().to(self._mean), apart, start, self._preview)
-            )
-            each = apart and len(rehearsal.receivers) == self.r
-            found = Search(rehearsal, each).best(self._transit.visible, either_sign)
-            log("search_at_limit", found.is_at_limit)
-            order = ops.on_device(rehearsal.receivers.argsort() if each else np.zeros(1, dtype=int), self._mean)
-            z = found.z[order, None].to(self._mean.dtype)
-            along = directions if len(directions) == 1 else directions[found.line[order]]
-            if apart:
-                return self.pivots.addcmul_(z, along)[:, None]
-            return torch.addcmul(self._mean if start is None else start, z, along)[0]
+        directions = self._as_message(self.sign * directions).view(-1, len(self._mean))
+        harm, searcher = Harm(self._as_message(self.sign * gradient), apart, start, self._preview), self._searcher()
+        found = (searcher.for_each if apart else searcher.for_all)(directions, harm, either_sign)
+        z = found.z[:, None].to(self._mean.dtype)
+        along = directions if len(directions) == 1 else directions[found.line]
+        if apart:
+            return self.pivots.addcmul_(z, along)[:, None]
+        return torch.addcmul(self._mean if start is None else start, z, along)[0]
 
-    def _rehearsal(self, directions: Tensor, harm: Harm | None) -> Rehearsal:
+    def push_apart(self, directions: Tensor) -> Tensor:
+        """(r, 1, d): each peer's own message plus z times its row of `directions`, a message too.
+
+        Its z ≥ 0 is the one that moves its aggregate furthest that way.
+        """
+        if not self.graph or directions.shape != (self.r, len(self._mean)):
+            raise ValueError(f"push_apart needs a graph, and a direction for each of the {self.r} receivers.")
+        directions = self._as_message(directions)
+        found = self._searcher().for_each(directions, Harm(None, True, None, self._preview), either_sign=False)
+        return self.pivots.addcmul_(found.z[:, None].to(self._mean.dtype), directions)[:, None]
+
+    def _as_message(self, directions: Tensor) -> Tensor:
+        return directions.detach().to(self._mean).contiguous()
+
+    def _searcher(self) -> Searcher:
         self.has_searched = True
-        transit, directions = self._transit, directions.detach().to(self._mean).contiguous()
-        inboxes = replace(transit, strides=(0, 0)).inboxes(Pool(transit.rows[: transit.first_attacker + 1]))
-        return Rehearsal(self._defence, inboxes, self._mean, directions, harm)
+        return Searcher(self._transit, self._mean, self._defence)
 
     def shaped(self, messages: object) -> Tensor:
         """An attack's result as (1 or r, 1 or f, d)."""

@@ -44,6 +44,9 @@ class Scores:
     def accuracies(self) -> list[float]:
         return [_accuracy(matrix) for matrix in self.confusions]
 
+    def of_each(self, score: str) -> list[float]:
+        return self.accuracies() if score == "accuracy" else self.values[score].tolist()
+
     def means(self) -> dict[str, float]:
         accuracy = {"accuracy": self.accuracy} if len(self.confusions) else {}
         return accuracy | {name: float(values.mean()) for name, values in self.values.items()}
@@ -140,7 +143,8 @@ class Evaluation:
                 measured.append(measures(task, outputs, labels, losses))
         if sliced:  # as one set, since a root or an F1 is no mean of those of the slices
             measured.append(measures(task, *map(torch.cat, zip(*slices, strict=True))))
-        values = {name: torch.stack([each[name] for each in measured]).cpu() for name in measured[0]}
+        names, unknown = max(measured, key=len), torch.full_like(measured[0]["loss"], torch.nan)
+        values = {name: torch.stack([each.get(name, unknown) for each in measured]).cpu() for name in names}
         matrices = torch.stack(confusions).cpu() if confusions else torch.empty(0)
         return Scores(values, matrices, float(torch.stack(undefined).max()))
 
@@ -167,7 +171,14 @@ def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str
     values = {"loss": losses.double().mean()}
     if not task.has_classes:
         values["rmse"] = (outputs.double() - y).square().mean().sqrt()
-    for name, value in task.scores(outputs.clone(), y.clone()).items():
+    try:
+        scores = task.scores(outputs.clone(), y.clone())
+    except ValueError:
+        if outputs.isfinite().all():
+            raise
+        # As scikit-learn's scores do. The model is diverging, which is a result and no failure.
+        return values if task.score == "accuracy" else {task.score: values["loss"] * torch.nan} | values
+    for name, value in scores.items():
         if name in (*values, "accuracy", "accuracy_worst") or not (name.isidentifier() and name.isascii()):
             raise ValueError(f"The task cannot name a score {name!r}: it is logged already, or is no plain name.")
         score = torch.as_tensor(value, dtype=torch.float64, device=outputs.device)

@@ -112,13 +112,13 @@ class Nodes:
 
     # A round's training, for all nodes that train.
 
-    def local_gradients(self, models: Tensor) -> tuple[Tensor, Tensor]:
+    def local_gradients(self, models: Tensor, batch_size: int | None = None) -> tuple[Tensor, Tensor]:
         """Each trainer's gradient on its batch of this round, and the honest nodes' mean loss.
 
-        `models` is what `keep_models` gave.
+        `models` is what `keep_models` gave. With a `batch_size`, the batches are fresh samples of that size.
         """
         trainers, honest = self.settings.trainers, self.settings.honest
-        gradients, batch = self.empty(trainers), self.batch(trainers, self._trial.round)
+        gradients, batch = self.empty(trainers), self.batch(trainers, self._trial.round, batch_size)
         if self._trial.has_server:
             running_stats = self.state["statistics"].repeat(trainers, 1)
             losses = self.gradients(models.expand(trainers, -1), running_stats, batch, gradients)
@@ -184,10 +184,11 @@ class Nodes:
         outputs = self._flat.outputs(model[0], self.state["statistics"][0], x)
         return losses_of(self._differentiator.task, outputs, y).mean()
 
-    def batch(self, nodes: int, round: int) -> Batch:
-        """The one batch that each of the first `nodes` nodes takes in this round."""
-        examples = [self.batches.draw(node, round) for node in range(nodes)]
-        return self.batches.gather(np.arange(nodes), examples, self.key(round, "step", 0))
+    def batch(self, nodes: int, round: int, size: int | None = None) -> Batch:
+        """The one batch that each of the first `nodes` nodes takes in this round, or a fresh sample of that `size`."""
+        batches = self.batches
+        examples = [batches.sample(node, round, size) if size else batches.draw(node, round) for node in range(nodes)]
+        return batches.gather(np.arange(nodes), examples, self.key(round, "step", 0))
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor:
         """Write each node's regularised and clipped gradient to `out`, and return the losses."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from monna.config.options import Configurable
 from monna.config.settings import Settings
+from monna.exchange.graph import Graph
 from monna.exchange.privacy import Exposure
 from monna.training.nodes import Nodes
 
@@ -42,6 +43,13 @@ class Protocol(Configurable):
     def inbox(self, settings: Settings) -> tuple[int, int]:
         """How many vectors a receiver holds, and how many of them it assumes bad."""
         return settings.senders, settings.f_declared
+
+    def graph(self, settings: Settings) -> Graph | None:
+        """The one that it runs on. The rule's bound is then checked at each node, and `inbox` is not asked."""
+        return None
+
+    def largest_batch(self, settings: Settings) -> int:
+        return settings.batch_size
 
     def rows(self, settings: Settings) -> tuple[int, int]:
         """About how many model-sized rows its state has, and how many more a round needs."""

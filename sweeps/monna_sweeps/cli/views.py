@@ -10,8 +10,9 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from monna import SUITES
+from monna import GRAPH_SUITES, SUITES
 from monna.config import choice, registry
+from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.tables.rows import as_table
@@ -26,6 +27,8 @@ def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
     lines = [as_table([_state(outcome) for outcome in outcomes])]
     if skipped:
         lines += ["Skipped:", *(f"  {_written(cell)}: {cell.skipped}" for cell in skipped), ""]
+    if standings := graphs.standings(sweep):
+        lines += [as_table(standings) + textwrap.fill(graphs.MEANING, 120), ""]
     lines += [f"Note: {note}" for note in sweep.notes(data_dir)]
     lines.append(
         f"{sweep.name}: {len(outcomes)} trials, {done} done, {len(outcomes) - done} to run. "
@@ -85,7 +88,9 @@ def catalogue() -> str:
         if entry.file:
             lines.append(f"      from: {entry.file}")
         kinds[entry.kind] += lines
-    kinds["attack suite"] = [f"  {name}: {', '.join(map(spelt, attacks))}" for name, attacks in SUITES.items()]
+    for name, attacks in SUITES.items():
+        further = ", ".join(map(spelt, GRAPH_SUITES[name][len(attacks) :]))
+        kinds["attack suite"].append(f"  {name}: {', '.join(map(spelt, attacks))}; on a graph also {further}")
     return "\n".join("\n".join([kind, *lines, ""]) for kind, lines in kinds.items())
 
 

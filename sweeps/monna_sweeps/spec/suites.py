@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from monna.config.suites import SUITES, suite_named
+from monna.config import registry
+from monna.config.options import canonical
+from monna.config.suites import GRAPH_SUITES, SUITES, suite_named
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec.schema import SweepFile
 
+_PROTOCOL = ("protocol", "protocol.name")
 
-def expanded(written: SweepFile) -> SweepFile:
+
+def expanded(written: SweepFile) -> tuple[SweepFile, list[Any]]:
+    """And those of its attacks that only the cells on a graph get."""
     trial, grid = dict(written.trial), dict(written.grid)
     for label, method in written.methods.items():
         if suite := suite_named(method.get("attack")):
@@ -20,16 +26,29 @@ def expanded(written: SweepFile) -> SweepFile:
             raise InputError(f"method `{own[0]}` sets `attack`, but {suite} makes that an axis for all methods.")
         grid = {"attack": [trial.pop("attack")], **grid}
     if not (suites := [value for value in grid.get("attack", []) if suite_named(value)]):
-        return written
+        return written, []
     options = [key for part in (trial, grid, *written.methods.values()) for key in part if key.startswith("attack.")]
     options += [f"attack.{key}" for value in suites if isinstance(value, dict) for key in value if key != "name"]
     if options:
         raise InputError(
             f"`{options[0]}` cannot go with a suite, which has nothing to tune. List that attack beside it."
         )
-    grid["attack"] = [attack for value in grid["attack"] for attack in _members(value)]
-    return written.model_copy(update={"trial": trial, "grid": grid})
+    anywhere = _members(grid["attack"], SUITES)
+    protocols = [part.get(key) for part in (trial, *written.methods.values()) for key in _PROTOCOL]
+    protocols += [value for key in _PROTOCOL for value in grid.get(key, [])]
+    grid["attack"] = _members(grid["attack"], GRAPH_SUITES) if any(map(is_on_graph, protocols)) else anywhere
+    on_graphs = [attack for attack in grid["attack"] if attack not in anywhere]
+    return written.model_copy(update={"trial": trial, "grid": grid}), on_graphs
 
 
-def _members(value: Any) -> list[Any]:
-    return copy.deepcopy(list(SUITES[suite])) if (suite := suite_named(value)) else [value]
+def is_on_graph(protocol: Any) -> bool:
+    """Of a protocol as a file writes it."""
+    entry = registry.protocol.entries.get(
+        canonical(str(protocol.get("name") if isinstance(protocol, dict) else protocol))
+    )
+    return entry is not None and "topology" in getattr(entry.target, "defaults", {})
+
+
+def _members(values: list[Any], suites: Mapping[str, Sequence[Any]]) -> list[Any]:
+    listed = (suites[suite] if (suite := suite_named(value)) else [value] for value in values)
+    return [copy.deepcopy(attack) for attacks in listed for attack in attacks]

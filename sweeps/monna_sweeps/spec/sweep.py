@@ -88,13 +88,13 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
     """Read and validate a whole sweep, and load its plug-ins. `overrides` are `key=value`, as for `--set`."""
     with _blamed(file):
         content, tight_commas = _read(file, overrides)
-        written = suites.expanded(schema.validate(content))
+        written, folder = schema.validate(content), file.resolve().parent
+        plugins = use_plugins([folder / Path(name).expanduser() for name in written.plugins])
+        written, on_graphs = suites.expanded(written)
         size = math.prod(map(len, written.grid.values())) * max(1, len(written.methods))
         if size > MAX_CELLS:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
-        folder = file.resolve().parent
-        plugins = use_plugins([folder / Path(name).expanduser() for name in written.plugins])
-        cells = list(_cells(written, folder, tight_commas))
+        cells = list(_cells(written, folder, tight_commas, on_graphs))
         return Sweep(
             file=file,
             name=written.name,
@@ -145,13 +145,18 @@ def use_plugins(files: list[Path]) -> dict[str, bytes]:
     return {name: _bytes(file) for source in monna.plugins.loaded() for name, file in source.files().items()} | sources
 
 
-def _cells(written: schema.SweepFile, folder: Path, tight_commas: dict[str, str]) -> Iterator[Cell]:
+def _cells(
+    written: schema.SweepFile, folder: Path, tight_commas: dict[str, str], on_graphs: list[Any]
+) -> Iterator[Cell]:
     methods: list[tuple[str | None, dict[str, Any]]] = list(written.methods.items()) or [(None, {})]
     ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in written.grid}
     for (label, method), point in itertools.product(methods, itertools.product(*written.grid.values())):
         values = dict(zip(written.grid, point, strict=True))
+        settings = merge(written.trial, method, values)
+        if values.get("attack") in on_graphs and not suites.is_on_graph(settings.get("protocol")):
+            continue
         try:
-            trial = monna.Trial.from_settings(merge(written.trial, method, values), folder)
+            trial = monna.Trial.from_settings(settings, folder)
         except monna.BoundError as error:
             yield Cell(label, values, None, None, str(error))
         except monna.SettingError as error:
@@ -197,7 +202,7 @@ def _distinct(cells: list[Cell]) -> dict[str, tuple[monna.Trial, str | None]]:
 
 def _named(trials: dict[str, tuple[monna.Trial, str | None]], axes: dict[str, list[Any]]) -> list[PlannedTrial]:
     """Name each trial by its own settings, so that a name never depends on how a value was spelt."""
-    varied = [axis for axis, values in axes.items() if len(values) > 1]
+    varied = ["n" if axis == "honest" else axis for axis, values in axes.items() if len(values) > 1]
     roots = list(dict.fromkeys(axis.partition(".")[0] for axis in varied))
     flats = {trial_id: trial.flat() for trial_id, (trial, _) in trials.items()}
 

@@ -25,6 +25,9 @@ class LocalArtifacts:
     def names(self, folder: str) -> list[str]:
         return self._call(lambda: [f"{folder}/{file.name}" for file in (self._root / folder).glob("[!.]*")])
 
+    def has(self, name: str) -> bool:
+        return self._call((self._root / name).is_file)
+
     def read(self, name: str) -> bytes:
         return self._call((self._root / name).read_bytes)
 
@@ -46,6 +49,9 @@ class RemoteArtifacts:
 
     def names(self, folder: str) -> list[str]:
         return [file.path for file in self._call(lambda: self._repository.list_artifacts(folder))]
+
+    def has(self, name: str) -> bool:
+        return name in self.names(name.rpartition("/")[0])
 
     def read(self, name: str) -> bytes:
         with TemporaryDirectory() as folder:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
 from monna_sweeps.store import embedded, history, mlflow_internals, record, view
-from monna_sweeps.store.artifacts import is_local
+from monna_sweeps.store.artifacts import artifacts_at, is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
 from monna_sweeps.store.location import DATABASE, Location
@@ -38,6 +40,7 @@ class Experiment:
         self.id: str = stored.experiment_id
         self.name: str = stored.name
         self._view = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" if view.TAG in stored.tags else ""
+        self._subfolder = stored.tags.get(embedded.FOLDER_TAG)
         self.keeps_files_locally = is_local(stored.artifact_location)
         """Whether a worker would write artifacts to its own disk."""
         folder = connection.location.folder
@@ -106,6 +109,16 @@ class Experiment:
     def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
         """Every stored point by run id, in the order of rounds."""
         return history.read(self.connection, self.id, list(records))
+
+    def artifact(self, stored: Record | None, name: str) -> Any:
+        """One of `Simulation.artifacts`, or None if the run lacks it. A store that has moved is read where it lies."""
+        if stored is None:
+            return None
+        uri, folder = stored.artifact_uri, self.connection.location.folder
+        if folder and self._subfolder:
+            uri = embedded.artifact_uri(folder, f"{self._subfolder}/{stored.run_id}/artifacts")
+        files = artifacts_at(self.connection, uri)
+        return json.loads(files.read(f"{name}.json")) if files.has(f"{name}.json") else None
 
     def log_files(self, name: str, folder: Path) -> str:
         """Store a folder's files in the run called `name`, which is no trial, and return its id."""

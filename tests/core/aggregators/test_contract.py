@@ -10,6 +10,7 @@ from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
 from monna.exchange import defence as defence_module
+from monna.exchange.context import RoundContext
 from monna.exchange.defence import Defence
 from monna.exchange.pool import Pool
 from monna.keys import Key
@@ -17,10 +18,11 @@ from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
 
 NAMES = [name for name, entry in registry.aggregator.entries.items() if entry.built_in]
 ROBUST = [name for name in NAMES if name != "mean"]
-OPTIONS = {"centered_clipping": {"radius": 3.0, "iterations": 3}}
+OPTIONS = {"centered_clipping": {"radius": 3.0, "iterations": 3}, "balance": {"gamma": 1.5}}
 # The least k at f = 2.
 LEAST = {"nna": 3, "cge": 3, "krum": 7, "multi_krum": 7, "bulyan": 11}
-LEAST |= dict.fromkeys(["trimmed_mean", "meamed", "aksel", "mda", "smea", "caf"], 5)
+LEAST |= dict.fromkeys(["trimmed_mean", "meamed", "aksel", "mda", "smea", "caf", "cs_plus"], 5)
+LEAST |= dict.fromkeys(["gts", "clipped_gossip", "ios"], 3)
 K, F, D = 12, 2, 229
 
 
@@ -41,7 +43,9 @@ def serve(name, pool, received, pre=(), centre=None):
     """Each receiver's first vector is its pivot."""
     steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
     defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
-    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), np.arange(len(received)))
+    context = RoundContext(0, monna.Layers({"vector": pool.shape[1:]}), "models", 1.0, None, pool[:1, :0], None)
+    receivers = np.arange(len(received))
+    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), receivers, context=context)
     return defence(inbox).written_out()
 
 
@@ -161,7 +165,7 @@ def test_the_mean_diverges_only_where_it_is_sent_nan(either_path):
 
 
 @pytest.mark.parametrize("factor", [torch.nan, 1e6])
-@pytest.mark.parametrize("name", ROBUST)
+@pytest.mark.parametrize("name", [name for name in ROBUST if name != "balance"])  # which no server can run
 def test_an_honest_node_that_blows_up_counts_as_one_bad_vector(name, factor):
     simulation = monna.Simulation(
         monna.Trial(protocol="dsgd", n=11, f_declared=F, aggregator=rule(name), model="linear")

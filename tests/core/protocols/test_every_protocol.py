@@ -24,10 +24,17 @@ OPTIONS = {
     "adaptive_fedavg": SAMPLED | {"server_lr": 0.1, "server_schedule": QUICK_PLATEAU},
     "quafl": SAMPLED,
     "fedbuff": {"buffer_size": 11, "local_steps": 2, "staleness_scaling": True},
+    "gossip": {"dropout": 0.1},
 }
+AMONG_PEERS = ("monna", "gossip", "learn")
+# The only pairs that are refused.
+MISFITS = {(name, attack) for name in PROTOCOLS for attack in ("dissensus", "spectral") if name != "gossip"}
+MISFITS |= {(name, "balance") for name in PROTOCOLS if name not in AMONG_PEERS}
 
 
 def trial_of(name, **settings):
+    if name == "learn":
+        settings.pop("batch_size", None)
     return monna.Trial(**{"protocol": {"name": name, **OPTIONS.get(name, {})}, "n": 13, "f": 2} | settings)
 
 
@@ -67,9 +74,9 @@ def assert_resumes(trial):
 def test_save_load_and_continue_equals_running_straight(name, settings):
     nn = torch.nn
     monna.model("dropout")(lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes)))
-    if "uplink" in settings and name not in ("quafl", "fedbuff"):
+    if "uplink" in settings and name not in ("quafl", "fedbuff", "learn"):
         settings = settings | {"privacy": {"clip": 1, "noise_multiplier": 0.01}}
-    if "uplink" in settings and name != "monna":
+    if "uplink" in settings and name not in AMONG_PEERS:
         settings = settings | {"downlink": {"name": "top_k", "keep": 0.9, "error_feedback": True}}
     trial = trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, batch_size=8, **settings)
     assert_resumes(trial)
@@ -85,6 +92,10 @@ def test_runs_with_every_rule_attack_partition_and_codec(name):
     variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]
     for variation in variations:
         common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2}
+        if any((name, value) in MISFITS for value in variation.values()):
+            with pytest.raises(monna.BoundError, match=f"{name} has none"):
+                trial_of(name, **common | variation)
+            continue
         simulation = monna.Simulation(trial_of(name, **common | variation))
         before = simulation.state_dict()["models"]
         simulation.run()
@@ -116,7 +127,8 @@ def test_a_round_never_waits_for_the_device(name, model):
     ids=str,
 )
 def test_no_component_waits_for_the_device(settings):
-    trial = trial_of("monna", **{"attack": "sign_flip", "model": "linear"} | settings)
+    name = "gossip" if ("monna", settings.get("attack")) in MISFITS else "monna"
+    trial = trial_of(name, **{"attack": "sign_flip", "model": "linear"} | settings)
     assert monna.Simulation(trial, "meta").step().mixed.is_meta
 
 

@@ -117,6 +117,11 @@ def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line,
             seeds.outcomes[cell.trial_id] = outcomes[cell.trial_id]
         else:
             seeds.skipped += 1
+    # A suite has further attacks on a graph, of which the other methods have no trials.
+    attacks = dict.fromkeys(attack for line in lines.values() for under in line.values() for attack in under)
+    for candidates in lines.values():
+        for candidate, under in candidates.items():
+            candidates[candidate] = {attack: under.get(attack, Seeds()) for attack in attacks}
     return lines
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
-from monna.config.suites import STANDARD, SUITES
+from monna.config.suites import GRAPH_SUITES, STANDARD, SUITES
 from monna_sweeps.spec import Sweep
 
 _ATTACK = Default(registry.attack, "")
@@ -13,10 +13,11 @@ _ATTACK = Default(registry.attack, "")
 
 def lack_of_suite(sweep: Sweep) -> list[str]:
     attacks = {planned.trial.attack for planned in sweep.trials if planned.trial.attackers}
-    lacking = [attack for attack in SUITES[STANDARD] if choose(_ATTACK, attack, "attack") not in attacks]
+    suite = (GRAPH_SUITES if any(planned.trial.topology for planned in sweep.trials) else SUITES)[STANDARD]
+    lacking = [attack for attack in suite if choose(_ATTACK, attack, "attack") not in attacks]
     if not (attacks and lacking):
         return []
     return [
-        f"The grid lacks {len(lacking)} of the {len(SUITES[STANDARD])} attacks of {STANDARD}, so these results may "
+        f"The grid lacks {len(lacking)} of the {len(suite)} attacks of {STANDARD}, so these results may "
         f"be far better than the worst case. Add `{STANDARD}` to `grid.attack`."
     ]

@@ -14,12 +14,13 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from monna_sweeps.reporting.analysis.bands import ROUND, Band
 from monna_sweeps.reporting.analysis.scores import MARKS
-from monna_sweeps.reporting.figures.curves import Chart, Curves
-from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, panels, wrapped
+from monna_sweeps.reporting.figures.curves import Chart, Curves, Panel
+from monna_sweeps.reporting.figures.drawing import REFERENCE, Picture, finished, is_wide, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
 
 _X_LABELS = {
     ROUND: "Round",
+    "f": "Attackers, f",
     "simulated_time": "Simulated time",
     "uplink_bits": "Uplink bits",
     "downlink_bits": "Downlink bits",
@@ -35,11 +36,15 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     figure, frames = panels(len(chart.panels), *((4.8, 3.0) if is_alone else (2.6, 2.5)), margin=(0.5, 0.7))
     bands = [curve for panel in chart.panels for curve in panel.bands.values()]
     first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
+    last = max([last, *(x for panel in chart.panels for x in panel.bounds.values() if x <= 2 * last)])
     unit, heights = (100, _percent_heights(bands)) if kind.is_share else (1, _plain_heights(bands))
 
     for frame, panel in zip(frames, chart.panels, strict=True):
         for line, curve in panel.bands.items():
             _plot(frame, curve, looks[line], list(looks).index(line), last, unit)
+        for bounded, x in panel.bounds.items():
+            look = REFERENCE if bounded is None else {"color": looks[bounded]["color"], "linestyle": ":"}
+            frame.axvline(x, linewidth=1.3, zorder=1, **look)
         frame.set_title(wrapped(panel.title, 56 if is_alone else 28))
         frame.set(xlabel=_X_LABELS[kind.x], yscale="log" if is_wide(*heights) else "linear", ylim=heights)
         _scale(frame, kind.x, first, last)
@@ -57,7 +62,7 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
         figure.suptitle(wrapped(chart.title, int(figure.get_figwidth() * _LETTERS_AN_INCH)))
     where = f" ({chart.title})" if chart.title else ""
     caption = f"{kind.y_label} against {kind.x.replace('_', ' ')}{where}: mean ± standard deviation over seeds."
-    notes = footnotes("".join(marks.values())) + _absences(chart)
+    notes = footnotes("".join(marks.values())) + _absences(chart) + _bounds(chart.panels[0])
     return finished(figure, f"{kind.y} by {kind.x} {chart.title}", caption, notes)
 
 
@@ -92,6 +97,14 @@ def _absences(chart: Chart) -> list[str]:
     ]
 
 
+def _bounds(panel: Panel) -> list[str]:
+    covered = "; ".join(f"{line} {x}" for line, x in panel.bounds.items() if line is not None)
+    notes = [f"Dotted: the largest f that theory covers ({covered})."] * bool(covered)
+    if None in panel.bounds:
+        notes.append(f"Dashed: past f = {panel.bounds[None]}, no rule is safe on all graphs of this connectivity.")
+    return notes
+
+
 def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int) -> None:
     x, mean, deviation = curve.x, unit * curve.mean, unit * curve.deviation
     edges = np.array([mean - deviation, mean + deviation])
@@ -102,11 +115,15 @@ def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float
     # Staggered markers keep lines that coincide apart, and the first method lies on top.
     stride = max(math.ceil(len(x) / _MARKERS_A_LINE), 1 + (len(x) > 3))
     lone = {"marker": look.get("marker", "_")} if len(x) == 1 else {}
-    frame.plot(x, mean, markevery=(rank % stride, stride), zorder=2 + 1 / (2 + rank), **look | lone)
+    marked = None if x.dtype.kind == "i" else (rank % stride, stride)  # each f is a result of its own
+    frame.plot(x, mean, markevery=marked, zorder=2 + 1 / (2 + rank), **look | lone)
 
 
 def _scale(frame: Axes, x: str, first: float, last: float) -> None:
-    if x not in (ROUND, "simulated_time") and is_wide(first, last):
+    if x == "f":
+        frame.set_xlim(first - 0.4, last + 0.4)
+        frame.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    elif x not in (ROUND, "simulated_time") and is_wide(first, last):
         frame.set(xscale="log", xlim=(first / 1.2, last * 1.2))
         frame.xaxis.set_major_formatter("{x:g}")
         frame.xaxis.set_minor_formatter(NullFormatter())

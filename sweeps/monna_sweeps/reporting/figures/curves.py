@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from monna_sweeps.reporting.analysis.axes import described
@@ -37,6 +37,8 @@ class Panel:
     bands: dict[str, Band]
     absent: list[str]
     """What has no curve because it is missing, failed, skipped or diverged at once."""
+    bounds: dict[str | None, int] = field(default_factory=dict)
+    """The largest x that theory covers for each line, and under None for any rule."""
 
 
 @dataclass(frozen=True)

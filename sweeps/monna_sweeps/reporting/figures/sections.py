@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.measure import Measure
-from monna_sweeps.reporting.figures import charts, curves, heatmaps
-from monna_sweeps.reporting.figures.drawing import Picture, styled
+from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks
+from monna_sweeps.reporting.figures.drawing import Picture, looks, styled
 from monna_sweeps.reporting.tables.table import Table
 
 # Of one kind. No one reads more, and each takes time to draw.
 MOST_FIGURES, MOST_PANELS = 16, 48
 
-Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap)
+Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap, networks.Networks)
 
 
 @dataclass
@@ -45,13 +45,19 @@ class Gallery:
         return replace(picture, name=f"{picture.name}_{count}") if count > 1 else picture
 
 
-def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | None) -> Gallery:
-    found, looks, measure = Gallery(), curves.line_looks(comparison), comparison.measure
+def gallery(
+    comparison: Comparison, kinds: list[curves.Curves], recall: Table | None, read: networks.NodeScores
+) -> Gallery:
+    found, line_looks, measure = Gallery(), curves.line_looks(comparison), comparison.measure
     with styled():
         found.add(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
+        by_f, plans = breakdown.against_f(comparison)
+        of_methods = line_looks if line_looks.keys() >= set(comparison.methods) else looks(comparison.methods)
+        found.add(measure.table, f"{measure.word} against f", plans, partial(charts.draw, by_f, looks=of_methods))
+        found.add("graphs", "graphs", networks.networks(comparison), partial(networks.draw, read=read))
         found.add("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
         for kind in kinds:
-            draw = partial(charts.draw, kind, looks=looks)
+            draw = partial(charts.draw, kind, looks=line_looks)
             found.add(_section(kind, measure), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
     return found
 

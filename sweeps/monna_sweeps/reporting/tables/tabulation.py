@@ -12,6 +12,7 @@ from functools import partial
 
 from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.graphs import MEANING, standings
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
 from monna_sweeps.reporting.tables.table import Entry, Table
@@ -116,6 +117,12 @@ def costs(comparison: Comparison) -> Table | None:
         return None
     caption = f"Totals at the last round, {_OVER_SEEDS}. A diverged trial gives those of its last evaluation."
     return _by_attack(comparison, "costs", "Costs", caption, comparison.attacks, columns, is_share=False)
+
+
+def graphs(sweep: Sweep) -> Table | None:
+    if not (lines := standings(sweep)):
+        return None
+    return Table("graphs", "Graphs", MEANING, list(lines[0]), [[list(map(Entry, line.values())) for line in lines]])
 
 
 def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:

@@ -1,0 +1,75 @@
+"""On which receivers a search is rehearsed: a sample of them for one z, or on a graph all of them for a z each."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna.exchange.defence import Defence
+from monna.exchange.neighbourhoods import Neighbourhoods
+from monna.exchange.pool import Pool
+from monna.exchange.rehearsal import MOST_RECEIVERS, Harm, Rehearsal
+from monna.exchange.search import Found, Search
+from monna.exchange.transit import Transit
+from monna.logbook import log
+from monna.ops import on_device
+
+
+class Searcher:
+    def __init__(self, transit: Transit, mean: Tensor, defence: Defence) -> None:
+        # One row stands for whatever the attackers send.
+        self._transit = replace(transit, rows=transit.rows[: transit.first_attacker + 1], strides=(0, 0))
+        self._mean, self._defence = mean, defence
+        self._neighbourhoods = Neighbourhoods(self._transit) if transit.graph else None
+
+    @torch.no_grad()
+    def for_all(self, directions: Tensor, harm: Harm | None, either_sign: bool) -> Found:
+        receivers = None
+        if self._neighbourhoods:
+            exposed = self._exposed(self._neighbourhoods)
+            receivers = np.sort(self._transit.key("rehearsed").rng().permutation(exposed)[:MOST_RECEIVERS])
+        rehearsal, honest = self._rehearsal(receivers, directions, harm)
+        found = Search(rehearsal).best(honest, either_sign)
+        if harm:
+            log("search_at_limit", found.is_at_limit)
+        return found
+
+    @torch.no_grad()
+    def for_each(self, directions: Tensor, harm: Harm, either_sign: bool) -> Found:
+        """A row for each receiver. Without a graph, more than can be rehearsed share one row."""
+        count = len(self._transit.pivots)
+        if self._neighbourhoods:
+            runs = self._neighbourhoods.runs(self._exposed(self._neighbourhoods))
+            turns = [turn for run in runs for turn in np.array_split(run, -(-len(run) // MOST_RECEIVERS))]
+        elif count <= MOST_RECEIVERS:
+            turns = [np.arange(count)]
+        else:
+            return self.for_all(directions, harm, either_sign)
+        parts, rehearsed = [], []
+        for turn in turns:
+            rehearsal, honest = self._rehearsal(turn, directions, harm)
+            parts.append(Search(rehearsal, each=True).best(honest, either_sign))
+            rehearsed.append(rehearsal.receivers)
+        found = Found(*map(torch.cat, zip(*parts, strict=True)))
+        log("search_at_limit", found.is_at_limit)
+        # A receiver that hears no attacker gets the first row, which never reaches it.
+        rows = np.zeros(count, dtype=int)
+        rows[np.concatenate(rehearsed)] = np.arange(len(found.z))
+        return Found(*(column[on_device(rows, column)] for column in found))
+
+    def _rehearsal(
+        self, receivers: np.ndarray | None, directions: Tensor, harm: Harm | None
+    ) -> tuple[Rehearsal, slice]:
+        """And the rows of its pool whose spread sets the scale."""
+        if self._neighbourhoods and receivers is not None:
+            near = self._neighbourhoods.around(receivers, with_forged_row=True)
+            inboxes, honest = near.inboxes, slice(near.honest)
+        else:
+            inboxes, honest = self._transit.inboxes(Pool(self._transit.rows)), self._transit.visible
+        return Rehearsal(self._defence, inboxes, self._mean, directions, harm), honest
+
+    @staticmethod
+    def _exposed(neighbourhoods: Neighbourhoods) -> np.ndarray:
+        """If all the attackers' links have failed, any receiver will do."""
+        return np.flatnonzero(neighbourhoods.is_exposed) if neighbourhoods.is_exposed.any() else np.zeros(1, dtype=int)

@@ -1,0 +1,66 @@
+"""Robust gossip on a sparse graph."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+from torch import Tensor
+
+from monna import BelowOne, Count, Delivery, Exposure, Graph, Nodes, NonNegative, Protocol, Settings, graph_of, protocol
+
+
+@protocol
+class Gossip(Protocol):
+    """Each node takes a momentum step, then moves towards its neighbours in the `topology`. Gaucher et al. (2025).
+
+    The graph holds the honest nodes, each with all f attackers `attached`, or all n with the attackers `placed` by the
+    seed. In each exchange a link fails with probability `dropout`. `b` is the Byzantine weight that a node assumes.
+    """
+
+    attackers: Literal["attached", "placed"] = "attached"
+    weights: Literal["metropolis", "unit"] = "metropolis"
+    dropout: BelowOne = 0.0
+    b: NonNegative | None = None
+    mixing_rounds: Count = 1
+
+    ignores: ClassVar[tuple[str, ...]] = ("downlink",)
+    defaults: ClassVar[Mapping[str, str]] = {"topology": "complete", "aggregator": "cs_plus"}
+    references: ClassVar[tuple[str, ...]] = ("uplink",)
+    has_server: ClassVar[bool] = False
+
+    def start(self, nodes: Nodes) -> None:
+        self.exchange = nodes.open_exchange("models")
+        self.models = nodes.keep_models(self.exchange)
+        self.momentum = nodes.keep("momentum", nodes.zeros(len(self.models)))
+        self.network = self.graph(nodes.settings)
+
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        loss = nodes.momentum_step(self.models, self.momentum, lr)
+        for mixing in range(self.mixing_rounds):
+            working = nodes.key(round, "links", mixing).rng().random(len(self.network.links)) >= self.dropout
+            self.exchange(self.models, Delivery.on_graph(nodes.settings, self.network, working), out=self.models)
+        return loss
+
+    # Planning.
+
+    def graph(self, settings: Settings) -> Graph:
+        return graph_of(settings, self.attackers, self.weights, self.b)
+
+    def caveats(self, settings: Settings) -> list[str]:
+        graph = self.graph(settings)
+        (outnumbered,) = (graph.byzantine_degrees > graph.honest_degrees).nonzero()
+        if not (settings.attackers and len(outnumbered)):
+            return []
+        assert settings.topology
+        seed = "" if graph.has_attached_attackers else f" and seed {settings.seed}"
+        return [
+            f"Outnumbered on {settings.topology.name} at f {settings.f}{seed}: {graph.named(outnumbered)}, with more "
+            "Byzantine neighbours than honest ones. A rule can protect such a node only by ignoring its neighbours."
+        ]
+
+    def rows(self, settings: Settings) -> tuple[int, int]:
+        # Under a codec, each attacker's message to each node is a row of its own.
+        forged = settings.honest * (3 + (settings.attackers if settings.uplink else 0)) if settings.attackers else 0
+        return settings.honest + settings.trainers, (4 if settings.uplink else 2) * settings.senders + forged
+
+    def exposure(self, settings: Settings) -> Exposure:
+        return Exposure()

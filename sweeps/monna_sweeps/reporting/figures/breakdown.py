@@ -1,0 +1,70 @@
+"""The final score against f, with the f that theory covers on a graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from monna.exchange.theory import NO_RULE_DOES_BETTER
+from monna_sweeps.reporting.analysis import graphs
+from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.bands import Band
+from monna_sweeps.reporting.analysis.comparison import Comparison, Row
+from monna_sweeps.reporting.analysis.scores import Seeds, worst
+from monna_sweeps.reporting.figures.curves import Chart, Curves, Panel
+
+# Beyond this, only the worst case is drawn.
+_MOST_ATTACKS = 7
+
+
+def against_f(comparison: Comparison) -> tuple[Curves, list[Chart]]:
+    """A figure for each value of the other settings, with a line for each method."""
+    measure, settings, attacks = comparison.measure, comparison.axes.settings, comparison.attacks
+    kind = Curves("f", measure.curve, f"Final test {measure.word}", attacks, [], measure.is_share)
+    if "f" not in settings:
+        return kind, []
+    place = settings.index("f")
+    figures: dict[str, dict[str, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+    for row in comparison.rows:
+        title = described(settings[:place] + settings[place + 1 :], row.setting[:place] + row.setting[place + 1 :])
+        figures[title][row.method][int(float(row.setting[place]))] = row
+
+    titles = {f"Worst of {len(attacks)} attacks": attacks} if attacks[1:] else {}
+    titles |= {attack: [attack] for attack in attacks} if len(attacks) <= _MOST_ATTACKS else {}
+    charts = []
+    for title, methods in figures.items():
+        bounds, panels = _bounds(methods), []
+        for name, under in titles.items():
+            bands = {method: _band(comparison, rows, under) for method, rows in methods.items()}
+            panels.append(Panel(name, {method: band for method, band in bands.items() if band.seeds.any()}, [], bounds))
+        charts.append(Chart(title, panels))
+    return kind, [
+        chart for chart in charts if any(np.isfinite(band.mean).any() for band in chart.panels[0].bands.values())
+    ]
+
+
+def _band(comparison: Comparison, rows: dict[int, Row], attacks: list[str]) -> Band:
+    measure = comparison.measure
+    scores = [worst([row.attacks[each] for each in attacks], measure.final, measure)[1] for row in rows.values()]
+    means, deviations = np.array([(score.mean, score.deviation) for score in scores], dtype=float).T
+    return Band(
+        x=np.array(list(rows)),
+        mean=np.where(np.isfinite(means), means, np.nan),
+        deviation=deviations,
+        seeds=np.array([score.seeds for score in scores]) * np.isfinite(means),
+        marks="".join(score.marks for score in scores),
+        ever_after=None,
+    )
+
+
+def _bounds(methods: dict[str, dict[int, Row]]) -> dict[str | None, int]:
+    trials = {
+        method: [each.planned.trial for each in Seeds.pooled(row.trials for row in rows.values()).outcomes.values()]
+        for method, rows in methods.items()
+    }
+    bounds: dict[str | None, int | None] = {method: graphs.bound(each) for method, each in trials.items()}
+    limits = {graphs.bound(each, NO_RULE_DOES_BETTER) for each in trials.values()} - {None}
+    # Methods on different graphs share no limit.
+    bounds[None] = limits.pop() if len(limits) == 1 else None
+    return {line: f for line, f in bounds.items() if f is not None}
