@@ -15,6 +15,6 @@ trial:
   validation: 0  # nothing is tuned
 grid:
   seed: [0, 1, 2]
-  aggregator: [cs_plus, gts, clipped_gossip, ios]
-  f: [0, 1, 3, 5, 7, 9, 11]
-  attack: [dissensus, spectral, {name: ascent, smoothing: 0.9, apart: true}]
+  aggregator: [cs_plus, gts, clipped_gossip, ios, {name: balance, horizon: 200}]
+  f: [1, 3, 5, 7, 9, 11]
+  attack: [dissensus, spectral]

@@ -287,4 +287,6 @@ def about_centre(coefficients: Tensor) -> Tensor:
 
 def _submatrices(matrix: Tensor, rows: Tensor) -> Tensor:
     r, k = rows.shape
+    if len(matrix) > 2 * k:  # whole rows would be mostly waste
+        return matrix.take(rows[:, :, None] * len(matrix) + rows[:, None])
     return matrix.index_select(0, rows.flatten()).view(r, k, -1).gather(2, rows[:, None].expand(r, k, k))

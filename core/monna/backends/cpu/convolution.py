@@ -157,6 +157,7 @@ def _inner(padded: np.ndarray, margin: int) -> np.ndarray:
 
 def _widened(array: np.ndarray) -> np.ndarray:
     """A contiguous copy, its last dimension padded with zeros to whole lanes."""
-    wide = _zeros((*array.shape[:-1], -(-array.shape[-1] // LANES) * LANES))
+    spare = -array.shape[-1] % LANES
+    wide = (aligned_zeros if spare else aligned_empty)((*array.shape[:-1], array.shape[-1] + spare), _SINGLE)
     wide[..., : array.shape[-1]] = array
     return wide

@@ -8,6 +8,9 @@ import numpy as np
 from monna.backends.cpu.compiling import kernel, part
 from monna.backends.cpu.lanes import LANES, aligned_zeros, if_less, load, splat, store
 
+# Their errors stay in the first cache while each output is visited.
+_CACHED_PLACES = 128
+
 
 @kernel
 def centre(images: np.ndarray) -> np.ndarray:
@@ -120,31 +123,34 @@ def sparse_backward(
     for vector in range(vectors):
         row, tap = divmod(vector * LANES, run)
         in_weights[vector], in_window[vector] = vector * LANES, row * width * channels + tap
-    for place in range(places):
-        b, y, x = place // (rows * columns), place // columns % rows, place % columns
-        windows[place] = ((b * height + 2 * y) * width + 2 * x) * channels
+    for b in range(batch):
+        for y in range(rows):
+            for x in range(columns):
+                windows[(b * rows + y) * columns + x] = ((b * height + 2 * y) * width + 2 * x) * channels
     corners = np.array([0, channels, width * channels, (width + 1) * channels])
 
-    # Errors that are not zero are listed without a branch, which would be unpredictable.
+    # Errors that are not zero are listed without a branch, which would be unpredictable. An unsigned index
+    # needs no check for a negative one.
     longest, error, winner = max(places, outputs) + 1, errors.reshape(places, stride), winners.reshape(places, stride)
     starts, factors = np.empty(longest, np.int64), np.empty(longest, errors.dtype)
     gradient = aligned_zeros(weights.shape, weights)
-    for output in range(outputs):
-        count = 0
-        for place in range(places):
-            starts[count] = windows[place] + corners[int(winner[place, output])]
-            factors[count] = error[place, output]
-            count += error[place, output] != 0
-        add_weighted(padded, starts, factors, count, in_window, gradient, output * size * run, in_weights)
+    for begin in range(0, places, _CACHED_PLACES):
+        for output in range(outputs):
+            count = np.uint64(0)
+            for place in range(np.uint64(begin), np.uint64(min(places, begin + _CACHED_PLACES))):
+                starts[count] = windows[place] + corners[np.uint64(np.int32(winner[place, output]))]
+                factors[count] = error[place, output]
+                count += np.uint64(error[place, output] != 0)
+            add_weighted(padded, starts, factors, np.int64(count), in_window, gradient, output * size * run, in_weights)
     if below is not None:
         for place in range(places):
             for corner in range(4):
-                count = 0
+                count = np.uint64(0)
                 for output in range(outputs):
                     starts[count], factors[count] = output * size * run, error[place, output]
-                    count += (error[place, output] != 0) & (winner[place, output] == corner)
+                    count += np.uint64((error[place, output] != 0) & (winner[place, output] == corner))
                 first = windows[place] + corners[corner]
-                add_weighted(weights, starts, factors, count, in_weights, below, first, in_window)
+                add_weighted(weights, starts, factors, np.int64(count), in_weights, below, first, in_window)
     return gradient
 
 
