@@ -1,13 +1,14 @@
 """Audits every built-in rule, and rewrites the leaderboard's records and its tables in the docs. It resumes.
 
-    python -m benchmarks.leaderboard [AUDIT ...] [--every-attack]
+    python -m benchmarks.leaderboard [AUDIT ...] [--only RULE ...] [--every-attack]
 
-With --every-attack it also runs the other attacks of sweeps/attack_survey.yaml, and prints where one beats the suite.
+--only keeps the other rules' records. With --every-attack it also runs the other attacks of
+sweeps/attack_survey.yaml, and prints where one beats the suite.
 """
 
+import argparse
 import json
 import re
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -35,10 +36,13 @@ def table(verdicts: list[Verdict]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def measure(name: str, every_attack: bool) -> None:
-    entrants = [Entrant.parse(rule) for rule in [*registry.aggregator.entries, *OTHERS]]
+def measure(name: str, only: list[str] | None, every_attack: bool) -> None:
+    # The others need what one of the audit's settings lacks.
+    rules = [rule for rule, entry in registry.aggregator.entries.items() if not entry.spec.needs]
+    entrants = [Entrant.parse(rule) for rule in only or [*rules, *OTHERS]]
     verdicts = auditing.audit(entrants, name, OUT)
-    leaderboard.file_of(name).write_text("".join(json.dumps(asdict(verdict)) + "\n" for verdict in verdicts))
+    records = {verdict.rule: asdict(verdict) for verdict in [*(leaderboard.entries(name) if only else []), *verdicts]}
+    leaderboard.file_of(name).write_text("".join(json.dumps(records[rule]) + "\n" for rule in sorted(records)))
     old = re.compile(rf"(?<=### `{name}`\n\n)(\|.*\n)*")
     PAGE.write_text(old.sub(lambda _: table(leaderboard.entries(name)), PAGE.read_text()))
     if every_attack:
@@ -49,5 +53,10 @@ def measure(name: str, every_attack: bool) -> None:
 
 
 if __name__ == "__main__":
-    for name in [word for word in sys.argv[1:] if word != "--every-attack"] or frozen.AUDITS:
-        measure(name, "--every-attack" in sys.argv)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("audits", nargs="*", default=list(frozen.AUDITS))
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--every-attack", action="store_true")
+    arguments = parser.parse_args()
+    for name in arguments.audits:
+        measure(name, arguments.only, arguments.every_attack)

@@ -19,6 +19,7 @@ methods:
   Geometric median, no momentum: {aggregator: geometric_median, momentum: 0}
   Geometric median: {aggregator: geometric_median, momentum: 0.99}
   SCC: {aggregator: {name: centered_clipping, radius: 2, iterations: 3}, momentum: 0.9}
+  LEARN: {protocol: learn, batch_size: null}  # it sets its own
   D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0.99}
 grid:
   attack: [{name: alie, z: search_positive}, foe, sign_flip, label_flip]  # the authors search z > 0 only

@@ -51,6 +51,8 @@ def _registry_restored():
     before = {kind: dict(kind.entries) for kind in registry.KINDS.values()}
     yield
     for kind, entries in before.items():
+        for name in [name for name in kind.displaced if not kind.entries[name].source]:
+            kind.remove(name)
         kind.entries = {name: entry for name, entry in kind.entries.items() if name in entries or entry.source}
 
 

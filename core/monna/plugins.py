@@ -87,4 +87,4 @@ def _unload(source: Source) -> None:
     sys.modules.pop(_modules.pop(source), None)
     for entry in registry.catalogue():
         if entry.source == source:
-            del registry.KINDS[entry.kind].entries[entry.name]
+            registry.KINDS[entry.kind].remove(entry.name)

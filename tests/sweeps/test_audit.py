@@ -69,6 +69,7 @@ def test_a_rule_as_it_is_typed(text, steps, rule):
         (["{name: krum"], "cannot be read"),
         (["{name: krum, neighbors: 2}"], "Did you mean 'neighbours'"),
         (["bucketing+bulyan"], "cannot run in the setting `peers`"),
+        (["balance"], "cannot run in the setting `server`"),
         (["median", "--suite", "quick"], "Did you mean 'quick_1'"),
         (["median", "--plugins", "absent.py"], "cannot read"),
     ],
@@ -97,7 +98,8 @@ def test_a_search_at_its_limit_shows_in_the_round_that_diverges():
 @pytest.mark.parametrize("audit", frozen.AUDITS)
 def test_the_leaderboard_has_every_built_in_rule_and_the_docs_show_it(audit):
     entries, page = leaderboard.entries(audit), (ROOT / "docs" / "audit.md").read_text()
-    assert {entry.rule for entry in entries} >= {name for name, e in registry.aggregator.entries.items() if e.built_in}
+    built_in = {name for name, entry in registry.aggregator.entries.items() if entry.built_in}
+    assert built_in - {entry.rule for entry in entries} == {"balance"}  # which no server can run
     for entry in entries:
         assert f"| `{entry.rule}` | {100 * entry.clean:.1f} | {100 * entry.worst_case:.1f} |" in page
     assert [leaderboard.place(entry) for entry in entries[:2]] == [1, 2]

@@ -80,3 +80,18 @@ def test_the_report_says_what_its_worst_case_rests_on(project):
     assert "over 3 attacks. It is an upper bound" in part.out
     assert "The grid lacks 8 of the 10 attacks of suite_1" in part.err
     assert "The grid lacks 8 of the 10" in (project.folder / "report" / "report.html").read_text()
+
+
+def test_a_plug_in_keeps_a_name_that_a_later_built_in_has_but_no_suite_uses_it(project):
+    (project.folder / "mine.py").write_text(
+        "import monna\n@monna.attack\ndef ascent(view):\n    return 2 * view.mean\n"
+    )
+    project.write(f"plugins: [mine.py]\ntrial: {{{SHARED}, attack: ascent}}")
+    snapshot = monna.Simulation(spec.load(project.file).trials[0].trial).step()
+    assert snapshot.byzantine[0].equal(2 * snapshot.local.mean(0))
+    for runner in runners(project):
+        runner.advance(math.inf)
+    assert "lacks 10 of the 10" in project.ask("report", "--out", project.folder / "report").err
+    assert "whose name a plug-in has taken" in project.ask("plan", "--set", "trial.attack=suite_1").err
+    monna.plugins.use([])
+    assert monna.Trial(f=1, attack="ascent").id == IDS[5]

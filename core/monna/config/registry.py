@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import pydantic
 
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
+from monna.config.reserved import is_reserved
 from monna.config.specs import AttackSpec, AugmentationSpec, BoundedSpec, DatasetSpec, PartitionSpec, RuleSpec, Spec
 from monna.errors import SettingError, nearest
 
@@ -100,6 +101,8 @@ class Kind(Generic[S]):
     positional: int = 0
     supplied: tuple[str, ...] = ()
     entries: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
+    displaced: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
+    """The built-ins whose names users' components have taken."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self
@@ -121,11 +124,19 @@ class Kind(Generic[S]):
             schema = schema_of(target, self.positional, (*self.supplied, *spec.get("reads", ())))
         return Entry(self.name, name, target, schema, self.spec(**spec), loading.get())
 
+    def remove(self, name: str) -> None:
+        if name in self.displaced:
+            self.entries[name] = self.displaced.pop(name)
+        else:
+            del self.entries[name]
+
     def _add(self, target: Any, name: str | None, spec: Mapping[str, Any]) -> Any:
         entry = self.describe(target, name, spec)
         earlier = self.entries.get(entry.name)
+        if earlier and earlier.built_in and not is_reserved(self.name, entry.name):
+            self.displaced[entry.name] = earlier
         # A notebook cell may be run again, so only built-ins and files own their names.
-        if earlier and (earlier.built_in or (entry.source and earlier.source)):
+        elif earlier and (earlier.built_in or (entry.source and earlier.source)):
             raise SettingError(self.name, f"the name {entry.name!r} is taken by {earlier.file or 'a built-in'}.")
         self.entries[entry.name] = entry
         return target

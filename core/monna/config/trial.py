@@ -77,7 +77,9 @@ class Trial(Settings):
             raise SettingError("attack", f"{suite} is several trials. Take one attack of monna.SUITES[{suite!r}].")
         protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
         for key in given.keys() & _ignored(protocol):
-            raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {given[key]!r}).")
+            if (value := given.pop(key)) is not None:
+                remedy = f"If other methods need it, write `{key}: null` in this one."
+                raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {value!r}). {remedy}")
         values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
         dataset = values["dataset"] = choose(_default("dataset", protocol), given.get("dataset"), "dataset", _folder)
         for key in _components(protocol):

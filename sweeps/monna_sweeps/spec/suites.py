@@ -36,7 +36,9 @@ def expanded(written: SweepFile) -> tuple[SweepFile, list[Any]]:
     anywhere = _members(grid["attack"], SUITES)
     protocols = [part.get(key) for part in (trial, *written.methods.values()) for key in _PROTOCOL]
     protocols += [value for key in _PROTOCOL for value in grid.get(key, [])]
-    grid["attack"] = _members(grid["attack"], GRAPH_SUITES) if any(map(is_on_graph, protocols)) else anywhere
+    members = GRAPH_SUITES if any(map(is_on_graph, protocols)) else SUITES
+    _check_built_in(_members(suites, members))
+    grid["attack"] = _members(grid["attack"], members)
     on_graphs = [attack for attack in grid["attack"] if attack not in anywhere]
     return written.model_copy(update={"trial": trial, "grid": grid}), on_graphs
 
@@ -52,3 +54,11 @@ def is_on_graph(protocol: Any) -> bool:
 def _members(values: list[Any], suites: Mapping[str, Sequence[Any]]) -> list[Any]:
     listed = (suites[suite] if (suite := suite_named(value)) else [value] for value in values)
     return [copy.deepcopy(attack) for attacks in listed for attack in attacks]
+
+
+def _check_built_in(suite: Sequence[Any]) -> None:
+    for attack in suite:
+        if (name := attack["name"] if isinstance(attack, dict) else attack) in registry.attack.displaced:
+            raise InputError(
+                f"a suite needs the built-in attack `{name}`, whose name a plug-in has taken. Rename yours."
+            )

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 import monna
@@ -43,3 +44,9 @@ def test_it_learns_under_attack():
     simulation = monna.Simulation(monna.Trial(protocol="learn", n=10, f=1, attack="sign_flip", lr=0.3, rounds=40))
     simulation.run()
     assert simulation.evaluate()["final_test_accuracy"] > 0.85
+
+
+def test_a_setting_that_it_would_ignore_is_refused_unless_null():
+    assert monna.Trial(protocol="learn", batch_size=None, momentum=None).id == monna.Trial(protocol="learn").id
+    with pytest.raises(monna.SettingError, match="write `batch_size: null`"):
+        monna.Trial(protocol="learn", batch_size=50)
