@@ -13,6 +13,7 @@ from torch import Tensor
 from monna import backends, logbook
 from monna.assembly import assemble
 from monna.config.trial import Trial
+from monna.exchange.weighing import isolated_share
 from monna.keys import Key
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
@@ -127,6 +128,8 @@ class Simulation:
             metrics["consensus_distance"] = consensus_distance(self._state["models"])
             if (share := self._context.attackers_share) is not None:
                 metrics["byzantine_weight"] = float(share)
+                if self.trial.topology:
+                    metrics["isolated_share"] = float(isolated_share(self._context.weighings))
             metrics = joined(metrics | self._class_metrics(scores["test"]), self._evaluation.curves(scores))
             for link in self._context.links:
                 metrics |= link.metrics()

@@ -2,8 +2,11 @@ import json
 import math
 import shutil
 
+import pytest
+
 import monna
 from monna_sweeps import spec
+from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.figures import breakdown, networks
 from monna_sweeps.store.location import Location
@@ -37,8 +40,8 @@ def trained(project, text):
 def test_plan_gives_the_connectivity_and_the_covered_f(project):
     project.write(WORLDS)
     lines = [" ".join(line.split()) for line in project.ask("plan").out.splitlines()]
-    assert "two_worlds(bridges=8), weights=unit 26 1 16 24.907 3 1 7 cs_plus, gts 0 1" in lines
-    assert "two_worlds(bridges=8), weights=unit 26 4 16 24.907 3 1 7 none 0 1" in lines
+    assert "two_worlds(bridges=8), weights=unit 26 260 1 16 24.907 3 1 7 cs_plus, gts 0 1" in lines
+    assert "two_worlds(bridges=8), weights=unit 26 260 4 16 24.907 3 1 7 none 0 1" in lines
 
 
 def test_plan_names_the_nodes_that_are_cut_off_and_the_line_that_is_bad(project):
@@ -80,3 +83,16 @@ def test_the_suite_has_two_more_attacks_for_the_methods_on_a_graph(project):
     assert "lacks" not in project.ask("report", "--out", project.folder / "report").err
     everyone, ring = read_csv(project.folder / "report" / "tables" / "accuracy.csv")
     assert (everyone["spectral"], everyone["worst case note"], float(ring["spectral"]) > 0) == ("", "", True)
+
+
+@pytest.mark.parametrize("other", ["trial.protocol.b=8", "trial.f_declared=0", "trial.protocol.dropout=0.5"])
+def test_no_bound_is_marked_where_it_does_not_hold(other, project):
+    project.write(WORLDS)
+    sweep = spec.load(project.file, [other, "grid.aggregator=cs_plus"])
+    assert graphs.bound(planned.trial for planned in sweep.trials) is None
+    assert {line["covered here"] for line in graphs.standings(sweep)} == {"none"}
+
+
+def test_nodes_that_do_not_mix_are_warned_of(project):
+    trained(project, "trial: {protocol: gossip, topology: ring, honest: 5, rounds: 1, attack: foe}\ngrid: {f: [1, 2]}")
+    assert "Not mixing: 1 trial (f=2)" in project.ask("status").err

@@ -10,6 +10,7 @@ from monna import Attack, AttackView, State, attack
 from monna.ops import centred_gram, sorted_rows, squared_distances
 
 _HALVINGS = 20
+_TABLE_ELEMENTS = 1 << 21
 
 
 @attack
@@ -47,8 +48,11 @@ def _picked_by_krum(view: AttackView, updates: Tensor) -> Tensor:
     to_forged = squares - 2 * sizes * (gram[-1, :h] + gram[-1, h]) + sizes.square() * gram[-1, -1]
 
     # With its own distance of zero, a vector has one more neighbour.
-    of_honest = torch.cat([honest.expand(len(sizes), h, h), to_forged[..., None].expand(-1, h, f)], 2)
-    honest_scores = sorted_rows(of_honest)[..., : neighbours + 1].sum(2)
+    def best_honest_scores(to_forged: Tensor) -> Tensor:
+        of_honest = torch.cat([honest.expand(len(to_forged), h, h), to_forged[..., None].expand(-1, h, f)], 2)
+        return sorted_rows(of_honest)[..., : neighbours + 1].sum(2).amin(1)
+
     forged_score = sorted_rows(pad(to_forged, (0, f)))[:, : neighbours + 1].sum(1)
-    is_picked = forged_score < honest_scores.amin(1)
+    turns = to_forged.split(max(1, _TABLE_ELEMENTS // h**2))
+    is_picked = forged_score < torch.cat([best_honest_scores(turn) for turn in turns])
     return torch.where(is_picked, sizes[:, 0], sizes[-1]).max().to(mean.dtype) * against

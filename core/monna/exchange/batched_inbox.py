@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 
 from monna import ops
 from monna.exchange.context import RoundContext
-from monna.exchange.graph import Graph
 from monna.exchange.pool import Pool
 from monna.keys import Key
 from monna.layers import Layers
@@ -26,6 +25,14 @@ class Mixture:
 
     pool: Pool
     coefficients: Tensor
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """All that a rule may know of a graph: its `step` η, and `b` if that is set."""
+
+    step: float
+    b: float | None
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,8 @@ class BatchedInbox:
     context: RoundContext | None = None
     has_own: bool = False
     """Whether the first slot is the receiver's own."""
-    graph: Graph | None = None
-    """The one whose links the `weights` belong to."""
+    stepping: Stepping | None = None
+    """If the `weights` are those of a graph's links."""
 
     @property
     def r(self) -> int:
@@ -89,7 +96,7 @@ class BatchedInbox:
 
     def shares(self) -> Tensor:
         """(r, k): what the plain mean gives each. They sum to 1."""
-        if self.graph:
+        if self.stepping:
             pulls = self.pulls()
             return torch.cat([1 - pulls.sum(1, keepdim=True), pulls[:, 1:]], 1)
         weights = self.ones() if self.weights is None else self.weights
@@ -97,13 +104,13 @@ class BatchedInbox:
 
     def pulls(self) -> Tensor:
         """(r, k): the plain mean is the pivot plus these times each vector's offset from it. Zero for the own one."""
-        pulls = self.graph.step * self.weights if self.graph and self.weights is not None else self.shares()
+        pulls = self.stepping.step * self.weights if self.stepping and self.weights is not None else self.shares()
         return pad(pulls[:, 1:], (1, 0)) if self.has_own else pulls
 
     def assumed_pull(self) -> Tensor:
         """(r, 1): how much of `pulls` is assumed to be Byzantine."""
-        if self.graph and self.graph.b is not None:
-            return self.ones()[:, :1] * (self.graph.step * self.graph.b)
+        if self.stepping and self.stepping.b is not None:
+            return self.ones()[:, :1] * (self.stepping.step * self.stepping.b)
         return self.f * self.pulls().amax(1, keepdim=True)
 
     def broken(self) -> Tensor:
@@ -262,7 +269,7 @@ class BatchedInbox:
         return self if k == self.k else self._with_other_slots()
 
     def _with_other_slots(self) -> "BatchedInbox":
-        return replace(self, weights=None, ids=None, order=None, has_own=False, graph=None)
+        return replace(self, weights=None, ids=None, order=None, has_own=False, stepping=None)
 
     def _explicit(self) -> Iterator[tuple[Tensor, Tensor]]:
         if self.blend is None:

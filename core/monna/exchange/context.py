@@ -12,6 +12,7 @@ from torch import Tensor
 from monna.config.settings import Settings
 from monna.exchange.examples import Examples, Objective
 from monna.exchange.link import Link, State
+from monna.exchange.weighing import Weighing, attackers_share
 from monna.keys import Key
 from monna.layers import Layers
 
@@ -135,15 +136,12 @@ class TrialContext:
     remembers: Literal["nothing", "mean", "models"] = "nothing"
     """Of the models that a round starts with. Copying them costs a pass, so it waits for a component that may ask."""
     previous: Tensor | None = None
-    weights: list[tuple[Tensor, int]] = field(default_factory=list)
-    """Those that the last exchange gave each pool's vectors, if its rule has any, and where the forged ones begin."""
+    weighings: list[Weighing] = field(default_factory=list)
+    """Of the last exchange, if its rule has weights."""
 
     @property
     def attackers_share(self) -> Tensor | None:
-        if not self.weights:
-            return None
-        shares = [weights[:, first:].abs().sum(1) / weights.abs().sum(1) for weights, first in self.weights]
-        return torch.cat(shares).nan_to_num(0).mean()
+        return attackers_share(self.weighings) if self.weighings else None
 
     def begin(self, round: int, lr: float) -> None:
         self.round, self.lr, models = round, lr, self.state["models"]

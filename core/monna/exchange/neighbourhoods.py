@@ -22,6 +22,7 @@ class Neighbourhood:
 
     inboxes: list[BatchedInbox]
     honest: int
+    pivots: np.ndarray
 
 
 def is_sparse(transit: Transit) -> bool:
@@ -70,4 +71,5 @@ class Neighbourhoods:
             transit.rows.index_select(0, on_device(rows, transit.rows)),
         )
         pool = Pool(vectors, vectors[:honest].mean(0), voters=slice(honest))
-        return Neighbourhood([transit.inbox(place, pool, some, rows) for place, some in members.items()], honest)
+        inboxes = [transit.inbox(place, pool, some, rows) for place, some in members.items()]
+        return Neighbourhood(inboxes, honest, rows.searchsorted(transit.pivots[receivers]))

@@ -76,7 +76,7 @@ class Rehearsal:
         # What the aggregates' rises are taken along: one for all receivers, or one for each.
         self._aims = gradients[0] if gradients else directions
         self._gram = ops.centred_gram(self._vectors, mean, torch.cat([directions, mean[None], *gradients]))
-        self.is_on_graph = inboxes[0].graph is not None
+        self.is_on_graph = inboxes[0].stepping is not None
         self._sample: Tensor | None = None
         self._stand_for = mean.new_ones(1).expand(len(mean))
         if defence.sketchable and (d := len(mean)) > _COORDINATES:

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from monna.exchange.attackers import Attackers
 from monna.exchange.context import Carries, Event, TrialContext
-from monna.exchange.defence import Defence
+from monna.exchange.defence import Aggregates, Defence
 from monna.exchange.link import Link
 from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
 from monna.exchange.pool import Pool
 from monna.exchange.transit import Transit
+from monna.exchange.weighing import Weighing
 from monna.ops import on_device
 
 
@@ -52,7 +53,7 @@ class Route:
         if out is not None and is_sparse(transit):
             return self._defend_in_neighbourhoods(transit, out)
         aggregates = self.defence.serve(transit.inboxes(transit.pool(mean)), advance=True)
-        self._note(transit, [(aggregates.coefficients, transit.first_attacker)])
+        self._note(transit, [_weighing(aggregates, transit.first_attacker, transit.pivots)])
         return aggregates.written_out(out)
 
     def _defend_in_neighbourhoods(self, transit: Transit, out: Tensor) -> Tensor:
@@ -63,7 +64,7 @@ class Route:
         for receivers, near in Neighbourhoods(transit):
             aggregates = self.defence.serve(near.inboxes, advance=True)
             aggregates.written_out(results[receivers])
-            weights.append((aggregates.coefficients, near.honest))
+            weights.append(_weighing(aggregates, near.honest, near.pivots))
         self._note(transit, weights)
         return out.copy_(results)
 
@@ -85,16 +86,19 @@ class Route:
                 pool = Pool(rows, mean, voters=transit.visible)
                 aggregates = self.defence(replace(inbox.of_receivers(slice(place, place + 1)), pool=pool), advance=True)
                 aggregates.written_out(out[receiver : receiver + 1])
-                weights.append((aggregates.coefficients, transit.first_attacker))
+                weights.append(_weighing(aggregates, transit.first_attacker, own[None]))
         self._note(transit, weights)
         return out
 
-    def _note(self, transit: Transit, weights: list[tuple[Tensor | None, int]]) -> None:
+    def _note(self, transit: Transit, weights: list[Weighing | None]) -> None:
         trial = self._trial
         if Event.ATTACKED not in trial.events and transit.reaches_attackers():
             trial.events.add(Event.ATTACKED)
-        known = [(coefficients, honest) for coefficients, honest in weights if coefficients is not None]
-        trial.weights = known if len(known) == len(weights) else []
+        trial.weighings = list(filter(None, weights)) if all(weights) else []
+
+
+def _weighing(aggregates: Aggregates, honest: int, pivots: np.ndarray) -> Weighing | None:
+    return None if aggregates.coefficients is None else Weighing(aggregates.coefficients, honest, pivots)
 
 
 def _preview(transit: Transit, link: Link, reference: Tensor | None) -> Callable[[Tensor], Tensor] | None:

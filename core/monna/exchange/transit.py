@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from monna.exchange.batched_inbox import BatchedInbox
+from monna.exchange.batched_inbox import BatchedInbox, Stepping
 from monna.exchange.context import RoundContext
 from monna.exchange.delivery import Group
 from monna.exchange.graph import Graph
@@ -118,7 +118,7 @@ class Transit:
             order=order,
             context=self.context,
             has_own=bool((held[:, 0] == pivots).all()),
-            graph=self.graph,
+            stepping=Stepping(self.graph.step, self.graph.b) if self.graph else None,
         )
         return inbox if group.scales is None else inbox.scaled(on_device(slotted(group.scales), self.rows))
 

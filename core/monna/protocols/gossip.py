@@ -7,6 +7,8 @@ from torch import Tensor
 
 from monna import BelowOne, Count, Delivery, Exposure, Graph, Nodes, NonNegative, Protocol, Settings, graph_of, protocol
 
+_READ_B = ("cs_plus", "gts", "clipped_gossip")
+
 
 @protocol
 class Gossip(Protocol):
@@ -46,16 +48,25 @@ class Gossip(Protocol):
         return graph_of(settings, self.attackers, self.weights, self.b)
 
     def caveats(self, settings: Settings) -> list[str]:
-        graph = self.graph(settings)
+        graph, rule, found = self.graph(settings), settings.aggregator, []
         (outnumbered,) = (graph.byzantine_degrees > graph.honest_degrees).nonzero()
-        if not (settings.attackers and len(outnumbered)):
-            return []
-        assert settings.topology
-        seed = "" if graph.has_attached_attackers else f" and seed {settings.seed}"
-        return [
-            f"Outnumbered on {settings.topology.name} at f {settings.f}{seed}: {graph.named(outnumbered)}, with more "
-            "Byzantine neighbours than honest ones. A rule can protect such a node only by ignoring its neighbours."
-        ]
+        if settings.attackers and settings.topology and len(outnumbered):
+            seed = "" if graph.has_attached_attackers else f" and seed {settings.seed}"
+            found.append(
+                f"Outnumbered on {settings.topology.name} at f {settings.f}{seed}: {graph.named(outnumbered)}, with "
+                "more Byzantine neighbours than honest ones. A rule protects such a node only by ignoring them all."
+            )
+        if self.b is not None and rule.entry.built_in and rule.name not in _READ_B:
+            found.append(f"{rule.name} does not read `protocol.b`. It assumes `f_declared` bad neighbours.")
+        has_telling_weights = graph.has_attached_attackers and graph.weights.min(initial=1) < graph.weights.max(
+            initial=0
+        )
+        if settings.attackers and has_telling_weights and not rule.entry.built_in:
+            found.append(
+                "An attached attacker's link is always a node's heaviest, so a rule that reads the weights can tell "
+                f"some honest neighbours by them. Check {rule.name} with `weights: unit` or `attackers: placed`."
+            )
+        return found
 
     def rows(self, settings: Settings) -> tuple[int, int]:
         # Under a codec, each attacker's message to each node is a row of its own.

@@ -67,9 +67,9 @@ def two_worlds(n: int, *, bridges: Count = 1) -> Any:
         raise BoundError("topology", f"its {n} nodes do not make two equal worlds. {hint}")
     if bridges > (m := n // 2):
         raise BoundError("topology.bridges", f"{bridges} is more than the {m} nodes of a world.")
-    graph = nx.disjoint_union(nx.complete_graph(m), nx.complete_graph(m))
-    graph.add_edges_from((node, m + (node + bridge) % m) for node in range(m) for bridge in range(bridges))
-    return _on_circles(graph, m)
+    network = nx.disjoint_union(nx.complete_graph(m), nx.complete_graph(m))
+    network.add_edges_from((node, m + (node + bridge) % m) for node in range(m) for bridge in range(bridges))
+    return _on_circles(network, m)
 
 
 def _connected(draw: Callable[[int], Any], rng: np.random.Generator, seed: int | None) -> Any:
@@ -77,14 +77,14 @@ def _connected(draw: Callable[[int], Any], rng: np.random.Generator, seed: int |
     import networkx as nx
 
     for each in (rng if seed is None else np.random.default_rng(seed)).integers(2**32, size=_DRAWS):
-        if nx.is_connected(graph := draw(int(each))):
+        if nx.is_connected(network := draw(int(each))):
             break
-    return graph
+    return network
 
 
-def _on_circles(graph: Any, size: int) -> Any:
+def _on_circles(network: Any, size: int) -> Any:
     """With places to draw its nodes, on circles of that many side by side."""
-    for node in graph:
+    for node in network:
         angle = math.tau * node / size
-        graph.nodes[node]["pos"] = (math.sin(angle) + 3 * (node // size), math.cos(angle))
-    return graph
+        network.nodes[node]["pos"] = (math.sin(angle) + 3 * (node // size), math.cos(angle))
+    return network

@@ -5,6 +5,7 @@ from __future__ import annotations
 from monna_sweeps.store.outcomes import Outcome
 
 _MOST_NAMES = 3
+_FEW_NODES = 0.1
 
 
 def caveats(outcomes: list[Outcome]) -> list[str]:
@@ -20,6 +21,11 @@ def caveats(outcomes: list[Outcome]) -> list[str]:
             f"The search for z cannot see the whole defence of {_counted(blind)}. The protocol builds its own Mail, so "
             "the search aimed at the trial's `aggregator` alone. If the protocol defends by other means, these results "
             "are too good: give that defence to nodes.open_exchange as its `aggregator`."
+        )
+    if alone := [outcome for outcome in outcomes if outcome.metrics.get("isolated_share", 0) > _FEW_NODES]:
+        warnings.append(
+            f"Not mixing: {_counted(alone)}. In the last round, over {_FEW_NODES:.0%} of the nodes took nothing from "
+            "any honest neighbour. Compare these results with training alone, and see the metric `isolated_share`."
         )
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.predates):
         warnings.append(

@@ -8,7 +8,7 @@ import torch
 
 import monna
 from tests.core.plain import Plain, assert_close
-from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
+from tests.core.protocols.test_every_protocol import AMONG_PEERS, PROTOCOLS, assert_resumes, trial_of
 
 
 def rule_of(apply, init=None, kind=monna.aggregator, name="mine", **spec):
@@ -56,12 +56,13 @@ def test_attackers_lie_in_any_slot_and_ids_follow_their_senders(name):
     rule, seen = spying()
     monna.attack("marked")(lambda view: view.to_message(torch.full_like(view.mean, 1e-3)))
     simulation = monna.Simulation(trial_of(name, aggregator=rule, attack="marked", model="linear"))
-    simulation.run(40 if name != "monna" else 4)
+    has_server = name not in AMONG_PEERS
+    simulation.run(40 if has_server else 4)
     attackers, slots = simulation.sender_ids[11:], set()
     for inbox in seen:
-        is_forged = inbox["updates"].std(1) < 1e-6 if name != "monna" else (inbox["updates"] > 0).all(1)
+        is_forged = inbox["updates"].std(1) < 1e-6 if has_server else (inbox["updates"] > 0).all(1)
         is_forged &= inbox["updates"].mean(1) > 1e-4
-        if name != "monna" or not inbox["round"]:
+        if has_server or not inbox["round"]:
             assert is_forged.tolist() == [sender in attackers for sender in inbox["senders"].tolist()]
         slots |= {slot for slot, sender in enumerate(inbox["senders"].tolist()) if sender in attackers}
     assert len(slots) >= 10
@@ -87,7 +88,8 @@ def test_the_mean_of_the_updates_is_the_built_in_mean_under_every_protocol(name,
         metrics, expected = ours.advance(), theirs.advance()
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-6, rtol=1e-3)
         assert metrics["byzantine_weight"] == pytest.approx(expected["byzantine_weight"])
-        for inbox, previous in zip(seen[-len(before) :], before, strict=True):
+        for inbox in seen[-len(before) :]:
+            previous = before[ours.sender_ids.index(inbox["senders"][0]) if name in AMONG_PEERS else 0]
             updates = inbox["updates"].double()
             assert (inbox["round"], inbox["previous"].equal(previous)) == (t, True)
             torch.testing.assert_close(inbox["models"], previous + inbox["updates"])

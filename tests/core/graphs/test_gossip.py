@@ -247,3 +247,12 @@ def test_each_node_s_score_is_kept_under_its_name():
     assert len(scores) == 12 and set(scores) < set(map(str, range(14)))
     assert np.mean(list(scores.values())) == pytest.approx(finals["final_test_accuracy"])
     assert min(scores.values()) == finals["final_test_accuracy_worst"]
+
+
+@pytest.mark.parametrize("honest", [10, 70])
+@pytest.mark.parametrize(("f", "expected"), [(1, 0), (2, 1)])
+def test_nodes_that_clip_everything_to_nothing_count_as_isolated(f, expected, honest):
+    trial = monna.Trial(
+        protocol="gossip", topology="ring", honest=honest, f=f, attack="sign_flip", model="linear", rounds=1
+    )
+    assert monna.Simulation(trial).advance()["isolated_share"] == expected

@@ -149,6 +149,8 @@ def test_the_largest_covered_f_is_the_last_that_is_covered_on_an_irregular_graph
         "0 1 {}\n1 2 {}\n2 3 {}\n3 0 {}\n0 2 {}\n",
         CLEAN.replace(" ", ".000000000000000000e+00 ").replace("\n", ".0\r"),
         'From,To\n"n1","n2"\nn2, n10\nn10,n11\nn11,n1\nn1,n10\n',
+        '"V1","V2"\nRoom #1,"Room #2"\nRoom #2,Room #3\nRoom #3,Room #4\nRoom #4,Room #1\nRoom #1,Room #3\n',
+        "(0, 1),\n(1, 2),\n[2, 3]\n(3, 0)\n(0, 2)\n",
         "Aix,Bad Ems\nBad Ems,Cork\nCork,Dún\nDu\u0301n,Aix\nAix,Cork\n",
     ],
 )
@@ -160,14 +162,16 @@ def test_an_edge_list_as_people_save_it(content, tmp_path):
     ("content", "message"),
     [
         (CLEAN + "\n3\n", "line 7: expected two nodes, but found 1"),
-        ("0 1 0.5\n", "line 1: .* Weights come from"),
+        ("0 1 0.5\n", "line 1: .*Weights come from"),
         (CLEAN + "2 2\n", "line 6: node 2 is linked to itself"),
         (CLEAN.replace("2 3", "2 3x"), "line 3: '3x' is no whole number"),
         (CLEAN.replace("0 1", "O 1"), "line 1: 'O' is no whole number"),
         (CLEAN.replace("2 3", "2 -3"), "line 3: '-3' is no whole number"),
         ("a b\nb c\nC d\n", "line 3: 'C' was spelt 'c' before"),
+        ("4 5\n" + CLEAN, "line 1: it could be a link, or count the nodes"),
+        (CLEAN + "1 33\n", r"5 nodes, where the trial needs 4. Named only once: 33 \(line 6\)"),
         ("# nothing\n", "lists no link"),
-        (CLEAN.encode("utf-16"), "is not utf-8-sig text"),
+        (CLEAN.encode("utf-16"), "is not utf-8 text"),
         ("a b\nc d\n", "nodes c and d cannot reach node a"),
         ("0 1\n1 2\n", "has 3 nodes, where the trial needs 4"),
     ],
@@ -179,3 +183,15 @@ def test_a_bad_edge_list(content, message, tmp_path):
 
 def test_an_edited_edge_list_is_read_again(tmp_path):
     assert (len(listed(tmp_path, CLEAN).links), len(listed(tmp_path, CLEAN + "1 3\n").links)) == (5, 6)
+
+
+def test_a_header_of_numbers_has_to_be_declared(tmp_path):
+    (tmp_path / "path.csv").write_text("0,1\n0,2\n2,3\n3,1\n")
+    assert len(graph_on({"name": "edges", "path": tmp_path / "path.csv", "header": True}, n=4).links) == 3
+
+
+def test_weights_that_tell_and_a_b_that_nothing_reads_are_noted():
+    monna.aggregator("mine")(lambda vectors: vectors.mean(0))
+    assert "always a node's heaviest" in trial_on("erdos_renyi", f=1, aggregator="mine").notes()[0]
+    assert trial_on("ring", f=1, aggregator="mine").notes() == []
+    assert trial_on("ring", {"b": 1}, aggregator="ios").notes()[0].startswith("ios does not read `protocol.b`")

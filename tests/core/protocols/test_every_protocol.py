@@ -88,7 +88,8 @@ def test_save_load_and_continue_equals_running_straight(name, settings):
 def test_runs_with_every_rule_attack_partition_and_codec(name):
     variations = [{"aggregator": rule, "attack": "foe"} for rule in built_in(registry.aggregator)]
     variations += [{"attack": attack} for attack in built_in(registry.attack)]
-    variations += [{"partition": partition} for partition in built_in(registry.partition)]
+    variations += [{"partition": partition} for partition in built_in(registry.partition) if partition != "natural"]
+    variations += [{"partition": "natural", "dataset": "least_squares"}]
     variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]
     for variation in variations:
         common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2}

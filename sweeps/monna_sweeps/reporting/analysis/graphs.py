@@ -33,6 +33,7 @@ def standings(sweep: Sweep) -> list[dict[str, str]]:
         line = {
             "graph": ", ".join([spelt(_without_folders(trial.topology.plain())), *_wiring(trial)]),
             "honest": str(trial.honest),
+            "links": str(graph.is_honest.sum()),
             "f": str(trial.f) + f" ({trial.f_declared} declared)" * (trial.f_declared != trial.f),
             "λ2": f"{graph.connectivity:.5g}",
             "λmax": f"{graph.largest_eigenvalue:.5g}",
@@ -40,6 +41,7 @@ def standings(sweep: Sweep) -> list[dict[str, str]]:
         for name, rho in (rhos | {ANY_RULE: theory.NO_RULE_DOES_BETTER}).items():
             line[f"largest f, {name}"] = str(theory.largest_covered_f(graph, rho))
         covered = [name for name, rho in rhos.items() if theory.is_covered(graph, trial.f_declared, rho)]
+        covered = [] if _loses_links(trial) else covered
         seeds[tuple((line | {"covered here": ", ".join(covered) or "none"}).items())][trial.seed] = None
     return [dict(line) | {"seeds": " ".join(map(str, sorted(each)))} for line, each in seeds.items()]
 
@@ -51,10 +53,16 @@ def bound(trials: Iterable[monna.Trial], rho: float | None = None) -> int | None
         own = None if trial.pre_aggregators else trial.aggregator.spec.rho
         if (graph := graph_of(trial)) is None or (used := rho or own) is None:
             return None
+        if _loses_links(trial) or graph.b is not None or trial.f_declared != trial.f:
+            return None
         largest.append(theory.largest_covered_f(graph, used))
         is_covered[trial.f].append(trial.f <= largest[-1])
     # The honest graph may change with f and with the seed.
     return max([min(largest), *(f for f, each in is_covered.items() if all(each))]) if largest else None
+
+
+def _loses_links(trial: monna.Trial) -> bool:
+    return bool(trial.protocol.options.get("dropout"))
 
 
 def _wiring(trial: monna.Trial) -> list[str]:

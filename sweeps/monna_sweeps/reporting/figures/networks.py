@@ -103,9 +103,10 @@ def _draw_one(frame: Axes, graph: monna.Graph, colours: np.ndarray, f: int) -> l
         LineCollection(list(places[links]), colors="#999999", linewidths=min(1, 6 / (1 + len(links)) ** 0.5))
     )
     size = np.clip(2000 / count, 3, 70)
-    frame.scatter(*places[: graph.honest].T, s=size, c=colours, edgecolors="#333333", linewidths=size / 140, zorder=2)
+    (x, y), honest = places.T, graph.honest
+    frame.scatter(x[:honest], y[:honest], s=size, c=colours, edgecolors="#333333", linewidths=size / 140, zorder=2)
     if count > graph.honest:
-        frame.scatter(*places[graph.honest :].T, s=size, marker="X", c=_ATTACKER, linewidths=0, zorder=3)
+        frame.scatter(x[honest:], y[honest:], s=size, marker="X", c=_ATTACKER, linewidths=0, zorder=3)
         notes.append("Crosses are attackers.")
     elif f:
         notes.append(f"Each node also has {f} Byzantine neighbour{'s' * (f > 1)}, not drawn.")
