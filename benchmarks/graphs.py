@@ -17,6 +17,7 @@ from benchmarks.measuring import apart, median_ms, print_table
 
 GOSSIP = {"protocol": {"name": "gossip", "weights": "unit"}, "aggregator": "cs_plus"}
 TURNS = 3
+SIZES = [4.0**power for power in range(-5, 3)]
 
 
 def rings() -> Iterator[list[object]]:
@@ -33,12 +34,19 @@ def rings() -> Iterator[list[object]]:
 def beside_a_loop() -> Iterator[list[object]]:
     from benchmarks import graphs
 
-    yield ["Graph", "Loop ms", "ms", "Ratio"]
-    for topology, f in (({"name": "two_worlds", "bridges": 8}, 3), ({"name": "ring"}, 1)):
-        settings = GOSSIP | {"topology": topology, "honest": 26, "f": f}
+    yield ["Graph", "Attack", "Loop ms", "ms", "Ratio"]
+    worlds, ring = {"name": "two_worlds", "bridges": 8}, {"name": "ring"}
+    for topology, f, attack in ((worlds, 3, "dissensus"), (worlds, 3, "sign_flip"), (ring, 1, "sign_flip")):
+        settings = GOSSIP | {"topology": topology, "honest": 26, "f": f, "attack": attack}
         pairs = [(apart(graphs.loop_ms, settings, tuned=True), apart(graphs.round_ms, settings)) for _ in range(TURNS)]
         theirs, own = sorted(pairs, key=lambda pair: pair[0] / pair[1])[TURNS // 2]
-        yield [f"`{topology['name']}`, f {f}", f"{theirs:.0f}", f"{own:.1f}", _spread([a / b for a, b in pairs])]
+        yield [
+            f"`{topology['name']}`, f {f}",
+            f"`{attack}`",
+            f"{theirs:.0f}",
+            f"{own:.1f}",
+            _spread([a / b for a, b in pairs]),
+        ]
 
 
 def round_ms(settings: dict) -> float:
@@ -47,12 +55,17 @@ def round_ms(settings: dict) -> float:
 
 
 def loop_ms(settings: dict) -> float:
-    """The same round, with `cs_plus` under sign flip, as a research script would write it."""
+    """The same round, with `cs_plus`, as a research script would write it. Its search tries just eight sizes."""
     trial = monna.Trial(**ours.COMMON | settings)
     data, graph, f = trial.load_data(), trial.protocol().graph(trial), trial.f
     network = nx.Graph(graph.links[graph.is_honest].tolist())
     modules = [monna.models.mlp(data.facts.shape, 10) for _ in range(trial.honest)]
     optimizers = [torch.optim.SGD(module.parameters(), 0.1, momentum=0.99, dampening=0.99) for module in modules]
+
+    def robust_sum(honest: torch.Tensor, forged: torch.Tensor) -> torch.Tensor:
+        offsets = torch.cat([honest, forged.expand(f, -1)])
+        lengths = offsets.norm(dim=1)
+        return (lengths.sort(descending=True).values[2 * f] / lengths).clamp(max=1) @ offsets
 
     def one_round() -> None:
         for module, optimizer in zip(modules, optimizers, strict=True):
@@ -64,12 +77,13 @@ def loop_ms(settings: dict) -> float:
             models = torch.stack([parameters_to_vector(module.parameters()) for module in modules])
             forged = -models.mean(0)
             for node, module in enumerate(modules):
-                offsets = torch.stack([*(models[other] for other in network[node]), *[forged] * f]) - models[node]
-                lengths = offsets.norm(dim=1)
-                factors = (lengths.sort(descending=True).values[2 * f] / lengths).clamp(max=1)
-                vector_to_parameters(
-                    models[node] + graph.step * (offsets * factors[:, None]).sum(0), module.parameters()
-                )
+                honest = models[list(network[node])] - models[node]
+                if trial.attack.name == "dissensus":
+                    away = -honest.sum(0)
+                    total = max((robust_sum(honest, z * away) for z in SIZES), key=lambda each: each @ away)
+                else:
+                    total = robust_sum(honest, forged - models[node])
+                vector_to_parameters(models[node] + graph.step * total, module.parameters())
 
     return median_ms(one_round)
 

@@ -52,7 +52,7 @@ def peak_memory(settings: dict[str, Any], device: str = "cpu") -> dict[str, floa
     trial = monna.Trial(**COMMON | settings)
     data = trial.load_data()
     # Loads the compiled loops, which count as libraries.
-    small = {"dataset": "digits", "n": 64, "f": 5, "model": "linear", "protocol": trial.protocol.name}
+    small = {"dataset": "digits", "n": 64, "f": min(5, trial.f), "model": "linear", "protocol": trial.protocol.name}
     monna.Simulation(monna.Trial(**COMMON | settings | small), device, data=_tiny(data)).run(1)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")

@@ -18,7 +18,7 @@ SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
             {"name": "ascent", "smoothing": 0.9, "apart": True},
             {"name": "ascent", "direction": "signs", "smoothing": 0.9},
             {"name": "ascent", "shadow": 0.1},
-            {"name": "ascent", "direction": "signs", "shadow": 0.3},
+            "rop",
         )
     }
 )

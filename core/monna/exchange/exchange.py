@@ -56,7 +56,9 @@ class Exchange:
             # Where others get something else, a peer keeps its own vector as it is, beside the one that travels.
             is_changed = settings.uplink or (self._route.attackers.poisons and self._route.attackers.forges)
             self._unsent = settings.trainers if is_changed else 0
-            self._rows = self._allocated(self._unsent + settings.senders)
+            # On a graph, attacks often forge for each receiver.
+            spare = settings.honest if settings.topology and settings.attackers else 0
+            self._rows = self._allocated(self._unsent + settings.senders + spare)
 
     @property
     def pivot(self) -> Tensor:
@@ -151,6 +153,7 @@ class Exchange:
             shuffles=self._route.shuffles,
             stand_ins=stand_ins,
             graph=delivery.graph,
+            room=self._rows if delivery.graph else None,
         )
 
     def _check(self, messages: Tensor, delivery: Delivery) -> None:

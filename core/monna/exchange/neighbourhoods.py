@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.pool import Pool
@@ -31,8 +32,10 @@ def is_sparse(transit: Transit) -> bool:
 
 
 class Neighbourhoods:
+    """They share one buffer, which stays in the cache. So each is void once the next is made."""
+
     def __init__(self, transit: Transit) -> None:
-        self._transit = transit
+        self._transit, self._gathered = transit, transit.empty(0)
         self._group, self._member = np.empty((2, len(transit.pivots)), dtype=int)
         self.is_exposed = np.empty(len(transit.pivots), dtype=bool)
         """Which receivers hear an attacker."""
@@ -66,10 +69,10 @@ class Neighbourhoods:
             group = transit.groups[place]
             needed.append(transit.rows_of(group.receivers[some], group.held[some]).ravel())
         rows = np.unique(np.concatenate(needed))
-        honest, vectors = (
-            int(rows.searchsorted(transit.first_attacker)),
-            transit.rows.index_select(0, on_device(rows, transit.rows)),
-        )
+        if len(self._gathered) < len(rows):
+            self._gathered = transit.empty(len(rows))
+        vectors = torch.index_select(transit.rows, 0, on_device(rows, transit.rows), out=self._gathered[: len(rows)])
+        honest = int(rows.searchsorted(transit.first_attacker))
         pool = Pool(vectors, vectors[:honest].mean(0), voters=slice(honest))
         inboxes = [transit.inbox(place, pool, some, rows) for place, some in members.items()]
         return Neighbourhood(inboxes, honest, rows.searchsorted(transit.pivots[receivers]))

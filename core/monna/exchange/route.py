@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from monna.exchange.attackers import Attackers
@@ -60,7 +59,7 @@ class Route:
         results, weights = out, []
         if out.untyped_storage().data_ptr() == transit.rows.untyped_storage().data_ptr():
             # Later neighbourhoods still read the rows that the earlier ones would overwrite.
-            results = self._results = torch.empty_like(out) if self._results is None else self._results
+            results = self._results = transit.empty(len(out)) if self._results is None else self._results
         for receivers, near in Neighbourhoods(transit):
             aggregates = self.defence.serve(near.inboxes, advance=True)
             aggregates.written_out(results[receivers])

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from monna import backends
 from monna.exchange.batched_inbox import BatchedInbox, Stepping
 from monna.exchange.context import RoundContext
 from monna.exchange.delivery import Group
@@ -36,6 +37,8 @@ class Transit:
     shuffles: bool
     stand_ins: int = 0
     graph: Graph | None = None
+    room: Tensor | None = None
+    """The buffer that `rows` is the start of."""
     strides: tuple[int, int] = (0, 1)
     """In rows, from receiver to receiver and from attacker to attacker. Zero where they share one."""
     orders: dict[int, np.ndarray] = field(default_factory=dict)
@@ -55,6 +58,9 @@ class Transit:
         """Whose each row is, as the groups count them."""
         return np.concatenate([np.arange(self.unsent) % len(self.sender_ids), self.honest, self.attackers])
 
+    def empty(self, rows: int) -> Tensor:
+        return backends.of(self.rows).empty(rows, self.rows[0])
+
     def deliveries(self) -> int:
         return sum(int((group.held != self.pivots[group.receivers, None]).sum()) for group in self.groups)
 
@@ -66,12 +72,13 @@ class Transit:
 
     def with_forged(self, forged: Tensor, in_place: bool) -> "Transit":
         """With `forged` (1 or r, 1 or f, d) as the attackers' messages."""
-        (receivers, attackers, d), first = forged.shape, self.first_attacker
+        (receivers, attackers, _), first = forged.shape, self.first_attacker
         end = first + receivers * attackers
-        if in_place and end <= len(self.rows):
-            rows = self.rows[:end]
+        room = self.rows if self.room is None else self.room
+        if in_place and end <= len(room):
+            rows = room[:end]
         else:
-            rows = self.rows.new_empty(end, d)
+            rows = self.empty(end)
             rows[:first] = self.rows[:first]
         rows[first:].view(forged.shape).copy_(forged)
         return replace(self, rows=rows, strides=(attackers if receivers > 1 else 0, int(attackers > 1)))

@@ -85,7 +85,8 @@ class AttackView:
     @property
     def pivots(self) -> Tensor:
         """(r, d): each peer's own message, or the server's pivot."""
-        return self._transit.rows[ops.on_device(self._transit.pivots, self._mean)]
+        transit = self._transit
+        return torch.index_select(transit.rows, 0, ops.on_device(transit.pivots, self._mean), out=transit.empty(self.r))
 
     @property
     def hears(self) -> Tensor:
@@ -103,7 +104,7 @@ class AttackView:
         """(r, d): for each peer, Σ w (x - its own) over the honest messages x that it holds, with its links' w."""
         if not self.graph:
             raise ValueError("honest_pulls needs a protocol on a graph, such as gossip.")
-        pulls = self._mean.new_empty(self.r, len(self._mean))
+        pulls = self._transit.empty(self.r)
         for receivers, near in Neighbourhoods(replace(self._transit, strides=(0, 0))):
             parts = []
             for inbox in near.inboxes:
