@@ -16,5 +16,3 @@ trial:
 methods:
   Lower rate: {f: 5, lr: 0.1}
   Fewer attackers: {f: 2, lr: 0.75}
-grid:
-  seed: [0, 1]
