@@ -9,7 +9,7 @@ import torch
 import monna
 from monna_sweeps import spec
 from tests.sweeps.project import ONE_WORKER, ROOT
-from tests.sweeps.report.stores import read_csv
+from tests.sweeps.report.stores import output_of, read_csv
 
 WEIGHTED = """
 import torch
@@ -73,6 +73,11 @@ def test_a_report_knows_that_lower_is_better(project):
     assert (float(mean["worst case"]), mean["worst case note"]) == (math.inf, "1 diverged")
     assert "| **0.1" in (project.folder / "report" / "tables" / "test_rmse.md").read_text().splitlines()[2]
     assert "distance_to_optimum" in read_csv(project.folder / "report" / "tables" / "scores.csv")[0]
+    if pdftotext := shutil.which("pdftotext"):
+        figures = (project.folder / "report" / "figures").glob("*.pdf")
+        words = [word for file in figures for word in output_of(pdftotext, file, "-").split()]
+        assert "0.1" in words
+        assert not [word for word in words if "$" in word], "a logarithmic axis shows its labels as raw TeX"
 
     mixed = project.ask("report", "--set", "trial.dataset=digits", "--set", "grid={task: [classification, regression]}")
     assert (mixed.code, "one table cannot compare" in mixed.err) == (2, True), mixed.err

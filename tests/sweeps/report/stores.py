@@ -2,6 +2,7 @@
 
 import csv
 import io
+import subprocess
 
 from monna_sweeps import spec
 from monna_sweeps.launch import orders
@@ -66,3 +67,9 @@ def cells(table):
 
 def read_csv(file):
     return list(csv.DictReader(io.StringIO(file.read_text(encoding="utf-8"))))
+
+
+def output_of(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout

@@ -3,22 +3,15 @@
 import html
 import json
 import re
-import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
 
 import monna_sweeps
 from tests.sweeps.project import ask
-from tests.sweeps.report.stores import read_csv
+from tests.sweeps.report.stores import output_of, read_csv
 
 LABELS = ["<b>", "50%_a&b", "=1+1", "_$x^$", "[red]a|b", r"*\end{x}#~`--", "αé"]
-
-
-def output_of(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")

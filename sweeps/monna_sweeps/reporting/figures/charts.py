@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from monna_sweeps.reporting.analysis.bands import ROUND, Band
 from monna_sweeps.reporting.analysis.scores import MARKS
 from monna_sweeps.reporting.figures.curves import Chart, Curves, Panel
-from monna_sweeps.reporting.figures.drawing import REFERENCE, Picture, finished, is_wide, panels, wrapped
+from monna_sweeps.reporting.figures.drawing import REFERENCE, Picture, finished, is_wide, label_plainly, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
 
 _X_LABELS = {
@@ -27,26 +27,32 @@ _X_LABELS = {
     "epsilon": "Privacy spent, ε",
 }
 _MARKERS_A_LINE = 6
-_LETTERS_AN_INCH = 12
+_LETTERS_AN_INCH, _TITLE_LETTERS_AN_INCH = 12, 10
 _MOST_RISE = 1e3
 
 
 def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Picture:
     is_alone = len(chart.panels) == 1
-    figure, frames = panels(len(chart.panels), *((4.8, 3.0) if is_alone else (2.6, 2.5)), margin=(0.5, 0.7))
+    titles = [wrapped(panel.title, 56 if is_alone else 28) for panel in chart.panels]
+    title_inches = max(len(line) for title in titles for line in title.split("\n")) / _TITLE_LETTERS_AN_INCH
+    size = (4.8, 3.0) if is_alone else (max(2.6, title_inches), 2.5)
+    figure, frames = panels(len(titles), *size, margin=(0.5, 0.7))
     bands = [curve for panel in chart.panels for curve in panel.bands.values()]
     first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
     last = max([last, *(x for panel in chart.panels for x in panel.bounds.values() if x <= 2 * last)])
     unit, heights = (100, _percent_heights(bands)) if kind.is_share else (1, _plain_heights(bands))
 
-    for frame, panel in zip(frames, chart.panels, strict=True):
+    for frame, panel, title in zip(frames, chart.panels, titles, strict=True):
         for line, curve in panel.bands.items():
             _plot(frame, curve, looks[line], list(looks).index(line), last, unit)
         for bounded, x in panel.bounds.items():
             look = REFERENCE if bounded is None else {"color": looks[bounded]["color"], "linestyle": ":"}
             frame.axvline(x, linewidth=1.3, zorder=1, **look)
-        frame.set_title(wrapped(panel.title, 56 if is_alone else 28))
-        frame.set(xlabel=_X_LABELS[kind.x], yscale="log" if is_wide(*heights) else "linear", ylim=heights)
+        frame.set_title(title)
+        if is_wide(*heights):
+            frame.set_yscale("log")
+            label_plainly(frame.yaxis)
+        frame.set(xlabel=_X_LABELS[kind.x], ylim=heights)
         _scale(frame, kind.x, first, last)
         frame.grid(axis="y")
         if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
@@ -81,7 +87,8 @@ def _plain_heights(bands: list[Band]) -> tuple[float, float]:
     if low > 0:
         high = min(high, _MOST_RISE * np.median([np.nanmax(curve.mean) for curve in bands]))
     if is_wide(low, high):
-        return low / 1.3, high * 1.3
+        air = max(1.3, (high / low) ** 0.04)
+        return low / air, high * air
     air = (high - low) / 20 or 1
     return max(low - air, low / 2) if low > 0 else low - air, high + air
 
@@ -125,8 +132,7 @@ def _scale(frame: Axes, x: str, first: float, last: float) -> None:
         frame.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     elif x not in (ROUND, "simulated_time") and is_wide(first, last):
         frame.set(xscale="log", xlim=(first / 1.2, last * 1.2))
-        frame.xaxis.set_major_formatter("{x:g}")
-        frame.xaxis.set_minor_formatter(NullFormatter())
+        label_plainly(frame.xaxis)
     else:
         frame.set_xlim(0, 1.02 * last or 1)
         frame.xaxis.set_major_locator(MaxNLocator(5, integer=x == ROUND, steps=[1, 2, 2.5, 5, 10]))

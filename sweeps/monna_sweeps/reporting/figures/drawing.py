@@ -13,7 +13,9 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -40,6 +42,7 @@ _STYLE = {
     "lines.markersize": 4.5,
 }
 _DOTS_PER_INCH = 200
+_UNBROKEN = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,14 @@ def panels(count: int, width: float, height: float, margin: tuple[float, float])
 
 
 def wrapped(text: str, width: int) -> str:
-    return textwrap.fill(text, width, break_on_hyphens=False)
+    """A setting stays on one line with its value."""
+    return textwrap.fill(text.replace(" = ", _UNBROKEN), width, break_on_hyphens=False).replace(_UNBROKEN, " = ")
+
+
+def label_plainly(axis: Axis) -> None:
+    """A logarithmic axis' own labels are TeX, which is not parsed here."""
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Picture:

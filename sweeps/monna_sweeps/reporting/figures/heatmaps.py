@@ -14,7 +14,7 @@ from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Score, worst
-from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, panels, wrapped
+from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, label_plainly, panels, wrapped
 from monna_sweeps.reporting.tables.table import Table, footnotes
 
 _MOST_NUMBERED_CELLS = 300
@@ -115,9 +115,10 @@ def draw(heatmap: Heatmap) -> Picture:
                     ink = "white" if (1 - shade if measure.lower_is_better else shade) < 0.55 else "black"
                     frame.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=ink, size=9, in_layout=False)
 
-    figure.colorbar(
-        mesh, ax=frames, label=wrapped(heatmap.quantity + " (%)" * measure.is_share, 20), aspect=14, pad=0.02
-    )
+    quantity = wrapped(heatmap.quantity + " (%)" * measure.is_share, 20)
+    bar = figure.colorbar(mesh, ax=frames, label=quantity, aspect=14, pad=0.02)
+    if is_wide(low, high):
+        label_plainly(bar.ax.yaxis)
     if heatmap.title:
         figure.suptitle(wrapped(heatmap.title, 60))
     where = f" ({heatmap.title})" if heatmap.title else ""
