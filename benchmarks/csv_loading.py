@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.measuring import apart, print_table
 
-BLOCK, BLOCKS = 10_000, 100
+BLOCK, BLOCKS, TURNS = 10_000, 100, 3
 
 
 def write(file: Path) -> None:
@@ -43,7 +43,9 @@ if __name__ == "__main__":
 
     with TemporaryDirectory() as folder:
         write(file := Path(folder, "large.csv"))
-        costs = {reader: apart(csv_loading.cost, reader, str(file)) for reader in ("pandas", "monna")}
-    print_table(
-        ["Reader", "CPU seconds", "Peak MB"], ([name, f"{s:.1f}", f"{mb:.0f}"] for name, (s, mb) in costs.items())
-    )
+        pairs = [[apart(csv_loading.cost, reader, str(file)) for reader in ("pandas", "monna")] for _ in range(TURNS)]
+    rows = [
+        [f"{theirs:.1f}", f"{own:.1f}", f"{own / theirs:.2f}", f"{their_peak:.0f}", f"{own_peak:.0f}"]
+        for (theirs, their_peak), (own, own_peak) in pairs
+    ]
+    print_table(["pandas, CPU seconds", "monna", "Ratio", "pandas, peak MB", "monna"], rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.pool import Pool
@@ -19,7 +20,7 @@ _POOL = 16
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Some receivers' `inboxes`, whose pool has copies of the rows that they hold: first the `honest` ones."""
+    """Some receivers' `inboxes`, whose pool has just the rows that they hold: first the `honest` ones."""
 
     inboxes: list[BatchedInbox]
     honest: int
@@ -69,10 +70,15 @@ class Neighbourhoods:
             group = transit.groups[place]
             needed.append(transit.rows_of(group.receivers[some], group.held[some]).ravel())
         rows = np.unique(np.concatenate(needed))
-        if len(self._gathered) < len(rows):
-            self._gathered = transit.empty(len(rows))
-        vectors = torch.index_select(transit.rows, 0, on_device(rows, transit.rows), out=self._gathered[: len(rows)])
-        honest = int(rows.searchsorted(transit.first_attacker))
+        vectors, honest = self._gather(rows), int(rows.searchsorted(transit.first_attacker))
         pool = Pool(vectors, vectors[:honest].mean(0), voters=slice(honest))
         inboxes = [transit.inbox(place, pool, some, rows) for place, some in members.items()]
         return Neighbourhood(inboxes, honest, rows.searchsorted(transit.pivots[receivers]))
+
+    def _gather(self, rows: np.ndarray) -> Tensor:
+        source = self._transit.rows
+        if rows[-1] == len(rows) - 1:
+            return source[: len(rows)]
+        if len(self._gathered) < len(rows):
+            self._gathered = self._transit.empty(len(rows))
+        return torch.index_select(source, 0, on_device(rows, source), out=self._gathered[: len(rows)])
