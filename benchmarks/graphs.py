@@ -17,7 +17,6 @@ from benchmarks.measuring import apart, median_ms, print_table
 
 GOSSIP = {"protocol": {"name": "gossip", "weights": "unit"}, "aggregator": "cs_plus"}
 TURNS = 3
-SIZES = [4.0**power for power in range(-5, 3)]
 
 
 def rings() -> Iterator[list[object]]:
@@ -36,13 +35,22 @@ def beside_a_loop() -> Iterator[list[object]]:
 
     yield ["Graph", "Attack", "Loop ms", "ms", "Ratio"]
     worlds, ring = {"name": "two_worlds", "bridges": 8}, {"name": "ring"}
-    for topology, f, attack in ((worlds, 3, "dissensus"), (worlds, 3, "sign_flip"), (ring, 1, "sign_flip")):
-        settings = GOSSIP | {"topology": topology, "honest": 26, "f": f, "attack": attack}
-        pairs = [(apart(graphs.loop_ms, settings, tuned=True), apart(graphs.round_ms, settings)) for _ in range(TURNS)]
+    # monna's search tries 31 sizes for each receiver.
+    cases = [(worlds, 3, 31), (worlds, 3, 8), (worlds, 3, 0), (ring, 1, 0)]
+    for topology, f, sizes in cases:
+        settings = GOSSIP | {
+            "topology": topology,
+            "honest": 26,
+            "f": f,
+            "attack": "dissensus" if sizes else "sign_flip",
+        }
+        pairs = [
+            (apart(graphs.loop_ms, settings, sizes, tuned=True), apart(graphs.round_ms, settings)) for _ in range(TURNS)
+        ]
         theirs, own = sorted(pairs, key=lambda pair: pair[0] / pair[1])[TURNS // 2]
         yield [
             f"`{topology['name']}`, f {f}",
-            f"`{attack}`",
+            f"`dissensus`; the loop tries {sizes} sizes" if sizes else "`sign_flip`",
             f"{theirs:.0f}",
             f"{own:.1f}",
             _spread([a / b for a, b in pairs]),
@@ -54,8 +62,8 @@ def round_ms(settings: dict) -> float:
     return median_ms(lambda: simulation.run(1))
 
 
-def loop_ms(settings: dict) -> float:
-    """The same round, with `cs_plus`, as a research script would write it. Its search tries just eight sizes."""
+def loop_ms(settings: dict, sizes: int) -> float:
+    """The same round, with `cs_plus`, as a research script would write it."""
     trial = monna.Trial(**ours.COMMON | settings)
     data, graph, f = trial.load_data(), trial.protocol().graph(trial), trial.f
     network = nx.Graph(graph.links[graph.is_honest].tolist())
@@ -78,9 +86,9 @@ def loop_ms(settings: dict) -> float:
             forged = -models.mean(0)
             for node, module in enumerate(modules):
                 honest = models[list(network[node])] - models[node]
-                if trial.attack.name == "dissensus":
-                    away = -honest.sum(0)
-                    total = max((robust_sum(honest, z * away) for z in SIZES), key=lambda each: each @ away)
+                if sizes:
+                    away, tried = -honest.sum(0), torch.logspace(-3, 1.2, sizes).tolist()
+                    total = max((robust_sum(honest, z * away) for z in tried), key=lambda each: each @ away)
                 else:
                     total = robust_sum(honest, forged - models[node])
                 vector_to_parameters(models[node] + graph.step * total, module.parameters())

@@ -30,4 +30,6 @@ def spectral(view: AttackView, *, z: NonNegative | Literal["search"] = "search")
 
 
 def _apart(view: AttackView, directions: Tensor, z: float | str) -> Tensor:
-    return view.push_apart(directions) if isinstance(z, str) else view.pivots.add_(directions, alpha=z)[:, None]
+    if isinstance(z, str):
+        return view.push_apart(directions, out=directions)
+    return view.pivots.add_(directions, alpha=z)[:, None]

@@ -70,12 +70,16 @@ class Rehearsal:
             self._vectors = torch.cat([self._vectors, harm.start[None]])
 
         self._has_own_lines = harm is not None and harm.gradient is None
-        if self._has_own_lines:
-            directions = self._directions = directions.index_select(0, on_device(self.receivers, mean))
         gradients = [harm.gradient[None]] if harm and harm.gradient is not None else []
+        if self._has_own_lines:
+            extras = mean.new_empty(len(self.receivers) + 1, len(mean))
+            extras[-1], receivers = mean, on_device(self.receivers, mean)
+            directions = self._directions = torch.index_select(directions, 0, receivers, out=extras[:-1])
+        else:
+            extras = torch.cat([directions, mean[None], *gradients])
         # What the aggregates' rises are taken along: one for all receivers, or one for each.
         self._aims = gradients[0] if gradients else directions
-        self._gram = ops.centred_gram(self._vectors, mean, torch.cat([directions, mean[None], *gradients]))
+        self._gram = ops.centred_gram(self._vectors, mean, extras)
         self.is_on_graph = inboxes[0].stepping is not None
         self._sample: Tensor | None = None
         self._stand_for = mean.new_ones(1).expand(len(mean))

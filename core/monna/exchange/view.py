@@ -212,16 +212,18 @@ class AttackView:
             return self.pivots.addcmul_(z, along)[:, None]
         return torch.addcmul(self._mean if start is None else start, z, along)[0]
 
-    def push_apart(self, directions: Tensor) -> Tensor:
+    def push_apart(self, directions: Tensor, out: Tensor | None = None) -> Tensor:
         """(r, 1, d): each peer's own message plus z times its row of `directions`, a message too.
 
-        Its z ≥ 0 is the one that moves its aggregate furthest that way.
+        Its z ≥ 0 is the one that moves its aggregate furthest that way. `out` may be `directions`.
         """
         if not self.graph or directions.shape != (self.r, len(self._mean)):
             raise ValueError(f"push_apart needs a graph, and a direction for each of the {self.r} receivers.")
         directions = self._as_message(directions)
         found = self._searcher().for_each(directions, Harm(None, True, None, self._preview), either_sign=False)
-        return self.pivots.addcmul_(found.z[:, None].to(self._mean.dtype), directions)[:, None]
+        # On a graph, the peers' own messages are the first rows.
+        own, z = self._transit.rows[: self.r], found.z[:, None].to(self._mean.dtype)
+        return torch.addcmul(own, z, directions, out=self._transit.empty(self.r) if out is None else out)[:, None]
 
     def _as_message(self, directions: Tensor) -> Tensor:
         return directions.detach().to(self._mean).contiguous()
