@@ -14,7 +14,7 @@ trial:
   rounds: 200
   validation: 0  # nothing is tuned
 grid:
-  f: [3, 7, 11, 5, 1]
+  f: [3, 7, 11]
   seed: [0, 1, 2]
   aggregator: [cs_plus, gts, clipped_gossip, ios, {name: balance, horizon: 200}]
   attack: [dissensus, spectral, {name: ascent, smoothing: 0.9, apart: true}]  # the last is not in their study
