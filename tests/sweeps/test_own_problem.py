@@ -79,7 +79,8 @@ def test_a_report_knows_that_lower_is_better(project):
         assert "0.1" in words
         assert not [word for word in words if "$" in word], "a logarithmic axis shows its labels as raw TeX"
 
-    mixed = project.ask("report", "--set", "trial.dataset=digits", "--set", "grid={task: [classification, regression]}")
+    both_tasks = ("--set", "trial.dataset=digits", "--set", "grid={task: [classification, regression]}")
+    mixed = project.ask("report", "--out", project.folder / "mixed", *both_tasks)
     assert (mixed.code, "one table cannot compare" in mixed.err) == (2, True), mixed.err
 
 
