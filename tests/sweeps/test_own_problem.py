@@ -79,8 +79,10 @@ def test_a_report_knows_that_lower_is_better(project):
         assert "0.1" in words
         assert not [word for word in words if "$" in word], "a logarithmic axis shows its labels as raw TeX"
 
-    both_tasks = ("--set", "trial.dataset=digits", "--set", "grid={task: [classification, regression]}")
-    mixed = project.ask("report", "--out", project.folder / "mixed", *both_tasks)
+
+def test_a_report_refuses_tasks_that_rank_by_different_scores(project):
+    project.write("trial: {dataset: digits}\ngrid: {task: [classification, regression]}")
+    mixed = project.ask("report", "--out", project.folder / "report")
     assert (mixed.code, "one table cannot compare" in mixed.err) == (2, True), mixed.err
 
 
