@@ -7,6 +7,7 @@ from torch import Tensor
 
 from monna.config.trial import Trial
 from monna.exchange.context import Context, Event, TrialContext
+from monna.exchange.inputs import Inputs
 from monna.exchange.link import State
 from monna.keys import Key
 from monna.layers import Layers
@@ -16,7 +17,7 @@ from monna.training import building, dealing
 from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
 from monna.training.data import Data
-from monna.training.evaluation import Evaluation, Pair
+from monna.training.evaluation import Evaluation, FurtherSet
 from monna.training.gradients import gradients_for
 from monna.training.nodes import Nodes
 from monna.training.objective import TrainingObjective
@@ -41,7 +42,8 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     # Trials share the data. A protocol is the one component that can reach it, and not just copies of it.
     x, y = (whole.to(device, copy=not trial.protocol.entry.built_in) for whole in (data.train_x, data.train_y))
 
-    attackers = Context(trial.n, trial.f_declared, layers, device, key("init", "attack"))
+    inputs = Inputs(x)
+    attackers = Context(trial.n, trial.f_declared, layers, device, key("init", "attack"), inputs)
     poisoning, augment = poisoning_for(trial, facts.classes, attackers), Augmenting.of(trial)
     batches = Batches(
         x, y, split.shards, trial.batch_size, key, poisoning=poisoning, augment=augment, smallest=flat.smallest_batch
@@ -51,7 +53,9 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
 
     state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
     sender_ids = key("sender ids").rng().permutation(trial.n)
-    context = TrialContext(trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids)
+    context = TrialContext(
+        trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids, inputs
+    )
     kind = Nodes if trial.protocol.entry.built_in else World
     nodes = kind(context, differentiator, batches, trial.resolved_privacy(facts))
     protocol.start(nodes)
@@ -73,7 +77,12 @@ def _optimum(trial: Trial, data: Data, split: dealing.Split) -> Tensor | None:
     return solve(shards, trial)
 
 
-def _further_sets(task: Task, poisoning: Poisoning, x: Tensor, y: Tensor) -> dict[str, Pair]:
+def _further_sets(task: Task, poisoning: Poisoning, x: Tensor, y: Tensor) -> dict[str, FurtherSet]:
+    if x.is_meta:  # no examples can be picked from it
+        return {}
     # The test set is shared with other trials, and large, so it is copied just for those who ask.
     of_task = {} if type(task).test_sets is Task.test_sets else task.test_sets(x.clone(), y.clone())
-    return {**of_task, **poisoning.test_sets(x, y)}
+    further = {name: (pair, task.score) for name, pair in of_task.items()}
+    # An attack's success is a share, whatever the task ranks by.
+    of_attack = "accuracy" if task.has_classes else task.score
+    return further | {name: (pair, of_attack) for name, pair in poisoning.test_sets(x, y).items()}

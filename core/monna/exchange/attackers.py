@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from monna.config.settings import Settings
+from monna.config.specs import DataFacts
 from monna.exchange.context import TrialContext
 from monna.exchange.defence import Defence
 from monna.exchange.link import State
@@ -46,6 +48,9 @@ class DataAttack(Attack):
     """Base of the attacks that follow the protocol on data that they have changed. `apply` may reshape the result."""
 
     implied_spec: ClassVar[Mapping[str, Any]] = {"poisons": True}
+
+    def check(self, settings: Settings, facts: DataFacts) -> None:
+        """Raise `SettingError` at plan time, if the attack does not fit this data."""
 
     def poison(self, batch: AttackerBatch) -> tuple[Tensor, Tensor]:
         """The inputs and labels to train on instead."""

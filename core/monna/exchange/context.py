@@ -11,6 +11,7 @@ from torch import Tensor
 
 from monna.config.settings import Settings
 from monna.exchange.examples import Examples, Objective
+from monna.exchange.inputs import Inputs
 from monna.exchange.link import Link, State
 from monna.exchange.weighing import Weighing, attackers_share
 from monna.keys import Key
@@ -39,10 +40,17 @@ class Context:
     layers: Layers
     device: torch.device
     key: Key
+    _inputs: Inputs | None = None
 
     @property
     def d(self) -> int:
         return self.layers.size
+
+    @property
+    def inputs(self) -> Inputs:
+        if self._inputs is None:
+            raise ValueError("This rule needs data and a model, so it runs only in a simulation.")
+        return self._inputs
 
 
 @dataclass(frozen=True)
@@ -125,6 +133,7 @@ class TrialContext:
     state: State
     events: set[Event]
     sender_ids: np.ndarray
+    inputs: Inputs
     record: Recorder = field(default_factory=Recorder)
     links: list[Link] = field(default_factory=list)
 
@@ -152,7 +161,7 @@ class TrialContext:
 
     def for_init(self, *labels: object) -> Context:
         settings, device = self.settings, self.initial_model.device
-        return Context(settings.n, settings.f_declared, self.layers, device, self.key("init", *labels))
+        return Context(settings.n, settings.f_declared, self.layers, device, self.key("init", *labels), self.inputs)
 
     def for_exchange(self, carries: Carries, rate: float | None) -> RoundContext:
         return RoundContext(

@@ -45,6 +45,7 @@ class AttackView:
         self.has_server, self.graph = transit.context.has_server, transit.graph
         # Whether a message moves the model along itself, or against.
         self.sign = math.copysign(1, transit.context.scale)
+        self.has_honest_senders = not transit.stand_ins
         self.has_searched = False
 
     @cached_property

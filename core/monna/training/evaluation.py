@@ -15,6 +15,8 @@ _CONSENSUS_ELEMENTS = 1 << 18
 _DISTANCE = "distance_to_optimum"
 
 Pair = tuple[Tensor, Tensor]
+FurtherSet = tuple[Pair, str]
+"""With the name of the score that is logged for it."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,12 @@ class Evaluation:
         model: Looped,
         state: State,
         sets: Mapping[str, Pair],
-        further: Mapping[str, Pair],
+        further: Mapping[str, FurtherSet],
         optimum: Tensor | None = None,
     ) -> None:
         self._model, self._task, self._state, self._optimum = model, model.task, state, optimum
         self.sets, self._classes = sets, model.flat.output_shape[1]
-        self._further = {name: self._checked(name, *pair) for name, pair in further.items()}
+        self._further = {name: (self._checked(name, *pair), score) for name, (pair, score) in further.items()}
         # Accuracy is logged in full also where another score ranks.
         self._headlines = dict.fromkeys(["accuracy"] * self._task.has_classes + [self._task.score])
 
@@ -92,8 +94,8 @@ class Evaluation:
             distances = (self._state["models"].cpu().double() - self._optimum).square().sum(1)
             metrics[_DISTANCE] = float(distances.mean().sqrt())
         further = {
-            f"test_{name}": self.score(*pair, sliced=sliced).means()[self._task.score]
-            for name, pair in self._further.items()
+            f"test_{name}": self.score(*pair, sliced=sliced).means()[score]
+            for name, (pair, score) in self._further.items()
         }
         return joined(metrics, further)
 

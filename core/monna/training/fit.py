@@ -33,6 +33,8 @@ def check(settings: Settings, facts: DataFacts) -> None:
         raise SettingError("batch_size", problem)
     if check_attack := settings.attack.spec.check:
         check_attack(settings, facts.classes, d, **settings.attack.options)
+    if settings.attack.entry.is_a(DataAttack):
+        settings.attack().check(settings, facts)
     _check_augmentation(settings, facts)
     _check_task(settings.task, facts.classes)
 

@@ -1,0 +1,143 @@
+"""An attack that teaches the model to answer a trigger with a label of the attackers' choosing."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import (
+    AttackerBatch,
+    AttackView,
+    Context,
+    Count,
+    DataAttack,
+    DataFacts,
+    Index,
+    Positive,
+    PositiveShare,
+    SettingError,
+    Settings,
+    State,
+    attack,
+    ops,
+)
+
+
+@attack(either=("trigger", "path"))
+class Backdoor(DataAttack):
+    """Stamps a `trigger` on a `share` of the attackers' examples, and labels them `target`. Gu et al. (2017).
+
+    `split` gives each attacker a part of it, `boost` multiplies the update, and `mask` confines it to the coordinates
+    that honest training moves least.
+    """
+
+    trigger: Literal["square", "plus"] = "square"
+    size: Count = 3
+    row: Index = 0
+    column: Index = 0
+    path: Path | None = None
+    target: Index = 0
+    source: Index | None = None
+    share: PositiveShare = 0.5
+    split: bool = False
+    boost: Positive = 1.0
+    mask: PositiveShare = 1.0
+    start: Index = 0
+    stop: Count | None = None
+
+    def check(self, settings: Settings, facts: DataFacts) -> None:
+        if not settings.has_classes:
+            raise SettingError("attack", f"backdoor changes classes, and the task {settings.task.name} has none.")
+        if not facts.dtype.is_floating_point or facts.test_shape:
+            raise SettingError("attack", "backdoor needs real inputs, of one shape in the training and the test set.")
+        for option, label in [("target", self.target), ("source", self.source)]:
+            if label is not None and (label >= facts.classes or label in facts.absent):
+                raise SettingError(f"attack.{option}", f"no example has the label {label}.")
+        if self.source == self.target:
+            raise SettingError("attack.target", f"{self.target} is also the source, so no label would change.")
+        if self.stop is not None and self.stop <= self.start:
+            raise SettingError("attack.stop", f"{self.stop} is not after the start, {self.start}.")
+        self._pixels(facts.shape)
+
+    def init(self, context: Context) -> State:
+        self._inputs, self._pattern = context.inputs, self._pixels(context.inputs.shape)
+        # Drawn once, so that an example is stamped whenever it comes up or never.
+        self._is_chosen = context.key("chosen").rng().random(context.inputs.count) < self.share
+        return {}
+
+    def poison(self, batch: AttackerBatch) -> tuple[Tensor, Tensor]:
+        if not self._is_on(batch.round):
+            return batch.x, batch.y
+        chosen = ops.on_device(self._is_chosen[batch.examples], batch.y)
+        if self.source is not None:
+            chosen = chosen & (batch.y == self.source)
+        stamped = self._stamped(batch.x, _part(self._pattern, batch.attacker, batch.f) if self.split else self._pattern)
+        x = torch.where(chosen.view(-1, *[1] * (batch.x.ndim - 1)), stamped, batch.x)
+        return x, batch.y.masked_fill(chosen, self.target)
+
+    def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
+        if not self._is_on(view.round) or self.boost == self.mask == 1:
+            return view.poisoned, state
+        updates = self.boost * view.to_update(view.poisoned)
+        if self.mask < 1:
+            motion = view.to_update(view.mean) if view.has_honest_senders else view.gradient(view.previous)
+            updates *= ops.lowest(motion.abs(), max(1, round(self.mask * len(motion))))
+        return view.to_message(updates), state
+
+    def test_sets(self, x: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        aimed_at = y != self.target if self.source is None else y == self.source
+        if not aimed_at.any():
+            raise SettingError("attack.source", "the test set has no example that the backdoor could turn.")
+        stamped = self._stamped(x[aimed_at], self._pattern)
+        return {"backdoor_success": (stamped, y.new_full((len(stamped),), self.target))}
+
+    def _is_on(self, round: int) -> bool:
+        return self.start <= round and (self.stop is None or round < self.stop)
+
+    def _stamped(self, x: Tensor, pattern: np.ndarray) -> Tensor:
+        return torch.where(ops.on_device(pattern, x), self._inputs.brightest, x)
+
+    def _pixels(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Where the trigger lies, in every channel of an image or among a table's features."""
+        if self.path:
+            if (self.size, self.row, self.column) != (Backdoor.size, Backdoor.row, Backdoor.column):
+                raise SettingError("attack.path", "the file places the trigger, so give no size, row or column.")
+            return _read(self.path, shape[-2:])
+        if len(shape) < 2:
+            raise SettingError("attack.trigger", f"a {self.trigger} needs images. Give a `path` that marks features.")
+        if self.trigger == "plus" and self.size % 2 == 0:
+            raise SettingError("attack.size", f"a plus of size {self.size} has no middle. Give an odd size.")
+        height, width = shape[-2:]
+        if self.row + self.size > height or self.column + self.size > width:
+            place = f"{self.size} at row {self.row} and column {self.column}"
+            raise SettingError("attack.size", f"{place} does not fit into images of {height} x {width}.")
+        pattern = np.zeros((height, width), dtype=bool)
+        box = pattern[self.row : self.row + self.size, self.column : self.column + self.size]
+        if self.trigger == "square":
+            box[:] = True
+        else:
+            box[self.size // 2] = box[:, self.size // 2] = True
+        return pattern
+
+
+def _part(pattern: np.ndarray, attacker: int, f: int) -> np.ndarray:
+    """One of f runs of its pixels, row by row. With fewer pixels than attackers, they take turns."""
+    pixels = np.flatnonzero(pattern)
+    parts = np.array_split(pixels, min(f, len(pixels)))
+    part = np.zeros(pattern.shape, dtype=bool)
+    part.flat[parts[attacker % len(parts)]] = True
+    return part
+
+
+def _read(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        marks = np.lib.format.open_memmap(path, "r")
+    except (OSError, ValueError) as error:
+        raise SettingError("attack.path", f"cannot read {path} as an array from numpy.save: {error}") from None
+    if marks.shape != shape:
+        raise SettingError("attack.path", f"{path} has the shape {marks.shape}, and the inputs need {shape}.")
+    if marks.dtype.kind not in "biuf" or not (marks.max() > 0 and np.isin(marks, [0, marks.max()]).all()):
+        raise SettingError("attack.path", f"{path} must hold one positive number on the trigger, and 0 elsewhere.")
+    return np.array(marks > 0)
