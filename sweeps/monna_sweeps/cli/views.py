@@ -14,6 +14,7 @@ from monna import GRAPH_SUITES, SUITES
 from monna.config import choice, registry
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.axes import spelt
+from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
@@ -70,6 +71,8 @@ def status(outcomes: list[Outcome]) -> str:
 def results(outcomes: list[Outcome]) -> str:
     measures = dict.fromkeys(Measure.of(outcome.planned.trial) for outcome in outcomes)
     rows, headlines = [], [name for each in measures for name in (each.validation, each.final, each.worst_node)]
+    if any(f"final_{SUCCESS}" in outcome.metrics for outcome in outcomes):
+        headlines.append(f"final_{SUCCESS}")
     for outcome in outcomes:
         metrics = outcome.metrics
         row: dict[str, Any] = {"trial": outcome.planned.name, "status": outcome.status, "round": outcome.round}

@@ -42,7 +42,8 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     histories = read_histories(sweep, location, comparison.shown)
 
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
-    others = [tabulation.selection(comparison), tabulation.further_scores(comparison)]
+    backdoor = tabulation.backdoor(comparison, histories)
+    others = [backdoor, tabulation.selection(comparison), tabulation.further_scores(comparison)]
     others += [tabulation.graphs(sweep), tabulation.weight(comparison, histories), recall]
     tables = [accuracy, *filter(None, [*others, tabulation.costs(comparison), tabulation.gaps(sweep, outcomes)])]
     kinds = curves.curves(comparison, histories)
@@ -63,6 +64,8 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
         _save(files, Path(folder))
         experiment.log_files(_RUN, Path(folder))
     summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
+    if backdoor:
+        summary += f"\n{formats.as_text(backdoor)}"
     return Report(out / _PAGE, summary, warnings)
 
 

@@ -38,11 +38,11 @@ class Recorder:
     def __init__(self, experiment, outcome):
         self._experiment, self._job, self._trial = experiment, orders.job_for(outcome, None), outcome.planned.trial
 
-    def finished(self, test, val=0.5, node=None, curve=None, at=None, ending="rounds"):
+    def finished(self, test, val=0.5, node=None, curve=None, at=None, ending="rounds", finals=None):
         at = at or self._trial.rounds
         run = self._begin(curve or {at: {"test_accuracy": test}})
         final = {"final_test_accuracy": test, "final_test_accuracy_worst": test if node is None else node}
-        run.log(at, final | ({"final_val_accuracy": val} if self._trial.validation else {}))
+        run.log(at, final | (finals or {}) | ({"final_val_accuracy": val} if self._trial.validation else {}))
         run.finish(at, ending)
 
     def diverged(self, at, curve=None):

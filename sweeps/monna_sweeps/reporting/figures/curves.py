@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.backdoors import SUCCESS, backdoored
 from monna_sweeps.reporting.analysis.bands import ROUND, Band, band
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
 from monna_sweeps.reporting.analysis.scores import Seeds, source_class
@@ -58,6 +59,7 @@ def curves(comparison: Comparison, histories: Histories) -> list[Curves]:
     kinds = [of(x, measure.curve, title, attacks, measure.is_share) for x in (ROUND, *comparison.costs())]
     if f"final_{DISTANCE}" in comparison.further_scores():
         kinds.append(of(ROUND, DISTANCE, "Distance to the optimum", attacks, is_share=False))
+    kinds.append(of(ROUND, SUCCESS, "Backdoor success", backdoored(comparison)))
     if comparison.has_weights:
         kinds.append(of(ROUND, "byzantine_weight", "Attackers' weight", attacks))
     sources = {attack: set(map(source_class, comparison.under(attack).done)) - {None} for attack in attacks}

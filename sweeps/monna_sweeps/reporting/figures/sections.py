@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks
@@ -65,4 +66,6 @@ def gallery(
 def _section(kind: curves.Curves, measure: Measure) -> str:
     if kind.y == measure.curve:
         return measure.table if kind.x == curves.ROUND else "costs"
-    return {"byzantine_weight": "byzantine-weight", curves.DISTANCE: "scores"}.get(kind.y, "recall")
+    return {"byzantine_weight": "byzantine-weight", curves.DISTANCE: "scores", SUCCESS: "backdoor"}.get(
+        kind.y, "recall"
+    )

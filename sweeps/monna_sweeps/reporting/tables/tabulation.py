@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.backdoors import SUCCESS, afterlife, backdoored
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
 from monna_sweeps.reporting.analysis.graphs import MEANING, standings
 from monna_sweeps.reporting.analysis.measure import Measure
@@ -20,6 +21,8 @@ from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
 
 _OVER_SEEDS = "mean ± sample standard deviation over seeds"
+
+Column = Callable[[Seeds], Entry]
 
 
 def accuracy(comparison: Comparison) -> Table:
@@ -74,7 +77,9 @@ def further_scores(comparison: Comparison) -> Table | None:
     if not (columns := {metric.removeprefix("final_"): metric for metric in comparison.further_scores()}):
         return None
     caption = f"At the last round, {_OVER_SEEDS}. A diverged trial counts only in the scores that it has."
-    return _by_attack(comparison, "scores", "Further scores", caption, comparison.attacks, columns, is_share=False)
+    return _by_attack(
+        comparison, "scores", "Further scores", caption, comparison.attacks, _lasts(columns, is_share=False)
+    )
 
 
 def _with_unit(measure: Measure) -> str:
@@ -109,14 +114,40 @@ def recall(comparison: Comparison) -> Table | None:
         columns["source as target"] = "test_source_as_target"
         caption += "The last column is the share of the source class that is predicted as the target. "
     caption += "A diverged trial counts as chance."
-    return _by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, columns, is_share=True)
+    return _by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, _lasts(columns, is_share=True))
+
+
+def backdoor(comparison: Comparison, histories: Histories) -> Table | None:
+    if not (attacks := backdoored(comparison)):
+        return None
+    lives = {outcome.planned.id: afterlife(outcome, histories[outcome.planned.id]) for outcome in comparison.shown}
+
+    def of_life(part: str, is_share: bool) -> Column:
+        return lambda seeds: Entry.of(
+            seeds.summary(lambda outcome: getattr(lives[outcome.planned.id], part, None)), is_share=is_share
+        )
+
+    columns = _lasts({"accuracy": "final_test_accuracy", "backdoor success": f"final_{SUCCESS}"}, is_share=True)
+    caption = (
+        f"Final test accuracy, and the share of stamped test examples that are taken for the target, in percent; "
+        f"{_OVER_SEEDS}. A diverged trial has no success."
+    )
+    if any(lives.values()):
+        columns["success at the stop"] = of_life("success_at_stop", is_share=True)
+        columns["rounds outlasted"] = of_life("rounds", is_share=False)
+        columns["still works"] = of_life("still_works", is_share=True)
+        caption += (
+            " The rounds outlasted run from the attackers' stop to the last evaluation before success fell below "
+            "half. The last column is the share of seeds in which it never did, and whose rounds are a lower bound."
+        )
+    return _by_attack(comparison, "backdoor", "Backdoors", caption, attacks, columns)
 
 
 def costs(comparison: Comparison) -> Table | None:
     if not (columns := {metric: metric for metric in comparison.costs()}):
         return None
     caption = f"Totals at the last round, {_OVER_SEEDS}. A diverged trial gives those of its last evaluation."
-    return _by_attack(comparison, "costs", "Costs", caption, comparison.attacks, columns, is_share=False)
+    return _by_attack(comparison, "costs", "Costs", caption, comparison.attacks, _lasts(columns, is_share=False))
 
 
 def graphs(sweep: Sweep) -> Table | None:
@@ -142,22 +173,26 @@ def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
     )
 
 
+def _lasts(metrics: dict[str, str], *, is_share: bool) -> dict[str, Column]:
+    def column(metric: str) -> Column:
+        return lambda seeds: Entry.of(seeds.score(metric), is_share=is_share)
+
+    return {title: column(metric) for title, metric in metrics.items()}
+
+
 def _by_attack(
     comparison: Comparison,
     name: str,
     title: str,
     caption: str,
     attacks: list[str],
-    columns: dict[str, str],
-    *,
-    is_share: bool,
+    columns: dict[str, Column],
 ) -> Table:
-    """A line for each attack, and a column for each metric."""
+    """A line for each attack."""
     names_attack = len(comparison.attacks) > 1
 
     def line(attack: str, seeds: Seeds) -> list[Entry]:
-        scores = [Entry.of(seeds.score(metric), is_share=is_share) for metric in columns.values()]
-        return [Entry(attack)] * names_attack + scores
+        return [Entry(attack)] * names_attack + [column(seeds) for column in columns.values()]
 
     def entries(row: Row) -> list[list[Entry]]:
         if row.trials.outcomes and not row.trials.is_attacked:

@@ -1,0 +1,60 @@
+"""A backdoor's success beside accuracy, and how long it lasts."""
+
+import pytest
+
+from monna_sweeps.reporting.tables import tabulation
+from tests.sweeps.project import ask
+from tests.sweeps.report.stores import Stored, cells, read_csv
+
+# At rounds 10 to 50, for seeds 0 and 1. None diverges.
+SUCCESSES = {
+    "mean": [(0.3, 1.0, 0.9, 0.4, 0.6), (0.3, 0.8, 0.7, 0.6, 0.5)],
+    "median": [(0.0, 0.2, 0.6, 0.1, 0.0), None],
+}
+TABLE = [
+    ["method", "accuracy", "backdoor success", "success at the stop", "rounds outlasted", "still works"],
+    ["mean", "90.0 ± 0.0", "55.0 ± 7.1", "90.0 ± 14.1", "20 ± 14.14", "50.0 ± 70.7"],
+    ["median", "50.0 ± 56.6†", "0.0†", "20.0†", "0†", "0.0†"],
+]
+
+
+def fill(run, settings):
+    if (successes := SUCCESSES[settings["aggregator"]][settings["seed"]]) is None:
+        run.diverged(35, {30: {"test_backdoor_success": 0.9}})
+        return
+    curve = {10 * at: {"test_accuracy": 0.9, "test_backdoor_success": each} for at, each in enumerate(successes, 1)}
+    run.finished(0.9, curve=curve, finals={"final_test_backdoor_success": successes[-1]})
+
+
+def stored(folder, settings):
+    text = f"""
+trial: {{n: 20, f: 2, rounds: 50, eval_every: 10, {settings}}}
+grid: {{aggregator: [mean, median], seed: [0, 1]}}
+"""
+    return Stored(folder / "store", folder / "sweep.yaml", text, fill)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "attack: {name: backdoor, stop: 20}",
+        "attack: {name: backdoor, stop: 40}, "
+        "protocol: {name: fedavg, clients_per_round: 5, selection: {name: attackers_until, round: 20}}",
+    ],
+)
+def test_the_rounds_outlasted_end_where_success_first_falls_below_half(settings, tmp_path):
+    comparison, histories = stored(tmp_path, settings).compared()
+    assert cells(tabulation.backdoor(comparison, histories)) == TABLE
+    assert tabulation.further_scores(comparison) is None
+
+
+def test_without_a_stop_the_report_gives_just_accuracy_and_success(tmp_path):
+    sweep = stored(tmp_path, "attack: backdoor")
+    answer = ask("report", sweep.file, "--store", sweep.store, "--out", tmp_path / "report")
+    assert answer.code == 0, answer.err
+    assert "backdoor success" in answer.out
+    assert "final_test_backdoor_success" in ask("results", sweep.file, "--store", sweep.store).out
+    mean, _ = read_csv(tmp_path / "report" / "tables" / "backdoor.csv")
+    assert float(mean["backdoor success"]) == pytest.approx(0.55)
+    assert "rounds outlasted" not in mean
+    assert (tmp_path / "report" / "figures" / "test-backdoor-success-by-round.png").exists()
