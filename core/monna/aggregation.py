@@ -27,10 +27,12 @@ def aggregate(
     *,
     pre_aggregators: Sequence[str | dict[str, Any]] = (),
     seed: int = 0,
+    trusted_update: Tensor | None = None,
 ) -> Tensor:
     """The aggregate (d,) of `vectors` (k, d), of which `f` are assumed bad. The default `pivot` is zero.
 
-    A rule that is a class gets them as the updates of senders 0 to k - 1, in its first round.
+    A rule that is a class gets them as the updates of senders 0 to k - 1, in its first round. `trusted_update` (d,)
+    stands in for trusted data, which only a simulation has.
     """
     vectors = torch.as_tensor(vectors).detach()
     if vectors.ndim != 2 or not vectors.numel():
@@ -39,9 +41,7 @@ def aggregate(
         raise SettingError("f", f"{f!r} is not valid: expected a whole number, 0 or more.")
     k, d = vectors.shape
     rows = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
-    pivot = rows.new_zeros(d) if pivot is None else torch.as_tensor(pivot).detach().to(rows)
-    if pivot.shape != (d,):
-        raise SettingError("pivot", f"expected shape {(d,)}, not {tuple(pivot.shape)}.")
+    pivot = rows.new_zeros(d) if pivot is None else _like_a_row("pivot", pivot, rows)
     steps = [choose(Default(registry.pre_aggregator, ""), step, "pre_aggregators") for step in pre_aggregators]
     defence = Defence(choose(Default(registry.aggregator, ""), rule, "aggregator"), steps)
     defence.check(k, f)
@@ -49,7 +49,16 @@ def aggregate(
     key, layers, index = Key(str(seed)), Layers({"vector": (d,)}), torch.arange(k + 1, device=rows.device)
     defence = defence.started(Context(k, int(f), layers, rows.device, key("init")), receivers=1, state={})
     context = RoundContext(0, layers, "updates", 1.0, rows.new_zeros(1, d), rows.new_zeros(1, 0), None)
+    if trusted_update is not None:
+        context.trusted_updates[0] = _like_a_row("trusted_update", trusted_update, rows)
     pool, held = Pool(torch.cat([rows, pivot[None]]), voters=slice(k)), index[None, :k]
     inbox = BatchedInbox(pool, held, index[k:], int(f), key, np.zeros(1, dtype=int), ids=held, context=context)
     result = defence(inbox).written_out()[0]
     return result.to(vectors.dtype) if vectors.is_floating_point() else result
+
+
+def _like_a_row(name: str, given: Tensor, rows: Tensor) -> Tensor:
+    vector = torch.as_tensor(given).detach().to(rows)
+    if vector.shape != rows.shape[1:]:
+        raise SettingError(name, f"expected shape {tuple(rows.shape[1:])}, not {tuple(vector.shape)}.")
+    return vector

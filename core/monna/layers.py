@@ -26,6 +26,11 @@ class Layers(Mapping[str, slice]):
     def __len__(self) -> int:
         return len(self._spans)
 
+    @property
+    def last_weight(self) -> str:
+        """The name of the last tensor that is a matrix or has more dimensions; if none is, of the last."""
+        return next((name for name in reversed(self.shapes) if len(self.shapes[name]) > 1), list(self.shapes)[-1])
+
     def views(self, rows: Tensor) -> list[Tensor]:
         """Each tensor's part of `rows` (..., d), in its own shape."""
         lead = rows.shape[:-1]

@@ -13,7 +13,16 @@ import pydantic
 
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
 from monna.config.reserved import is_reserved
-from monna.config.specs import AttackSpec, AugmentationSpec, BoundedSpec, DatasetSpec, PartitionSpec, RuleSpec, Spec
+from monna.config.specs import (
+    AggregatorSpec,
+    AttackSpec,
+    AugmentationSpec,
+    BoundedSpec,
+    DatasetSpec,
+    PartitionSpec,
+    RuleSpec,
+    Spec,
+)
 from monna.errors import SettingError, nearest
 
 S = TypeVar("S", bound=Spec)
@@ -168,7 +177,7 @@ model = Kind("model", Spec, positional=2)
 task = Kind("task", Spec)
 partition = Kind("partition", PartitionSpec, positional=3)
 augmentation = Kind("augmentation", AugmentationSpec, positional=1, supplied=("draws",))
-aggregator = Kind("aggregator", RuleSpec, positional=1, supplied=("f", "pivot"))
+aggregator = Kind("aggregator", AggregatorSpec, positional=1, supplied=("f", "pivot"))
 pre_aggregator = Kind("pre_aggregator", RuleSpec, positional=1, supplied=("f", "pivot"))
 attack = Kind("attack", AttackSpec, positional=1)
 lr_schedule = Kind("lr_schedule", Spec)

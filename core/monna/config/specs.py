@@ -60,6 +60,12 @@ class RuleSpec(BoundedSpec):
 
 
 @dataclass(frozen=True)
+class AggregatorSpec(RuleSpec):
+    on_updates: bool = False
+    """Whether a function gets updates under every protocol, and returns one. A class always does."""
+
+
+@dataclass(frozen=True)
 class AttackSpec(Spec):
     check: Callable[..., None] | None = None
     """Of the settings, the number of classes, d and the options."""

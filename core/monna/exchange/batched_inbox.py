@@ -25,6 +25,16 @@ class Mixture:
 
     pool: Pool
     coefficients: Tensor
+    offset: Tensor | None = None
+
+    def plus(self, offset: Tensor) -> "Mixture":
+        """With something added, such as noise (r, d). The weights still say who was trusted."""
+        return replace(self, offset=offset if self.offset is None else self.offset + offset)
+
+    def written_out(self) -> Tensor:
+        """(r, d)."""
+        values = self.pool.combine(self.coefficients.detach())
+        return values if self.offset is None else values.add_(self.offset)
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,23 @@ class BatchedInbox:
     def layers(self) -> Layers:
         assert self.context is not None
         return self.context.layers
+
+    @property
+    def previous(self) -> Tensor:
+        """(d,): the receiver's model at the start of the round. For rules `on_updates`, which serve one at a time."""
+        assert self.context is not None
+        return self.context.previous_of(self._only_receiver())
+
+    @property
+    def trusted_update(self) -> Tensor:
+        """(d,): the update that this round's local training makes of the trusted data. For rules `on_updates`."""
+        assert self.context is not None
+        return self.context.trusted_update(self._only_receiver())
+
+    def _only_receiver(self) -> int:
+        if (self.receivers != self.receivers[0]).any():
+            raise ValueError("Each receiver has a model of its own. Register the rule with `on_updates=True`.")
+        return int(self.receivers[0])
 
     @property
     def is_sketch(self) -> bool:
@@ -200,6 +227,10 @@ class BatchedInbox:
         parts = [statistic(vectors, received) for vectors, received in self._explicit()]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
+    def per_vector(self, statistic: Callable[[Tensor], Tensor]) -> Tensor:
+        """(r, k, ...), from a function that takes vectors (m, d) to a row for each. A shared one is passed once."""
+        return torch.cat([statistic(vectors)[received] for vectors, received in self._explicit()])
+
     def each(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,)."""
         held = (vectors[rows] for vectors, received in self._explicit() for rows in received)
@@ -239,6 +270,10 @@ class BatchedInbox:
         if self.blend is None:
             return replace(kept, received=self.received.gather(1, slots))
         return replace(kept, blend=self.blend.take_along_dim(slots[..., None], 1))
+
+    def on_coordinates(self, index: Tensor) -> "BatchedInbox":
+        """The inbox of just those coordinates of each vector."""
+        return replace(self, pool=self.pool.on_coordinates(index))
 
     def with_pivots(self, points: Tensor) -> "BatchedInbox":
         """The same vectors, with `points` (r, d) as the pivots."""

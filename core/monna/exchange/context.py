@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from monna.config.settings import Settings
-from monna.exchange.examples import Examples, Objective
+from monna.exchange.examples import Examples, LocalWork, Objective
 from monna.exchange.inputs import Inputs
 from monna.exchange.link import Link, State
 from monna.exchange.weighing import Weighing, attackers_share
@@ -67,6 +67,9 @@ class RoundContext:
     running_stats: Tensor
     objective: Objective | None
     has_server: bool = True
+    work: LocalWork = field(default_factory=lambda: LocalWork(lr=1.0))
+    trusted_updates: dict[int, Tensor] = field(default_factory=dict)
+    """Each receiver's, kept for the many calls of a search."""
 
     @property
     def scale(self) -> float:
@@ -91,6 +94,12 @@ class RoundContext:
 
     def trusted(self, receiver: int | None) -> Examples:
         return Examples(*self._objective.trusted(), self._objective, _row(self.running_stats, receiver))
+
+    def trusted_update(self, receiver: int) -> Tensor:
+        if receiver not in self.trusted_updates:
+            change, gradients = self.work.on(self.trusted(receiver), self.previous_of(receiver))
+            self.trusted_updates[receiver] = gradients * self.scale if self.carries == "gradients" else change
+        return self.trusted_updates[receiver].clone()
 
     def sample(self, shards: np.ndarray | None, size: int, key: Key, receiver: int | None) -> Examples:
         return Examples(*self._objective.sample(shards, size, key), self._objective, _row(self.running_stats, receiver))
@@ -140,6 +149,8 @@ class TrialContext:
     has_begun: bool = False
     round: int = 0
     lr: float = 0.0
+    work: LocalWork | None = None
+    """If this round has run local SGD. Otherwise a message stands for one step."""
     calls: Counter[str] = field(default_factory=Counter)
     """How often each exchange has been used in this round."""
     remembers: Literal["nothing", "mean", "models"] = "nothing"
@@ -154,7 +165,7 @@ class TrialContext:
 
     def begin(self, round: int, lr: float) -> None:
         self.round, self.lr, models = round, lr, self.state["models"]
-        self.has_begun = True
+        self.has_begun, self.work = True, None
         self.calls.clear()
         if self.remembers != "nothing":
             self.previous = models.clone() if self.remembers == "models" else models.mean(0, keepdim=True)
@@ -173,6 +184,7 @@ class TrialContext:
             self.state["statistics"],
             self.objective,
             self.has_server,
+            self.work or LocalWork(self.lr),
         )
 
     def link(self, direction: str, lane: str = "", side_floats: int = 0) -> Link:

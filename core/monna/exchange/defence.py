@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor
 from monna import logbook
 from monna.config.bounds import check_bound
 from monna.config.choice import Choice
-from monna.config.specs import RuleSpec
+from monna.config.specs import AggregatorSpec, RuleSpec
+from monna.exchange.as_updates import AsUpdates
 from monna.exchange.batched_inbox import BatchedInbox, Mixture
 from monna.exchange.context import Context
 from monna.exchange.inbox import Inbox, Rule
@@ -76,9 +77,15 @@ class Defence:
         return *self.pre_aggregators, self.rule
 
     @property
+    def converts(self) -> bool:
+        """Whether the rule is a function that asks for updates."""
+        spec = self.rule.spec
+        return isinstance(spec, AggregatorSpec) and spec.on_updates and not self.rule.entry.is_a(Rule)
+
+    @property
     def sketchable(self) -> bool:
         """Whether every step gives a fair estimate from exact distances and a sample of the coordinates."""
-        return not self.memories and all(step.spec.sketchable for step in self.steps)
+        return not (self.memories or self.converts) and all(step.spec.sketchable for step in self.steps)
 
     def started(self, context: Context, receivers: int, state: State, lane: str = "") -> "Defence":
         """With a first state for each of that many receivers, kept in `state`."""
@@ -110,7 +117,12 @@ class Defence:
                 stack.enter_context(inbox.key.for_users(inbox.pool.vectors.device))
             if not advance:
                 stack.enter_context(logbook.writing_to(None))
-            return Aggregates.joined([self._apply(group, advance) for group in self._groups(inbox)])
+            parts, order = [inbox], None
+            if self.converts and inbox.r > 1:
+                rows = [np.flatnonzero(inbox.receivers == receiver) for receiver in np.unique(inbox.receivers)]
+                parts, order = [inbox.of_receivers(each) for each in rows], np.concatenate(rows).argsort()
+            results = [self._apply(group, advance) for part in parts for group in self._groups(part)]
+            return Aggregates.joined(results, order)
 
     def _groups(self, inbox: BatchedInbox) -> Iterator[BatchedInbox]:
         if self.memories or not all(map(_is_batched, self.pre_aggregators)):
@@ -140,10 +152,20 @@ class Defence:
         return inbox.replaced(_checked(step, step(vectors, f=inbox.f, pivot=pivot), inbox.pool, rows))
 
     def _aggregated(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
-        rule, pool, place = self.rule, inbox.pool, len(self.pre_aggregators)
-        if place in self.memories:
+        if (place := len(self.pre_aggregators)) in self.memories:
             message, coefficients = self._remembering(place, inbox, (), advance)
-            return Aggregates(pool, message[None], coefficients)
+            return Aggregates(inbox.pool, message[None], coefficients)
+        if not self.converts:
+            return self._called(inbox)
+        assert inbox.context is not None
+        updates = AsUpdates.of(inbox)
+        result = self._called(replace(updates.inbox, key=inbox.key("receiver", inbox.receivers[0])))
+        has_weights = result.coefficients is not None and result.pool is updates.inbox.pool
+        weights = updates.of_messages(cast(Tensor, result.coefficients)) if has_weights else None
+        return Aggregates(inbox.pool, inbox.context.to_message(result.written_out(), inbox.previous), weights)
+
+    def _called(self, inbox: BatchedInbox) -> Aggregates:
+        rule, pool = self.rule, inbox.pool
         if not _is_batched(rule):
             values = pool.vectors.new_empty(inbox.r, pool.vectors.shape[1])
             for receiver, (vectors, pivot) in enumerate(inbox.each()):
@@ -151,7 +173,8 @@ class Defence:
             return Aggregates(pool, values, None)
         result = rule(inbox)
         if isinstance(result, Mixture):
-            return Aggregates(result.pool, None, result.coefficients.detach())
+            with_offset = None if result.offset is None else result.written_out().detach()
+            return Aggregates(result.pool, with_offset, result.coefficients.detach())
         values = _checked(rule, result, pool, (inbox.r,))
         # A plug-in may return a view of the pool, whose rows the result may overwrite.
         return Aggregates(pool, values if rule.entry.built_in else values.clone(), None)

@@ -23,6 +23,24 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True)
+class LocalWork:
+    """How a typical sender has trained in this round: by `steps` of SGD, with `momentum` in torch's convention."""
+
+    lr: float
+    steps: int = 1
+    momentum: float = 0.0
+
+    def on(self, examples: "Examples", start: Tensor) -> tuple[Tensor, Tensor]:
+        """The change of model and the sum of the gradients, with all the examples in each step."""
+        change, total, velocity = start.new_zeros(3, len(start))
+        for _ in range(self.steps):
+            gradient = examples.gradient(start + change)
+            total += gradient
+            change.sub_(velocity.mul_(self.momentum).add_(gradient), alpha=self.lr)
+        return change, total
+
+
+@dataclass(frozen=True)
 class Examples:
     """Copies of inputs `x` and labels `y`. Models run as they are scored: with no dropout, and no penalty."""
 

@@ -58,6 +58,11 @@ class Inbox:
         """The examples that the setting `trusted` holds out."""
         return self._context.trusted(self._receiver)
 
+    @property
+    def trusted_update(self) -> Tensor:
+        """(d,): the update that this round's local training makes of them, from `previous`."""
+        return self._context.trusted_update(self._receiver)
+
     def own_examples(self, size: int) -> Examples:
         """A fresh sample of a peer's own shard."""
         if self._context.has_server:

@@ -34,19 +34,33 @@ class Pool:
         voters = slice(len(self.vectors)) if self._centre is None and self._voters is None else self._voters
         return Pool(torch.cat([self.vectors, points]), self._centre, voters=voters)
 
-    @cached_property
+    def moved(self, origin: Tensor | None, scale: float, rows: Tensor | None = None) -> "Pool":
+        """Of scale x (vector - origin), for all vectors or some `rows`. It shares this pool's inner products."""
+        return _Moved(self, origin, scale, rows)
+
+    def on_coordinates(self, index: Tensor) -> "Pool":
+        _, centre = self._geometry
+        return Pool(self.vectors.index_select(1, index), centre[index])
+
+    @property
     def _raw_gram(self) -> Tensor:
+        return self._geometry[0]
+
+    @cached_property
+    def _geometry(self) -> tuple[Tensor, Tensor]:
+        """The inner products, and the centre that they are taken about."""
         vectors, centre, voters = self.vectors, self._centre, self._voters
         if self._given_gram is not None:
-            return self._given_gram
+            assert centre is not None
+            return self._given_gram, centre
         # Judging the suggestion would stall a GPU, where the median is cheap anyway.
         if centre is not None and (voters is None or ops.is_free_to_read(vectors)):
             gram = ops.centred_gram(vectors, centre, centre[None])
             if voters is None or _is_central(gram[voters, voters].numpy()):
-                return gram
+                return gram, centre
         rows = torch.arange(len(vectors), device=vectors.device)[voters or slice(None)]
         median = ops.median(vectors, rows[None]).nan_to_num_(0, 0, 0)
-        return ops.centred_gram(vectors, median[0], median)
+        return ops.centred_gram(vectors, median[0], median), median[0]
 
     @cached_property
     def broken(self) -> Tensor:
@@ -98,6 +112,30 @@ class Pool:
         if self.__dict__.get("_is_sound") or (backend.reads_freely and not spoilt.any()):
             return out
         return out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
+
+
+class _Moved(Pool):
+    def __init__(self, source: Pool, origin: Tensor | None, scale: float, rows: Tensor | None) -> None:
+        self._source, self._origin, self._scale, self._rows = source, origin, scale, rows
+        super().__init__(self._move_(source.vectors.clone() if rows is None else source.vectors.index_select(0, rows)))
+
+    def _move_(self, vectors: Tensor) -> Tensor:
+        if self._origin is not None:
+            vectors.sub_(self._origin)
+        return vectors if self._scale == 1 else vectors.mul_(self._scale)
+
+    @cached_property
+    def _geometry(self) -> tuple[Tensor, Tensor]:
+        gram, centre = self._source._geometry
+        if self._rows is not None:
+            rows = torch.nn.functional.pad(self._rows, (0, 1), value=len(gram) - 1)
+            gram = gram[rows[:, None], rows]
+        gram, centre = gram * self._scale**2, self._move_(centre.clone())
+        if self._origin is not None:
+            # The vectors' offsets from the centre are as they were, so only its own products change.
+            length = centre @ centre
+            gram[-1] = gram[:, -1] = torch.cat([self.vectors @ centre - length, length[None]]).double()
+        return gram, centre
 
 
 def _is_central(gram: np.ndarray) -> bool:

@@ -25,7 +25,7 @@ class Route:
         self._trial = trial
         self.attackers = Attackers(trial, lane)
         self.defence = defence.started(trial.for_init("defence"), receivers, trial.state, lane)
-        if self.defence.memories:
+        if self.defence.memories or self.defence.converts:
             trial.remembers = "models"
         elif (self.attackers.may_look_back or carries != "models") and trial.remembers == "nothing":
             trial.remembers = "mean"

@@ -1,6 +1,7 @@
 """SCAFFOLD, option II."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ class Scaffold(Federated):
 
     Clients send their change of model and of cᵢ. Attackers forge both, and the rule guards both.
     """
+
+    also_sends: ClassVar[str] = "changes of control variates"
 
     def weighs_examples(self) -> bool:
         return False  # c is the plain mean of the cᵢ

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from monna.config.settings import Settings
+from monna.config.specs import AggregatorSpec
 from monna.errors import SettingError
 from monna.exchange.attackers import Attack
 from monna.exchange.batched_inbox import BatchedInbox
@@ -54,7 +55,8 @@ class Exchange:
     def __init__(self, trial: TrialContext) -> None:
         settings = trial.settings
         for choice in settings.components():
-            if choice.entry.is_a(Rule) or choice.entry.is_a(Attack):
+            on_updates = isinstance(choice.spec, AggregatorSpec) and choice.spec.on_updates
+            if on_updates or choice.entry.is_a(Rule) or choice.entry.is_a(Attack):
                 problem = f"{choice.name} needs to know what messages mean, so it needs nodes.open_exchange."
                 raise SettingError("protocol", f"{settings.protocol.name} builds its own Mail, but {problem}")
         self._trial, self.record, self.attack = trial, trial.record, settings.attack

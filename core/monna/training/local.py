@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from monna import backends
+from monna.exchange.examples import LocalWork
 from monna.keys import Key
 from monna.ops import on_device
 from monna.training.batches import Batch, Batches
@@ -22,6 +23,8 @@ class Trainers(Protocol):
     batches: Batches
 
     def empty(self, rows: int) -> Tensor: ...
+
+    def note_work(self, work: LocalWork) -> None: ...
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor: ...
 
@@ -56,6 +59,8 @@ class LocalSGD:
         """
         if len(running_stats) < len(clients) and running_stats.numel():
             raise ValueError(f"running_stats needs a row for each of the {len(clients)} clients.")
+        typical_steps = round(sum(map(len, plans)) / max(1, len(plans)))
+        nodes.note_work(LocalWork(self.lr, max(1, typical_steps), self.momentum))
         losses = out.new_zeros(len(clients))
         # Longest plan first, so that the clients still training are always a group's first rows.
         order = np.argsort([-len(plan) for plan in plans], kind="stable")

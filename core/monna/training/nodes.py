@@ -9,7 +9,7 @@ from torch import Tensor
 from monna import backends
 from monna.exchange.context import Carries, TrialContext
 from monna.exchange.delivery import Delivery
-from monna.exchange.examples import Examples
+from monna.exchange.examples import Examples, LocalWork
 from monna.exchange.exchange import Aggregator, Broadcast, Exchange
 from monna.exchange.link import State
 from monna.exchange.privacy import Privacy
@@ -157,6 +157,10 @@ class Nodes:
         self.record("updates", updates)
         self.record("losses", losses)
         return updates, delivery.honest_mean(losses)
+
+    def note_work(self, work: LocalWork) -> None:
+        """For `LocalSGD` to call, so that a rule's trusted data is trained on as the senders' was."""
+        self._trial.work = work
 
     def bounded(self, running_stats: Tensor) -> Tensor:
         """Clients' running statistics, fit for a server to average: under any rule but the mean, with no outlier."""

@@ -25,6 +25,8 @@ class Protocol(Configurable):
     references: ClassVar[tuple[str, ...]] = ()
     has_server: ClassVar[bool] = True
     logs_classes: ClassVar[bool] = False
+    # In words, any kind of message that is no result of training, and so has no counterpart on trusted data.
+    also_sends: ClassVar[str] = ""
 
     def start(self, nodes: Nodes) -> None:
         raise NotImplementedError
