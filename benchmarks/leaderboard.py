@@ -37,8 +37,8 @@ def table(verdicts: list[Verdict]) -> str:
 
 
 def measure(name: str, only: list[str] | None, every_attack: bool) -> None:
-    # The others need what one of the audit's settings lacks.
-    rules = [rule for rule, entry in registry.aggregator.entries.items() if not entry.spec.needs]
+    # No server can run `balance`.
+    rules = [rule for rule in registry.aggregator.entries if rule != "balance"]
     entrants = [Entrant.parse(rule) for rule in only or [*rules, *OTHERS]]
     verdicts = auditing.audit(entrants, name, OUT)
     records = {verdict.rule: asdict(verdict) for verdict in [*(leaderboard.entries(name) if only else []), *verdicts]}

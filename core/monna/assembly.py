@@ -12,6 +12,7 @@ from monna.exchange.link import State
 from monna.keys import Key
 from monna.layers import Layers
 from monna.ops import on_device
+from monna.records.records import Records
 from monna.released.world import World
 from monna.training import building, dealing
 from monna.training.augmenting import Augmenting
@@ -53,8 +54,9 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
 
     state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
     sender_ids = key("sender ids").rng().permutation(trial.n)
+    records = Records(trial, layers, facts.classes, key("records"), flat.initial)
     context = TrialContext(
-        trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids, inputs
+        trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids, inputs, records
     )
     kind = Nodes if trial.protocol.entry.built_in else World
     nodes = kind(context, differentiator, batches, trial.resolved_privacy(facts))

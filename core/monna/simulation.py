@@ -15,6 +15,7 @@ from monna.assembly import assemble
 from monna.config.trial import Trial
 from monna.exchange.weighing import isolated_share
 from monna.keys import Key
+from monna.records.records import PREFIX
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 from monna.training.keeper import Keeper
@@ -158,9 +159,13 @@ class Simulation:
                 artifacts["node_scores"] = dict(zip(graph.names[: graph.honest], scores, strict=True))
         return artifacts
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """Copies of all that changes between rounds."""
-        state = self._state
+    def records(self) -> dict[str, Any]:
+        """Of the rounds so far, ready for JSON: `sender_weights` and `update_pca`, where the trial has them."""
+        return self._context.records.summaries(self._context.sender_ids)
+
+    def state_dict(self, *, records: bool = False) -> dict[str, Tensor]:
+        """Copies of all that later rounds depend on and, if asked for, of what `records` has gathered."""
+        state = self._state | (self._context.records.tensors() if records else {})
         copies = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
         return copies | {"round": torch.tensor(self.round)}
 
@@ -168,11 +173,12 @@ class Simulation:
         """Continue from a `state_dict` of the same trial, made on any device."""
         state = self._state
         expected = {name: tensor.shape for name, tensor in state.items()} | {"round": torch.Size()}
-        found = {name: tensor.shape for name, tensor in saved.items()}
+        found = {name: tensor.shape for name, tensor in saved.items() if not name.startswith(PREFIX)}
         if odd := sorted({name for name, _ in expected.items() ^ found.items()}):
             raise ValueError(f"This state is from another trial: it does not match in {', '.join(odd)}.")
         for name, tensor in state.items():
             tensor.copy_(saved[name])
+        self._context.records.load(saved)
         self.round, self._diverged, self._evaluated = int(saved["round"]), False, None
 
     @contextmanager

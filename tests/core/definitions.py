@@ -5,6 +5,8 @@ from itertools import combinations
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import logit
+from sklearn.cluster import HDBSCAN, MeanShift, estimate_bandwidth
 
 
 def lengths(x):
@@ -109,6 +111,71 @@ def with_equal_weights(robust_sum):
     return lambda x, f, pivot: pivot + robust_sum(x, pivot, [Fraction(1, len(x))] * len(x), Fraction(f, len(x)))
 
 
+def mean_or_zero(x, kept):
+    return x[kept].mean(0) if kept.any() else np.zeros(x.shape[1])
+
+
+def dnc(x, f, samples=(slice(None),)):
+    kept = np.ones(len(x), dtype=bool)
+    for sample in samples:
+        mean, _, direction = top_direction(x[:, sample], np.ones(len(x)))
+        kept[np.argsort((((x[:, sample] - mean) * direction).sum(1)) ** 2, kind="stable")[len(x) - f :]] = False
+    return mean_or_zero(x, kept)
+
+
+def largest_by_mean_shift(points):
+    bandwidth = estimate_bandwidth(points, quantile=0.5) + 1e-12
+    labels = MeanShift(bandwidth=bandwidth, cluster_all=False).fit(points).labels_
+    return labels == np.bincount(labels[labels >= 0]).argmax()
+
+
+def sign_guard(x, sample=slice(None)):
+    median = np.median(lengths(x))
+    shares = np.stack([(np.sign(x[:, sample]) == sign).sum(1) for sign in (1, 0, -1)], 1)
+    alike = largest_by_mean_shift(shares / np.maximum(shares.max(0), 1))
+    return mean_or_zero(clipping(x, 0, median), alike & (0.1 * median <= lengths(x)) & (lengths(x) <= 3 * median))
+
+
+def majority(distances):
+    if len(distances) == 1:
+        return np.ones(1, dtype=bool)
+    found = HDBSCAN(len(distances) // 2 + 1, 1, metric="precomputed", allow_single_cluster=True, copy=True)
+    return found.fit(distances).labels_ == 0
+
+
+def flame(x, previous=0):
+    kept = majority(cdist(previous + x, previous + x, "cosine"))
+    return mean_or_zero(clipping(x, 0, np.median(lengths(x))), kept)
+
+
+def fltrust(x, g):
+    trust = [max(0, row @ g / (lengths(row) * lengths(g))) for row in x]
+    total = sum(score * lengths(g) / lengths(row) * row for score, row in zip(trust, x, strict=True))
+    return total / sum(trust) if sum(trust) else 0 * g
+
+
+def foolsgold(x, histories):
+    cosines = 1 - cdist(histories, histories, "cosine")
+    np.fill_diagonal(cosines, 0)
+    most = cosines.max(1)
+    for i, j in np.ndindex(cosines.shape):
+        if most[i] < most[j]:
+            cosines[i, j] *= most[i] / most[j]
+    a = np.clip(1 - cosines.max(1), 0, 1)
+    a = a / a.max() if a.max() > 1e-12 else 0 * a
+    a[a == 1] = 0.99
+    return np.clip(logit(a) + 0.5, 0, 1) @ x / len(x)
+
+
+def rlr(x, threshold, weights=None):
+    return np.where(np.abs(np.sign(x).sum(0)) < threshold, -1, 1) * np.average(x, 0, weights)
+
+
+def trusted_update(d):
+    """What stands in for the trusted data's, where there is no simulation."""
+    return 0.1 * (1 + np.sin(np.arange(d)))
+
+
 ROBUST_SUMS = {"cs_plus": cs_plus, "gts": gts, "clipped_gossip": clipped_gossip}
 RULES = {
     **{name: with_equal_weights(robust_sum) for name, robust_sum in ROBUST_SUMS.items()},
@@ -130,6 +197,12 @@ RULES = {
     "mda": lambda x, f, pivot: best_subset(x, f, lambda part: lengths(part[:, None] - part).max()),
     "smea": lambda x, f, pivot: best_subset(x, f, lambda part: top_direction(part, np.ones(len(part)))[1]),
     "caf": caf,
+    "dnc": lambda x, f, pivot: dnc(x, f),
+    "sign_guard": lambda x, f, pivot, share: sign_guard(x),
+    "flame": lambda x, f, pivot, noise: flame(x),
+    "fltrust": lambda x, f, pivot: fltrust(x, trusted_update(x.shape[1])),
+    "foolsgold": lambda x, f, pivot: foolsgold(x, x),
+    "rlr": lambda x, f, pivot: rlr(x, f + 1),
 }
 
 

@@ -22,12 +22,7 @@ def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count =
     is_whole = coordinates >= inbox.layers.size
     for iteration in range(1 if is_whole else iterations):
         sample = inbox if is_whole else inbox.on_coordinates(_coordinates(inbox, coordinates, inbox.key(iteration)))
-        gram = sample.gram()[:, :-1, :-1]
-        scatter = centred_on(_shares(sound), gram) * (sound[:, None] & sound[..., None])
-        top = torch.linalg.eigh(scatter).eigenvectors[..., -1:]
-        # Not the eigenvector's own entries, whose rounding would set equal updates apart.
-        scores = (scatter * top.mT).sum(2).square().masked_fill_(~sound, torch.inf)
-        kept = kept & lowest(scores, inbox.k - inbox.f).bool()
+        kept = kept & lowest(_outlyingness(sample.gram()[:, :-1, :-1], sound), inbox.k - inbox.f).bool()
     return inbox.mix(_shares(kept))
 
 
@@ -65,6 +60,18 @@ def lengths_of(inbox: BatchedInbox) -> Tensor:
     """(r, k), infinite if broken. Unlike `inbox.norms`, it is exact for a vector far shorter than the others."""
     lengths = inbox.per_vector(lambda vectors: torch.linalg.vector_norm(vectors, dim=1))
     return lengths.double().nan_to_num_(torch.inf, torch.inf)
+
+
+def _outlyingness(gram: Tensor, sound: Tensor) -> Tensor:
+    """(r, k): the distance from the mean along the top singular vector, but for a factor and a constant."""
+    gram, shares = gram * (sound[:, None] & sound[..., None]), _shares(sound)
+    top = torch.linalg.eigh(centred_on(shares, gram) * (sound[:, None] & sound[..., None])).eigenvectors[..., -1]
+    # Not the eigenvector's own entries, whose rounding would set equal updates apart.
+    places = (gram * top[:, None]).sum(2)
+    mean = (shares * places).sum(1, keepdim=True)
+    # |place - mean| - |mean|, since a mean that an outlier has dragged far would round the places away.
+    towards_mean = torch.where(mean < 0, -places, places)
+    return torch.maximum(-towards_mean, towards_mean - 2 * mean.abs()).masked_fill_(~sound, torch.inf)
 
 
 def _cosine_distances(inbox: BatchedInbox, previous: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from monna.exchange.link import Link, State
 from monna.exchange.weighing import Weighing, attackers_share
 from monna.keys import Key
 from monna.layers import Layers
+from monna.records.records import Records
 
 Carries = Literal["models", "updates", "gradients"]
 
@@ -143,6 +144,7 @@ class TrialContext:
     events: set[Event]
     sender_ids: np.ndarray
     inputs: Inputs
+    records: Records
     record: Recorder = field(default_factory=Recorder)
     links: list[Link] = field(default_factory=list)
 
@@ -167,6 +169,7 @@ class TrialContext:
         self.round, self.lr, models = round, lr, self.state["models"]
         self.has_begun, self.work = True, None
         self.calls.clear()
+        self.records.begin(round, models)
         if self.remembers != "nothing":
             self.previous = models.clone() if self.remembers == "models" else models.mean(0, keepdim=True)
 

@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from monna.exchange.attackers import Attackers
+from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.context import Carries, Event, TrialContext
 from monna.exchange.defence import Aggregates, Defence
 from monna.exchange.link import Link
 from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
 from monna.exchange.pool import Pool
 from monna.exchange.transit import Transit
-from monna.exchange.weighing import Weighing
+from monna.exchange.weighing import Weighing, by_slot
 from monna.ops import on_device
 
 
@@ -22,7 +23,8 @@ class Route:
     """The attack and the defence that one kind of message meets. `lane` sets their states apart from other kinds'."""
 
     def __init__(self, trial: TrialContext, defence: Defence, receivers: int, lane: str, carries: Carries) -> None:
-        self._trial = trial
+        # Release 0.1's own buffers name no receivers, and do not say what their messages mean.
+        self._trial, self._is_main = trial, not lane and receivers > 0
         self.attackers = Attackers(trial, lane)
         self.defence = defence.started(trial.for_init("defence"), receivers, trial.state, lane)
         if self.defence.memories or self.defence.converts:
@@ -46,12 +48,13 @@ class Route:
             transit, mean, self.defence, bool(link.codecs), _preview(transit, link, reference)
         )
         _send_forged(transit, link, reference)
+        self._project(transit)
         return self.defend(transit, mean, out)
 
     def defend(self, transit: Transit, mean: Tensor | None, out: Tensor | None) -> Tensor:
         if out is not None and is_sparse(transit):
             return self._defend_in_neighbourhoods(transit, out)
-        aggregates = self.defence.serve(transit.inboxes(transit.pool(mean)), advance=True)
+        aggregates = self._serve(transit.inboxes(transit.pool(mean)))
         self._note(transit, [_weighing(aggregates, transit.first_attacker, transit.pivots)])
         return aggregates.written_out(out)
 
@@ -61,7 +64,7 @@ class Route:
             # Later neighbourhoods still read the rows that the earlier ones would overwrite.
             results = self._results = transit.empty(len(out)) if self._results is None else self._results
         for receivers, near in Neighbourhoods(transit):
-            aggregates = self.defence.serve(near.inboxes, advance=True)
+            aggregates = self._serve(near.inboxes)
             aggregates.written_out(results[receivers])
             weights.append(_weighing(aggregates, near.honest, near.pivots))
         self._note(transit, weights)
@@ -71,6 +74,7 @@ class Route:
         """Each receiver decodes against its own model, so each has a pool of its own."""
         mean = transit.mean()
         transit = self.attackers.forge(transit, mean, self.defence, True, _preview(transit, link, mean))
+        self._project(transit)
         out = transit.rows.new_empty(len(transit.pivots), transit.rows.shape[1]) if out is None else out
         weights = []
         for group, inbox in zip(transit.groups, transit.inboxes(transit.pool(mean)), strict=True):
@@ -83,11 +87,25 @@ class Route:
                 link.send(decoded, transit.nodes[group.held[place, is_heard]], transit.key, rows[own])
                 rows[index] = decoded
                 pool = Pool(rows, mean, voters=transit.visible)
-                aggregates = self.defence(replace(inbox.of_receivers(slice(place, place + 1)), pool=pool), advance=True)
+                aggregates = self._serve([replace(inbox.of_receivers(slice(place, place + 1)), pool=pool)])
                 aggregates.written_out(out[receiver : receiver + 1])
                 weights.append(_weighing(aggregates, transit.first_attacker, own[None]))
         self._note(transit, weights)
         return out
+
+    def _serve(self, inboxes: list[BatchedInbox]) -> Aggregates:
+        parts = [self.defence(inbox, advance=True) for inbox in inboxes]
+        for inbox, part in zip(inboxes, parts, strict=True):
+            # A receiver that was left too few vectors has judged none of them.
+            if part.coefficients is not None and (inbox.k, inbox.f) not in self.defence.too_few:
+                self._trial.records.trust.note(by_slot(part.coefficients, inbox.received), inbox.senders, inbox.has_own)
+        return Aggregates.of(inboxes, parts)
+
+    def _project(self, transit: Transit) -> None:
+        if self._is_main and (projection := self._trial.records.projection):
+            sent = np.arange(transit.unsent, len(transit.nodes))
+            rows = transit.rows_of(np.zeros(1, dtype=int), sent[None])[0]
+            projection.note(transit.rows, rows, transit.nodes[sent], transit.context.to_update)
 
     def _note(self, transit: Transit, weights: list[Weighing | None]) -> None:
         trial = self._trial

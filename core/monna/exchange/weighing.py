@@ -19,6 +19,12 @@ class Weighing:
     pivots: np.ndarray
 
 
+def by_slot(weights: Tensor, received: Tensor) -> Tensor:
+    """(r, k), from those (r, m) of the pool. Attackers that send one vector share its row, and so its weight."""
+    copies = torch.zeros_like(weights).scatter_add_(1, received, weights.new_ones(received.shape))
+    return (weights / copies).gather(1, received)
+
+
 def attackers_share(weighings: Sequence[Weighing]) -> Tensor:
     shares = [each.weights[:, each.honest :].abs().sum(1) / each.weights.abs().sum(1) for each in weighings]
     return torch.cat(shares).nan_to_num(0).mean()

@@ -25,6 +25,7 @@ from monna_sweeps.store.location import without_secrets
 from monna_sweeps.store.run import Run
 
 _FLUSH_SECONDS = 5.0
+_TRUST_SHARES = ("attackers_kept", "honest_dropped")
 
 
 class Runner:
@@ -115,7 +116,7 @@ class Runner:
     def _save(self, simulation: monna.Simulation) -> None:
         # Metrics first: the rounds before a checkpoint are never trained again.
         self._flush(simulation)
-        self._checkpoints.save(simulation.round, simulation.state_dict())
+        self._checkpoints.save(simulation.round, simulation.state_dict(records=True))
         self._saved_at = time.monotonic()
 
     def _finish(self, simulation: monna.Simulation) -> None:
@@ -123,8 +124,11 @@ class Runner:
         if keep:
             self._save(simulation)
             self._checkpoints.prune(keep=1)
-        self._run.log(simulation.round, simulation.evaluate())
-        for name, content in simulation.artifacts().items():
+        finals, records = simulation.evaluate(), simulation.records()
+        weights = records.get("sender_weights", {})
+        shares = {f"final_{name}": weights[name] for name in _TRUST_SHARES if weights.get(name) is not None}
+        self._run.log(simulation.round, finals | shares)
+        for name, content in (records | simulation.artifacts()).items():
             self._run.files.write(f"{name}.json", json.dumps(content).encode())
         ending = "diverged" if simulation.diverged else "rounds" if simulation.round >= self._rounds else "time_limit"
         self._run.note_events(simulation.events)

@@ -14,15 +14,19 @@ from monna.exchange.context import RoundContext
 from monna.exchange.defence import Defence
 from monna.exchange.pool import Pool
 from monna.keys import Key
-from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
+from tests.core.definitions import PRE_AGGREGATORS, RULES, flame, lengths, trusted_update
 
 NAMES = [name for name, entry in registry.aggregator.entries.items() if entry.built_in]
-ROBUST = [name for name in NAMES if name != "mean"]
+# By their definitions, these pass on an update of any length.
+UNBOUNDED = ["mean", "foolsgold", "rlr"]
+ROBUST = [name for name in NAMES if name not in UNBOUNDED]
 OPTIONS = {"centered_clipping": {"radius": 3.0, "iterations": 3}, "balance": {"gamma": 1.5}}
+# With nothing left to chance. test_on_updates.py has the draws.
+OPTIONS |= {"sign_guard": {"share": 1}, "flame": {"noise": 0}}
 # The least k at f = 2.
 LEAST = {"nna": 3, "cge": 3, "krum": 7, "multi_krum": 7, "bulyan": 11}
 LEAST |= dict.fromkeys(["trimmed_mean", "meamed", "aksel", "mda", "smea", "caf", "cs_plus"], 5)
-LEAST |= dict.fromkeys(["gts", "clipped_gossip", "ios"], 3)
+LEAST |= dict.fromkeys(["gts", "clipped_gossip", "ios", "dnc", "rlr"], 3)
 K, F, D = 12, 2, 229
 
 
@@ -34,6 +38,10 @@ def defined(name, x, f, pivot):
     return RULES[name](np.asarray(x, dtype=float), f, np.asarray(pivot, dtype=float), **OPTIONS.get(name, {}))
 
 
+def aggregate(name, x, *arguments, **options):
+    return monna.aggregate(rule(name), x, *arguments, trusted_update=trusted_update(x.shape[1]), **options)
+
+
 def cloud(rows, seed=0, d=D):
     generator = torch.Generator().manual_seed(seed)
     return torch.randn(rows, d, generator=generator) * (0.5 + torch.rand(rows, 1, generator=generator))
@@ -43,9 +51,12 @@ def serve(name, pool, received, pre=(), centre=None):
     """Each receiver's first vector is its pivot."""
     steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
     defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
-    context = RoundContext(0, monna.Layers({"vector": pool.shape[1:]}), "models", 1.0, None, pool[:1, :0], None)
-    receivers = np.arange(len(received))
-    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, Key("0"), receivers, context=context)
+    layers, receivers, key = monna.Layers({"vector": pool.shape[1:]}), np.arange(len(received)), Key("0")
+    defence = defence.started(monna.Context(K, F, layers, pool.device, key), len(receivers), {})
+    context = RoundContext(0, layers, "models", 1.0, torch.zeros_like(pool[:1]), pool[:1, :0], None)
+    context.trusted_updates.update(dict.fromkeys(receivers, torch.tensor(trusted_update(layers.size)).float()))
+    ids = torch.arange(K).expand(received.shape)
+    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, key, receivers, ids=ids, context=context)
     return defence(inbox).written_out()
 
 
@@ -103,9 +114,7 @@ def test_order_does_not_matter(name):
     f = 3 if name == "bulyan" else F  # with fewer, its last picks are ties between mutual nearest neighbours
     x = cloud(17, seed=4) if name == "bulyan" else x
     shuffled = x[torch.randperm(len(x), generator=torch.Generator().manual_seed(0))]
-    torch.testing.assert_close(
-        monna.aggregate(rule(name), shuffled, f, pivot), monna.aggregate(rule(name), x, f, pivot)
-    )
+    torch.testing.assert_close(aggregate(name, shuffled, f, pivot), aggregate(name, x, f, pivot))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -113,9 +122,9 @@ def test_works_at_its_bound_and_is_refused_below(name):
     assert bool(registry.aggregator.entries[name].bound) == (name in LEAST)
     x, pivot = cloud(LEAST.get(name, 1), seed=5), cloud(1)[0]
     expected = x[0] if name == "geometric_median" else defined(name, x, F, pivot)
-    np.testing.assert_allclose(monna.aggregate(rule(name), x, F, pivot), expected, atol=2e-5)
+    np.testing.assert_allclose(aggregate(name, x, F, pivot), expected, atol=2e-5)
     with pytest.raises(monna.SettingError, match=f"{name} needs k" if name in LEAST else "shape"):
-        monna.aggregate(rule(name), x[1:], F, pivot)
+        aggregate(name, x[1:], F, pivot)
 
 
 @pytest.mark.parametrize("outlier", [None, -0.05, 1e10])
@@ -125,7 +134,7 @@ def test_stays_right_near_consensus(name, outlier, either_path):
     pivot = x[0].clone()
     if outlier is not None and name != "mean":
         x[4] = outlier
-    expected, result = defined(name, x, F, pivot), monna.aggregate(rule(name), x, F, pivot).double().numpy()
+    expected, result = defined(name, x, F, pivot), aggregate(name, x, F, pivot).double().numpy()
     # Float32 rounds these weights by 1e-8; a wrong choice of vector would move them by 1e-6.
     assert lengths(result - expected) / np.sqrt(3000) < 5e-8 + 1e-6 * np.abs(expected - pivot.numpy()).max()
 
@@ -139,7 +148,7 @@ def test_bounded_with_f_broken_rows_anywhere(name, pre, either_path):
             x = cloud(k, seed=8, d=19)
             largest = x.abs().max()
             x[rows, columns] = poison
-            result = monna.aggregate(rule(name), x, F, pre_aggregators=pre)
+            result = aggregate(name, x, F, pre_aggregators=pre)
             assert result.abs().max() <= largest, (poison, rows)
 
 
@@ -153,7 +162,10 @@ def test_bounded_for_many_receivers(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_identical_vectors_come_back(name):
     x = cloud(1).repeat(K, 1)
-    torch.testing.assert_close(monna.aggregate(rule(name), x, F, x[0]), x[0])
+    # To foolsgold they are one sender in disguise, and fltrust takes only their direction.
+    x = x.abs() if name == "fltrust" else x
+    factor = {"foolsgold": 0, "fltrust": lengths(trusted_update(D)) / x[0].norm().item()}.get(name, 1)
+    torch.testing.assert_close(aggregate(name, x, F, x[0]), factor * x[0])
 
 
 def test_the_mean_diverges_only_where_it_is_sent_nan(either_path):
@@ -167,12 +179,17 @@ def test_the_mean_diverges_only_where_it_is_sent_nan(either_path):
 @pytest.mark.parametrize("factor", [torch.nan, 1e6])
 @pytest.mark.parametrize("name", [name for name in ROBUST if name != "balance"])  # which no server can run
 def test_an_honest_node_that_blows_up_counts_as_one_bad_vector(name, factor):
-    simulation = monna.Simulation(
-        monna.Trial(protocol="dsgd", n=11, f_declared=F, aggregator=rule(name), model="linear")
-    )
+    trial = monna.Trial(protocol="dsgd", n=11, f_declared=F, aggregator=rule(name), model="linear", lr=1, trusted=20)
+    simulation = monna.Simulation(trial)
     simulation.run(1)
     state = simulation.state_dict()
     state["momentum"][3] *= factor
     simulation.load_state_dict(state)
-    expected = monna.aggregate(rule(name), simulation.step().momentum, F, state["aggregate"][0])
+    model, momenta = state["models"][0], simulation.step().momentum
+    if name == "flame":  # which also looks at the models
+        momenta = momenta.nan_to_num(1e30).double().numpy()
+        expected = torch.tensor(-flame(-momenta, model.double().numpy())).float()
+    else:
+        gradient = simulation._nodes.trusted.gradient(model)
+        expected = monna.aggregate(rule(name), momenta, F, state["aggregate"][0], trusted_update=gradient)
     torch.testing.assert_close(simulation.state_dict()["aggregate"][0], expected, atol=1e-7, rtol=1e-4)

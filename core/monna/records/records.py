@@ -1,0 +1,64 @@
+"""A trial's records together: when they are kept, and how they are saved."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from monna.config.settings import Settings
+from monna.keys import Key
+from monna.layers import Layers
+from monna.records.projection import Projection, Row
+from monna.records.trust import Trust
+
+PREFIX = "records/"
+_TRUST = f"{PREFIX}trust"
+
+
+class Records:
+    """No round reads them, so a state that lacks them resumes to the same result."""
+
+    def __init__(self, settings: Settings, layers: Layers, classes: int, key: Key, like: Tensor) -> None:
+        self._honest, self._rounds = settings.honest, 0
+        self.trust, self.projection = Trust(settings.n, like.device), None
+        if settings.attack.spec.poisons and settings.has_classes:
+            row, protocol = Row.of(layers, _watched_class(settings, classes), classes, key), settings.protocol()
+            seats = protocol.inbox(settings)[0] if protocol.has_server else settings.senders
+            self.projection = row and Projection(row, seats, key, like)
+
+    def begin(self, round: int, models: Tensor) -> None:
+        self._rounds = round + 1
+        self.trust.begin(round)
+        if self.projection:
+            self.projection.begin(round, models)
+
+    def summaries(self, sender_ids: np.ndarray) -> dict[str, Any]:
+        summaries = {}
+        if self.trust.is_used:
+            summaries["sender_weights"] = self.trust.summary(self._rounds, sender_ids, self._honest)
+        if self.projection and (view := self.projection.summary(self._rounds, self._honest)):
+            summaries["update_pca"] = view
+        return summaries
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {_TRUST: self.trust.sums} if self.trust.is_used else {}
+        if self.projection:
+            tensors |= {f"{PREFIX}points": self.projection.points, f"{PREFIX}nodes": self.projection.nodes}
+        return tensors
+
+    def load(self, saved: Mapping[str, Tensor]) -> None:
+        self._rounds = int(saved["round"])
+        self.trust.sums.zero_()
+        if self.projection:
+            self.projection.clear()
+        self.trust.is_used = _TRUST in saved
+        for name, tensor in self.tensors().items():
+            if name in saved:
+                tensor.copy_(saved[name])
+
+
+def _watched_class(settings: Settings, classes: int) -> int:
+    """The attack's source, or else its target, or else the first."""
+    labels = (settings.attack.options.get(option) for option in ("source", "target"))
+    return next((label for label in labels if isinstance(label, int) and 0 <= label < classes), 0)
