@@ -24,13 +24,15 @@ from monna import (
     ops,
 )
 
+_SEARCHED_SHARES = np.geomspace(1 / 64, 1, 13)
+
 
 @attack(either=("trigger", "path"))
 class Backdoor(DataAttack):
     """Stamps a `trigger` on a `share` of the attackers' examples, and labels them `target`. Gu et al. (2017).
 
     `split` gives each attacker a part of it, `boost` multiplies the update, and `mask` confines it to the coordinates
-    that honest training moves least.
+    that honest training moves least. With `boost: search` all send one message, as far as the defence lets through.
     """
 
     trigger: Literal["square", "plus"] = "square"
@@ -42,7 +44,7 @@ class Backdoor(DataAttack):
     source: Index | None = None
     share: PositiveShare = 0.5
     split: bool = False
-    boost: Positive = 1.0
+    boost: Positive | Literal["search"] = 1.0
     mask: PositiveShare = 1.0
     start: Index = 0
     stop: Count | None = None
@@ -80,11 +82,30 @@ class Backdoor(DataAttack):
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
         if not self._is_on(view.round) or self.boost == self.mask == 1:
             return view.poisoned, state
-        updates = self.boost * view.to_update(view.poisoned)
-        if self.mask < 1:
-            motion = view.to_update(view.mean) if view.has_honest_senders else view.gradient(view.previous)
-            updates *= ops.lowest(motion.abs(), max(1, round(self.mask * len(motion))))
-        return view.to_message(updates), state
+        updates = view.to_update(view.poisoned)
+        if self.boost != "search":
+            return view.to_message(self._masked(self.boost * updates, view)), state
+        if not view.has_honest_senders:
+            return view.to_message(self._masked(updates, view)), state
+        return self._searched(updates.mean(0), view), state
+
+    def _searched(self, update: Tensor, view: AttackView) -> Tensor:
+        """From the honest mean towards the attackers' `update`, by the step that moves the receivers furthest that way.
+
+        The steps end where a plain mean would arrive at that update. More would cost accuracy, and show.
+        """
+        honest = view.to_update(view.mean)
+        lesson = self._masked(update - honest, view)
+        steps = ops.on_device(_SEARCHED_SHARES * view.n / view.f, lesson).to(lesson.dtype)
+        messages = view.to_message(honest + steps[:, None] * lesson)
+        learnt = torch.stack([view.to_update(view.defend(message).mean(0)) @ lesson for message in messages])
+        return messages.index_select(0, learnt.nan_to_num(-torch.inf).argmax()[None])[0]
+
+    def _masked(self, updates: Tensor, view: AttackView) -> Tensor:
+        if self.mask == 1:
+            return updates
+        motion = view.to_update(view.mean) if view.has_honest_senders else view.gradient(view.previous)
+        return updates * ops.lowest(motion.abs(), max(1, round(self.mask * len(motion))))
 
     def test_sets(self, x: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         aimed_at = y != self.target if self.source is None else y == self.source

@@ -44,10 +44,10 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
     backdoor = tabulation.backdoor(comparison, histories)
     others = [backdoor, tabulation.selection(comparison), tabulation.further_scores(comparison)]
-    others += [tabulation.graphs(sweep), tabulation.weight(comparison, histories), recall]
+    others += [tabulation.graphs(sweep), tabulation.weight(comparison, histories), tabulation.trust(comparison), recall]
     tables = [accuracy, *filter(None, [*others, tabulation.costs(comparison), tabulation.gaps(sweep, outcomes)])]
     kinds = curves.curves(comparison, histories)
-    gallery = sections.gallery(comparison, kinds, recall, lambda each: experiment.artifact(each.record, "node_scores"))
+    gallery = sections.gallery(comparison, kinds, recall, lambda each, name: experiment.artifact(each.record, name))
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}

@@ -76,7 +76,7 @@ class Comparison:
         """The final metrics of the task and the data set that no other table shows."""
         logged = {metric for outcome in self.shown for metric in outcome.metrics if metric.startswith("final_")}
         shown = {self.measure.final, self.measure.worst_node, "final_test_loss", "final_test_accuracy_worst"}
-        shown.add("final_test_backdoor_success")
+        shown |= {"final_test_backdoor_success", "final_attackers_kept", "final_honest_dropped"}
         return sorted(metric for metric in logged - shown if not metric.startswith("final_val_"))
 
     def poisonings(self) -> list[str]:

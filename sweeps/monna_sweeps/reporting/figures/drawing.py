@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 import textwrap
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,13 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from monna_sweeps.store.outcomes import Outcome
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "-.", ":")
+HONEST, ATTACKER = _COLOURS[:2]
 REFERENCE = {"color": "#555555", "linestyle": (0, (4, 2))}
 
 _STYLE = {
@@ -43,6 +47,9 @@ _STYLE = {
 }
 _DOTS_PER_INCH = 200
 _UNBROKEN = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
+
+Artifacts = Callable[[Outcome, str], Any]
+"""Gives what a trial has stored under a name, or None."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import matplotlib
@@ -20,15 +19,12 @@ from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.graphs import graph_of
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import DIVERGED, worst
-from monna_sweeps.reporting.figures.drawing import Picture, finished, panels, wrapped
+from monna_sweeps.reporting.figures.drawing import ATTACKER, Artifacts, Picture, finished, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
 from monna_sweeps.store.outcomes import Outcome
 
 # More would be one grey area.
 _MOST_LINKS = 5000
-_ATTACKER = "#D55E00"
-
-NodeScores = Callable[[Outcome], dict[str, float] | None]
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ def networks(comparison: Comparison) -> list[Networks]:
     return [Networks(title, comparison.measure, shown) for title, shown in figures.items()]
 
 
-def draw(plan: Networks, read: NodeScores) -> Picture:
+def draw(plan: Networks, read: Artifacts) -> Picture:
     measure, unit = plan.measure, 100 if plan.measure.is_share else 1
     scores = {title: unit * _scores(outcome, measure, read) for title, outcome in plan.panels.items()}
     known = np.concatenate(list(scores.values()))
@@ -82,12 +78,12 @@ def draw(plan: Networks, read: NodeScores) -> Picture:
     return finished(figure, f"graph {plan.title}", caption, list(dict.fromkeys(notes)))
 
 
-def _scores(outcome: Outcome, measure: Measure, read: NodeScores) -> np.ndarray:
+def _scores(outcome: Outcome, measure: Measure, read: Artifacts) -> np.ndarray:
     graph = graph_of(outcome.planned.trial)
     assert graph
     if outcome.status == "diverged":
         return np.full(graph.honest, outcome.metrics[measure.final])
-    stored = read(outcome) or {}
+    stored = read(outcome, "node_scores") or {}
     return np.array([stored.get(name, np.nan) for name in graph.names[: graph.honest]])
 
 
@@ -106,7 +102,7 @@ def _draw_one(frame: Axes, graph: monna.Graph, colours: np.ndarray, f: int) -> l
     (x, y), honest = places.T, graph.honest
     frame.scatter(x[:honest], y[:honest], s=size, c=colours, edgecolors="#333333", linewidths=size / 140, zorder=2)
     if count > graph.honest:
-        frame.scatter(x[honest:], y[honest:], s=size, marker="X", c=_ATTACKER, linewidths=0, zorder=3)
+        frame.scatter(x[honest:], y[honest:], s=size, marker="X", c=ATTACKER, linewidths=0, zorder=3)
         notes.append("Crosses are attackers.")
     elif f:
         notes.append(f"Each node also has {f} Byzantine neighbour{'s' * (f > 1)}, not drawn.")

@@ -11,14 +11,15 @@ from typing import TypeVar
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.measure import Measure
-from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks
-from monna_sweeps.reporting.figures.drawing import Picture, looks, styled
+from monna_sweeps.reporting.analysis.senders import Examples, poisoned, weighed
+from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks, senders
+from monna_sweeps.reporting.figures.drawing import Artifacts, Picture, looks, styled
 from monna_sweeps.reporting.tables.table import Table
 
 # Of one kind. No one reads more, and each takes time to draw.
 MOST_FIGURES, MOST_PANELS = 16, 48
 
-Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap, networks.Networks)
+Plan = TypeVar("Plan", curves.Chart, heatmaps.Heatmap, networks.Networks, Examples)
 
 
 @dataclass
@@ -46,9 +47,7 @@ class Gallery:
         return replace(picture, name=f"{picture.name}_{count}") if count > 1 else picture
 
 
-def gallery(
-    comparison: Comparison, kinds: list[curves.Curves], recall: Table | None, read: networks.NodeScores
-) -> Gallery:
+def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | None, read: Artifacts) -> Gallery:
     found, line_looks, measure = Gallery(), curves.line_looks(comparison), comparison.measure
     with styled():
         found.add(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
@@ -60,6 +59,9 @@ def gallery(
         for kind in kinds:
             draw = partial(charts.draw, kind, looks=line_looks)
             found.add(_section(kind, measure), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
+        found.add("trust", "senders' weights", weighed(comparison), partial(senders.draw_weights, read=read))
+        if recall:
+            found.add("recall", "updates", poisoned(comparison), partial(senders.draw_updates, read=read))
     return found
 
 

@@ -16,6 +16,7 @@ from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Ro
 from monna_sweeps.reporting.analysis.graphs import MEANING, standings
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
+from monna_sweeps.reporting.analysis.senders import DROPPED, KEPT, has_weights
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
@@ -102,6 +103,17 @@ def weight(comparison: Comparison, histories: Histories) -> Table | None:
         "A diverged trial counts until it diverged. n/a: no weight was logged, as for a rule that has none."
     )
     return _table(comparison, "byzantine-weight", "Weight that attackers won", caption, comparison.attacks, entries)
+
+
+def trust(comparison: Comparison) -> Table | None:
+    if not any(map(has_weights, comparison.shown)):
+        return None
+    columns = _lasts({"attackers kept": KEPT, "honest dropped": DROPPED}, is_share=True)
+    caption = (
+        "The share of attackers' messages that got any weight, and of honest ones that got none, over all rounds and "
+        f"receivers, in percent; {_OVER_SEEDS}. n/a: no weight was recorded, as for a rule that has none."
+    )
+    return _by_attack(comparison, "trust", "Who was trusted", caption, comparison.attacks, columns)
 
 
 def recall(comparison: Comparison) -> Table | None:

@@ -1,0 +1,61 @@
+"""Which trials' records of their senders a report shows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.reporting.analysis.comparison import Comparison, Row
+from monna_sweeps.reporting.analysis.scores import worst
+from monna_sweeps.store.outcomes import Outcome
+
+KEPT, DROPPED = "final_attackers_kept", "final_honest_dropped"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The first seed of each method, in one setting."""
+
+    title: str
+    panels: dict[str, Outcome]
+
+
+def has_weights(outcome: Outcome) -> bool:
+    """That are worth a look: the plain mean of honest senders has nothing to show."""
+    trial = outcome.planned.trial
+    return DROPPED in outcome.metrics and bool(trial.attackers or trial.defends)
+
+
+def weighed(comparison: Comparison) -> list[Examples]:
+    """Under each data attack, which the score may not show, and under each method's worst other attack."""
+    poisonings = comparison.poisonings()
+    others = [attack for attack in comparison.attacks if attack not in poisonings]
+
+    def shown(row: Row) -> dict[str, str]:
+        index, _ = worst([row.attacks[attack] for attack in others], comparison.measure.final, comparison.measure)
+        return ({} if index is None else {"": others[index]}) | {attack: attack for attack in poisonings}
+
+    return _examples(comparison, shown, has_weights)
+
+
+def poisoned(comparison: Comparison) -> list[Examples]:
+    attacks = {attack: attack for attack in comparison.poisonings()}
+    return _examples(comparison, lambda _: attacks, lambda outcome: outcome.planned.trial.attack.spec.poisons)
+
+
+def _examples(
+    comparison: Comparison, shown: Callable[[Row], dict[str, str]], is_fit: Callable[[Outcome], bool]
+) -> list[Examples]:
+    """`shown` gives a row's attack in each figure, by the attack that the figure's title names, if any."""
+    figures: dict[str, dict[str, Outcome]] = defaultdict(dict)
+    for row in comparison.rows:
+        for named, attack in shown(row).items():
+            if outcomes := list(filter(is_fit, row.attacks[attack].done)):
+                first = min(outcomes, key=lambda outcome: outcome.planned.trial.seed)
+                trial, setting = first.planned.trial, described(comparison.axes.settings, row.setting)
+                under = "no attack" if not trial.f else "" if named else attack
+                panel = row.method + "\n" + ", ".join(filter(None, [under, f"seed {trial.seed}"]))
+                figures[", ".join(filter(None, [setting, named]))][panel] = first
+    return [Examples(title, panels) for title, panels in figures.items()]
