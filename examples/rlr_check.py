@@ -5,24 +5,16 @@ from torch import nn
 import monna
 
 
-class ChannelsLast(nn.Module):
-    """The layout in which a CPU convolves and pools fastest. It changes no value."""
-
-    def forward(self, x):
-        return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-
-
 @monna.model
 def dropout_cnn(shape, classes):
     """Convolutions of 32 and 64 channels, pooling, and 128 units between two dropouts."""
     channels, height, width = shape
     return nn.Sequential(
         nn.Conv2d(channels, 32, 3),
-        ChannelsLast(),
         nn.ReLU(),
         nn.Conv2d(32, 64, 3),
-        nn.MaxPool2d(2),
         nn.ReLU(),
+        nn.MaxPool2d(2),
         nn.Flatten(),
         nn.Dropout(0.5),
         nn.Linear(64 * ((height - 4) // 2) * ((width - 4) // 2), 128),

@@ -44,13 +44,11 @@ class Looped:
         `keep` is 0 or 1, and `into` may be `models` itself.
         """
         flat, losses = self.flat, models.new_empty(len(models))
-        parameters = list(flat.parameters.tensors.values())
         flat.module.train()
         for row, (node, size) in enumerate(zip(batch.nodes, batch.sizes, strict=True)):
             flat.load(models[row], running_stats[row])
             with torch.enable_grad(), batch.key("dropout", node).as_global(models.device):
-                loss = losses_of(self.task, flat(batch.x[row, :size]), batch.y[row, :size]).mean()
-                gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+                loss, gradients = self._loss_and_gradients(models[row], batch.x[row, :size], batch.y[row, :size])
             if flat.edits_parameters:
                 flat.parameters.save(models[row])
             for target, gradient in zip(flat.parameters.views(into[row]), gradients, strict=True):
@@ -58,6 +56,11 @@ class Looped:
             flat.save_running_stats(running_stats[row])
             losses[row] = loss.detach()
         return losses
+
+    def _loss_and_gradients(self, model: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        """The module holds the `model` already."""
+        loss = losses_of(self.task, self.flat(x), y).mean()
+        return loss, torch.autograd.grad(loss, list(self.flat.parameters.tensors.values()), materialize_grads=True)
 
     def outputs_of_one(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
         """As the model is scored, on any number of inputs."""
@@ -201,13 +204,32 @@ class Convolutional(Looped):
         return loss
 
 
+class WithDropout(Looped):
+    """A backend's convolutions by hand, and dense layers with dropout through the module, which draws the masks."""
+
+    def __init__(self, flat: FlatModel, task: Task, convolutions: Convolutions) -> None:
+        super().__init__(flat, task)
+        self.convolutions, self._head = convolutions, nn.Sequential(*list(flat.module.children())[convolutions.depth :])
+
+    def _loss_and_gradients(self, model: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        views = self.flat.parameters.views(model)[: self.convolutions.parameter_count]
+        features = self.convolutions.forward(x, views, []).requires_grad_()
+        loss = losses_of(self.task, self._head(features), y).mean()
+        error, *gradients = torch.autograd.grad(loss, [features, *self._head.parameters()])
+        return loss, [*self.convolutions.backward(error), *gradients]
+
+
 def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> Looped:
     backend = backends.of(flat.initial)
     if has_cross_entropy(task) and _is_plain_sequence(flat):
         layers = list(flat.module.children())
         convolutions = backend.convolutions(layers)
-        if _is_dense(layers[convolutions.depth if convolutions else 0 :], is_flat=example.ndim == 2):
+        head, is_flat = layers[convolutions.depth if convolutions else 0 :], example.ndim == 2
+        if _is_dense(head, is_flat):
             return Convolutional(flat, task, convolutions) if convolutions else Dense(flat, task)
+        without_dropout = [layer for layer in head if type(layer) is not nn.Dropout or layer.inplace]
+        if convolutions and not flat.running_stats.size and _is_dense(without_dropout, is_flat):
+            return WithDropout(flat, task, convolutions)
     return Vmapped(flat, task) if backend.batches_nodes and can_vmap(flat, example, task) else Looped(flat, task)
 
 

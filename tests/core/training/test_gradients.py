@@ -42,6 +42,14 @@ def odd_blocks():
     )
 
 
+def unpooled(dropout=False):
+    return nn.Sequential(
+        *(nn.Conv2d(3, 5, 3, padding=1), nn.ReLU(), nn.Conv2d(5, 17, 2), nn.ReLU()),
+        *(nn.Conv2d(17, 3, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), *[nn.Dropout()] * dropout),
+        *(nn.Linear(36, 9), nn.ReLU(), *[nn.Dropout(0.3)] * dropout, nn.Linear(9, 4)),
+    )
+
+
 def strided():
     return nn.Sequential(nn.Conv2d(3, 2, 3, stride=2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 4))
 
@@ -60,6 +68,7 @@ def tied():
         (built_in("cnn"), "Convolutional"),
         (built_in("cnn_bn"), "Convolutional"),
         (odd_blocks, "Convolutional"),
+        (unpooled, "Convolutional"),
         (built_in("cnn_bn"), "Vmapped"),
         (tied, "Vmapped"),
         (strided, "Looped"),
@@ -108,6 +117,18 @@ def test_a_model_as_it_is_scored_equals_autograd(name):
 def test_the_probe_tells_what_vmap_can_batch(build, expected):
     example = torch.zeros(2, 3, 9, 11)
     assert gradients.can_vmap(FlatModel(build(), example, CPU), example) is expected
+
+
+def test_the_kernels_under_dropout_equal_autograd_with_the_same_masks():
+    torch.manual_seed(0)
+    x, y = torch.randn(3, 6, 3, 9, 11), torch.randint(4, (3, 6))
+    flat, batch = FlatModel(unpooled(True), x[0, :2], CPU), Batch(x, y, np.array([6, 2, 5]), np.arange(3), Key("0"))
+    models, way = flat.initial + 0.05 * torch.randn(3, len(flat.initial)), gradients.gradients_for(flat, x[0, :2])
+    assert type(way) is gradients.WithDropout
+    stepped, expected = models.clone(), torch.empty_like(models)
+    losses = way.accumulate(stepped, torch.empty(3, 0), batch, stepped, keep=1, scale=-1)
+    torch.testing.assert_close(losses, gradients.Looped(flat).accumulate(models, torch.empty(3, 0), batch, expected))
+    torch.testing.assert_close(models - stepped, expected)
 
 
 def test_dropout_differs_by_node_and_round_and_leaves_torch_s_generator_alone():

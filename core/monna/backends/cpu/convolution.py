@@ -84,33 +84,57 @@ class Block:
         return [weights, bias], _inner(below, self.margin)
 
     def _dense(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
-        outputs, channels, size, _ = self.weights.shape
         errors = pooling.spread(errors, self.winners, self.raw.shape)
         total, along = pooling.normalise_errors(errors, self.raw, self.scale, self.precision)
-        windows, taps = _offsets(self.padded.shape, size)
-        weights = _product(self.padded, taps, windows, errors).reshape(size, size, channels, -1).transpose(3, 2, 0, 1)
+        weights, errors = self._through_convolution(errors, inputs_too)
         # BatchNorm takes the convolution's bias out again.
         gradients = [weights, np.zeros_like(total), along * np.sqrt(self.precision), total]
+        return [gradient[: len(self.weights)] for gradient in gradients], errors
+
+    def _through_convolution(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
+        outputs, channels, size, _ = self.weights.shape
+        windows, taps = _offsets(self.padded.shape, size)
+        weights = _product(self.padded, taps, windows, errors).reshape(size, size, channels, -1).transpose(3, 2, 0, 1)
         if inputs_too:
             flipped = _widened(self.weights[:, :, ::-1, ::-1].transpose(2, 3, 0, 1))
             errors = _convolved(_padded(errors[..., :outputs], size - 1 - self.margin), flipped)[..., :channels]
-        return [gradient[:outputs] for gradient in gradients], errors
+        return weights, errors
+
+
+class Unpooled(Block):
+    """A convolution and ReLU. It gains nothing itself, but lets a pooled block follow."""
+
+    def forward(
+        self, images: np.ndarray, parameters: Sequence[np.ndarray], running: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        self.weights, bias = parameters
+        self.padded = _padded(images, self.margin)
+        self.raw = _convolved(self.padded, _widened(self.weights.transpose(2, 3, 1, 0)))
+        torch.from_numpy(self.raw).add_(torch.from_numpy(_widened(bias))).relu_()
+        return self.raw[..., : len(bias)]
+
+    def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
+        errors = _widened(errors)
+        errors *= self.raw > 0
+        bias = torch.from_numpy(errors).flatten(0, 2).sum(0).numpy()
+        weights, errors = self._through_convolution(errors, inputs_too)
+        return [gradient[: len(self.weights)] for gradient in (weights, bias)], errors
 
 
 def leading_blocks(layers: Sequence[nn.Module]) -> tuple[list[Block], Sequence[nn.Module]]:
-    """The blocks that `layers` start with, and the layers after them."""
-    blocks = []
-    while layers and type(convolution := layers[0]) is nn.Conv2d and _is_plain(convolution):
-        norm = layers[1] if len(layers) > 1 and type(layers[1]) is nn.BatchNorm2d else None
-        end = 4 if norm else 3
-        kinds = {type(layer): layer for layer in layers[end - 2 : end]}
-        if kinds.keys() != {nn.MaxPool2d, nn.ReLU} or repr(kinds[nn.MaxPool2d]) != repr(nn.MaxPool2d(2)):
-            break
-        if norm and not (norm.bias is not None and norm.track_running_stats and norm.momentum):
-            break
-        blocks.append(Block(convolution, norm))
-        layers = layers[end:]
-    return blocks, layers
+    """The blocks that `layers` start with, up to the last pooled one, and the layers after them."""
+    if not (layers and type(convolution := layers[0]) is nn.Conv2d and _is_plain(convolution)):
+        return [], layers
+    norm = layers[1] if len(layers) > 1 and type(layers[1]) is nn.BatchNorm2d else None
+    if norm and not (norm.bias is not None and norm.track_running_stats and norm.momentum):
+        return [], layers
+    end = 4 if norm else 3
+    kinds = {type(layer): layer for layer in layers[end - 2 : end]}
+    if kinds.keys() == {nn.MaxPool2d, nn.ReLU} and repr(kinds[nn.MaxPool2d]) == repr(nn.MaxPool2d(2)):
+        blocks, rest = leading_blocks(layers[end:])
+        return [Block(convolution, norm), *blocks], rest
+    blocks, rest = leading_blocks(layers[2:]) if len(layers) > 1 and type(layers[1]) is nn.ReLU else ([], layers)
+    return ([Unpooled(convolution, None), *blocks], rest) if blocks else ([], layers)
 
 
 def _is_plain(layer: nn.Conv2d) -> bool:
