@@ -3,7 +3,6 @@
 python -m benchmarks.graphs
 """
 
-import statistics
 from collections.abc import Iterator
 
 import networkx as nx
@@ -13,7 +12,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import monna
 from benchmarks import ours
-from benchmarks.measuring import apart, median_ms, print_table
+from benchmarks.measuring import apart, median_ms, print_table, spread
 
 GOSSIP = {"protocol": {"name": "gossip", "weights": "unit"}, "aggregator": "cs_plus"}
 TURNS = 3
@@ -27,7 +26,7 @@ def rings() -> Iterator[list[object]]:
         pairs.sort(key=lambda pair: pair[1]["ms"] / pair[0]["ms"])
         (small, large), ratios = pairs[TURNS // 2], [large["ms"] / small["ms"] for small, large in pairs]
         matrices = large["peak"] / (1000 * large["row"])
-        yield [f"`{attack}`", f"{small['ms']:.0f}", f"{large['ms']:.0f}", _spread(ratios), f"{matrices:.1f}"]
+        yield [f"`{attack}`", f"{small['ms']:.0f}", f"{large['ms']:.0f}", spread(ratios), f"{matrices:.1f}"]
 
 
 def beside_a_loop() -> Iterator[list[object]]:
@@ -53,7 +52,7 @@ def beside_a_loop() -> Iterator[list[object]]:
             f"`dissensus`; the loop tries {sizes} sizes" if sizes else "`sign_flip`",
             f"{theirs:.0f}",
             f"{own:.1f}",
-            _spread([a / b for a, b in pairs]),
+            spread([a / b for a, b in pairs]),
         ]
 
 
@@ -94,10 +93,6 @@ def loop_ms(settings: dict, sizes: int) -> float:
                 vector_to_parameters(models[node] + graph.step * total, module.parameters())
 
     return median_ms(one_round)
-
-
-def _spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ def apart(function: Callable[..., Any], *arguments: Any, tuned: bool = False) ->
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header)):
         print("| " + " | ".join(row) + " |")

@@ -29,7 +29,7 @@ OPTIONS = {
 AMONG_PEERS = ("monna", "gossip", "learn")
 # The only pairs that are refused.
 MISFITS = {(name, attack) for name in PROTOCOLS for attack in ("dissensus", "spectral") if name != "gossip"}
-MISFITS |= {(name, "balance") for name in PROTOCOLS if name not in AMONG_PEERS}
+MISFITS |= {(name, "balance") for name in PROTOCOLS if name not in AMONG_PEERS} | {("scaffold", "fltrust")}
 
 
 def trial_of(name, **settings):
@@ -48,7 +48,7 @@ def assert_resumes(trial):
     history = advance(straight, 8)
     resumed, pieces = monna.Simulation(trial), []
     for rounds in (3, 2, 3):
-        saved = safetensors.torch.save(resumed.state_dict())
+        saved = safetensors.torch.save(resumed.state_dict(records=True))
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(rounds)
         resumed = monna.Simulation(trial)
@@ -57,6 +57,7 @@ def assert_resumes(trial):
     assert pieces == history
     assert safetensors.torch.save(resumed.state_dict()) == safetensors.torch.save(straight.state_dict())
     assert (resumed.evaluate(), resumed.artifacts()) == (straight.evaluate(), straight.artifacts())
+    assert resumed.records() == straight.records()
     assert straight.round == 8
     return straight.state_dict()
 
@@ -92,9 +93,9 @@ def test_runs_with_every_rule_attack_partition_and_codec(name):
     variations += [{"partition": "natural", "dataset": "least_squares"}]
     variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]
     for variation in variations:
-        common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2}
+        common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2, "trusted": 20}
         if any((name, value) in MISFITS for value in variation.values()):
-            with pytest.raises(monna.BoundError, match=f"{name} has none"):
+            with pytest.raises(monna.BoundError, match=f"{name} (has none|also sends)"):
                 trial_of(name, **common | variation)
             continue
         simulation = monna.Simulation(trial_of(name, **common | variation))
@@ -123,13 +124,14 @@ def test_a_round_never_waits_for_the_device(name, model):
     + [{"aggregator": {"name": "geometric_median", "iterations": 2}}]
     + [{"pre_aggregators": step, "aggregator": "median"} for step in built_in(registry.pre_aggregator)]
     + [{"attack": attack} for attack in built_in(registry.attack)]
+    + [{"attack": {"name": "backdoor", "boost": "search"}, "aggregator": {"name": "dnc", "coordinates": 9}}]
     + [{"uplink": codec} for codec in built_in(registry.codec)]
     + [{"privacy": {"clip": 1, "noise_multiplier": 1}, "clip_norm": 1, "norm_penalty": 0.1}],
     ids=str,
 )
 def test_no_component_waits_for_the_device(settings):
     name = "gossip" if ("monna", settings.get("attack")) in MISFITS else "monna"
-    trial = trial_of(name, **{"attack": "sign_flip", "model": "linear"} | settings)
+    trial = trial_of(name, **{"attack": "sign_flip", "model": "linear", "trusted": 20} | settings)
     assert monna.Simulation(trial, "meta").step().mixed.is_meta
 
 

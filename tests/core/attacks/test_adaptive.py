@@ -1,0 +1,51 @@
+"""Attacks made for one kind of defence get past it, where the usual ones do not."""
+
+import pytest
+import torch
+
+import monna
+
+COMMON = {"model": "linear", "n": 11, "f": 3, "partition": "dirichlet", "lr": 0.2, "rounds": 25}
+
+
+def finished(**settings):
+    simulation = monna.Simulation(monna.Trial(**COMMON | settings))
+    simulation.run()
+    return simulation.evaluate(), simulation.records()["sender_weights"]["attackers_kept"]
+
+
+def test_the_decoys_point_apart_and_cancel():
+    seen = monna.Simulation(monna.Trial(**COMMON, protocol="fedavg", attack={"name": "sybil", "scale": 3})).step()
+    update = -3 * seen.updates.mean(0)
+    torch.testing.assert_close(seen.byzantine.mean(0), update)
+    torch.testing.assert_close(seen.byzantine[:, 640:], update[640:].expand(3, -1))
+    assert torch.cosine_similarity(seen.byzantine[:, :640], seen.byzantine.roll(1, 0)[:, :640]).max() < 0
+
+
+@pytest.mark.parametrize("protocol", ["dsgd", "monna"])
+def test_sybil_breaks_foolsgold(protocol):
+    settings = {"protocol": protocol, "aggregator": "foolsgold", "momentum": 0.5}
+    alike, kept_alike = finished(attack={"name": "sybil", "decoy": 0}, **settings)
+    apart, kept_apart = finished(attack="sybil", **settings)
+    assert (kept_alike, kept_apart) == (0, 1)
+    assert apart["final_test_accuracy"] < 0.15 < 0.6 < alike["final_test_accuracy"]
+
+
+def test_a_searched_boost_gets_a_backdoor_past_flame():
+    settings = {"protocol": {"name": "fedavg", "local_steps": 5}, "aggregator": "flame", "partition": "iid"}
+    (plain, _), (searched, kept) = (
+        finished(attack={"name": "backdoor", "boost": b}, **settings) for b in (1, "search")
+    )
+    assert plain["final_test_backdoor_success"] < 0.2
+    assert searched["final_test_backdoor_success"] > 0.5
+    assert kept == 1
+
+
+def test_under_the_mean_a_searched_boost_ends_at_the_attackers_own_update():
+    protocol = {"name": "fedavg", "weighting": "uniform"}
+    plain, searched = (
+        monna.Simulation(monna.Trial(**COMMON, protocol=protocol, attack={"name": "backdoor", "boost": boost}))
+        for boost in (1, "search")
+    )
+    start = plain.state_dict()["models"][0]
+    torch.testing.assert_close(searched.step().mixed[0] - start, plain.step().byzantine.mean(0))
