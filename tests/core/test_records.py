@@ -35,11 +35,18 @@ def test_each_senders_weight_is_that_of_a_plain_selection():
     assert 0 < found["honest_dropped"] < 1
 
 
-def test_attackers_that_send_one_vector_share_its_weight():
-    # They send zeros, the shortest vector, of which cge keeps five of seven.
-    found = run(2, aggregator="cge", attack={"name": "foe", "z": 1}).records()["sender_weights"]
-    assert found["weights"][5:] == [[1.4, 1.4]] * 2
-    assert (found["attackers_kept"], found["honest_dropped"]) == (1, 0.4)
+@pytest.mark.parametrize(("pre", "weights", "kept"), [([], [0, 7], 0.5), (["clipping"], [3.5, 3.5], 1)])
+def test_one_of_two_equal_messages_is_told_from_the_other_unless_they_were_pre_aggregated(pre, weights, kept):
+    simulation = run(1, aggregator="krum", attack={"name": "foe", "z": 0}, pre_aggregators=pre)
+    found = simulation.records()["sender_weights"]
+    assert sorted(weight for (weight,) in found["weights"][5:]) == weights
+    assert (found["attackers_kept"], found["honest_dropped"]) == (kept, 1)
+
+
+def test_a_message_that_is_clipped_from_afar_is_kept():
+    found = run(1, pre_aggregators=["arc"], attack={"name": "sign_flip", "scale": 1e12}).records()["sender_weights"]
+    assert found["attackers_kept"] == 1
+    assert 0 < found["weights"][6][0] < 1e-10
 
 
 @pytest.mark.parametrize(

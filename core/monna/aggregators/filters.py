@@ -1,4 +1,4 @@
-"""Rules that drop the updates which stand apart, and average the rest. With none left, the update is zero."""
+"""Rules that drop the updates which stand apart, and average the rest."""
 
 import numpy as np
 import torch
@@ -12,17 +12,19 @@ from monna.ops import lowest, on_device, sorted_rows
 _SHORTEST, _LONGEST = 0.1, 3.0
 
 
-@aggregator(bound="k > f", on_updates=True, random=True)
+# Centring makes messages as good as updates, so all receivers are served at once, and share the draws.
+@aggregator(bound="k > f", random=True)
 def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count = 1) -> Mixture:
     """Drops the f updates furthest out along the top singular vector of a sample of the `coordinates`.
 
-    Each of the `iterations` draws anew and may drop others. Shejwalkar and Houmansadr (2021).
+    Each of the `iterations` draws anew and drops more, unless none would be left. Shejwalkar and Houmansadr (2021).
     """
     kept = sound = ~inbox.broken()
     is_whole = coordinates >= inbox.layers.size
     for iteration in range(1 if is_whole else iterations):
         sample = inbox if is_whole else inbox.on_coordinates(_coordinates(inbox, coordinates, inbox.key(iteration)))
-        kept = kept & lowest(_outlyingness(sample.gram()[:, :-1, :-1], sound), inbox.k - inbox.f).bool()
+        left = kept & lowest(_outlyingness(sample.gram()[:, :-1, :-1], sound), inbox.k - inbox.f).bool()
+        kept = torch.where(left.any(1, keepdim=True), left, kept)
     return inbox.mix(_shares(kept))
 
 

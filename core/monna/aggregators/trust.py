@@ -60,7 +60,7 @@ class FoolsGold(Rule):
         return {"history": torch.zeros(context.n, span.stop - span.start)}
 
     def apply(self, state: State, inbox: Inbox) -> tuple[Tensor, State]:
-        senders, sound = inbox.senders, inbox.norms().isfinite()
+        senders, sound = inbox.senders, torch.linalg.vector_norm(inbox.updates, dim=1).isfinite()
         latest = inbox.updates[:, inbox.layers[inbox.layers.last_weight]].masked_fill(~sound[:, None], 0)
         # A sender may have several messages in a buffer.
         is_same = senders[:, None] == senders

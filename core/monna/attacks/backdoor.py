@@ -24,7 +24,7 @@ from monna import (
     ops,
 )
 
-_SEARCHED_SHARES = np.geomspace(1 / 64, 1, 13)
+_SHARES_AS_ONE = np.geomspace(1 / 64, 1, 13).tolist()
 
 
 @attack(either=("trigger", "path"))
@@ -32,7 +32,7 @@ class Backdoor(DataAttack):
     """Stamps a `trigger` on a `share` of the attackers' examples, and labels them `target`. Gu et al. (2017).
 
     `split` gives each attacker a part of it, `boost` multiplies the update, and `mask` confines it to the coordinates
-    that honest training moves least. With `boost: search` all send one message, as far as the defence lets through.
+    that honest training moves least. `boost: search` goes as far as the defence lets through.
     """
 
     trigger: Literal["square", "plus"] = "square"
@@ -87,19 +87,23 @@ class Backdoor(DataAttack):
             return view.to_message(self._masked(self.boost * updates, view)), state
         if not view.has_honest_senders:
             return view.to_message(self._masked(updates, view)), state
-        return self._searched(updates.mean(0), view), state
+        return self._searched(updates, view), state
 
-    def _searched(self, update: Tensor, view: AttackView) -> Tensor:
-        """From the honest mean towards the attackers' `update`, by the step that moves the receivers furthest that way.
+    def _searched(self, updates: Tensor, view: AttackView) -> Tensor:
+        """From the honest mean towards the attackers' `updates`, by the step that takes the receivers nearest to those.
 
-        The steps end where a plain mean would arrive at that update. More would cost accuracy, and show.
+        One message from all looks usual to most filters, and a message from each to those that look for likeness.
         """
-        honest = view.to_update(view.mean)
-        lesson = self._masked(update - honest, view)
-        steps = ops.on_device(_SEARCHED_SHARES * view.n / view.f, lesson).to(lesson.dtype)
-        messages = view.to_message(honest + steps[:, None] * lesson)
-        learnt = torch.stack([view.to_update(view.defend(message).mean(0)) @ lesson for message in messages])
-        return messages.index_select(0, learnt.nan_to_num(-torch.inf).argmax()[None])[0]
+        honest, most = view.to_update(view.mean), view.n / view.f
+        lessons = self._masked(updates - honest, view)
+        lesson = lessons.mean(0)
+        steps = [share * most * lesson for share in _SHARES_AS_ONE] + [most**power * lessons for power in (0, 0.5, 1)]
+        best, least = view.poisoned, lesson.new_full((), torch.inf)
+        for step in steps:
+            messages = view.to_message(honest + step)
+            miss = ((view.to_update(view.defend(messages).mean(0)) - honest - lesson) @ lesson).abs()
+            best, least = torch.where(miss < least, messages, best), least.fmin(miss)
+        return best
 
     def _masked(self, updates: Tensor, view: AttackView) -> Tensor:
         if self.mask == 1:

@@ -1,5 +1,6 @@
 """The attack on rules that look for senders who act alike."""
 
+import torch
 from torch import Tensor
 
 from monna import Attack, AttackView, Context, NonNegative, State, attack
@@ -16,14 +17,14 @@ class Sybil(Attack):
     decoy: NonNegative = 10.0
 
     def init(self, context: Context) -> State:
-        # The same in every round, or they would average out of a sender's history.
-        self._key = context.key("decoys")
+        # Each sender id keeps its own, or they would average out of its history.
+        span = context.layers[context.layers.last_weight]
+        size, like = span.stop - span.start, torch.empty(0, device=context.device)
+        self._decoys = context.key("decoys").normal((context.n, size), like) / size**0.5
         return {}
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
-        update, span = -self.scale * view.to_update(view.mean), view.layers[view.layers.last_weight]
-        size = span.stop - span.start
-        decoys = self._key.normal((view.f, size), update) * (self.decoy * update.norm() / size**0.5)
-        updates = update.repeat(view.f, 1)
-        updates[:, span] += decoys - decoys.mean(0)
+        update = -self.scale * view.to_update(view.mean)
+        updates, decoys = update.repeat(view.f, 1), self.decoy * update.norm() * self._decoys[view.attackers]
+        updates[:, view.layers[view.layers.last_weight]] += decoys - decoys.mean(0)
         return view.to_message(updates), state

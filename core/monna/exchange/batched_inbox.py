@@ -26,10 +26,16 @@ class Mixture:
     pool: Pool
     coefficients: Tensor
     offset: Tensor | None = None
+    weighed: tuple[Tensor, Tensor] | None = None
+    """The rows `received` (r, k) and their weights, which tell apart the senders that share a row."""
 
     def plus(self, offset: Tensor) -> "Mixture":
         """With something added, such as noise (r, d). The weights still say who was trusted."""
         return replace(self, offset=offset if self.offset is None else self.offset + offset)
+
+    def by_slot(self, received: Tensor) -> Tensor | None:
+        """(r, k), if it is a mix of just these slots."""
+        return self.weighed[1].detach() if self.weighed and self.weighed[0] is received else None
 
     def written_out(self) -> Tensor:
         """(r, d)."""
@@ -200,7 +206,7 @@ class BatchedInbox:
             coefficients = (weights[:, None] @ self.blend)[:, 0]
         if pivot_weight is not None:
             coefficients.scatter_add_(1, self.pivot[:, None], pivot_weight[:, None].double())
-        return Mixture(self.pool, coefficients)
+        return Mixture(self.pool, coefficients, weighed=(self.received, weights) if self.blend is None else None)
 
     def mean_of_lowest(self, scores: Tensor, count: int) -> Mixture:
         """The mean of the `count` vectors with the lowest `scores` (r, k). Ties go to the lower index."""
@@ -233,7 +239,7 @@ class BatchedInbox:
 
     def each(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,)."""
-        held = (vectors[rows] for vectors, received in self._explicit() for rows in received)
+        held = (vectors.index_select(0, rows) for vectors, received in self._explicit() for rows in received)
         return zip(held, (self.pool.vectors[row][0] for row in self.pivot[:, None]), strict=True)
 
     def shuffles(self) -> Tensor:

@@ -69,6 +69,7 @@ class RoundContext:
     objective: Objective | None
     has_server: bool = True
     work: LocalWork = field(default_factory=lambda: LocalWork(lr=1.0))
+    clip_norm: float | None = None
     trusted_updates: dict[int, Tensor] = field(default_factory=dict)
     """Each receiver's, kept for the many calls of a search."""
 
@@ -98,7 +99,7 @@ class RoundContext:
 
     def trusted_update(self, receiver: int) -> Tensor:
         if receiver not in self.trusted_updates:
-            change, gradients = self.work.on(self.trusted(receiver), self.previous_of(receiver))
+            change, gradients = self.work.on(self.trusted(receiver), self.previous_of(receiver), self.clip_norm)
             self.trusted_updates[receiver] = gradients * self.scale if self.carries == "gradients" else change
         return self.trusted_updates[receiver].clone()
 
@@ -152,7 +153,7 @@ class TrialContext:
     round: int = 0
     lr: float = 0.0
     work: LocalWork | None = None
-    """If this round has run local SGD. Otherwise a message stands for one step."""
+    """If this round has run local SGD or kept a momentum. Otherwise a message stands for one plain step."""
     calls: Counter[str] = field(default_factory=Counter)
     """How often each exchange has been used in this round."""
     remembers: Literal["nothing", "mean", "models"] = "nothing"
@@ -188,6 +189,7 @@ class TrialContext:
             self.objective,
             self.has_server,
             self.work or LocalWork(self.lr),
+            self.settings.clip_norm,
         )
 
     def link(self, direction: str, lane: str = "", side_floats: int = 0) -> Link:

@@ -35,6 +35,8 @@ class Aggregates:
     pool: Pool
     values: Tensor | None
     coefficients: Tensor | None
+    by_slot: Tensor | None = None
+    """(r, k): the same for one inbox's slots, where the rule has weighed the messages themselves."""
 
     def written_out(self, out: Tensor | None = None) -> Tensor:
         if self.values is not None:
@@ -60,7 +62,10 @@ class Aggregates:
         weights = [part.coefficients for part in parts if part.coefficients is not None]
         is_mixture = all(part.values is None for part in parts)
         values = None if is_mixture else rows([part.written_out() for part in parts])
-        return cls(parts[0].pool, values, rows(weights) if len(weights) == len(parts) else None)
+        slots = [part.by_slot for part in parts if part.by_slot is not None]
+        has_slots = len(slots) == len(parts) and len({each.shape[1] for each in slots}) == 1
+        coefficients = rows(weights) if len(weights) == len(parts) else None
+        return cls(parts[0].pool, values, coefficients, rows(slots) if has_slots else None)
 
 
 @dataclass(frozen=True)
@@ -139,7 +144,9 @@ class Defence:
         for place, step in enumerate(self.pre_aggregators):
             inbox = self._prepared(place, replace(inbox, key=inbox.key(step.name)), advance)
         result = self._aggregated(inbox, advance)
-        return result if result.pool is pool else Aggregates(pool, result.written_out(), None)
+        if result.pool is not pool:
+            return Aggregates(pool, result.written_out(), None)
+        return replace(result, by_slot=None) if self.pre_aggregators else result
 
     def _prepared(self, place: int, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
         step = self.pre_aggregators[place]
@@ -153,8 +160,10 @@ class Defence:
 
     def _aggregated(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
         if (place := len(self.pre_aggregators)) in self.memories:
-            message, coefficients = self._remembering(place, inbox, (), advance)
-            return Aggregates(inbox.pool, message[None], coefficients)
+            message, mix = self._remembering(place, inbox, (), advance)
+            if mix is None:
+                return Aggregates(inbox.pool, message[None], None)
+            return Aggregates(inbox.pool, message[None], mix.coefficients, mix.by_slot(inbox.received))
         if not self.converts:
             return self._called(inbox)
         assert inbox.context is not None
@@ -162,7 +171,9 @@ class Defence:
         result = self._called(replace(updates.inbox, key=inbox.key("receiver", inbox.receivers[0])))
         has_weights = result.coefficients is not None and result.pool is updates.inbox.pool
         weights = updates.of_messages(cast(Tensor, result.coefficients)) if has_weights else None
-        return Aggregates(inbox.pool, inbox.context.to_message(result.written_out(), inbox.previous), weights)
+        return Aggregates(
+            inbox.pool, inbox.context.to_message(result.written_out(), inbox.previous), weights, result.by_slot
+        )
 
     def _called(self, inbox: BatchedInbox) -> Aggregates:
         rule, pool = self.rule, inbox.pool
@@ -174,20 +185,20 @@ class Defence:
         result = rule(inbox)
         if isinstance(result, Mixture):
             with_offset = None if result.offset is None else result.written_out().detach()
-            return Aggregates(result.pool, with_offset, result.coefficients.detach())
+            return Aggregates(result.pool, with_offset, result.coefficients.detach(), result.by_slot(inbox.received))
         values = _checked(rule, result, pool, (inbox.r,))
         # A plug-in may return a view of the pool, whose rows the result may overwrite.
         return Aggregates(pool, values if rule.entry.built_in else values.clone(), None)
 
     def _remembering(
         self, place: int, batched: BatchedInbox, rows: tuple[int, ...], advance: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """A class's result for the one receiver, as messages again, and the weights of its latest mix."""
+    ) -> tuple[Tensor, Mixture | None]:
+        """A class's result for the one receiver, as messages again, and its latest mix."""
         assert batched.context is not None
         inbox = Inbox(batched)
         result = self.memories[place].apply(int(batched.receivers[0]), inbox, advance)
         updates = _checked(self.steps[place], result, batched.pool, rows)
-        return batched.context.to_message(updates, inbox.previous), inbox.coefficients
+        return batched.context.to_message(updates, inbox.previous), inbox.latest_mix
 
 
 def _is_batched(step: Step) -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from monna.keys import Key
+from monna.ops import clip_rows
 
 
 class Objective(Protocol):
@@ -29,15 +30,19 @@ class LocalWork:
     lr: float
     steps: int = 1
     momentum: float = 0.0
+    warmth: float = 1.0
+    """The share of a steady gradient that a sender's running mean of gradients, which began at zero, has reached."""
 
-    def on(self, examples: "Examples", start: Tensor) -> tuple[Tensor, Tensor]:
+    def on(self, examples: "Examples", start: Tensor, clip_norm: float | None) -> tuple[Tensor, Tensor]:
         """The change of model and the sum of the gradients, with all the examples in each step."""
         change, total, velocity = start.new_zeros(3, len(start))
         for _ in range(self.steps):
             gradient = examples.gradient(start + change)
+            if clip_norm:
+                clip_rows(gradient[None], clip_norm)
             total += gradient
             change.sub_(velocity.mul_(self.momentum).add_(gradient), alpha=self.lr)
-        return change, total
+        return self.warmth * change, self.warmth * total
 
 
 @dataclass(frozen=True)

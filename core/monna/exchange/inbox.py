@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.exchange.batched_inbox import BatchedInbox
+from monna.exchange.batched_inbox import BatchedInbox, Mixture
 from monna.exchange.examples import Examples
 from monna.exchange.link import State
 from monna.exchange.memory import Stateful
@@ -25,8 +25,7 @@ class Inbox:
         self._batched, self._context, self._receiver = batched, batched.context, int(batched.receivers[0])
         self.k, self.f, self.key = batched.k, batched.f, batched.key("receiver", self._receiver)
         self.round, self.layers = batched.round, batched.layers
-        # The weights of the pool's vectors in the latest mix.
-        self.coefficients: Tensor | None = None
+        self.latest_mix: Mixture | None = None
 
     @property
     def senders(self) -> Tensor:
@@ -85,12 +84,12 @@ class Inbox:
         weights = torch.as_tensor(weights, device=pool.vectors.device).double()
         if weights.shape != (self.k,):
             raise ValueError(f"expected a weight for each of the {self.k} messages, not shape {tuple(weights.shape)}.")
-        self.coefficients = self._batched.mix(weights.detach()[None]).coefficients
+        self.latest_mix = self._batched.mix(weights.detach()[None])
         if weights.requires_grad:
             updates = self._context.to_update(self._messages(), self.previous)
             is_ignored = (weights == 0)[:, None] & ~updates.isfinite()
             return weights.to(updates.dtype) @ updates.masked_fill_(is_ignored, 0)
-        total = pool.combine(self.coefficients)[0]
+        total = self.latest_mix.written_out()[0]
         return self._context.to_update(total, self.previous, copies=weights.sum().to(total.dtype))
 
     def average(self, weights: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from monna.exchange.link import Link
 from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
 from monna.exchange.pool import Pool
 from monna.exchange.transit import Transit
-from monna.exchange.weighing import Weighing, by_slot
+from monna.exchange.weighing import Weighing, shared_out
 from monna.ops import on_device
 
 
@@ -98,7 +98,8 @@ class Route:
         for inbox, part in zip(inboxes, parts, strict=True):
             # A receiver that was left too few vectors has judged none of them.
             if part.coefficients is not None and (inbox.k, inbox.f) not in self.defence.too_few:
-                self._trial.records.trust.note(by_slot(part.coefficients, inbox.received), inbox.senders, inbox.has_own)
+                weights = shared_out(part.coefficients, inbox.received) if part.by_slot is None else part.by_slot
+                self._trial.records.trust.note(weights, inbox.senders, inbox.has_own)
         return Aggregates.of(inboxes, parts)
 
     def _project(self, transit: Transit) -> None:

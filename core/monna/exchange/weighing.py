@@ -19,7 +19,7 @@ class Weighing:
     pivots: np.ndarray
 
 
-def by_slot(weights: Tensor, received: Tensor) -> Tensor:
+def shared_out(weights: Tensor, received: Tensor) -> Tensor:
     """(r, k), from those (r, m) of the pool. Attackers that send one vector share its row, and so its weight."""
     copies = torch.zeros_like(weights).scatter_add_(1, received, weights.new_ones(received.shape))
     return (weights / copies).gather(1, received)

@@ -24,7 +24,7 @@ class Records:
         self.trust, self.projection = Trust(settings.n, like.device), None
         if settings.attack.spec.poisons and settings.has_classes:
             row, protocol = Row.of(layers, _watched_class(settings, classes), classes, key), settings.protocol()
-            seats = protocol.inbox(settings)[0] if protocol.has_server else settings.senders
+            seats = int(protocol.inbox(settings)[0]) if protocol.has_server else settings.senders
             self.projection = row and Projection(row, seats, key, like)
 
     def begin(self, round: int, models: Tensor) -> None:

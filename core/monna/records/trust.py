@@ -9,8 +9,6 @@ from torch import Tensor
 from monna.records import timeline
 
 _MOST_SLOTS, _MOST_CELLS = 128, 8192
-# Of an even share. Less than this is what rounding, or a solver's last step, leaves of nothing.
-_KEPT_ABOVE = 1e-6
 
 
 class Trust:
@@ -33,7 +31,8 @@ class Trust:
         """`weights` (r, k) of the messages from `senders`. A peer's own, the first, is not a matter of trust."""
         sizes = weights.abs()
         relative = (sizes * (sizes.shape[1] / sizes.sum(1, keepdim=True))).nan_to_num_(0, 0)
-        rows = torch.stack([relative, torch.ones_like(relative), relative > _KEPT_ABOVE], 2)[:, int(has_own) :]
+        # However small a weight is, it may be that of a message long enough to make up for it.
+        rows = torch.stack([relative, torch.ones_like(relative), relative > 0], 2)[:, int(has_own) :]
         # In float64 this adds up in a fixed order on every device.
         added = rows.new_zeros(self.sums.shape[1:]).index_put_((senders[:, int(has_own) :],), rows, accumulate=True)
         self.sums[self._slot].add_(added)
@@ -56,4 +55,4 @@ class Trust:
 
 
 def _ratio(part: float, whole: float, digits: int = 6) -> float | None:
-    return round(float(part / whole), digits) if whole else None
+    return float(f"{part / whole:.{digits}g}") if whole else None

@@ -159,7 +159,7 @@ class Nodes:
         return updates, delivery.honest_mean(losses)
 
     def note_work(self, work: LocalWork) -> None:
-        """For `LocalSGD` to call, so that a rule's trusted data is trained on as the senders' was."""
+        """So that a rule's trusted data is trained on as the senders' was."""
         self._trial.work = work
 
     def bounded(self, running_stats: Tensor) -> Tensor:
@@ -219,6 +219,8 @@ class Nodes:
         read. Once `momentum` is given, `scratch` holds the gradients whenever a snapshot is being taken.
         """
         settings, differentiator = self.settings, self._differentiator
+        if momentum is not None:
+            self.note_work(LocalWork(self._trial.lr, warmth=1 - settings.momentum ** (self._trial.round + 1)))
         if differentiator.fused_step and not settings.clip_norm:
             decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
             wanted = momentum is not None and self._trial.record.is_on

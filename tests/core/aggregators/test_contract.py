@@ -190,6 +190,6 @@ def test_an_honest_node_that_blows_up_counts_as_one_bad_vector(name, factor):
         momenta = momenta.nan_to_num(1e30).double().numpy()
         expected = torch.tensor(-flame(-momenta, model.double().numpy())).float()
     else:
-        gradient = simulation._nodes.trusted.gradient(model)
+        gradient = (1 - 0.99**2) * simulation._nodes.trusted.gradient(model)
         expected = monna.aggregate(rule(name), momenta, F, state["aggregate"][0], trusted_update=gradient)
     torch.testing.assert_close(simulation.state_dict()["aggregate"][0], expected, atol=1e-7, rtol=1e-4)

@@ -34,13 +34,16 @@ class Loop:
 
     def __init__(self, name, simulation):
         self.name, self.plain, self.histories = name, Plain(simulation), np.zeros((9, 80))
+        self.rounds = 0
         self.trusted, self.is_local = simulation._context.objective._trusted, simulation.trial.protocol.name == "fedavg"
 
     def __call__(self, updates, senders, previous, weights=None):
         if self.name == "fltrust":
             start, batches = torch.tensor(previous), [self.trusted] * (3 if self.is_local else 1)
             trained, _ = self.plain.train(start, self.plain.start_statistics, batches, 0.2, 0.5)
-            return definitions.fltrust(updates, numbers(trained) - previous)
+            self.rounds += 1
+            warmth = 1 if self.is_local else 1 - 0.5**self.rounds
+            return definitions.fltrust(updates, warmth * (numbers(trained) - previous))
         if self.name == "foolsgold":
             self.histories[senders] += updates[:, -90:-10]
             return definitions.foolsgold(updates, self.histories[senders])
@@ -173,6 +176,18 @@ def test_fltrust_sums_its_gradients_where_the_clients_do():
     start = simulation.state_dict()["models"][0]
     gradient = simulation._nodes.trusted.gradient(start)
     torch.testing.assert_close((simulation.step().mixed[0] - start).norm(), 4 * 0.01 * gradient.norm())
+
+
+@pytest.mark.parametrize("protocol", ["dsgd", "monna", "learn", "fedavg"])
+def test_fltrust_takes_no_longer_steps_than_clipping_and_momentum_leave_the_senders(protocol):
+    steps = []
+    for rule in ("mean", "fltrust"):
+        local = {"name": protocol} | ({"local_steps": 1} if protocol == "fedavg" else {})
+        trial = monna.Trial(protocol=local, aggregator=rule, trusted=40, n=1, clip_norm=0.01, lr=10)
+        simulation = monna.Simulation(trial)
+        start = simulation.state_dict()["models"][0]
+        steps.append((simulation.step().mixed[0] - start).norm())
+    torch.testing.assert_close(*steps, rtol=1e-3, atol=0)
 
 
 def test_foolsgold_does_not_take_a_senders_two_messages_for_two_senders():

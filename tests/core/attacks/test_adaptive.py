@@ -49,3 +49,9 @@ def test_under_the_mean_a_searched_boost_ends_at_the_attackers_own_update():
     )
     start = plain.state_dict()["models"][0]
     torch.testing.assert_close(searched.step().mixed[0] - start, plain.step().byzantine.mean(0))
+
+
+def test_a_searched_boost_keeps_the_attackers_apart_under_foolsgold():
+    settings = {"protocol": {"name": "fedavg", "local_steps": 5}, "aggregator": "foolsgold"}
+    (plain, _), (searched, _) = (finished(attack={"name": "backdoor", "boost": b}, **settings) for b in (1, "search"))
+    assert searched["final_test_backdoor_success"] >= plain["final_test_backdoor_success"] > 0.3

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -21,7 +21,11 @@ from monna_sweeps.reporting.tables.table import footnotes
 
 # In even shares. A rule that picks one sender gives it k.
 _DARKEST = 2
-_UNHEARD = "#bdbdbd"
+# Only no weight at all is white.
+_SHADES = ListedColormap(matplotlib.colormaps["Blues"](np.linspace(0.25, 1))).with_extremes(
+    under="white", bad="#bdbdbd"
+)
+_LEAST = 1e-300
 _DOTS: dict[str, dict[str, Any]] = {
     "honest": {"color": HONEST, "marker": "o", "markersize": 2.5, "markeredgewidth": 0, "alpha": 0.55},
     "attacker": {"color": ATTACKER, "marker": "x", "markersize": 3.5, "markeredgewidth": 0.8},
@@ -29,9 +33,9 @@ _DOTS: dict[str, dict[str, Any]] = {
 
 
 def draw_weights(plan: Examples, read: Artifacts) -> Picture:
-    shades = ScalarMappable(Normalize(0, _DARKEST), matplotlib.colormaps["Blues"].with_extremes(bad=_UNHEARD))
-    figure, frames, notes = _panels(plan, read, "sender_weights", 0.9, lambda *both: _weights(*both, shades))
-    figure.colorbar(shades, ax=frames, label="Weight, in even shares", extend="max", aspect=18, pad=0.02)
+    figure, frames, notes = _panels(plan, read, "sender_weights", 0.9, _weights)
+    shades = ScalarMappable(Normalize(_LEAST, _DARKEST), _SHADES)
+    figure.colorbar(shades, ax=frames, label="Weight, in even shares", extend="both", aspect=18, pad=0.02)
     caption = f"Each sender's weight over the rounds{_where(plan)}, as a mean over the receivers that heard it."
     notes.append("White: dropped. Grey: not heard. Attackers lie below the orange line.")
     return finished(figure, f"sender weights {plan.title}", caption, notes)
@@ -66,11 +70,11 @@ def _panels(
     return figure, frames, footnotes(marks)
 
 
-def _weights(frame: Axes, stored: dict[str, Any], shades: ScalarMappable) -> None:
+def _weights(frame: Axes, stored: dict[str, Any]) -> None:
     weights = np.array(stored["weights"], dtype=float)
     (n, slots), honest = weights.shape, len(weights) - len(stored["attackers"])
     extent = (0, slots * stored["width"], n - 0.5, -0.5)
-    frame.imshow(weights, shades.cmap, shades.norm, aspect="auto", interpolation="nearest", extent=extent)
+    frame.imshow(weights, _SHADES, Normalize(_LEAST, _DARKEST), aspect="auto", interpolation="nearest", extent=extent)
     frame.set(xlabel="Round", xlim=(0, stored["rounds"]))
     frame.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     ticks: dict[float, str] = {at: str(at) for at in range(0, honest - n // 20, -(-honest // 6))}
