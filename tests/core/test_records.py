@@ -96,6 +96,8 @@ def test_a_state_without_records_resumes_to_the_same_models_and_records_the_rest
     assert resumed.records() == {}
     assert torch.equal(resumed.step().mixed, straight.step().mixed)
     assert resumed.records()["sender_weights"]["weights"][0] == [None, None, 1]
+    resumed.load_state_dict(resumed.state_dict(records=True))
+    assert (resumed.records()["sender_weights"]["missed"], straight.records()["sender_weights"]["missed"]) == (2, 0)
     assert set(resumed.records()["update_pca"]["round"]) == {3}
 
 

@@ -187,7 +187,7 @@ class Project:
         assert {run.info.status for run in runs} == {"FINISHED"}
         shown = self.rows("--history")
         for planned in trials:
-            points, checkpoint = simulate(planned.trial)
+            points, checkpoint, records = simulate(planned.trial)
             run_id = by_trial[planned.id].info.run_id
             names = by_trial[planned.id].data.metrics
             stored = [(m.step, m.key, m.value) for name in names for m in client.get_metric_history(run_id, name)]
@@ -198,6 +198,8 @@ class Project:
             (file,) = self.checkpoints(run_id)
             assert list(file.parent.iterdir()) == [file]
             assert file.read_bytes() == checkpoint
+            assert {name: json.loads((file.parents[1] / f"{name}.json").read_text()) for name in records} == records
+            assert len(list(file.parents[1].glob("records/*"))) == 1
 
 
 def simulate(trial):
@@ -208,7 +210,11 @@ def simulate(trial):
         while not simulation.finished:
             metrics = simulation.advance()
             points += [(simulation.round, name, value) for name, value in metrics.items()]
-        points += [(simulation.round, name, value) for name, value in simulation.evaluate().items()]
-        return sorted(points), safetensors.torch.save(simulation.state_dict(), {"format_version": "1"})
+        finals, records = simulation.evaluate(), simulation.records()
+        for name in ("attackers_kept", "honest_dropped"):
+            if (share := records.get("sender_weights", {}).get(name)) is not None:
+                finals[f"final_{name}"] = share
+        points += [(simulation.round, name, value) for name, value in finals.items()]
+        return sorted(points), safetensors.torch.save(simulation.state_dict(), {"format_version": "1"}), records
     finally:
         torch.set_num_threads(threads)

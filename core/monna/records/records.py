@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monna.config.settings import Settings
@@ -13,7 +14,7 @@ from monna.records.projection import Projection, Row
 from monna.records.trust import Trust
 
 PREFIX = "records/"
-_TRUST = f"{PREFIX}trust"
+_TRUST, _MISSED = f"{PREFIX}trust", f"{PREFIX}missed"
 
 
 class Records:
@@ -21,6 +22,8 @@ class Records:
 
     def __init__(self, settings: Settings, layers: Layers, classes: int, key: Key, like: Tensor) -> None:
         self._honest, self._rounds = settings.honest, 0
+        # How many of the first rounds are lacking, after a state that came without records.
+        self._missed = 0
         self.trust, self.projection = Trust(settings.n, like.device), None
         if settings.attack.spec.poisons and settings.has_classes:
             row, protocol = Row.of(layers, _watched_class(settings, classes), classes, key), settings.protocol()
@@ -36,19 +39,21 @@ class Records:
     def summaries(self, sender_ids: np.ndarray) -> dict[str, Any]:
         summaries = {}
         if self.trust.is_used:
-            summaries["sender_weights"] = self.trust.summary(self._rounds, sender_ids, self._honest)
+            weights = self.trust.summary(self._rounds, sender_ids, self._honest)
+            summaries["sender_weights"] = weights | {"missed": self._missed}
         if self.projection and (view := self.projection.summary(self._rounds, self._honest)):
             summaries["update_pca"] = view
         return summaries
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {_TRUST: self.trust.sums} if self.trust.is_used else {}
+        tensors = {_MISSED: torch.tensor(self._missed)} | ({_TRUST: self.trust.sums} if self.trust.is_used else {})
         if self.projection:
             tensors |= {f"{PREFIX}points": self.projection.points, f"{PREFIX}nodes": self.projection.nodes}
         return tensors
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
         self._rounds = int(saved["round"])
+        self._missed = int(saved.get(_MISSED, self._rounds))
         self.trust.sums.zero_()
         if self.projection:
             self.projection.clear()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 import torch
 
@@ -19,13 +20,12 @@ from monna import corrections
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
-from monna_sweeps.store.checkpoint import Checkpoints, NewerFormat
+from monna_sweeps.store.checkpoint import NewerFormat, SavedStates
 from monna_sweeps.store.connection import Connection, RunDeleted
 from monna_sweeps.store.location import without_secrets
 from monna_sweeps.store.run import Run
 
 _FLUSH_SECONDS = 5.0
-_TRUST_SHARES = ("attackers_kept", "honest_dropped")
 
 
 class Runner:
@@ -95,7 +95,7 @@ class Runner:
         self._run.begin(params, {**self._job.tags, **_machine(self._device), **self._tags})
         for name in self._job.plugins:
             self._run.files.write(f"plugins/{name}", self._shared.plugins[name])
-        self._checkpoints = Checkpoints(self._run, is_new=self._job.is_new)
+        self._checkpoints = SavedStates(self._run, is_new=self._job.is_new)
         state = self._checkpoints.load(self._remarks.append)
         simulation = monna.Simulation(trial, device=self._device, data=self._load_data())
         if state is not None:
@@ -125,9 +125,7 @@ class Runner:
             self._save(simulation)
             self._checkpoints.prune(keep=1)
         finals, records = simulation.evaluate(), simulation.records()
-        weights = records.get("sender_weights", {})
-        shares = {f"final_{name}": weights[name] for name in _TRUST_SHARES if weights.get(name) is not None}
-        self._run.log(simulation.round, finals | shares)
+        self._run.log(simulation.round, finals | _shares(records.get("sender_weights")))
         for name, content in (records | simulation.artifacts()).items():
             self._run.files.write(f"{name}.json", json.dumps(content).encode())
         ending = "diverged" if simulation.diverged else "rounds" if simulation.round >= self._rounds else "time_limit"
@@ -145,6 +143,14 @@ class Runner:
         self._simulation = None
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _shares(weights: dict[str, Any] | None) -> dict[str, float]:
+    """Of only some rounds, they could not be compared with other trials'."""
+    if not weights or weights["missed"]:
+        return {}
+    names = ("attackers_kept", "honest_dropped")
+    return {f"final_{name}": weights[name] for name in names if weights[name] is not None}
 
 
 @cache

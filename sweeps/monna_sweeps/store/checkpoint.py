@@ -12,13 +12,14 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from monna.records.records import PREFIX
+
 if TYPE_CHECKING:
     from monna_sweeps.store.run import Run
 
 FORMAT_VERSION = 1
 
-_FOLDER = "checkpoints"
-_NAME = re.compile(rf"{_FOLDER}/round-(\d+)-[0-9a-f]{{8}}\.safetensors")
+_NAME = re.compile(r"\w+/round-\d+-[0-9a-f]{8}\.safetensors")
 
 State = dict[str, torch.Tensor]
 
@@ -30,11 +31,9 @@ class NewerFormat(Exception):
 class Checkpoints:
     """While a trial runs it keeps two, so that a damaged one costs one interval and not the whole trial."""
 
-    def __init__(self, run: Run, *, is_new: bool) -> None:
-        self._files = run.files
-        names = [] if is_new else run.files.names(_FOLDER)
-        rounds = {name: int(match[1]) for name in names if (match := _NAME.fullmatch(name))}
-        self._names = sorted(rounds, key=rounds.__getitem__)
+    def __init__(self, run: Run, *, is_new: bool, folder: str = "checkpoints") -> None:
+        self._files, self._folder = run.files, folder
+        self._names = sorted(filter(_NAME.fullmatch, [] if is_new else run.files.names(folder)), key=_round)
 
     def load(self, say: Callable[[str], None]) -> State | None:
         """The latest state that is intact."""
@@ -50,7 +49,7 @@ class Checkpoints:
         state = {key: tensor.cpu() for key, tensor in state.items()}
         # The checksum is in the name because safetensors writes several metadata keys in random order,
         # and equal states should be equal files.
-        name = f"{_FOLDER}/round-{round:08d}-{_checksum(state)}.safetensors"
+        name = f"{self._folder}/round-{round:08d}-{_checksum(state)}.safetensors"
         if name not in self._names:
             self._files.write(name, safetensors.torch.save(state, {"format_version": str(FORMAT_VERSION)}))
             self._names.append(name)
@@ -59,6 +58,40 @@ class Checkpoints:
     def prune(self, keep: int) -> None:
         while len(self._names) > keep:
             self._files.delete(self._names.pop(0))
+
+    def load_at(self, round: int) -> State | None:
+        """The state of just that round, if it is intact. Later ones are of rounds that will be trained again."""
+        while self._names and _round(self._names[-1]) > round:
+            self._files.delete(self._names.pop())
+        if not self._names or _round(name := self._names[-1]) != round:
+            return None
+        return _decode(name, self._files.read(name))
+
+
+class SavedStates:
+    """A trial's checkpoints and, in files beside them, what its records had gathered at each."""
+
+    def __init__(self, run: Run, *, is_new: bool) -> None:
+        self._states, self._records = Checkpoints(run, is_new=is_new), Checkpoints(run, is_new=is_new, folder="records")
+
+    def load(self, say: Callable[[str], None]) -> State | None:
+        state = self._states.load(say)
+        records = self._records.load_at(int(state["round"]) if state else 0)
+        return state and state | (records or {})
+
+    def save(self, round: int, state: State) -> None:
+        # The records first, so that no checkpoint lacks its own.
+        records = {name: tensor for name, tensor in state.items() if name.startswith(PREFIX)}
+        self._records.save(round, records)
+        self._states.save(round, {name: tensor for name, tensor in state.items() if name not in records})
+
+    def prune(self, keep: int) -> None:
+        self._states.prune(keep)
+        self._records.prune(keep)
+
+
+def _round(name: str) -> int:
+    return int(name.split("-")[1])
 
 
 def _decode(name: str, content: bytes) -> State | None:

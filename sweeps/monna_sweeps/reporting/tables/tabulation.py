@@ -110,8 +110,8 @@ def trust(comparison: Comparison) -> Table | None:
         return None
     columns = _lasts({"attackers kept": KEPT, "honest dropped": DROPPED}, is_share=True)
     caption = (
-        "The share of attackers' messages that got any weight, and of honest ones that got none, over the recorded "
-        f"rounds, in percent; {_OVER_SEEDS}. n/a: no weight was recorded, as for a rule that has none."
+        "The share of attackers' messages that got any weight, and of honest ones that got none, over all "
+        f"rounds, in percent; {_OVER_SEEDS}. n/a: no full record, as for a rule that has no weights."
     )
     return _by_attack(comparison, "trust", "Who was trusted", caption, comparison.attacks, columns)
 
