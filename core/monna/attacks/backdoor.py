@@ -109,7 +109,7 @@ class Backdoor(DataAttack):
         if self.mask == 1:
             return updates
         motion = view.to_update(view.mean) if view.has_honest_senders else view.gradient(view.previous)
-        return updates * ops.lowest(motion.abs(), max(1, round(self.mask * len(motion))))
+        return updates * ops.lowest(motion.abs(), max(1, round(self.mask * len(motion)))).to(updates.dtype)
 
     def test_sets(self, x: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         aimed_at = y != self.target if self.source is None else y == self.source

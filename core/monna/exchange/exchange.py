@@ -9,11 +9,11 @@ from torch import Tensor
 
 from monna import backends
 from monna.config import registry
-from monna.config.choice import choose, unregistered
+from monna.config.choice import Choice, choose, unregistered
 from monna.config.registry import Default
 from monna.errors import BoundError, SettingError, nearest
 from monna.exchange.context import Carries, TrialContext
-from monna.exchange.defence import Defence, Step
+from monna.exchange.defence import Defence
 from monna.exchange.delivery import Delivery, Group
 from monna.exchange.route import Route
 from monna.exchange.transit import Transit
@@ -39,7 +39,7 @@ class Exchange:
         self.holds_models = False
         self._link = trial.link("uplink", lane, side_floats)
         if callable(aggregator):
-            rule: Step = unregistered(registry.aggregator, aggregator)
+            rule: Choice[Any] = unregistered(registry.aggregator, aggregator)
         else:
             rule = choose(Default(registry.aggregator, ""), aggregator or settings.aggregator, "aggregator")
             if rule.entry.source not in {None, *(choice.entry.source for choice in settings.components())}:

@@ -55,7 +55,7 @@ def serve(name, pool, received, pre=(), centre=None):
     defence = defence.started(monna.Context(K, F, layers, pool.device, key), len(receivers), {})
     context = RoundContext(0, layers, "models", 1.0, torch.zeros_like(pool[:1]), pool[:1, :0], None)
     context.trusted_updates.update(dict.fromkeys(receivers, torch.tensor(trusted_update(layers.size)).float()))
-    ids = torch.arange(K).expand(received.shape)
+    ids = torch.arange(received.shape[1]).expand(received.shape)
     inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, key, receivers, ids=ids, context=context)
     return defence(inbox).written_out()
 

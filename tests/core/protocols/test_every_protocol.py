@@ -130,7 +130,7 @@ def test_a_round_never_waits_for_the_device(name, model):
     ids=str,
 )
 def test_no_component_waits_for_the_device(settings):
-    name = "gossip" if ("monna", settings.get("attack")) in MISFITS else "monna"
+    name = "gossip" if ("monna", str(settings.get("attack"))) in MISFITS else "monna"
     trial = trial_of(name, **{"attack": "sign_flip", "model": "linear", "trusted": 20} | settings)
     assert monna.Simulation(trial, "meta").step().mixed.is_meta
 
