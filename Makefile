@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SHIPPED := $(wildcard cluster.yaml examples/*.* sweeps/*.*)
 
 .PHONY: install dev weights quickstart bytecode test test-slow lint bench leaderboard
 
@@ -45,11 +46,11 @@ leaderboard: install
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed: pyproject.toml $(SHIPPED) | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+$(VENV)/.dev: pyproject.toml $(SHIPPED) | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev]'
 	touch $(VENV)/.installed $@
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import monna
+import monna_sweeps
 from monna_sweeps import spec
 from tests.sweeps.project import ONE_WORKER, ROOT, ask
 
@@ -58,9 +59,9 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     for name, value in ONE_WORKER.items():
         monkeypatch.setenv(name, value)
     source, folder = tmp_path / "source", tmp_path / "my work"
-    for part in ("core", "sweeps"):
+    for part in ("core", "sweeps", "examples"):
         shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__"))
-    for part in ("pyproject.toml", "README.md"):
+    for part in ("pyproject.toml", "README.md", "cluster.yaml"):
         shutil.copy(ROOT / part, source)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
@@ -69,7 +70,9 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     installed = install(next(tmp_path.glob("*.whl")), tmp_path / "wheel")
     assert Path("monna_sweeps/starter.yaml") in installed
     written = source.glob("*/monna*/**/*.*")
-    assert installed == {Path(*file.relative_to(source).parts[1:]): file.read_bytes() for file in written}
+    shipped = [source / "cluster.yaml", *source.glob("sweeps/*.*"), *source.glob("examples/*")]
+    expected = {Path(*file.relative_to(source).parts[1:]): file.read_bytes() for file in written}
+    assert installed == expected | {Path("monna_shipped", file.name): file.read_bytes() for file in shipped}
     assert install(f"git+{source.as_uri()}", tmp_path / "git") == installed
 
     (folder / "core").mkdir(parents=True)
@@ -77,7 +80,10 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     shutil.copytree(ROOT / "examples", folder / "examples")
     command, python = (tmp_path / "wheel" / "bin" / name for name in ("monna", "python"))
     run(command, "init", "sweep.yaml", cwd=folder)
-    assert run(command, "run", "sweep.yaml", cwd=folder).count(" attack=") == 22
+    assert "worst case" in run(command, "run", "sweep.yaml", cwd=folder)
+    assert len(monna_sweeps.results(folder / "sweep.yaml", store=folder / "monna-runs").query("round > 0")) == 22
+    run(command, "init", "study/mine.yaml", "--from", "methods", cwd=folder)
+    assert (folder / "study" / "reputation.py").read_text() == (ROOT / "examples" / "reputation.py").read_text()
 
     where = "from importlib.util import find_spec; print(find_spec('monna').origin, find_spec('monna_sweeps').origin)"
     assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2

@@ -5,7 +5,7 @@ These names are the public interface. The built-in components are written on the
 
 from monna import ops, plugins
 from monna.aggregation import aggregate
-from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share
+from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share, Size
 from monna.config.registry import (
     aggregator,
     attack,
@@ -115,6 +115,7 @@ __all__ = [
     "Settings",
     "Share",
     "Simulation",
+    "Size",
     "Snapshot",
     "State",
     "Task",

@@ -19,6 +19,7 @@ from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
 from monna.training.data import Data
 from monna.training.evaluation import Evaluation, FurtherSet
+from monna.training.flat_model import FlatModel
 from monna.training.gradients import gradients_for
 from monna.training.nodes import Nodes
 from monna.training.objective import TrainingObjective
@@ -33,6 +34,7 @@ class Parts:
     nodes: Nodes
     protocol: Protocol
     evaluation: Evaluation
+    flat: FlatModel
 
 
 def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
@@ -69,7 +71,7 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     if len(split.validation):
         sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
     further, optimum = _further_sets(task, poisoning, *sets["test"]), _optimum(trial, data, split)
-    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum))
+    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum), flat)
 
 
 def _optimum(trial: Trial, data: Data, split: dealing.Split) -> Tensor | None:

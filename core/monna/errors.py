@@ -1,6 +1,7 @@
 """What bad input raises."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -23,6 +24,13 @@ class BoundError(SettingError):
 def nearest(name: object, choices: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name."""
     known = {choice.lower(): choice for choice in sorted(choices)}
-    if close := difflib.get_close_matches(str(name).lower(), known, n=1):
+    if close := _abbreviated(str(name), known) or difflib.get_close_matches(str(name).lower(), known, n=1):
         return f" Did you mean {known[close[0]]!r}?"
     return f" Choose from: {', '.join(known.values())}." if known else " There are none."
+
+
+def _abbreviated(name: str, known: Iterable[str]) -> list[str]:
+    """Those whose words start as the name's do: `GeoMed` is nearer to `meamed` than to what it stands for."""
+    parts = re.findall(r"[A-Z]?[a-z0-9]+", name)
+    pattern = "_".join(rf"{part.lower()}[a-z0-9]*" for part in parts)
+    return [choice for choice in known if len(parts) > 1 and re.fullmatch(pattern, choice)]

@@ -4,7 +4,7 @@ import math
 
 from torch import nn
 
-from monna import Count, SettingError, model
+from monna import SettingError, Size, model
 
 Shape = tuple[int, ...]
 
@@ -16,7 +16,7 @@ def linear(shape: Shape, classes: int) -> nn.Module:
 
 
 @model
-def mlp(shape: Shape, classes: int, *, hidden: Count = 100) -> nn.Module:
+def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
     """One ReLU layer of `hidden` units."""
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), hidden), nn.ReLU(), nn.Linear(hidden, classes))
 

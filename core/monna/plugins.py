@@ -71,7 +71,7 @@ def _load(source: Source) -> None:
     try:
         with Key("plugin").for_users():
             siblings.run(source.text, source.file, module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _unload(source)
         for name in source.siblings:  # they run again with it, and register their components again
             sys.modules.pop(name, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from monna import backends, logbook
 from monna.assembly import assemble
@@ -16,6 +16,7 @@ from monna.config.trial import Trial
 from monna.exchange.weighing import isolated_share
 from monna.keys import Key
 from monna.records.records import PREFIX
+from monna.training.copying import copied
 from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 from monna.training.keeper import Keeper
@@ -69,7 +70,7 @@ class Simulation:
         with self._running("start"):
             parts = assemble(trial, data, self.device)
         self._context, self._state, self._evaluation = parts.context, parts.context.state, parts.evaluation
-        self._nodes, self._protocol = parts.nodes, parts.protocol
+        self._nodes, self._protocol, self._flat = parts.nodes, parts.protocol, parts.flat
         self._keeper = Keeper(self._protocol, self._nodes)
         self._logbook, self._diverged = logbook.Logbook(), False
         # A round, and the test scores that `evaluate` found after it.
@@ -158,6 +159,18 @@ class Simulation:
                 scores = self._final_test_scores().of_each(self.trial.task().score)
                 artifacts["node_scores"] = dict(zip(graph.names[: graph.honest], scores, strict=True))
         return artifacts
+
+    def module(self, node: int = 0) -> nn.Module:
+        """A copy of an honest node's model, or of the server's, as an ordinary module in evaluation mode."""
+        models, running_stats = self._state["models"], self._state["statistics"]
+        if not 0 <= node < len(models):
+            holders = "the server's, 0" if self._context.has_server else f"honest nodes', 0 to {len(models) - 1}"
+            raise ValueError(f"There is no model {node}, only the {holders}.")
+        self._flat.load(models[node], running_stats[node % len(running_stats)])
+        module = copied(self._flat.module).eval()
+        for parameter in module.parameters():
+            parameter.data = parameter.data.contiguous()
+        return module
 
     def records(self) -> dict[str, Any]:
         """Of the rounds so far, ready for JSON: `sender_weights` and `update_pca`, where the trial has them."""

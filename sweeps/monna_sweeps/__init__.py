@@ -12,9 +12,9 @@ from monna_sweeps.errors import InputError, ServiceError
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["InputError", "ServiceError", "report", "run"]
+    import monna
 
-released.install()
+__all__ = ["InputError", "ServiceError", "load", "report", "results", "run"]
 
 
 def run(
@@ -35,14 +35,53 @@ def run(
     import pandas as pd
 
     from monna_sweeps import spec
+    from monna_sweeps.everyday import reading
     from monna_sweeps.launch import launcher
     from monna_sweeps.store.location import Location
-    from monna_sweeps.store.outcomes import flat_rows
 
     sweep = spec.load(Path(file), overrides)
     folder = Path(data_dir) if data_dir else None
     outcomes = launcher.complete(sweep, Location.choose(store, tracking_uri), folder, address)
-    return pd.DataFrame(flat_rows(outcomes))
+    return pd.DataFrame(reading.rows(sweep, outcomes))
+
+
+def results(
+    file: str | Path,
+    *,
+    store: str | Path | None = None,
+    tracking_uri: str | None = None,
+    overrides: Sequence[str] = (),
+) -> pd.DataFrame:
+    """One row a trial, as `monna results` gives them. It trains and changes nothing."""
+    import pandas as pd
+
+    from monna_sweeps import spec
+    from monna_sweeps.everyday import reading
+    from monna_sweeps.store.location import Location
+    from monna_sweeps.store.outcomes import read_outcomes
+
+    sweep = spec.load(Path(file), overrides)
+    return pd.DataFrame(reading.rows(sweep, read_outcomes(sweep, Location.choose(store, tracking_uri))))
+
+
+def load(
+    file: str | Path,
+    trial: str = "",
+    *,
+    device: str = "cpu",
+    store: str | Path | None = None,
+    tracking_uri: str | None = None,
+    data_dir: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> monna.Simulation:
+    """A trial's simulation at its latest checkpoint. `trial` is its id, or enough words of its name."""
+    from monna_sweeps import spec
+    from monna_sweeps.everyday import reading
+    from monna_sweeps.spec.picking import pick
+    from monna_sweeps.store.location import Location
+
+    sweep, location = spec.load(Path(file), overrides), Location.choose(store, tracking_uri)
+    return reading.simulation(sweep, pick(sweep, trial), location, device, Path(data_dir) if data_dir else None)
 
 
 def report(
@@ -64,3 +103,6 @@ def report(
 
     axes = [tune] if isinstance(tune, str) else tune
     return write(spec.load(Path(file), overrides), Location.choose(store, tracking_uri), Path(out), axes).page
+
+
+released.install()

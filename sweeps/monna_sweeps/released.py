@@ -72,6 +72,12 @@ def install() -> None:
     sys.meta_path.insert(0, _Finder())
     package = sys.modules[_ROOT.rstrip(".")]
     vars(package)["__getattr__"] = partial(_look_up, package)
+    # `results` was a module and is now a function. Importing the one would replace the other, so it becomes both.
+    _Results.__call__ = staticmethod(vars(package).pop("results"))  # type: ignore[method-assign]
+
+
+class _Results(ModuleType):
+    """A module that can be called."""
 
 
 def _look_up(module: ModuleType, name: str) -> Any:
@@ -109,7 +115,9 @@ class _MovedModule(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever it finds in `sys.modules` afterwards.
-        sys.modules[module.__name__] = import_module(self._present_path)
+        present = sys.modules[module.__name__] = import_module(self._present_path)
+        if module.__name__ == f"{_ROOT}results":
+            present.__class__ = _Results
 
 
 class _WithLostNames(SourceFileLoader):

@@ -176,3 +176,9 @@ def test_a_partition_must_give_indices():
     monna.partition("masks")(lambda labels, n, rng: [labels % n == node for node in range(n)])
     with pytest.raises(monna.SettingError, match="arrays of indices"):
         monna.Simulation(monna.Trial(partition="masks", n=5))
+
+
+def test_a_plug_in_that_exits_on_import_is_named(tmp_path):
+    (tmp_path / "quits.py").write_text("import sys\nsys.exit(0)\n")
+    with pytest.raises(monna.SettingError, match=r"quits\.py, line 2: SystemExit"):
+        monna.plugins.use([tmp_path / "quits.py"])

@@ -168,3 +168,19 @@ def test_one_example_without_a_loss_is_no_divergence():
     metrics = simulation.evaluate()
     assert math.isnan(metrics["final_test_loss"])
     assert metrics["final_test_accuracy"] > 0.85
+
+
+@pytest.mark.parametrize(("protocol", "node"), [("monna", 2), ("fedavg", 0)])
+def test_a_module_is_a_plain_copy_of_one_model(protocol, node):
+    trial = monna.Trial(protocol=protocol, model="cnn_bn", n=3, lr=0.05)
+    simulation, twin = monna.Simulation(trial), monna.Simulation(trial)
+    simulation.run(1)
+    state, module = simulation.state_dict(), simulation.module(node)
+    assert torch.equal(torch.nn.utils.parameters_to_vector(module.parameters()), state["models"][node])
+    assert torch.equal(next(module.buffers()), state["statistics"][node, :16])
+    assert not module.training
+    module.train()(torch.randn(4, 1, 8, 8))
+    twin.run(1)
+    assert torch.equal(simulation.step().mixed, twin.step().mixed)
+    with pytest.raises(ValueError, match="There is no model 3"):
+        simulation.module(3)

@@ -91,7 +91,7 @@ def nothing_to_do_starts_nothing(project):
     ended = project.ask("run", "--address", "127.0.0.1:1")
     assert ended.code == 0
     assert "Ray" not in ended.err
-    assert ended.out.count("finished") == 7
+    assert "7 trials: 7 finished" in ended.err
 
 
 def lowered_rounds_are_refused(project):

@@ -63,7 +63,7 @@ methods:
 def test_a_report_knows_that_lower_is_better(project):
     project.write(REGRESSION)
     project.environment |= ONE_WORKER
-    assert "final_test_rmse" in project.run().out
+    assert project.run().out.lower().startswith("final test rmse:")
     answer = project.ask("report", "--out", project.folder / "report")
     assert answer.code == 0, answer.err
     assert "the highest mean over 2 attacks. It is a lower bound" in answer.out

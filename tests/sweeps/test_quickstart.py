@@ -34,7 +34,7 @@ def test_the_quickstart_stays_on_loopback_and_shows_the_mean_breaking(project):
     attacked = [row for row in rows if row["f"]]
     assert max(row["final_test_accuracy"] for row in attacked if row["aggregator"] == "mean") < 0.3
     assert min(row["final_test_accuracy"] for row in attacked if row["aggregator"] == "nna") > 0.85
-    assert len(ended.out.splitlines()) == 1 + len(rows)
+    assert ended.out.splitlines()[1].split()[:4] == ["n", "f", "method", "lr"]
     assert "monna ui" in ended.err.splitlines()[-1]
     assert "\x1b" not in ended.err
     assert not (home / "ray_bootstrap_config.yaml").exists()

@@ -97,7 +97,7 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
         elsewhere = "".join(
             f" There is a `{kind.name}` of that name." for kind in KINDS.values() if name in kind.entries
         )
-        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(name, entries)}")
+        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(written, entries)}")
     implied = default.options if entry.name == default.name else ()
     if not given and not any(names_files(option.default) for option in entry.schema.model_fields.values()):
         return _bare(entry, implied, key)

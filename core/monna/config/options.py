@@ -13,6 +13,8 @@ from pydantic import BaseModel, Field
 from monna.errors import SettingError, nearest
 
 Count = Annotated[int, Field(ge=1)]
+# Of steps or units: more would exhaust the memory before the first round ends.
+Size = Annotated[int, Field(ge=1, le=1_000_000)]
 Index = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -86,6 +88,8 @@ def explained(error: pydantic.ValidationError, schema: type[BaseModel], prefix: 
     hint = ""
     if isinstance(value, str) and re.fullmatch(r"[+-]?\d+,\d+", value.strip()):
         hint = " Write numbers with a decimal point and no comma."
+    elif problems[0]["type"] == "int_parsing_size":
+        wanted = {"a smaller whole number": None}
     elif isinstance(value, str) and words:
         hint = nearest(value, words)
     return SettingError(prefix + key, f"{value!r} is not valid: expected {', or '.join(wanted)}.{hint}")

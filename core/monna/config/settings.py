@@ -9,6 +9,8 @@ from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Po
 from monna.config.specs import AttackSpec, AugmentationSpec, DatasetSpec, PartitionSpec, RuleSpec
 
 MOST_NODES = 1_000_000
+# Programs write 10**9 for as many as there are.
+MOST_ROUNDS = MOST_EXAMPLES = 10**10
 
 
 class Settings(BaseModel):
@@ -34,13 +36,13 @@ class Settings(BaseModel):
     weight_decay: NonNegative = 0.0
     norm_penalty: NonNegative = 0.0
     clip_norm: Positive | None = None
-    batch_size: Count = 25
+    batch_size: Annotated[int, Field(ge=1, le=MOST_EXAMPLES)] = 25
     uplink: tuple[InstanceOf[Choice], ...] = ()
     downlink: tuple[InstanceOf[Choice], ...] = ()
     privacy: InstanceOf[Choice] | None = None
     validation: BelowOne = 0.1
     trusted: Index = 0
-    rounds: Count = 100
+    rounds: Annotated[int, Field(ge=1, le=MOST_ROUNDS)] = 100
     eval_every: Count = 50
     seed: Index = 0
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna import Count, LocalSGD, Nodes, Positive, Settings, protocol
+from monna import Count, LocalSGD, Nodes, Positive, Settings, Size, protocol
 from monna.ops import on_device
 from monna.protocols.clocked import Clocked
 
@@ -21,7 +21,7 @@ class FedBuff(Clocked):
     """
 
     buffer_size: Count = 10
-    local_steps: Count = 5
+    local_steps: Size = 5
     server_lr: Positive = 1.0
     staleness_scaling: bool = False
 

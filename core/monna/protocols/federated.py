@@ -16,6 +16,7 @@ from monna import (
     Nodes,
     Positive,
     Settings,
+    Size,
     nested,
     selection,
     server_optimizer,
@@ -32,8 +33,8 @@ class Federated(Clocked):
 
     clients_per_round: Count | None = None
     selection: Selection = nested(selection, "uniform")
-    local_epochs: Count = 1
-    local_steps: Count | None = None
+    local_epochs: Size = 1
+    local_steps: Size | None = None
     client_momentum: BelowOne = 0.0
     server_optimizer: ServerOptimizer = nested(server_optimizer, "sgd")
     server_lr: Positive = 1.0

@@ -5,7 +5,19 @@ from typing import ClassVar, Literal
 
 from torch import Tensor
 
-from monna import BelowOne, Count, Delivery, Exposure, Graph, Nodes, NonNegative, Protocol, Settings, graph_of, protocol
+from monna import (
+    BelowOne,
+    Delivery,
+    Exposure,
+    Graph,
+    Nodes,
+    NonNegative,
+    Protocol,
+    Settings,
+    Size,
+    graph_of,
+    protocol,
+)
 
 _READ_B = ("cs_plus", "gts", "clipped_gossip")
 
@@ -22,7 +34,7 @@ class Gossip(Protocol):
     weights: Literal["metropolis", "unit"] = "metropolis"
     dropout: BelowOne = 0.0
     b: NonNegative | None = None
-    mixing_rounds: Count = 1
+    mixing_rounds: Size = 1
 
     ignores: ClassVar[tuple[str, ...]] = ("downlink",)
     defaults: ClassVar[Mapping[str, str]] = {"topology": "complete", "aggregator": "cs_plus"}

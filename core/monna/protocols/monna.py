@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from monna import Count, Delivery, Exposure, Nodes, Settings, protocol
+from monna import Delivery, Exposure, Nodes, Settings, Size, protocol
 from monna.protocols.all_to_all import AllToAll
 
 
@@ -17,7 +17,7 @@ class Monna(AllToAll):
     round too; with `sampled`, senders are drawn uniformly.
     """
 
-    mixing_rounds: Count = 1
+    mixing_rounds: Size = 1
 
     ignores: ClassVar[tuple[str, ...]] = ("downlink",)
     defaults: ClassVar[Mapping[str, str]] = {"aggregator": "nna"}

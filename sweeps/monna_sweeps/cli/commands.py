@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
-from importlib.resources import files
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,26 +21,38 @@ if TYPE_CHECKING:
     from monna_sweeps.store.outcomes import Outcome
 
 app = typer.Typer(
-    help="Resumable sweeps for Byzantine-robust learning.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-_LONGEST_CLOSING_TABLE = 100
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"monna {version('monna-sweeps')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Resumable sweeps for Byzantine-robust learning."""
 
 
 @app.command()
-def init(file: File) -> None:
-    """Write a commented starter sweep that runs offline."""
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("xb") as stream:
-            stream.write((files("monna_sweeps") / "starter.yaml").read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot create {file}: {error.strerror}.") from None
-    say(f"Wrote {file}. Run it with: monna run {shlex.quote(str(file))}")
+def init(
+    file: File,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="NAME", help="A shipped study or example, such as worst_case.")
+    ] = None,
+) -> None:
+    """Write a commented starter sweep that runs offline, or a shipped one with its plug-ins."""
+    from monna_sweeps.everyday import shipped
+
+    written = ", ".join(map(str, shipped.write(file, source)))
+    say(f"Wrote {written}." + f" Run it with: monna run {shlex.quote(str(file))}" * (source is None))
 
 
 @app.command()
@@ -81,8 +93,7 @@ def run(
     except Interrupted as interrupted:
         say(str(interrupted))
         raise typer.Exit(interrupted.exit_code) from None
-    if len(outcomes) <= _LONGEST_CLOSING_TABLE:
-        print(views.results(outcomes), end="", flush=True)
+    print(views.closing_table(sweep, outcomes), end="", flush=True)
     words = [str(file), *(["--store", store] if store else ["--tracking-uri", str(location)] if tracking_uri else [])]
     say(f"{tally(outcomes)}. Compare them with: monna ui {shlex.join(words + _renaming(set))}")
     if not all(outcome.is_done for outcome in outcomes):
@@ -115,8 +126,9 @@ def results(
 ) -> None:
     """Print one row a trial, or the whole curves."""
     from monna_sweeps.cli import views
+    from monna_sweeps.everyday import reading
     from monna_sweeps.reporting.tables.rows import as_csv, as_json, as_table
-    from monna_sweeps.store.outcomes import flat_rows, read_histories
+    from monna_sweeps.store.outcomes import read_histories
 
     location = Location.choose(store, tracking_uri)
     sweep, outcomes = _read(file, set, location)
@@ -124,7 +136,7 @@ def results(
         curves = read_histories(sweep, location, outcomes)
         rows = [{"trial_id": trial_id, **point._asdict()} for trial_id, points in curves.items() for point in points]
     else:
-        rows = flat_rows(outcomes)
+        rows = reading.rows(sweep, outcomes)
     if format is Format.json:
         sys.stdout.write(as_json(rows))
     elif format is Format.csv:
@@ -155,6 +167,63 @@ def report(
     for warning in written.warnings:
         say(f"Warning: {warning}")
     say(f"Wrote {written.page}")
+
+
+@app.command()
+def debug(
+    file: File,
+    trial: Annotated[str, typer.Argument(metavar="TRIAL", help="Its id, or enough words of its name.")] = "",
+    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, or cuda.")] = "cpu",
+    data_dir: DataDir = None,
+    set: Overrides = None,
+) -> None:
+    """Run one trial in this process, without Ray or the store, so that breakpoint() works."""
+    from monna_sweeps import spec
+    from monna_sweeps.everyday import debugging
+    from monna_sweeps.spec.picking import pick
+
+    sweep = spec.load(file, set or [])
+    debugging.debug(sweep, pick(sweep, trial), device, data_dir)
+
+
+@app.command()
+def export(
+    file: File,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    store: Store = None,
+    tracking_uri: TrackingUri = None,
+    set: Overrides = None,
+) -> None:
+    """Write what a co-author needs to redo the tables: the file, its plug-ins and data, versions and results."""
+    from monna_sweeps.everyday import exporting
+
+    exported = exporting.export(file, set or [], Location.choose(store, tracking_uri), out)
+    if exported.done < exported.trials:
+        say(f"Warning: {exported.trials - exported.done} trials are not finished, and have no run in the export.")
+    say(f"Wrote {out}, with the runs of {exported.done} trials.")
+
+
+@app.command()
+def forget(
+    file: File,
+    trials: Annotated[
+        list[str] | None, typer.Argument(metavar="[TRIAL]...", help="Ids or names. Default: all that FILE lacks.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    store: Store = None,
+    tracking_uri: TrackingUri = None,
+    set: Overrides = None,
+) -> None:
+    """Remove the runs of some trials, or those that the file no longer names, after showing them."""
+    from monna_sweeps import spec
+    from monna_sweeps.everyday import forgetting
+
+    def agrees(table: str) -> bool:
+        print(table, end="", flush=True)
+        return yes or typer.confirm("Remove these runs, and delete their checkpoints for good?", abort=True, err=True)
+
+    count = forgetting.forget(spec.load(file, set or []), Location.choose(store, tracking_uri), trials or [], agrees)
+    say(f"Removed {count} runs." if count else "There is no such run to remove.")
 
 
 @app.command()

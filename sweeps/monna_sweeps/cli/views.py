@@ -1,4 +1,4 @@
-"""What `plan`, `status`, `results` and `list` print for people."""
+"""What `plan`, `run`, `status`, `results` and `list` print for people."""
 
 from __future__ import annotations
 
@@ -12,13 +12,18 @@ from rich.filesize import decimal
 
 from monna import GRAPH_SUITES, SUITES
 from monna.config import choice, registry
+from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
+from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.measure import Measure
+from monna_sweeps.reporting.tables import formats, tabulation
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Cell, Sweep
 from monna_sweeps.store.outcomes import Outcome, tally
+
+_LONGEST_CLOSING_TABLE = 100
 
 
 def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
@@ -78,6 +83,16 @@ def results(outcomes: list[Outcome]) -> str:
         row: dict[str, Any] = {"trial": outcome.planned.name, "status": outcome.status, "round": outcome.round}
         rows.append(row | {name: metrics.get(name) for name in headlines})
     return as_table(rows)
+
+
+def closing_table(sweep: Sweep, outcomes: list[Outcome]) -> str:
+    """Method by attack, as in the report. Nothing if it would scroll out of sight, or the trials share no score."""
+    try:
+        table = tabulation.accuracy(compare(sweep, outcomes, None))
+    except InputError:
+        return ""
+    title = f"Final test {Measure.shared_by(sweep).word}:\n"
+    return title + formats.as_text(table) if len(table.rows) <= _LONGEST_CLOSING_TABLE else ""
 
 
 def catalogue() -> str:

@@ -20,6 +20,7 @@ from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, join_outcomes, lowered_rounds
+from monna_sweeps.store.reuse import take_over
 from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
@@ -52,6 +53,9 @@ def _completed(sweep: Sweep, location: Location, data_dir: Path | None, address:
         outcomes = join_outcomes(sweep, experiment.records())
         if problem := lowered_rounds(outcomes):
             raise InputError(f"{sweep.file}: {problem}")
+        if copied := take_over(experiment, outcomes):
+            say("Copied " + ", ".join(f"{count} finished trials from `{name}`" for name, count in copied.items()) + ".")
+            outcomes = join_outcomes(sweep, experiment.records())
         _relabel(experiment, outcomes)
         unfinished = [outcome for outcome in outcomes if not outcome.is_done]
         say(f"{sweep.name}: {len(outcomes) - len(unfinished)} of {len(outcomes)} trials are done, in {location}.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from monna_sweeps.errors import InputError
+from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.reporting import page
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite
@@ -43,9 +43,19 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
 
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
     backdoor = tabulation.backdoor(comparison, histories)
-    others = [backdoor, tabulation.selection(comparison), tabulation.further_scores(comparison)]
-    others += [tabulation.graphs(sweep), tabulation.weight(comparison, histories), tabulation.trust(comparison), recall]
-    tables = [accuracy, *filter(None, [*others, tabulation.costs(comparison), tabulation.gaps(sweep, outcomes)])]
+    others = [
+        backdoor,
+        tabulation.differences(comparison),
+        tabulation.selection(comparison),
+        tabulation.further_scores(comparison),
+        tabulation.graphs(sweep),
+        tabulation.weight(comparison, histories),
+        tabulation.trust(comparison),
+        recall,
+        tabulation.costs(comparison),
+        tabulation.gaps(sweep, outcomes),
+    ]
+    tables = [accuracy, *filter(None, others)]
     kinds = curves.curves(comparison, histories)
     gallery = sections.gallery(comparison, kinds, recall, lambda each, name: experiment.artifact(each.record, name))
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
@@ -62,7 +72,10 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     # Not `out` itself, which may hold files of the user's.
     with TemporaryDirectory() as folder:
         _save(files, Path(folder))
-        experiment.log_files(_RUN, Path(folder))
+        try:
+            experiment.log_files(_RUN, Path(folder))
+        except ServiceError as error:
+            warnings.append(f"The report is written, but not logged to MLflow. {error}")
     summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
     if backdoor:
         summary += f"\n{formats.as_text(backdoor)}"

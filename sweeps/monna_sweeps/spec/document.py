@@ -19,6 +19,9 @@ MAX_VALUES = 200_000
 
 _TEXT = "tag:yaml.org,2002:str"
 _MERGE = "tag:yaml.org,2002:merge"
+_UNINDENTED = re.compile(rb"^(?: *\S.*|[ \t]*(?:#.*|\r)?)$", re.MULTILINE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_GLUED = re.compile(r"[ \t]*([\w.]+):(\S.*)")
 _INTEGER = re.compile(r"[-+]?\d+")
 _DECIMALS = re.compile(r"\d+([eE][-+]?\d+)?")
 
@@ -37,7 +40,7 @@ def parse(source: bytes, key: str = "") -> Document:
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(source)
+            root = yaml.compose(_without_inner_tabs(source))
             if root is None:
                 return Document(None, {})
             commas: dict[str, str] = {}
@@ -50,13 +53,23 @@ def parse(source: bytes, key: str = "") -> Document:
         hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
         hint += " The file has a non-breaking space; retype it as a space." if "\xa0".encode() in source else ""
         line = (error.problem_mark or error.context_mark).line + 1
+        for near in source.decode(errors="replace").splitlines()[max(0, line - 2) : line]:
+            if glued := _GLUED.fullmatch(near):
+                hint += f" Put a space after the colon: `{glued[1]}: {glued[2]}`."
         raise InputError(f"line {line}: not valid YAML: {problem}.{hint}") from None
     except RecursionError:
         raise InputError("values are nested too deeply, or an alias refers to itself.") from None
     except InputError:
         raise
+    except KeyError as error:
+        raise InputError(f"{error} does not fit its tag. Drop the tag, and write true or false.") from None
     except (YAMLError, ValueError) as error:
         raise InputError(f"not readable as YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _without_inner_tabs(source: bytes) -> bytes:
+    """YAML allows a tab wherever it does not indent, and the parser does not. UTF-16 is left as it is."""
+    return source if b"\0" in source else _UNINDENTED.sub(lambda line: line[0].replace(b"\t", b" "), source)
 
 
 def _inspect(node: Node, key: str, sizes: dict[int, int], commas: dict[str, str]) -> int:
@@ -85,12 +98,18 @@ def _check_keys(mapping: MappingNode) -> None:
             raise InputError(f"line {line}: a key must be a name, not a list or a mapping.")
         if previous and _is_tight(previous, key):
             raise InputError(f"line {line}: {decimal_comma(f'{previous.value},{key.value}')}")
+        if value.value == "" and (glued := _GLUED.fullmatch(key.value)):
+            raise InputError(f"line {line}: put a space after the colon: `{glued[1]}: {glued[2]}`.")
         if key.value in lines:
             raise InputError(f"line {line}: the key `{key.value}` is repeated (first on line {lines[key.value]}).")
         lines[key.value], previous = line, value
 
 
 def decimal_comma(spelling: str) -> str:
+    if _THOUSANDS.fullmatch(spelling):
+        is_whole = spelling.endswith(",000") or spelling.count(",") > 1
+        otherwise = "" if is_whole else f", or {spelling.replace(',', '.')} if it is a decimal comma"
+        return f"`{spelling}` has a comma in a number. Write {spelling.replace(',', '')}{otherwise}."
     return f"`{spelling}` looks like a decimal comma. Write {spelling.replace(',', '.')}."
 
 
@@ -105,8 +124,15 @@ def _is_tight(left: Node, right: Node) -> bool:
 
 def _note_tight_commas(sequence: SequenceNode, key: str, commas: dict[str, str]) -> None:
     pairs = [pair for pair in pairwise(sequence.value) if _is_tight(*pair)]
-    # In `[1,2,3]` every comma is tight and the values do not pair up, so the commas can only be separators.
-    if pairs and not (len(sequence.value) % 2 and len(pairs) == len(sequence.value) - 1):
+    for left, right in pairs:
+        # No one writes a value of its own as 024.
+        if re.match(r"0\d", right.value):
+            raise InputError(f"line {left.start_mark.line + 1}: {decimal_comma(f'{left.value},{right.value}')}")
+    # In `[1,2,3]` and `[0.1,1,10]` no comma has a space, and the values do not pair up or have decimal points.
+    items = sequence.value
+    is_cramped = all(right.start_mark.index == left.end_mark.index + 1 for left, right in pairwise(items))
+    has_points = any(isinstance(item, ScalarNode) and "." in item.value for item in items)
+    if pairs and not (is_cramped and (has_points or (len(pairs) == len(items) - 1 and len(items) % 2))):
         commas[key] = f"{pairs[0][0].value},{pairs[0][1].value}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from typing import Annotated, Any, Literal
 
@@ -92,6 +93,7 @@ def validate(content: dict[str, Any]) -> SweepFile:
         if value is not None and not isinstance(value, dict | list):
             key = f"{key!r}" if not key.isprintable() else key
             message = f"{message} (got {value!r})"
+            message += ". Put a space after the colon" * bool(re.match(r"[\w.]+:\S", str(value)))
         raise InputError(f"{key}{': ' if key else ''}{message}{'' if message.endswith('?') else '.'}") from None
 
 

@@ -20,6 +20,7 @@ from monna_sweeps.spec import document, schema, suites
 from monna_sweeps.spec.settings import STAGE_LISTS, merge
 
 MAX_CELLS = 100_000
+_LONGEST_RANGE = 10
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,11 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
         )
 
 
+def content_of(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    """The file as plain values, with its name and the overrides in it."""
+    return _read(file, overrides)[0]
+
+
 def _bytes(file: Path, limit: int = -1) -> bytes:
     try:
         with file.open("rb") as stream:
@@ -180,8 +186,14 @@ def _hint(key: str, settings: dict[str, Any]) -> str:
     value = settings.get(key)
     if value is None and isinstance(component := settings.get(key.partition(".")[0]), dict):
         value = component.get(key.partition(".")[2])
-    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", value):
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?", value):
         return f" {document.decimal_comma(value)}"
+    if isinstance(value, str) and (ends := re.fullmatch(r"(\d+) *(?:-|–|\.\.\.?|:|to) *(\d+)", value)):
+        listed = list(map(str, range(int(ends[1]), int(ends[2]) + 1)[:_LONGEST_RANGE]))
+        more = [] if listed[-1:] == [str(int(ends[2]))] else ["...", ends[2]]
+        return f" There are no ranges. List the values under `grid`, as in [{', '.join([*listed, *more])}]."
+    if isinstance(value, str) and value.lower() in ("none", "off", "no"):
+        return " To leave it unset, write null."
     if isinstance(value, list) and key not in STAGE_LISTS:
         return f" To try several values, make `{key}` a key of `grid`."
     return ""

@@ -25,6 +25,10 @@ class LocalArtifacts:
     def names(self, folder: str) -> list[str]:
         return self._call(lambda: [f"{folder}/{file.name}" for file in (self._root / folder).glob("[!.]*")])
 
+    def all_names(self) -> list[str]:
+        files = self._call(lambda: [file for file in self._root.rglob("[!.]*") if file.is_file()])
+        return sorted(file.relative_to(self._root).as_posix() for file in files)
+
     def has(self, name: str) -> bool:
         return self._call((self._root / name).is_file)
 
@@ -50,6 +54,10 @@ class RemoteArtifacts:
     def names(self, folder: str) -> list[str]:
         return [file.path for file in self._call(lambda: self._repository.list_artifacts(folder))]
 
+    def all_names(self, folder: str | None = None) -> list[str]:
+        files = self._call(lambda: self._repository.list_artifacts(folder))
+        return [name for file in files for name in (self.all_names(file.path) if file.is_dir else [file.path])]
+
     def has(self, name: str) -> bool:
         return name in self.names(name.rpartition("/")[0])
 
@@ -68,5 +76,8 @@ class RemoteArtifacts:
         self._call(lambda: self._repository.delete_artifacts(name))
 
 
-def artifacts_at(connection: Connection, uri: str) -> LocalArtifacts | RemoteArtifacts:
+Artifacts = LocalArtifacts | RemoteArtifacts
+
+
+def artifacts_at(connection: Connection, uri: str) -> Artifacts:
     return (LocalArtifacts if is_local(uri) else RemoteArtifacts)(connection, uri)

@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from monna.records.records import PREFIX
 
 if TYPE_CHECKING:
+    from monna_sweeps.store.artifacts import Artifacts
     from monna_sweeps.store.run import Run
 
 FORMAT_VERSION = 1
@@ -88,6 +89,16 @@ class SavedStates:
     def prune(self, keep: int) -> None:
         self._states.prune(keep)
         self._records.prune(keep)
+
+
+def latest_state(files: Artifacts) -> State | None:
+    """The latest that is intact, with its records. Unlike a resume, this removes nothing."""
+    for name in sorted(filter(_NAME.fullmatch, files.names("checkpoints")), key=_round, reverse=True):
+        if (state := _decode(name, files.read(name))) is not None:
+            beside = [each for each in filter(_NAME.fullmatch, files.names("records")) if _round(each) == _round(name)]
+            records = _decode(beside[0], files.read(beside[0])) if beside else None
+            return state | (records or {})
+    return None
 
 
 def _round(name: str) -> int:

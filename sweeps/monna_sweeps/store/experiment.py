@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from monna_sweeps.errors import InputError
 from monna_sweeps.store import embedded, history, mlflow_internals, record, view
-from monna_sweeps.store.artifacts import artifacts_at, is_local
+from monna_sweeps.store.artifacts import Artifacts, artifacts_at, is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
 from monna_sweeps.store.location import DATABASE, Location
@@ -95,10 +95,26 @@ class Experiment:
     def records(self) -> dict[str, Record]:
         """By trial id. A deleted run counts as none."""
         by_trial = defaultdict(list)
-        for stored in self._search():
-            if trial_id := stored.tags.get(record.TRIAL_ID):
-                by_trial[trial_id].append(stored)
+        for stored in self.trial_runs():
+            by_trial[stored.tags[record.TRIAL_ID]].append(stored)
         return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
+
+    def trial_runs(self) -> list[Record]:
+        return [stored for stored in self._search() if stored.tags.get(record.TRIAL_ID)]
+
+    def finished_in(self, experiment_ids: list[str], trial_id: str) -> list[tuple[str, Record]]:
+        """A trial's finished runs in other experiments of this store, each with its experiment's id."""
+        condition = f"tags.`{record.TRIAL_ID}` = '{trial_id}' and attributes.status = 'FINISHED'"
+        found = self.connection.call(lambda: self.connection.client.search_runs(experiment_ids, condition))
+        return [(run.info.experiment_id, Record.of(run)) for run in found]
+
+    def remove(self, stored: Record) -> None:
+        """The files go for good, and the run to MLflow's bin. Only the holder of the lease may call this."""
+        # The files first, since a server refuses to touch those of a deleted run.
+        files = self.files(stored)
+        for name in files.all_names():
+            files.delete(name)
+        self.connection.call(lambda: self.connection.client.delete_run(stored.run_id))
 
     def mark_interrupted(self) -> None:
         """Only the holder of the lease may call this, while none of its trials runs."""
@@ -110,15 +126,18 @@ class Experiment:
         """Every stored point by run id, in the order of rounds."""
         return history.read(self.connection, self.id, list(records))
 
-    def artifact(self, stored: Record | None, name: str) -> Any:
-        """One of `Simulation.artifacts`, or None if the run lacks it. A store that has moved is read where it lies."""
-        if stored is None:
-            return None
+    def files(self, stored: Record) -> Artifacts:
+        """A store that has moved is read where it lies."""
         uri, folder = stored.artifact_uri, self.connection.location.folder
         if folder and self._subfolder:
             uri = embedded.artifact_uri(folder, f"{self._subfolder}/{stored.run_id}/artifacts")
-        files = artifacts_at(self.connection, uri)
-        return json.loads(files.read(f"{name}.json")) if files.has(f"{name}.json") else None
+        return artifacts_at(self.connection, uri)
+
+    def artifact(self, stored: Record | None, name: str) -> Any:
+        """One of a simulation's artifacts or records, or None if the run lacks it."""
+        if stored is None or not (files := self.files(stored)).has(f"{name}.json"):
+            return None
+        return json.loads(files.read(f"{name}.json"))
 
     def log_files(self, name: str, folder: Path) -> str:
         """Store a folder's files in the run called `name`, which is no trial, and return its id."""

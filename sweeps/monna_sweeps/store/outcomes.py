@@ -15,7 +15,7 @@ from monna_sweeps.store.record import Point, Record
 
 StoredStatus = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
 
-_OWN_COLUMNS = ("trial_id", "run_id", "status", "round", "method", "revision", "predates")
+_OWN_COLUMNS = ("trial_id", "run_id", "status", "round", "method", "revision", "predates", "chosen")
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,11 @@ def read_outcomes(sweep: Sweep, location: Location) -> list[Outcome]:
 
 
 def join_outcomes(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:
-    return [
-        Outcome(planned, _status(planned, records.get(planned.id), is_live), records.get(planned.id))
-        for planned in sweep.trials
-    ]
+    return [outcome_of(planned, records.get(planned.id), is_live=is_live) for planned in sweep.trials]
+
+
+def outcome_of(planned: PlannedTrial, record: Record | None, *, is_live: bool = False) -> Outcome:
+    return Outcome(planned, _status(planned, record, is_live), record)
 
 
 def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> StoredStatus:

@@ -17,6 +17,7 @@ ENDING = "monna.ending"
 ERROR = "monna.error"
 REVISION = "monna.revision"
 EVENTS = "monna.events"
+COPIED_FROM = "monna.copied_from"
 
 
 class Point(NamedTuple):

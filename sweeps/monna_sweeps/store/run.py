@@ -52,7 +52,8 @@ class Run:
         new = [
             Param(key, str(value)[:_LONGEST_VALUE]) for key, value in params.items() if key not in self._stored.params
         ]
-        self._send(params=new, tags=self._changed({**tags, record.ERROR: "", record.ENDING: ""}))
+        cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: ""}
+        self._send(params=new, tags=self._changed(cleared))
 
     def note_revision(self, revision: int) -> None:
         """For training from round 0. If an earlier attempt logged points, they stay, and so does its revision."""

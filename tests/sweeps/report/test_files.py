@@ -29,7 +29,7 @@ def test_the_files_are_written_and_logged_to_mlflow(study, report):
     out, ended = report
     tables = [
         f"tables/{name}.{form}"
-        for name in ("accuracy", "selection", "byzantine-weight", "gaps")
+        for name in ("accuracy", "differences", "selection", "byzantine-weight", "gaps")
         for form in ("csv", "md", "tex")
     ]
     figures = [
@@ -54,9 +54,9 @@ def test_each_format_holds_the_same_row(report):
     assert [row[key] for key in ("method", "lr", "lr note", "worst attack")] == ["Median", "0.1", "edge", "sign_flip"]
     assert [float(row[key]) for key in ("foe", "foe sd", "foe seeds")] == pytest.approx([0.86, 0.01414213562, 2])
     assert (row["sign_flip note"], row["foe note"]) == ("1 diverged", "")
-    markdown = "| Median | 0.1‡ | 50.0 ± 56.6† | **86.0 ± 1.4** | 50.0 ± 56.6† | sign_flip | 45.0 ± 49.5† |"
+    markdown = "| Median | 0.1‡ | **50.0 ± 56.6**† | **86.0 ± 1.4** | **50.0 ± 56.6**† | sign_flip | **45.0 ± 49.5**† |"
     assert markdown in (out / "tables/accuracy.md").read_text().splitlines()
-    latex = r"Median & 0.1$^{\ddagger}$ & 50.0 $\pm$ 56.6$^{\dagger}$ & \textbf{86.0 $\pm$ 1.4} & 50.0 $\pm$ 56.6"
+    latex = r"Median & 0.1$^{\ddagger}$ & \textbf{50.0 $\pm$ 56.6}$^{\dagger}$ & \textbf{86.0 $\pm$ 1.4} & "
     assert latex in (out / "tables/accuracy.tex").read_text()
     assert re.search(r"^Median +0.1‡ +50.0 ± 56.6† +86.0 ± 1.4 ", ended.out, re.MULTILINE)
     assert list(read_csv(out / "tables/gaps.csv")[0].values()) == [

@@ -17,7 +17,29 @@ def test_accuracy_is_at_the_rate_whose_worst_attack_validates_best(study):
         ["Clean", "0.4‡", "94.0 ± 1.4", "94.0 ± 1.4", "94.0 ± 1.4", "no attack", "93.0 ± 1.4"],
     ]
     best = [[title for title, entry in zip(table.header, row, strict=True) if entry.is_best] for row in table.rows]
-    assert best == [["sign_flip", "worst case", "worst node"], ["foe"], []]
+    # Two seeds tell neither method from the other.
+    assert best == [["sign_flip", "foe", "worst case", "worst node"]] * 2 + [[]]
+
+
+def test_differences_are_paired_by_seed_and_decide_the_bold(stored):
+    # The seeds differ far more than the methods do. Only `cge` is behind by much the same in each.
+    scores = {"nna": [0.50, 0.70, 0.90], "cge": [0.48, 0.67, 0.86], "mean": [0.56, 0.50, 0.86]}
+    grid = "{aggregator: [cge, nna, mean], seed: [2, 0, 1]}"
+    made = stored(
+        f"trial: {{f: 1, attack: foe}}\ngrid: {grid}",
+        lambda run, at: run.finished(scores[at["aggregator"]][at["seed"]]),
+    )
+    comparison, _ = made.compared()
+    # t is 4.303 at two degrees of freedom. cge's differences have the deviation 1, and mean's 13.11.
+    assert cells(tabulation.differences(comparison)) == [
+        ["method", "best", "difference", "low", "high"],
+        ["cge", "nna", "-3.0", "-5.5", "-0.5"],
+        ["mean", "nna", "-6.0", "-38.6", "26.6"],
+    ]
+    assert [row[1].is_best for row in tabulation.accuracy(comparison).rows] == [False, True, True]
+    one_seed, _ = made.compared("grid.seed=[0]")
+    assert [row[1].is_best for row in tabulation.accuracy(one_seed).rows] == [False, False, True]
+    assert tabulation.differences(one_seed) is None
 
 
 def test_the_choice_is_shown_with_every_candidates_score(study):

@@ -30,6 +30,7 @@ class Score:
     diverged: int = 0
     lacks: Counter[str] = field(default_factory=Counter)
     """How many of the trials that should count are missing, failed or skipped."""
+    by_seed: dict[int, float] = field(default_factory=dict, compare=False)
 
     @property
     def marks(self) -> str:
@@ -87,7 +88,8 @@ class Seeds:
 
     def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
         done = self.done
-        values = [value for value in map(measure, done) if value is not None]
+        pairs = [(each.planned.trial.seed, value) for each in done if (value := measure(each)) is not None]
+        values = [value for _, value in pairs]
         is_finite = all(map(math.isfinite, values))
         return Score(
             mean=(statistics.fmean(values) if is_finite else sum(values)) if values else None,
@@ -95,6 +97,7 @@ class Seeds:
             seeds=len(values),
             diverged=sum(outcome.status == "diverged" for outcome in done),
             lacks=self.lacks,
+            by_seed=dict(pairs),
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import statistics
 from collections import Counter
 from collections.abc import Callable
@@ -13,10 +12,12 @@ from functools import partial
 from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS, afterlife, backdoored
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.differences import CONFIDENCE, paired
 from monna_sweeps.reporting.analysis.graphs import MEANING, standings
 from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
 from monna_sweeps.reporting.analysis.senders import DROPPED, KEPT, has_weights
+from monna_sweeps.reporting.tables.ranking import best_of, rivals, with_best
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
@@ -30,7 +31,7 @@ def accuracy(comparison: Comparison) -> Table:
     """Or whichever score the task ranks by."""
     attacks, tuned, measure = comparison.attacks, comparison.axes.tuned, comparison.measure
     worst_case = ["worst case", "worst attack"] if len(attacks) > 1 else []
-    entry = partial(Entry.of, is_share=measure.is_share)
+    entry, has_rivals = partial(Entry.of, is_share=measure.is_share), len(comparison.methods) > 1
 
     def entries(row: Row) -> list[Entry]:
         line = [entry(seeds.score(measure.final)) for seeds in row.attacks.values()]
@@ -48,11 +49,34 @@ def accuracy(comparison: Comparison) -> Table:
         + "The worst node is each trial's least accurate honest node"
         + f", under the attack where its mean is {measure.worst_end}" * bool(worst_case)
         + "."
+        + " Bold: the best mean, and those whose paired interval cannot tell them from it." * has_rivals
     )
     header = [*tuned, *attacks, *worst_case, "worst node"]
     table = _table(comparison, measure.table, f"Test {measure.word}", caption, header, lambda row: [entries(row)])
-    blocks = [_with_best(block, rows, measure) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
+    blocks = [with_best(block, rows, measure) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
     return replace(table, blocks=blocks)
+
+
+def differences(comparison: Comparison) -> Table | None:
+    measure, blocks = comparison.measure, []
+    for rows in _blocks(comparison):
+        scores = {index: worst(rows[index].attacks.values(), measure.final, measure)[1] for index in rivals(rows)}
+        if (best := best_of(scores, measure)) is None:
+            continue
+        block = []
+        for index, score in scores.items():
+            if index != best and (gap := paired(score, scores[best])) and gap.seeds > 1:
+                labels = [*rows[index].setting, rows[index].method, rows[best].method]
+                numbers = [Score(each, seeds=gap.seeds) for each in (gap.mean, gap.low, gap.high)]
+                block.append([*map(Entry, labels), *(Entry.of(each, is_share=measure.is_share) for each in numbers)])
+        blocks += [block] * bool(block)
+    caption = (
+        f"Each method's final test {_with_unit(measure)} under its worst attack, less the best method's under its own: "
+        f"the mean over paired seeds, and Student's {CONFIDENCE:.0%} interval. It is not corrected for the number of "
+        "comparisons, nor for the best being picked on the same data."
+    )
+    header = [*comparison.axes.settings, "method", "best", "difference", "low", "high"]
+    return Table("differences", "Differences from the best", caption, header, blocks) if blocks else None
 
 
 def selection(comparison: Comparison) -> Table | None:
@@ -248,20 +272,3 @@ def _choice(comparison: Comparison, row: Row) -> list[Entry]:
         Entry(value, INCOMPLETE * row.selection.is_provisional + EDGE * axes.is_edge(axis, value))
         for axis, value in zip(axes.tuned, chosen, strict=True)
     ]
-
-
-def _with_best(block: list[list[Entry]], rows: list[Row], measure: Measure) -> list[list[Entry]]:
-    """Mark each column's best mean, where methods compete in one setting and all their trials are in."""
-    is_attacked = [row.trials.is_attacked for row in rows]
-    # A baseline that no one attacks does not compete with methods under attack.
-    rivals = [index for index, attacked in enumerate(is_attacked) if attacked == any(is_attacked)]
-    if len({row.setting for row in rows}) > 1:
-        return block
-    marked = [list(line) for line in block]
-    for column in range(len(block[0])):
-        scores = {index: block[index][column].score or Score() for index in rivals}
-        means = {index: measure.merit(score.mean) for index, score in scores.items() if score.mean is not None}
-        if len(means) > 1 and not any(score.lacks.keys() - {"skipped"} for score in scores.values()):
-            for index, mean in means.items():
-                marked[index][column] = replace(block[index][column], is_best=-math.inf < mean == max(means.values()))
-    return marked

@@ -1,0 +1,1 @@
+"""What is done with a sweep besides running and reporting it."""

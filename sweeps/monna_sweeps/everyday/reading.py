@@ -1,0 +1,44 @@
+"""A sweep's rows and models, read without changing its store."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import monna
+from monna_sweeps.errors import InputError
+from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.store.checkpoint import NewerFormat, latest_state
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.outcomes import Outcome, flat_rows
+
+
+def rows(sweep: Sweep, outcomes: list[Outcome]) -> list[dict[str, Any]]:
+    """`chosen` says whether a report shows the trial, and is None where the sweep can have no report."""
+    try:
+        chosen = {outcome.planned.id for outcome in compare(sweep, outcomes, None).shown} if outcomes else set()
+    except InputError:
+        return [row | {"chosen": None} for row in flat_rows(outcomes)]
+    return [row | {"chosen": row["trial_id"] in chosen} for row in flat_rows(outcomes)]
+
+
+def simulation(
+    sweep: Sweep, planned: PlannedTrial, location: Location, device: str, data_dir: Path | None
+) -> monna.Simulation:
+    """At its latest checkpoint."""
+    experiment = Experiment.find(location, sweep.name)
+    stored = experiment.records().get(planned.id) if experiment else None
+    if not (experiment and stored):
+        raise InputError(f"The store at {location} has no run of `{planned.name}`. Run the sweep, or name its store.")
+    try:
+        state = latest_state(experiment.files(stored))
+    except NewerFormat as error:
+        raise InputError(str(error)) from None
+    if state is None:
+        raise InputError(f"The run of `{planned.name}` has no checkpoint, as after `keep: none` or in an export.")
+    with sweep.blamed():
+        loaded = monna.Simulation(planned.trial, device, data_dir=data_dir)
+    loaded.load_state_dict(state)
+    return loaded

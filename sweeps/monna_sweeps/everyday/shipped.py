@@ -1,0 +1,39 @@
+"""`monna init`: the starter, and the studies and examples that are installed with the package."""
+
+from __future__ import annotations
+
+import re
+from importlib.resources import files
+from pathlib import Path, PurePath
+
+from monna_sweeps.errors import InputError
+
+
+def write(file: Path, name: str | None) -> list[Path]:
+    """`file`, and beside it the plug-ins and data that it names. Nothing is overwritten."""
+    first, beside = ((files("monna_sweeps") / "starter.yaml").read_bytes(), {}) if name is None else _shipped(name)
+    wanted = {file: first}
+    try:
+        for other, content in beside.items():
+            if (path := file.parent / other) == file or (path.exists() and path.read_bytes() != content):
+                raise InputError(f"{name} needs a file {path} of its own, and that name is taken. Use another folder.")
+            if not path.exists():
+                wanted[path] = content
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for path, content in wanted.items():
+            with path.open("xb") as stream:
+                stream.write(content)
+    except OSError as error:
+        raise InputError(f"Cannot create {error.filename or file}: {error.strerror}.") from None
+    return list(wanted)
+
+
+def _shipped(name: str) -> tuple[bytes, dict[str, bytes]]:
+    found = {each.name: each for each in files("monna_shipped").iterdir() if each.is_file()}
+    # Of a sweep and its plug-in with one stem, that stands for the sweep.
+    stems = {PurePath(each).stem: each for each in sorted(found, key=lambda each: each.endswith(".yaml"))}
+    if (chosen := stems.get(name, name)) not in found:
+        raise InputError(f"--from {name}: nothing of that name ships. Choose from: {', '.join(sorted(stems))}.")
+    content = found[chosen].read_bytes()
+    words = re.findall(r"[\w.]+", re.sub(r"#.*", "", content.decode())) if chosen.endswith(".yaml") else []
+    return content, {word: found[word].read_bytes() for word in words if word in found and word != chosen}

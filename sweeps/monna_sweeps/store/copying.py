@@ -1,0 +1,24 @@
+"""Copying a trial's run into another experiment, of the same store or of another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.record import COPIED_FROM, Point, Record
+from monna_sweeps.store.run import Run
+
+
+def copy_finished(
+    source: Experiment, stored: Record, points: Iterable[Point], target: Run, *, skipped: tuple[str, ...] = ()
+) -> None:
+    """With all files but those in the `skipped` folders. A copy that was cut short is completed by the next."""
+    tags = {key: value for key, value in stored.tags.items() if key != "method" and not key.startswith("mlflow.")}
+    target.begin(stored.params, tags | {COPIED_FROM: stored.run_id})
+    files = source.files(stored)
+    for name in files.all_names():
+        if name.partition("/")[0] not in skipped:
+            target.files.write(name, files.read(name))
+    for point in points:
+        target.log(point.round, {point.metric: point.value})
+    target.finish(stored.round, stored.ending)
