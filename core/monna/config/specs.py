@@ -71,6 +71,8 @@ class AttackSpec(Spec):
     """Of the settings, the number of classes, d and the options."""
     poisons: bool = False
     """Whether the attackers train, on data that they have changed."""
+    knows_receivers: bool = False
+    """Whether it asks for each peer's own previous model, which then has to be kept."""
 
 
 @dataclass(frozen=True)

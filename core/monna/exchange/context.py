@@ -99,9 +99,17 @@ class RoundContext:
 
     def trusted_update(self, receiver: int) -> Tensor:
         if receiver not in self.trusted_updates:
-            change, gradients = self.work.on(self.trusted(receiver), self.previous_of(receiver), self.clip_norm)
-            self.trusted_updates[receiver] = gradients * self.scale if self.carries == "gradients" else change
+            self.trusted_updates[receiver] = self._update_from(self.trusted(receiver), receiver)
         return self.trusted_updates[receiver].clone()
+
+    def leaked_update(self, receiver: int) -> Tensor:
+        """The same for attackers, whose look at the trusted data does not mark the method as using it."""
+        pair = self._objective.trusted(is_noted=False)
+        return self._update_from(Examples(*pair, self._objective, _row(self.running_stats, receiver)), receiver)
+
+    def _update_from(self, examples: Examples, receiver: int) -> Tensor:
+        change, gradients = self.work.on(examples, self.previous_of(receiver), self.clip_norm)
+        return gradients * self.scale if self.carries == "gradients" else change
 
     def sample(self, shards: np.ndarray | None, size: int, key: Key, receiver: int | None) -> Examples:
         return Examples(*self._objective.sample(shards, size, key), self._objective, _row(self.running_stats, receiver))

@@ -27,7 +27,7 @@ class Route:
         self._trial, self._is_main = trial, not lane and receivers > 0
         self.attackers = Attackers(trial, lane)
         self.defence = defence.started(trial.for_init("defence"), receivers, trial.state, lane)
-        if self.defence.memories or self.defence.converts:
+        if self.defence.memories or self.defence.converts or trial.settings.attack.spec.knows_receivers:
             trial.remembers = "models"
         elif (self.attackers.may_look_back or carries != "models") and trial.remembers == "nothing":
             trial.remembers = "mean"

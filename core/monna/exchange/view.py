@@ -146,6 +146,20 @@ class AttackView:
     def to_message(self, updates: Tensor) -> Tensor:
         return self._context.to_message(updates, self._previous)
 
+    def to_each(self, updates: Tensor) -> Tensor:
+        """(r, 1, d): the messages that each receiver takes for its row of `updates`, from its own model."""
+        previous = torch.stack([self._context.previous_of(receiver) for receiver in self._each_receiver()])
+        return self._context.to_message(updates, previous)[:, None]
+
+    def trusted_updates(self) -> Tensor:
+        """(r, d): what the trusted data gives each receiver, for an attack that is meant to know that."""
+        return torch.stack([self._context.leaked_update(receiver) for receiver in self._each_receiver()])
+
+    def _each_receiver(self) -> range:
+        if not self._attack.spec.knows_receivers:
+            raise ValueError(f"To ask about each receiver, register {self._attack.name} with `knows_receivers=True`.")
+        return range(self.r)
+
     # The loss.
 
     def examples(self, size: int = _SAMPLE, own: bool = False) -> Examples:

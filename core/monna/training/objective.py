@@ -20,12 +20,13 @@ class TrainingObjective:
         self._differentiator, self._batches, self._trusted, self._events = differentiator, batches, trusted, events
         self._everyone = np.concatenate(batches.shards[:holders])
 
-    def trusted(self) -> tuple[Tensor, Tensor]:
+    def trusted(self, is_noted: bool = True) -> tuple[Tensor, Tensor]:
         if not len(self._trusted):
             raise SettingError(
                 "trusted", "this method needs trusted data. Hold some examples out, as in `trusted: 100`."
             )
-        self._events.add(Event.TRUSTED_DATA)
+        if is_noted:
+            self._events.add(Event.TRUSTED_DATA)
         return self._pair(self._trusted)
 
     def sample(self, nodes: np.ndarray | None, size: int, key: Key) -> tuple[Tensor, Tensor]:

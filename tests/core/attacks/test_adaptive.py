@@ -55,3 +55,33 @@ def test_a_searched_boost_keeps_the_attackers_apart_under_foolsgold():
     settings = {"protocol": {"name": "fedavg", "local_steps": 5}, "aggregator": "foolsgold"}
     (plain, _), (searched, _) = (finished(attack={"name": "backdoor", "boost": b}, **settings) for b in (1, "search"))
     assert searched["final_test_backdoor_success"] >= plain["final_test_backdoor_success"] > 0.3
+
+
+@pytest.mark.parametrize("protocol", ["dsgd", "monna"])
+def test_aligned_has_the_stated_cosine_at_each_receiver_and_raises_the_loss(protocol):
+    seen = []
+
+    @monna.aggregator
+    class Looking(monna.Rule):
+        def apply(self, state, inbox):
+            forged = inbox.updates[inbox.senders == simulation.sender_ids[-1]][0]
+            seen.append((forged, inbox.trusted_update, inbox.previous))
+            return inbox.trusted_update + 0.3 * inbox.updates[0], state
+
+    settings = COMMON | {
+        "protocol": protocol,
+        "trusted": 30,
+        "momentum": 0,
+        "attack": {"name": "aligned", "cosine": 0.6},
+    }
+    simulation = monna.Simulation(monna.Trial(**settings, aggregator="looking"))
+    simulation.run(2)
+    everything = simulation._context.for_exchange("models", None).sample(None, 2000, monna.Key("0"), None)
+    for forged, trusted, previous in seen:
+        torch.testing.assert_close(forged.norm(), trusted.norm())
+        torch.testing.assert_close(forged @ trusted / trusted.norm() ** 2, torch.tensor(0.6))
+        assert (forged - 0.6 * trusted) @ everything.gradient(previous) > 0
+
+    undefended = monna.Simulation(monna.Trial(**settings))
+    undefended.run(1)
+    assert "trusted_data" not in undefended.events
