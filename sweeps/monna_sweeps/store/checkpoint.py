@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
+_KEPT = 2
 _NAME = re.compile(r"\w+/round-\d+-[0-9a-f]{8}\.safetensors")
 
 State = dict[str, torch.Tensor]
@@ -46,7 +47,7 @@ class Checkpoints:
             say(f"{name} is damaged; going back to {self._names[-1] if self._names else 'round 0'}.")
         return None
 
-    def save(self, round: int, state: State) -> None:
+    def save(self, round: int, state: State, keep: int = _KEPT) -> None:
         state = {key: tensor.cpu() for key, tensor in state.items()}
         # The checksum is in the name because safetensors writes several metadata keys in random order,
         # and equal states should be equal files.
@@ -54,7 +55,7 @@ class Checkpoints:
         if name not in self._names:
             self._files.write(name, safetensors.torch.save(state, {"format_version": str(FORMAT_VERSION)}))
             self._names.append(name)
-        self.prune(keep=2)
+        self.prune(keep)
 
     def prune(self, keep: int) -> None:
         while len(self._names) > keep:
@@ -81,10 +82,11 @@ class SavedStates:
         return state and state | (records or {})
 
     def save(self, round: int, state: State) -> None:
-        # The records first, so that no checkpoint lacks its own.
+        # Records are written first and dropped last, so that no checkpoint lacks its own.
         records = {name: tensor for name, tensor in state.items() if name.startswith(PREFIX)}
-        self._records.save(round, records)
+        self._records.save(round, records, keep=_KEPT + 1)
         self._states.save(round, {name: tensor for name, tensor in state.items() if name not in records})
+        self._records.prune(_KEPT)
 
     def prune(self, keep: int) -> None:
         self._states.prune(keep)
