@@ -7,6 +7,7 @@ from torch import Tensor
 from monna import BatchedInbox, Count, Key, Mixture, NonNegative, PositiveShare, aggregator
 from monna.aggregators.clustering import first_majority, largest_by_mean_shift
 from monna.aggregators.iterative import centred_on
+from monna.aggregators.pre import clipping_factors
 from monna.ops import lowest, on_device, sorted_rows
 
 _SHORTEST, _LONGEST = 0.1, 3.0
@@ -40,7 +41,7 @@ def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
     drawn = _coordinates(inbox, max(1, int(share * inbox.layers.size)), inbox.key)
     counts = inbox.per_vector(lambda updates: _sign_counts(updates.index_select(1, drawn))).double()
     has_usual_signs = largest_by_mean_shift(counts / counts.amax(1, keepdim=True).clamp(min=1))
-    return inbox.mix(_shares(has_usual_length & has_usual_signs) * _clipping(lengths, median))
+    return inbox.mix(_shares(has_usual_length & has_usual_signs) * clipping_factors(lengths, median))
 
 
 @aggregator(on_updates=True)
@@ -52,7 +53,7 @@ def flame(inbox: BatchedInbox, *, noise: NonNegative = 0.001) -> Mixture:
     lengths, previous = lengths_of(inbox), inbox.previous
     median = _median(lengths)
     kept = first_majority(_cosine_distances(inbox, previous)) & ~inbox.broken()
-    mean = inbox.mix(_shares(kept) * _clipping(lengths, median))
+    mean = inbox.mix(_shares(kept) * clipping_factors(lengths, median))
     return (
         mean.plus((noise * median).to(previous.dtype) * inbox.key.normal(previous.shape, previous)) if noise else mean
     )
@@ -102,7 +103,3 @@ def _shares(kept: Tensor) -> Tensor:
 def _median(values: Tensor) -> Tensor:
     ranked, k = sorted_rows(values), values.shape[1]
     return (ranked[:, (k - 1) // 2, None] + ranked[:, k // 2, None]) / 2
-
-
-def _clipping(lengths: Tensor, radius: Tensor) -> Tensor:
-    return torch.where(lengths > radius, radius / lengths, 1)

@@ -39,5 +39,9 @@ def arc(inbox: BatchedInbox) -> BatchedInbox:
 
 
 def _clipped(inbox: BatchedInbox, norms: Tensor, radius: Tensor | float) -> BatchedInbox:
+    return inbox.scaled(clipping_factors(norms, radius))
+
+
+def clipping_factors(norms: Tensor, radius: Tensor | float) -> Tensor:
     """A broken vector is infinitely long, so it shrinks to zero."""
-    return inbox.scaled(torch.where(norms > radius, radius / norms, 1))
+    return torch.where(norms > radius, radius / norms, 1)

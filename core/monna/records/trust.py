@@ -15,12 +15,8 @@ class Trust:
     """For each slot of rounds and sender id, `sums` holds the weight given, and the messages heard and kept."""
 
     def __init__(self, n: int, device: torch.device) -> None:
-        self.sums = torch.zeros(self.slots(n), n, 3, device=device)
+        self.sums = torch.zeros(timeline.slots_within(_MOST_CELLS, n, _MOST_SLOTS), n, 3, device=device)
         self.is_used, self._slot = False, 0
-
-    @staticmethod
-    def slots(n: int) -> int:
-        return timeline.slots_within(_MOST_CELLS, n, _MOST_SLOTS)
 
     def begin(self, round: int) -> None:
         if timeline.is_full(round, len(self.sums)):

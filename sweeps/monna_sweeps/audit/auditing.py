@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 import monna
 from monna import probes
 from monna_sweeps import spec
@@ -20,6 +18,7 @@ from monna_sweeps.audit.verdict import FLAGS, Verdict, judge
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import launcher
+from monna_sweeps.spec.document import dumped
 from monna_sweeps.spec.sweep import use_plugins
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import read_histories
@@ -92,10 +91,8 @@ def _stem(entrants: Sequence[Entrant]) -> str:
 
 
 def _write(content: dict[str, Any], file: Path) -> None:
-    writer = YAML(typ="safe")
-    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        writer.dump(content, file)
+        file.write_bytes(dumped(content))
     except OSError as error:
         raise InputError(f"Cannot write the audit to {file.parent}: {error.strerror}.") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,14 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from monna.config.choice import names_files
 from monna_sweeps import spec
 from monna_sweeps.errors import InputError
 from monna_sweeps.everyday import reading
 from monna_sweeps.reporting.tables.rows import as_csv
 from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.document import dumped
 from monna_sweeps.spec.sweep import content_of
 from monna_sweeps.store import embedded
 from monna_sweeps.store.copying import copy_finished
@@ -51,8 +49,7 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
     sweep, out = spec.load(file, overrides), out.resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"--out {out} is not empty. An export takes a new folder.")
-    if (experiment := Experiment.find(location, sweep.name)) is None:
-        raise InputError(f"The store at {location} has no runs of `{sweep.name}`. Run the sweep, or name its store.")
+    experiment = Experiment.require(location, sweep.name)
     outcomes = read_outcomes(sweep, location)
     done, rows = [outcome for outcome in outcomes if outcome.is_done], reading.rows(sweep, outcomes)
     try:
@@ -87,14 +84,8 @@ def _write_sweep(sweep: Sweep, overrides: Sequence[str], folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(each.read_bytes())
 
-    moved, content = _moved(written, home, places), sweep.file.read_bytes()
-    if overrides or moved != written:
-        writer, text = YAML(typ="safe"), io.BytesIO()
-        writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        writer.default_flow_style = False
-        writer.dump(moved, text)
-        content = text.getvalue()
-    (folder / sweep.file.name).write_bytes(content)
+    moved = _moved(written, home, places)
+    (folder / sweep.file.name).write_bytes(dumped(moved) if overrides or moved != written else sweep.file.read_bytes())
 
 
 def _data_files(sweep: Sweep) -> Iterator[Path]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.picking import pick
@@ -19,8 +18,7 @@ def forget(sweep: Sweep, location: Location, trials: Sequence[str], agrees: Call
     Returns how many there were to remove.
     """
     wanted, named = {pick(sweep, trial).id for trial in trials}, {planned.id for planned in sweep.trials}
-    if (experiment := Experiment.find(location, sweep.name)) is None:
-        raise InputError(f"The store at {location} has no runs of `{sweep.name}`.")
+    experiment = Experiment.require(location, sweep.name)
     with experiment.lease.hold():
         runs = [
             stored

@@ -37,8 +37,7 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
         raise InputError(f"{sweep.file}: every cell is skipped, so there is nothing to report. `monna plan` says why.")
     outcomes = read_outcomes(sweep, location)
     comparison = compare(sweep, outcomes, tune)
-    if (experiment := Experiment.find(location, sweep.name)) is None:
-        raise InputError(f"The store at {location} has no runs of `{sweep.name}`. Run the sweep, or name its store.")
+    experiment = Experiment.require(location, sweep.name)
     histories = read_histories(sweep, location, comparison.shown)
 
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)

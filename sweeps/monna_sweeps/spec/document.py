@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import warnings
 from dataclasses import dataclass
@@ -65,6 +66,14 @@ def parse(source: bytes, key: str = "") -> Document:
         raise InputError(f"{error} does not fit its tag. Drop the tag, and write true or false.") from None
     except (YAMLError, ValueError) as error:
         raise InputError(f"not readable as YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def dumped(content: Any) -> bytes:
+    """As a file, with the keys in their order."""
+    writer, stream = YAML(typ="safe"), io.BytesIO()
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.dump(content, stream)
+    return stream.getvalue()
 
 
 def _without_inner_tabs(source: bytes) -> bytes:

@@ -56,6 +56,12 @@ class Experiment:
         return cls(connection, stored) if stored else None
 
     @classmethod
+    def require(cls, location: Location, name: str) -> Experiment:
+        if (experiment := cls.find(location, name)) is None:
+            raise InputError(f"The store at {location} has no runs of `{name}`. Run the sweep, or name its store.")
+        return experiment
+
+    @classmethod
     def all(cls, location: Location) -> list[Experiment]:
         """Those that a sweep may have made, the newest first."""
         connection = _connect(location)

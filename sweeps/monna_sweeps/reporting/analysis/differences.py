@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from scipy import stats
+from scipy.special import stdtrit
 
 from monna_sweeps.reporting.analysis.scores import Score
 
@@ -37,5 +37,6 @@ def paired(score: Score, other: Score) -> Difference | None:
     if len(gaps) == 1 or not all(map(math.isfinite, gaps)):
         return Difference(sum(gaps) / len(gaps), None, None, len(gaps))
     mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(len(gaps))
-    reach = error * float(stats.t.ppf((1 + CONFIDENCE) / 2, len(gaps) - 1))
+    # Student's quantile. `status` passes through this file, and scipy.stats is slow to import.
+    reach = error * float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2))
     return Difference(mean, mean - reach, mean + reach, len(gaps))
