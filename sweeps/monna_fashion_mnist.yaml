@@ -1,4 +1,4 @@
-# The study of monna_mnist.yaml, sized for two cores, with ALIE searched both over either sign and over z > 0.
+# The methods of monna_mnist.yaml, sized for two cores, each tuned against the standard attacks.
 trial:
   dataset: fashion_mnist
   model: mlp
@@ -15,9 +15,15 @@ methods:
   NNA, no momentum: {aggregator: nna, momentum: 0}
   BRIDGE: {aggregator: trimmed_mean, momentum: 0}
   Geometric median: {aggregator: geometric_median, momentum: 0.99}
-  SCC: {aggregator: {name: centered_clipping, radius: 2, iterations: 3}, momentum: 0.9}
+  SCC:
+    aggregator: {name: centered_clipping, iterations: 3}
+    momentum: 0.9
+    grid: {aggregator.radius: [0.001, 0.003, 0.01]}
   D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0}
 grid:
-  attack: [alie, {name: alie, z: search_positive}, foe, sign_flip, label_flip]
-  lr: [0.1, 0.75]
+  attack: [suite_1]
+  lr: [0.01, 0.03, 0.1, 0.3, 1]
   seed: [0, 1, 2]
+search:
+  tune: [lr, aggregator.radius]
+  widen: 3

@@ -41,8 +41,8 @@ def run(
 
     sweep = spec.load(Path(file), overrides)
     folder = Path(data_dir) if data_dir else None
-    outcomes = launcher.complete(sweep, Location.choose(store, tracking_uri), folder, address)
-    return pd.DataFrame(reading.rows(sweep, outcomes))
+    standing = launcher.train(sweep, Location.choose(store, tracking_uri), folder, address)
+    return pd.DataFrame(reading.rows(standing.sweep, standing.outcomes))
 
 
 def results(
@@ -57,11 +57,11 @@ def results(
 
     from monna_sweeps import spec
     from monna_sweeps.everyday import reading
+    from monna_sweeps.search.standing import read_standing
     from monna_sweeps.store.location import Location
-    from monna_sweeps.store.outcomes import read_outcomes
 
-    sweep = spec.load(Path(file), overrides)
-    return pd.DataFrame(reading.rows(sweep, read_outcomes(sweep, Location.choose(store, tracking_uri))))
+    standing = read_standing(spec.load(Path(file), overrides), Location.choose(store, tracking_uri))
+    return pd.DataFrame(reading.rows(standing.sweep, standing.outcomes))
 
 
 def load(
@@ -77,15 +77,15 @@ def load(
     """A trial's simulation at its latest checkpoint. `trial` is its id, or enough words of its name."""
     from monna_sweeps import spec
     from monna_sweeps.everyday import reading
-    from monna_sweeps.spec.picking import pick
     from monna_sweeps.store.location import Location
 
     sweep, location = spec.load(Path(file), overrides), Location.choose(store, tracking_uri)
-    return reading.simulation(sweep, pick(sweep, trial), location, device, Path(data_dir) if data_dir else None)
+    planned = reading.picked(sweep, location, trial)
+    return reading.simulation(sweep, planned, location, device, Path(data_dir) if data_dir else None)
 
 
 def report(
-    file: str | Path,
+    file: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
     tune: Sequence[str] | None = None,
@@ -95,14 +95,18 @@ def report(
 ) -> Path:
     """Write a sweep's tables and figures into the folder `out`, as `monna report` does, and return the page's path.
 
-    `tune` names the axes to choose on validation data: by default `lr`, and none if it is empty.
+    `file` may be several. `tune` names the axes to choose on validation data: by default those of `search.tune` or
+    else `lr`, and none if it is empty.
     """
     from monna_sweeps import spec
     from monna_sweeps.reporting.report import write
     from monna_sweeps.store.location import Location
 
     axes = [tune] if isinstance(tune, str) else tune
-    return write(spec.load(Path(file), overrides), Location.choose(store, tracking_uri), Path(out), axes).page
+    if not (files := file if isinstance(file, Sequence) and not isinstance(file, str) else [file]):
+        raise InputError("A report needs a sweep file.")
+    sweeps = (spec.load(Path(each), overrides) for each in files)
+    return write(next(sweeps), Location.choose(store, tracking_uri), Path(out), axes, sweeps).page
 
 
 released.install()

@@ -1,6 +1,10 @@
-"""The ways a command ends early, each with its exit code."""
+"""The ways a command ends early, each with its exit code, and an error in one line."""
 
+import re
 import signal
+
+_FRAME = re.compile(r'^ +File ".*", line \d+, in .*\n(?:  .*\n)*', re.MULTILINE)
+_LONGEST_GIST = 400
 
 
 class InputError(ValueError):
@@ -21,3 +25,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}. Run the same command again to resume.")
         self.exit_code = 128 + number
+
+
+def gist(error: str) -> str:
+    """A traceback's type and message, however many lines that has. Of any other text, its last line."""
+    *frames, message = _FRAME.split(error.strip())
+    line = " ".join((message if frames else message.rpartition("\n")[2]).split())
+    half = _LONGEST_GIST // 2
+    return line if len(line) <= _LONGEST_GIST else f"{line[:half]} ... {line[-half:]}"

@@ -22,7 +22,7 @@ _MODULES = {
     "location": "store.location",
     "messages": "launch.messages",
     "progress": "launch.progress",
-    "reporting.axes": "reporting.analysis.axes",
+    "reporting.axes": "spec.axes",
     "reporting.bands": "reporting.analysis.bands",
     "reporting.charts": "reporting.figures.charts",
     "reporting.comparison": "reporting.analysis.comparison",
@@ -51,9 +51,11 @@ _NAMES = {
     "launch": {"launch.driver_process": "start Driver=DriverProcess", "launch.messages": "STOP_SECONDS"},
     "launch.cluster": {"launch.allocation": "Allocation allocate", "launch.shared_store": "require_shared_store"},
     "launch.driver": {"launch.pipe": "Launcher=PipeToLauncher"},
+    "launch.launcher": {"launch.orders": "job_for"},
     "launch.messages": {"launch.messages": "Status=LiveStatus"},
     "reporting": {"reporting.report": "Report write"},
     "reporting.figures": {"reporting.figures.sections": "MOST_FIGURES MOST_PANELS Plan Gallery gallery"},
+    "reporting.tables.tabulation": {"reporting.tables.searches": "selection"},
     "store": {
         "store.connection": "Connection RunDeleted",
         "store.experiment": "Experiment",
@@ -61,8 +63,8 @@ _NAMES = {
         "store.run": "Run",
     },
     "store.outcomes": {
-        "store.outcomes": "Status=StoredStatus read=read_outcomes join=join_outcomes "
-        "histories=read_histories rows=flat_rows"
+        "store.outcomes": "Status=StoredStatus join=join_outcomes histories=read_histories rows=flat_rows",
+        "store.ledger": "read=read_outcomes",
     },
 }
 """By a module's present path: where the names that it lost are now. `old=new` is one that was renamed."""

@@ -9,8 +9,8 @@ from monna_sweeps import spec
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.figures import breakdown, networks
+from monna_sweeps.store.ledger import read_outcomes
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import read_outcomes
 from tests.sweeps.project import ask
 from tests.sweeps.report.stores import read_csv
 from tests.sweeps.test_results import runners

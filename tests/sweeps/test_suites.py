@@ -51,7 +51,7 @@ def test_a_suite_stands_for_its_attacks(project, text):
         ("grid: {attack: [{name: suite_1, z: 1}]}", "`attack.z` cannot go with a suite"),
         ("grid: {attack: suite_1, attack.z: [1, 2]}", "`attack.z` cannot go with a suite"),
         ("methods: {A: {attack: suite_1}}", "put it under `grid.attack`"),
-        ("trial: {attack: suite_1}\nmethods: {A: {attack: foe}}", "method `A` sets `attack`"),
+        ("trial: {attack: suite_1}\nmethods: {A: {attack: foe}}", "no method takes that axis"),
         ("trial: {attack: suite_1}\ngrid: {attack: [foe]}", "set in both `trial` and `grid`"),
     ],
 )

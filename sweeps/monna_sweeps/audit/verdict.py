@@ -10,8 +10,8 @@ from monna import probes
 from monna.config.choice import Choice
 from monna_sweeps.audit.entrant import Entrant
 from monna_sweeps.audit.frozen import method_label
-from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.naming import spelt
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.record import Point
 

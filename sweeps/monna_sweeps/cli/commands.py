@@ -17,8 +17,7 @@ from monna_sweeps.errors import InputError, Interrupted, ServiceError
 from monna_sweeps.store.location import Location
 
 if TYPE_CHECKING:
-    from monna_sweeps.spec import Sweep
-    from monna_sweeps.store.outcomes import Outcome
+    from monna_sweeps.search.standing import Standing
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -59,12 +58,12 @@ def init(
 def plan(
     file: File, store: Store = None, tracking_uri: TrackingUri = None, data_dir: DataDir = None, set: Overrides = None
 ) -> None:
-    """List the trials, the cells skipped and what is done. Starts nothing."""
+    """List the trials, the cells skipped and what is done, and estimate the time. Starts nothing."""
     from monna_sweeps.cli import views
 
-    sweep, outcomes = _read(file, set, Location.choose(store, tracking_uri))
-    sweep.check(data_dir)
-    sys.stdout.write(views.plan(sweep, outcomes, data_dir))
+    standing = _read(file, set, Location.choose(store, tracking_uri))
+    standing.sweep.check(data_dir)
+    sys.stdout.write(views.plan(standing.sweep, standing.outcomes, data_dir, standing))
 
 
 @app.command()
@@ -84,18 +83,19 @@ def run(
 
     from monna_sweeps.cli import views
     from monna_sweeps.launch import launcher
-    from monna_sweeps.store.outcomes import tally
+    from monna_sweeps.search.standing import searched_tally
 
     for line in views.skipped_summary(sweep):
         say(line)
     try:
-        outcomes = launcher.complete(sweep, location, data_dir, address)
+        standing = launcher.train(sweep, location, data_dir, address)
     except Interrupted as interrupted:
         say(str(interrupted))
         raise typer.Exit(interrupted.exit_code) from None
-    print(views.closing_table(sweep, outcomes), end="", flush=True)
+    outcomes = standing.outcomes
+    print(views.closing_table(standing), end="", flush=True)
     words = [str(file), *(["--store", store] if store else ["--tracking-uri", str(location)] if tracking_uri else [])]
-    say(f"{tally(outcomes)}. Compare them with: monna ui {shlex.join(words + _renaming(set))}")
+    say(f"{searched_tally(standing.sweep, outcomes)}. Compare them with: monna ui {shlex.join(words + _renaming(set))}")
     if not all(outcome.is_done for outcome in outcomes):
         words += [word for assignment in set or [] for word in ("--set", assignment)]
         raise ServiceError(
@@ -110,8 +110,8 @@ def status(
     """Show the state and round of each trial, and the error of each failed one."""
     from monna_sweeps.cli import views
 
-    _, outcomes = _read(file, set, Location.choose(store, tracking_uri))
-    sys.stdout.write(views.status(outcomes))
+    standing = _read(file, set, Location.choose(store, tracking_uri))
+    sys.stdout.write(views.status(standing.outcomes) + views.search_size(standing))
 
 
 @app.command()
@@ -131,7 +131,8 @@ def results(
     from monna_sweeps.store.outcomes import read_histories
 
     location = Location.choose(store, tracking_uri)
-    sweep, outcomes = _read(file, set, location)
+    standing = _read(file, set, location)
+    sweep, outcomes = standing.sweep, standing.outcomes
     if history:
         curves = read_histories(sweep, location, outcomes)
         rows = [{"trial_id": trial_id, **point._asdict()} for trial_id, points in curves.items() for point in points]
@@ -150,19 +151,24 @@ def report(
     file: File,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
     tune: Annotated[
-        list[str] | None, typer.Option(metavar="AXIS", help="An axis to choose on validation, or none.  [default: lr]")
+        list[str] | None,
+        typer.Option(metavar="AXIS", help="An axis to choose on validation, or none.  [default: search.tune, or lr]"),
     ] = None,
     store: Store = None,
     tracking_uri: TrackingUri = None,
     data_dir: DataDir = None,
     set: Overrides = None,
+    further: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Further sweeps of the same store.")
+    ] = None,
 ) -> None:
     """Write tables and figures for a paper, and log them to MLflow."""
     from monna_sweeps import spec
     from monna_sweeps.reporting.report import write
 
     axes = [] if tune == ["none"] else tune or None
-    written = write(spec.load(file, set or []), Location.choose(store, tracking_uri), out, axes)
+    sweeps = (spec.load(each, set or []) for each in [file, *(further or [])])
+    written = write(next(sweeps), Location.choose(store, tracking_uri), out, axes, sweeps)
     sys.stdout.write(written.summary)
     for warning in written.warnings:
         say(f"Warning: {warning}")
@@ -176,14 +182,15 @@ def debug(
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu, or cuda.")] = "cpu",
     data_dir: DataDir = None,
     set: Overrides = None,
+    store: Store = None,
+    tracking_uri: TrackingUri = None,
 ) -> None:
-    """Run one trial in this process, without Ray or the store, so that breakpoint() works."""
+    """Run one trial in this process, without Ray and storing nothing, so that breakpoint() works."""
     from monna_sweeps import spec
-    from monna_sweeps.everyday import debugging
-    from monna_sweeps.spec.picking import pick
+    from monna_sweeps.everyday import debugging, reading
 
     sweep = spec.load(file, set or [])
-    debugging.debug(sweep, pick(sweep, trial), device, data_dir)
+    debugging.debug(sweep, reading.picked(sweep, Location.choose(store, tracking_uri), trial), device, data_dir)
 
 
 @app.command()
@@ -303,16 +310,16 @@ def list_components(file: AnyFile = None) -> None:
     sys.stdout.write(views.catalogue())
 
 
-def _read(file: Path, overrides: list[str] | None, location: Location) -> tuple[Sweep, list[Outcome]]:
+def _read(file: Path, overrides: list[str] | None, location: Location) -> Standing:
     from monna_sweeps import spec
+    from monna_sweeps.search.standing import read_standing
     from monna_sweeps.store.caveats import caveats
-    from monna_sweeps.store.outcomes import lowered_rounds, read_outcomes
+    from monna_sweeps.store.outcomes import lowered_rounds
 
-    sweep = spec.load(file, overrides or [])
-    outcomes = read_outcomes(sweep, location)
-    for warning in filter(None, [lowered_rounds(outcomes), *caveats(outcomes)]):
+    standing = read_standing(spec.load(file, overrides or []), location)
+    for warning in filter(None, [lowered_rounds(standing.outcomes), *caveats(standing.outcomes)]):
         say(f"Warning: {warning}")
-    return sweep, outcomes
+    return standing
 
 
 def _renaming(overrides: list[str] | None) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import textwrap
 from collections import defaultdict
 from pathlib import Path
@@ -13,22 +14,26 @@ from rich.filesize import decimal
 from monna import GRAPH_SUITES, SUITES
 from monna.config import choice, registry
 from monna_sweeps.errors import InputError
+from monna_sweeps.everyday.estimate import Estimate, time_left
 from monna_sweeps.reporting.analysis import graphs
-from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.reporting.analysis.measure import Measure
-from monna_sweeps.reporting.tables import formats, tabulation
+from monna_sweeps.reporting.tables import formats, searches, tabulation
 from monna_sweeps.reporting.tables.rows import as_table
+from monna_sweeps.search.bisection import ASSUMPTION
+from monna_sweeps.search.standing import Standing
 from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec.measure import Measure
+from monna_sweeps.spec.naming import spelt
 from monna_sweeps.store.outcomes import Outcome, tally
 
 _LONGEST_CLOSING_TABLE = 100
 
 
-def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
+def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None, standing: Standing | None = None) -> str:
     skipped = [cell for cell in sweep.cells if cell.skipped]
-    shared = len(sweep.cells) - len(skipped) - len(outcomes)
+    ruled_out = sum(cell.is_ruled_out for cell in sweep.cells)
+    shared = len(sweep.cells) - len(skipped) - ruled_out - len(outcomes)
     done = sum(outcome.is_done for outcome in outcomes)
     lines = [as_table([_state(outcome) for outcome in outcomes])]
     if skipped:
@@ -36,21 +41,55 @@ def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None) -> str:
     if standings := graphs.standings(sweep):
         lines += [as_table(standings) + textwrap.fill(graphs.MEANING, 120), ""]
     lines += [f"Note: {note}" for note in sweep.notes(data_dir)]
+    least, most = (standing.least, standing.most) if standing else (len(outcomes), len(outcomes))
     lines.append(
-        f"{sweep.name}: {len(outcomes)} trials, {done} done, {len(outcomes) - done} to run. "
-        f"Of {len(sweep.cells)} cells, {len(skipped)} are skipped and {shared} repeat another's trial."
+        f"{sweep.name}: {_between(least, most)} trials, {done} done, "
+        f"{_between(max(0, least - done), most - done)} to run. Of {len(sweep.cells)} cells, {len(skipped)} are skipped"
+        f"{f', {ruled_out} are ruled out' * bool(ruled_out)} and {shared} repeat another's trial."
     )
+    if standing:
+        lines += search_size(standing).splitlines() + [ASSUMPTION] * bool(standing.breakdowns)
+        with sweep.blamed():
+            lines += _time(time_left(standing, data_dir), sweep)
     if outcomes:
         with sweep.blamed():
             footprints = [outcome.planned.trial.footprint(data_dir) for outcome in outcomes]
         sizes = [footprint.checkpoint_bytes for footprint in footprints]
-        kept = sum(sizes) if sweep.checkpoint.keep == "last" else 0
+        kept = sum(sizes) * most // len(sizes) if sweep.checkpoint.keep == "last" else 0
         lines += [
-            f"Disk: about {decimal(kept)} of checkpoints in the end, "
+            f"Disk: {'about' if least == most else 'at most'} {decimal(kept)} of checkpoints in the end, "
             f"and up to {decimal(3 * max(sizes))} for each trial while it runs.",
             f"Memory: about {decimal(max(footprint.memory_bytes for footprint in footprints))} for the largest trial.",
         ]
     return "\n".join(lines) + "\n"
+
+
+def search_size(standing: Standing) -> str:
+    if not standing.sweep.search:
+        return ""
+    if all(outcome.is_done for outcome in standing.outcomes):
+        return f"The search is complete, after {len(standing.outcomes)} trials.\n"
+    return f"The search needs at least {standing.least} and at most {standing.most} trials, as their scores decide.\n"
+
+
+def _between(least: object, most: object) -> str:
+    return str(most) if least == most else f"{least} to {most}"
+
+
+def _time(estimate: Estimate | None, sweep: Sweep) -> list[str]:
+    if estimate is None:
+        return []
+    at_once = max(1, int((os.cpu_count() or 1) / sweep.resources.cpus))
+    span = _between(*(_duration(seconds / at_once) for seconds in (estimate.least, estimate.most)))
+    basis = (
+        f"by the pace of {estimate.timed} finished trials" if estimate.timed else "a rough guess from the model's size"
+    )
+    return [f"Time: about {span} with {at_once} trials at a time, as this machine's cores allow; {basis}."]
+
+
+def _duration(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds > 2 * 3600 else (60, "min") if seconds > 120 else (1, "s")
+    return f"{max(1, round(seconds / size))} {unit}"
 
 
 def skipped_summary(sweep: Sweep) -> list[str]:
@@ -85,14 +124,19 @@ def results(outcomes: list[Outcome]) -> str:
     return as_table(rows)
 
 
-def closing_table(sweep: Sweep, outcomes: list[Outcome]) -> str:
+def closing_table(standing: Standing) -> str:
     """Method by attack, as in the report. Nothing if it would scroll out of sight, or the trials share no score."""
     try:
-        table = tabulation.accuracy(compare(sweep, outcomes, None))
+        comparison = compare(standing.sweep, standing.outcomes, None)
     except InputError:
         return ""
-    title = f"Final test {Measure.shared_by(sweep).word}:\n"
-    return title + formats.as_text(table) if len(table.rows) <= _LONGEST_CLOSING_TABLE else ""
+    table = tabulation.accuracy(comparison)
+    text = f"Final test {comparison.measure.word}:\n{formats.as_text(table)}" * (
+        len(table.rows) <= _LONGEST_CLOSING_TABLE
+    )
+    if breakdown := searches.breakdown(comparison, standing.breakdowns):
+        text += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
+    return text
 
 
 def catalogue() -> str:

@@ -14,6 +14,7 @@ from monna_sweeps import spec
 from monna_sweeps.errors import InputError
 from monna_sweeps.everyday import reading
 from monna_sweeps.reporting.tables.rows import as_csv
+from monna_sweeps.search.standing import read_standing
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.document import dumped
 from monna_sweeps.spec.sweep import content_of
@@ -21,7 +22,7 @@ from monna_sweeps.store import embedded
 from monna_sweeps.store.copying import copy_finished
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
-from monna_sweeps.store.outcomes import Outcome, read_outcomes
+from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
 
 _OWN_FILES = {DEFAULT_FOLDER, "README.md", "results.csv", "versions.txt"}
@@ -50,8 +51,9 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"--out {out} is not empty. An export takes a new folder.")
     experiment = Experiment.require(location, sweep.name)
-    outcomes = read_outcomes(sweep, location)
-    done, rows = [outcome for outcome in outcomes if outcome.is_done], reading.rows(sweep, outcomes)
+    standing = read_standing(sweep, location)
+    outcomes = standing.outcomes
+    done, rows = [outcome for outcome in outcomes if outcome.is_done], reading.rows(standing.sweep, outcomes)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:

@@ -8,7 +8,9 @@ from typing import Any
 import monna
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.search.standing import read_standing
 from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.spec.picking import pick
 from monna_sweeps.store.checkpoint import NewerFormat, latest_state
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -22,6 +24,11 @@ def rows(sweep: Sweep, outcomes: list[Outcome]) -> list[dict[str, Any]]:
     except InputError:
         return [row | {"chosen": None} for row in flat_rows(outcomes)]
     return [row | {"chosen": row["trial_id"] in chosen} for row in flat_rows(outcomes)]
+
+
+def picked(sweep: Sweep, location: Location, wanted: str) -> PlannedTrial:
+    """The store is read only where a search may have added trials."""
+    return pick(read_standing(sweep, location).whole() if sweep.may_grow else sweep, wanted)
 
 
 def simulation(

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import ray_internals
-from monna_sweeps.launch.messages import STOP_SECONDS, Notice, Order, Update
+from monna_sweeps.launch.messages import STOP_SECONDS, More, Notice, Order, Room, Started, Update
 from monna_sweeps.launch.session import end_session
 
 _DEFAULTS = {
@@ -39,11 +39,11 @@ class DriverProcess:
         self._pipe, self._log = pipe, log
         self.is_done = False
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: Order | More) -> None:
         with suppress(BrokenPipeError):  # `receive` explains it
             self._pipe.send(order)
 
-    def receive(self, timeout: float) -> Update | Notice | None:
+    def receive(self, timeout: float) -> Update | Started | Notice | Room | None:
         try:
             if not self._pipe.poll(timeout):
                 return None

@@ -12,29 +12,35 @@ from pathlib import Path
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, Interrupted, ServiceError
 from monna_sweeps.launch import driver_process
-from monna_sweeps.launch.messages import Notice, Order
-from monna_sweeps.launch.orders import job_for, labels, load_data, shared_for
+from monna_sweeps.launch.agenda import Agenda
+from monna_sweeps.launch.messages import Notice, Order, Room, Started, Update
+from monna_sweeps.launch.orders import Supplies, load_data, shared_for
 from monna_sweeps.launch.progress import Progress
+from monna_sweeps.search.standing import Standing, standing_of
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import Outcome, join_outcomes, lowered_rounds
-from monna_sweeps.store.reuse import take_over
+from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
 
 
 def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
-    """Train every unfinished trial of the sweep once."""
-    outcomes = _completed(sweep, location, data_dir, address)
-    for warning in caveats(outcomes):
+    return train(sweep, location, data_dir, address).outcomes
+
+
+def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
+    """Train every unfinished trial that the sweep needs, once."""
+    standing = _trained(sweep, location, data_dir, address)
+    for warning in caveats(standing.outcomes):
         say(f"Warning: {warning}")
-    return outcomes
+    return standing
 
 
-def _completed(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
+def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
     address = address or os.environ.get("RAY_ADDRESS")
     address = None if address == "local" else address
     data_dir = data_dir.expanduser().resolve() if data_dir else None
@@ -50,47 +56,53 @@ def _completed(sweep: Sweep, location: Location, data_dir: Path | None, address:
     experiment.connection.say = say
     with experiment.lease.hold():
         experiment.mark_interrupted()
-        outcomes = join_outcomes(sweep, experiment.records())
-        if problem := lowered_rounds(outcomes):
-            raise InputError(f"{sweep.file}: {problem}")
-        if copied := take_over(experiment, outcomes):
-            say("Copied " + ", ".join(f"{count} finished trials from `{name}`" for name, count in copied.items()) + ".")
-            outcomes = join_outcomes(sweep, experiment.records())
-        _relabel(experiment, outcomes)
-        unfinished = [outcome for outcome in outcomes if not outcome.is_done]
-        say(f"{sweep.name}: {len(outcomes) - len(unfinished)} of {len(outcomes)} trials are done, in {location}.")
-        if not unfinished:
-            return outcomes
-        trials = [outcome.planned for outcome in unfinished]
+        agenda = Agenda(sweep, experiment)
+        outcomes = agenda.more()
+        _say_copied(agenda)
+        least, most = agenda.course.size()
+        total = str(most) if least == most else f"{least} to {most}"
+        say(f"{sweep.name}: {len(outcomes) - len(agenda.outstanding)} of {total} trials are done, in {location}.")
+        if not agenda.outstanding:
+            return standing_of(sweep, agenda.ledger.outcome)
+        supplies = Supplies(sweep, data_dir, data)
+        first = supplies.for_unfinished(outcomes)
+        expected = sweep.trials if sweep.search else agenda.outstanding.values()
         order = Order(
-            jobs=[job_for(outcome, data_dir) for outcome in unfinished],
+            jobs=first.jobs,
             shared=shared_for(sweep, experiment),
-            data=load_data(sweep, trials, data_dir, data),
+            data=first.data,
             address=address,
             cpus=sweep.resources.cpus,
             gpus=sweep.resources.gpus,
-            memory_bytes=max(planned.trial.footprint(data_dir).memory_bytes for planned in trials),
+            memory_bytes=max(planned.trial.footprint(data_dir).memory_bytes for planned in expected),
             keeps_files_locally=experiment.keeps_files_locally,
+            is_whole=not sweep.search,
         )
-        _train(order, experiment, outcomes)
-        return join_outcomes(sweep, experiment.records())
+        _train(order, experiment, agenda, supplies, Progress(outcomes))
+        _say_copied(agenda)
+        return standing_of(sweep, Ledger(experiment).outcome)
 
 
-def _relabel(experiment: Experiment, outcomes: list[Outcome]) -> None:
-    """A new axis or label changes the names of the trials that are done, too."""
-    for outcome in outcomes:
-        if outcome.record and outcome.is_done:
-            Run(experiment.connection, outcome.record).tag(labels(outcome.planned))
+def _say_copied(agenda: Agenda) -> None:
+    if copied := agenda.copied:
+        say("Copied " + ", ".join(f"{count} finished trials from `{name}`" for name, count in copied.items()) + ".")
+        copied.clear()
 
 
-def _train(order: Order, experiment: Experiment, outcomes: list[Outcome]) -> None:
+def _train(order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress) -> None:
     with _signals_deferred(experiment.connection.hurry) as signals:
         try:
-            with driver_process.start(order.address) as driver, Progress(outcomes) as progress:
+            with driver_process.start(order.address) as driver, progress:
                 driver.submit(order)
                 order.data.clear()
-                _follow(driver, experiment, progress, signals)
-        except ServiceError:
+                progress.expect(*agenda.course.size())
+                for slots in _follow(driver, experiment, agenda, progress, signals):
+                    if not order.is_whole and agenda.runs_short(slots):
+                        outcomes = agenda.more(slots)
+                        driver.submit(supplies.for_unfinished(outcomes))
+                        progress.add(outcomes)
+                        progress.expect(*agenda.course.size())
+        except (InputError, ServiceError):
             # A scheduler signals all processes of a job at once, so Ray may die of the same signal.
             if not signals:
                 _tidy(experiment)
@@ -101,24 +113,31 @@ def _train(order: Order, experiment: Experiment, outcomes: list[Outcome]) -> Non
 
 
 def _follow(
-    driver: driver_process.DriverProcess, experiment: Experiment, progress: Progress, signals: list[int]
-) -> None:
-    while not driver.is_done:
+    driver: driver_process.DriverProcess, experiment: Experiment, agenda: Agenda, progress: Progress, signals: list[int]
+) -> Iterator[int]:
+    """Until no trial is outstanding. Yields how many can run at once, whenever there may be room for another."""
+    slots = 0
+    while agenda.outstanding and not driver.is_done:
         if signals:
             say("Stopping: saving the trials that are running.")
             driver.stop()
             return
         experiment.lease.check()
-        message = driver.receive(timeout=0.2)
-        if isinstance(message, Notice):
-            say(message.text)
-        elif message:
-            if message.status == "lost":
-                name = progress.name(message.trial_id)[:250]
-                Run.open(experiment.connection, experiment.id, message.trial_id, name, is_new=False).fail(
-                    message.message
-                )
-            progress.note(message)
+        match driver.receive(timeout=0.2):
+            case Notice(text):
+                say(text)
+            case Room(slots):
+                yield slots
+            case Started(trial_id):
+                progress.start(trial_id)
+            case Update(trial_id, status) as update:
+                if status == "lost":
+                    name = progress.name(trial_id)[:250]
+                    Run.open(experiment.connection, experiment.id, trial_id, name, is_new=False).fail(update.message)
+                progress.note(update)
+                if status not in ("pending", "running"):
+                    agenda.ended(trial_id)
+                    yield max(slots, progress.most_running)
         progress.show()
 
 

@@ -58,6 +58,28 @@ class Order:
     memory_bytes: int
     """Of the largest trial."""
     keeps_files_locally: bool
+    is_whole: bool = True
+    """If not, `More` may follow, and the driver waits for it until it is ended."""
+
+
+@dataclass(frozen=True)
+class More:
+    """Further jobs, which a search has found that it needs."""
+
+    jobs: list[Job]
+    data: dict[str, dict[str, Any]]
+    """Only what was not sent before."""
+
+
+@dataclass(frozen=True)
+class Room:
+    slots: int
+    """How many trials the cluster can run at once."""
+
+
+@dataclass(frozen=True)
+class Started:
+    trial_id: str
 
 
 @dataclass(frozen=True)

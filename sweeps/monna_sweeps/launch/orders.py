@@ -6,10 +6,26 @@ import os
 import pickle
 from pathlib import Path
 
-from monna_sweeps.launch.messages import Job, Shared
+from monna_sweeps.launch.messages import Job, More, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.outcomes import Outcome
+
+
+class Supplies:
+    """Jobs, with the data that the driver does not have yet."""
+
+    def __init__(self, sweep: Sweep, data_dir: Path | None, loaded: dict[str, dict]) -> None:
+        self._sweep, self._data_dir, self._loaded = sweep, data_dir, loaded
+        self._sent: set[str] = set()
+
+    def for_unfinished(self, outcomes: list[Outcome]) -> More:
+        unfinished = [outcome for outcome in outcomes if not outcome.is_done]
+        lacking = [outcome.planned for outcome in unfinished if outcome.planned.trial.data_key not in self._sent]
+        data = load_data(self._sweep, lacking, self._data_dir, self._loaded)
+        self._loaded.clear()
+        self._sent |= data.keys()
+        return More([job_for(outcome, self._data_dir) for outcome in unfinished], data)
 
 
 def job_for(outcome: Outcome, data_dir: Path | None) -> Job:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from monna_sweeps.launch.messages import Order
+from monna_sweeps.launch.messages import More, Order
 from monna_sweeps.launch.session import end_session
 
 
@@ -21,6 +21,7 @@ class PipeToLauncher:
         self._pipe, self._scratch = pipe, Path.cwd()
         self._lock = threading.Lock()
         self.orders: queue.Queue[Order] = queue.Queue()
+        self.more: queue.Queue[More] = queue.Queue()
         self.is_tuning = False
         self.wants_stop = threading.Event()
 
@@ -31,7 +32,10 @@ class PipeToLauncher:
     def listen(self) -> None:
         with suppress(EOFError, OSError):
             self.orders.put(self._pipe.recv())
-            while self._pipe.recv():
+            while message := self._pipe.recv():
+                if isinstance(message, More):
+                    self.more.put(message)
+                    continue
                 self.wants_stop.set()
                 if not self.is_tuning:
                     self.send(None)

@@ -11,8 +11,12 @@ import rich.progress
 from rich.console import Console
 
 from monna_sweeps.console import say
+from monna_sweeps.errors import gist
 from monna_sweeps.launch.messages import Update
+from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store.outcomes import Outcome
+
+STALL_SECONDS = 60.0
 
 _LINE_SECONDS = 10.0
 _SETTLING_SECONDS = 2.0
@@ -20,12 +24,16 @@ _SETTLING_SECONDS = 2.0
 
 class Progress:
     def __init__(self, outcomes: list[Outcome]) -> None:
-        self._trials = {outcome.planned.id: outcome.planned for outcome in outcomes}
-        self._rounds = {o.planned.id: o.planned.trial.rounds if o.is_done else o.round for o in outcomes}
-        self._statuses = {outcome.planned.id: "done" if outcome.is_done else "pending" for outcome in outcomes}
-        self._counts = Counter(self._statuses.values())
-        self._reached = sum(self._rounds.values())
-        self._total = sum(planned.trial.rounds for planned in self._trials.values())
+        self._trials: dict[str, PlannedTrial] = {}
+        self._rounds: dict[str, int] = {}
+        self._statuses: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._reached = self._total = self._trained = self._least = self._most = 0
+        self.add(outcomes)
+        self._heard_at: dict[str, float] = {}
+        self._stalled: dict[str, float] = {}
+        self._patience = STALL_SECONDS
+        self.most_running = 0
         self._first: tuple[float, int] | None = None
         self._printed_at = time.monotonic()
         self._bar = rich.progress.Progress(
@@ -52,36 +60,76 @@ class Progress:
     def name(self, trial_id: str) -> str:
         return self._trials[trial_id].name
 
+    def add(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            key, rounds = outcome.planned.id, outcome.planned.trial.rounds
+            self._trials[key], self._rounds[key] = outcome.planned, rounds if outcome.is_done else outcome.round
+            self._statuses[key] = "done" if outcome.is_done else "pending"
+            self._counts[self._statuses[key]] += 1
+            self._reached, self._total = self._reached + self._rounds[key], self._total + rounds
+
+    def expect(self, least: int, most: int) -> None:
+        """The number of trials in all, which a search learns as it goes."""
+        self._least, self._most = least, most
+
+    def start(self, trial_id: str) -> None:
+        self._move(trial_id, "running")
+        self.most_running = max(self.most_running, self._counts["running"])
+
     def note(self, update: Update) -> None:
         key = update.trial_id
         status = {"finished": "done", "diverged": "done", "lost": "failed"}.get(update.status, update.status)
-        self._counts[self._statuses[key]] -= 1
-        self._counts[status] += 1
+        self._move(key, status)
         # A trial that ended early has no rounds left to wait for.
         reached = self._trials[key].trial.rounds if status in ("done", "failed") else update.round
-        self._reached += reached - self._rounds[key]
-        self._statuses[key], self._rounds[key] = status, reached
-        self._first = self._first or (time.monotonic(), self._reached)
+        gained, self._rounds[key] = reached - self._rounds[key], reached
+        self._reached, self._trained = self._reached + gained, self._trained + gained
+        self._first = self._first or (time.monotonic(), self._trained)
         if update.message:
-            say(f"{self.name(key)}{' failed' if status == 'failed' else ''}: {update.message.splitlines()[-1]}")
+            say(f"{self.name(key)}{' failed' if status == 'failed' else ''}: {gist(update.message)}")
 
     def show(self) -> None:
+        self._warn_of_stalls()
         if not self._bar.disable:
-            self._bar.update(self._task, description=self._line(), completed=self._reached)
+            self._bar.update(self._task, description=self._line(), completed=self._reached, total=self._expected_rounds)
         elif time.monotonic() - self._printed_at >= _LINE_SECONDS:
             self._printed_at = time.monotonic()
             say(self._line())
 
+    def _move(self, key: str, status: str) -> None:
+        self._counts[self._statuses[key]] -= 1
+        self._counts[status] += 1
+        self._statuses[key] = status
+        if key in self._stalled:
+            # It was only slow, and so may the others be.
+            self._patience = max(self._patience, 2 * (time.monotonic() - self._stalled.pop(key)))
+        self._heard_at.pop(key, None)
+        if status == "running":
+            self._heard_at[key] = time.monotonic()
+
+    def _warn_of_stalls(self) -> None:
+        for key in [key for key, at in self._heard_at.items() if time.monotonic() - at > self._patience]:
+            self._stalled[key] = self._heard_at.pop(key)
+            say(
+                f"Warning: {self.name(key)} has not ended a round for {self._patience:.0f} s, and may be stalled. "
+                f"`monna debug` runs its trial, {key}, where Ctrl-C shows what it does."
+            )
+
+    @property
+    def _expected_rounds(self) -> int:
+        return self._total * max(self._least, len(self._trials)) // max(1, len(self._trials))
+
     def _line(self) -> str:
-        counts = self._counts
+        counts, total = self._counts, self._expected_rounds
+        least, most = (max(each, len(self._trials)) for each in (self._least, self._most))
         line = (
-            f"{counts['done']}/{len(self._trials)} trials done, {counts['running']} running, "
-            f"{counts['failed']} failed | {self._reached:,}/{self._total:,} rounds"
+            f"{counts['done']}/{least}{f' to {most}' * (most > least)} trials done, {counts['running']} running, "
+            f"{counts['failed']} failed | {self._reached:,}/{total:,} rounds"
         )
         # The rate is taken from the first report on, so that Ray's start does not count.
-        if self._first and self._first[1] < self._reached < self._total:
+        if self._first and self._first[1] < self._trained and self._reached < total:
             since, rounds = self._first
             if (elapsed := time.monotonic() - since) > _SETTLING_SECONDS:
-                left = (self._total - self._reached) * elapsed / (self._reached - rounds)
-                line += f" | {timedelta(seconds=round(left))} left"
+                left = (total - self._reached) * elapsed / (self._trained - rounds)
+                line += f" | {'at least ' * (most > least)}{timedelta(seconds=round(left))} left"
         return line

@@ -101,11 +101,16 @@ class Runner:
         if state is not None:
             simulation.load_state_dict(state)
         else:
+            if self._run.reached and not self._remarks:
+                self._remarks.append(
+                    f"it had reached round {self._run.reached} but has no checkpoint, so it starts anew."
+                )
             self._run.note_revision(corrections.REVISION)
         if not self._job.is_new:
             self._run.tag({"monna.resumed_from": str(simulation.round)})
         self._rounds = trial.rounds
-        self._saved_at = self._flushed_at = time.monotonic()
+        self._began_at = self._saved_at = self._flushed_at = time.monotonic()
+        self._first_round = simulation.round
         return simulation
 
     def _flush(self, simulation: monna.Simulation) -> None:
@@ -130,6 +135,8 @@ class Runner:
             self._run.files.write(f"{name}.json", json.dumps(content).encode())
         ending = "diverged" if simulation.diverged else "rounds" if simulation.round >= self._rounds else "time_limit"
         self._run.note_events(simulation.events)
+        if ending != "diverged" and (trained := simulation.round - self._first_round):
+            self._run.note_pace((time.monotonic() - self._began_at) / trained)
         self._run.finish(simulation.round, ending)
         if not keep:
             self._checkpoints.prune(keep=0)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import io
 import os
 import pickle
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -29,7 +31,7 @@ class Worker(tune.Trainable):
     The simulator and the store are imported in its methods: the driver needs this class, but not them.
     """
 
-    def setup(self, config: dict[str, Any], shared: Shared, data: dict[str, ray.ObjectRef]) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], shared: Shared) -> None:  # type: ignore[override]
         os.environ.update(shared.environment)
         if home := os.environ.pop("MONNA_REAL_HOME", None):
             os.environ["HOME"] = home
@@ -41,7 +43,7 @@ class Worker(tune.Trainable):
         import monna_sweeps.launch.runner  # noqa: F401
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
-        self._shared, self._data = shared, data
+        self._shared = shared
         self._enter_folder()
         monna.plugins.install(pickle.loads(shared.sources))
 
@@ -66,7 +68,12 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._job: Job = new_config["job"]
+        self._data: ray.ObjectRef = new_config["data"]
         self._runner: Runner | None = None
+        # The driver's folder, which another machine lacks.
+        with suppress(OSError):
+            self._crash_file = Path(new_config["crash_file"]).open("w")  # noqa: SIM115
+            faulthandler.enable(self._crash_file, all_threads=False)
         return True
 
     def step(self) -> dict[str, Any]:
@@ -106,4 +113,4 @@ class Worker(tune.Trainable):
     def _load_data(self) -> monna.Data:
         import monna
 
-        return monna.Data(**ray.get(self._data[self._job.data_key]))
+        return monna.Data(**ray.get(self._data))

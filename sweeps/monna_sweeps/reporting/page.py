@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import base64
 from importlib.metadata import version
-from typing import Any
 
 import jinja2
 
+from monna_sweeps.reporting.analysis.comparison import Comparison, compare
 from monna_sweeps.reporting.figures.sections import Gallery
+from monna_sweeps.reporting.finding import finding
+from monna_sweeps.reporting.guide import guide
 from monna_sweeps.reporting.tables.table import Table
+from monna_sweeps.search.standing import searched_tally
 from monna_sweeps.spec import Sweep
-from monna_sweeps.store.outcomes import Outcome, tally
+from monna_sweeps.store.outcomes import Outcome
 
 
-def render(sweep: Sweep, outcomes: list[Outcome], tables: list[Table], gallery: Gallery, warnings: list[str]) -> str:
+def render(
+    sweep: Sweep,
+    outcomes: list[Outcome],
+    tables: list[Table],
+    gallery: Gallery,
+    warnings: list[str],
+    comparison: Comparison | None = None,
+) -> str:
+    comparison = comparison or compare(sweep, outcomes, None)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("monna_sweeps", "reporting"),
         autoescape=True,
@@ -25,15 +36,11 @@ def render(sweep: Sweep, outcomes: list[Outcome], tables: list[Table], gallery: 
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template("page.html").render(
         name=sweep.name,
-        tally=tally(outcomes),
+        tally=searched_tally(sweep, outcomes),
+        finding=finding(comparison),
         warnings=warnings,
         tables=tables,
         pictures=gallery.sections,
-        shared=_shared(sweep),
+        guide=guide(sweep, comparison, tables),
         version=version("monna-sweeps"),
     )
-
-
-def _shared(sweep: Sweep) -> dict[str, Any]:
-    first, *rest = (planned.trial.flat() for planned in sweep.trials)
-    return {key: value for key, value in first.items() if value is not None and all(f.get(key) == value for f in rest)}

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.reporting import page
-from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.analysis.comparison import Histories, compare
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite
+from monna_sweeps.reporting.analysis.merging import merged
 from monna_sweeps.reporting.figures import curves, sections
-from monna_sweeps.reporting.tables import formats, latex, tabulation
+from monna_sweeps.reporting.tables import formats, latex, searches, tabulation
+from monna_sweeps.search.bisection import ASSUMPTION
+from monna_sweeps.search.standing import Standing, read_standing
 from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.axes import tunable
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import read_histories, read_outcomes
+from monna_sweeps.store.outcomes import Outcome, read_histories
 
 _PAGE = "report.html"
 _RUN = "report"
@@ -31,22 +37,41 @@ class Report:
     warnings: list[str]
 
 
-def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | None = None) -> Report:
-    """Write the report into `out`, and then into the sweep's experiment."""
-    if not sweep.trials:
-        raise InputError(f"{sweep.file}: every cell is skipped, so there is nothing to report. `monna plan` says why.")
-    outcomes = read_outcomes(sweep, location)
+def write(
+    sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | None = None, further: Iterable[Sweep] = ()
+) -> Report:
+    """Write the report into `out`, and then into the first sweep's experiment.
+
+    Loading a sweep replaces the plug-ins, so `further` should load each only when it is asked for.
+    """
+    standings = [_standing(each, location, tune) for each in itertools.chain([sweep], further)]
+    whole = merged(standings)
+    sweep, outcomes = whole.sweep, whole.outcomes
     comparison = compare(sweep, outcomes, tune)
-    experiment = Experiment.require(location, sweep.name)
-    histories = read_histories(sweep, location, comparison.shown)
+    experiments = [Experiment.require(location, standing.sweep.name) for standing in standings]
+    homes = {
+        outcome.record.run_id: experiment
+        for standing, experiment in zip(standings, experiments, strict=True)
+        for outcome in standing.outcomes
+        if outcome.record
+    }
+    histories: Histories = {}
+    for standing, experiment in zip(standings, experiments, strict=True):
+        own = [each for each in comparison.shown if each.record and homes[each.record.run_id] is experiment]
+        histories |= read_histories(standing.sweep, location, own)
+
+    def artifact(outcome: Outcome, name: str) -> Any:
+        return outcome.record and homes[outcome.record.run_id].artifact(outcome.record, name)
 
     accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
-    backdoor = tabulation.backdoor(comparison, histories)
+    backdoor, breakdown = tabulation.backdoor(comparison, histories), searches.breakdown(comparison, whole.breakdowns)
     others = [
         backdoor,
+        breakdown,
         tabulation.differences(comparison),
-        tabulation.selection(comparison),
+        searches.selection(comparison),
         tabulation.further_scores(comparison),
+        tabulation.own_metrics(comparison),
         tabulation.graphs(sweep),
         tabulation.weight(comparison, histories),
         tabulation.trust(comparison),
@@ -56,12 +81,12 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     ]
     tables = [accuracy, *filter(None, others)]
     kinds = curves.curves(comparison, histories)
-    gallery = sections.gallery(comparison, kinds, recall, lambda each, name: experiment.artifact(each.record, name))
+    gallery = sections.gallery(comparison, kinds, recall, artifact)
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
     texts["tables/curves.csv"] = formats.spreadsheet(curves.points(comparison, kinds))
-    texts[_PAGE] = page.render(sweep, outcomes, tables, gallery, warnings)
+    texts[_PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison)
     files = {name: text.encode() for name, text in texts.items()}
     for pictures in gallery.sections.values():
         for picture in pictures:
@@ -72,13 +97,25 @@ def write(sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | Non
     with TemporaryDirectory() as folder:
         _save(files, Path(folder))
         try:
-            experiment.log_files(_RUN, Path(folder))
+            experiments[0].log_files(f"{_RUN} of {sweep.name}" if standings[1:] else _RUN, Path(folder))
         except ServiceError as error:
             warnings.append(f"The report is written, but not logged to MLflow. {error}")
     summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
     if backdoor:
         summary += f"\n{formats.as_text(backdoor)}"
+    if breakdown:
+        summary += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
     return Report(out / _PAGE, summary, warnings)
+
+
+def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> Standing:
+    if not sweep.trials:
+        raise InputError(f"{sweep.file}: every cell is skipped, so there is nothing to report. `monna plan` says why.")
+    # What a search ruled out for one choice may matter to another.
+    is_as_searched = tune is None or tunable(sweep, [axis for axis in tune if axis in sweep.axes]) == tunable(
+        sweep, None
+    )
+    return read_standing(sweep if is_as_searched else replace(sweep, search=None), location)
 
 
 def _save(files: dict[str, bytes], folder: Path) -> None:

@@ -12,7 +12,7 @@ from monna.errors import nearest
 from monna_sweeps.errors import InputError
 
 
-def _label(text: str) -> str:
+def one_line(text: str) -> str:
     if not 0 < len(text.strip()) <= 200 or any(unicodedata.category(letter) == "Cc" for letter in text):
         raise ValueError("a name is one line of 1 to 200 characters")
     # Editors differ in how they encode an accent, and the same name must find the same experiment.
@@ -35,7 +35,7 @@ def _share_of_gpu(value: Any) -> Any:
     return value
 
 
-Label = Annotated[str, AfterValidator(_label)]
+Label = Annotated[str, AfterValidator(one_line)]
 Settings = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 Axis = Annotated[list[Any], BeforeValidator(_listed), AfterValidator(_axis)]
 
@@ -72,12 +72,32 @@ class Cadence(Section):
         return seconds is not None and seconds_since_last >= seconds
 
 
+class Breakdown(Section):
+    within: float = Field(gt=0)
+
+
+class Search(Section):
+    tune: Annotated[list[str] | None, BeforeValidator(_listed)] = None
+    """None stands for `lr`, if that is an axis."""
+    widen: int = Field(default=0, ge=0, le=20, strict=True)
+    breakdown: Breakdown | None = None
+
+
+class _OwnGrid(BaseModel):
+    grid: Annotated[dict[str, Axis], BeforeValidator(lambda value: {} if value is None else value)] = {}
+
+
+def _with_checked_grid(settings: dict[str, Any]) -> dict[str, Any]:
+    return settings | {"grid": _OwnGrid.model_validate(settings).grid} if "grid" in settings else settings
+
+
 class SweepFile(Section):
     name: Label
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
     trial: Settings = {}
-    methods: dict[Label, Settings] = {}
+    methods: dict[Label, Annotated[Settings, AfterValidator(_with_checked_grid)]] = {}
     grid: dict[str, Axis] = {}
+    search: Search | None = None
     resources: Resources = Resources.model_validate({})
     checkpoint: Cadence = Cadence.model_validate({})
 
@@ -103,6 +123,8 @@ def override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     if not rest:
         return {**content, section: value}
     inner = _mapping(content, section)
+    if section == "search" and rest.startswith("breakdown."):
+        return {**content, section: override(inner, rest, value)}
     if section != "methods":
         return {**content, section: _replace(inner, rest, value)}
     # A label may itself hold dots.
@@ -111,7 +133,8 @@ def override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
         raise InputError(f"--set {key}: there is no such method.{nearest(rest.partition('.')[0], inner)}")
     if label in (None, rest):
         return {**content, section: {**inner, rest: value}}
-    method = _replace(_mapping(inner, label), rest.removeprefix(f"{label}."), value)
+    method, setting = _mapping(inner, label), rest.removeprefix(f"{label}.")
+    method = override(method, setting, value) if setting.startswith("grid.") else _replace(method, setting, value)
     return {**content, section: {**inner, label: method}}
 
 

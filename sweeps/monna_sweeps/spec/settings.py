@@ -7,6 +7,7 @@ from typing import Any
 from monna_sweeps.errors import InputError
 
 STAGE_LISTS = ("pre_aggregators", "uplink", "downlink", "augmentation")
+_UNSET = object()
 
 
 def merge(trial: dict[str, Any], method: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -16,11 +17,11 @@ def merge(trial: dict[str, Any], method: dict[str, Any], values: dict[str, Any])
               for key, value in part.items()]  # fmt: skip
     settings: dict[str, Any] = {}
     for _, layer, key, value in sorted(layers, key=lambda entry: entry[:2]):
-        if layer == 0 and _is_set(method, key):
+        if layer == 0 and is_set(method, key):
             continue
         others = {"grid": values} if layer < 2 else {"trial": trial, "methods": method, "grid": _without(values, key)}
         for section, part in others.items():
-            if _is_set(part, key):
+            if is_set(part, key):
                 first = ("trial", "methods")[layer] if layer < 2 else section
                 raise InputError(f"`{key}` is set in both `{first}` and `grid`. Keep one of them.")
         settings = _assign(settings, key.split("."), value, key)
@@ -31,13 +32,22 @@ def _without(values: dict[str, Any], key: str) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name != key}
 
 
-def _is_set(part: dict[str, Any], key: str) -> bool:
-    """Whether `a.b.c` is given as such, as `a: {b: {c: ...}}`, or in any form between."""
-    return key in part or any(
-        key.startswith(f"{name}.") and isinstance(stage, dict) and _is_set(stage, key.removeprefix(f"{name}."))
+def is_set(part: dict[str, Any], key: str) -> bool:
+    return value_in(part, key, _UNSET) is not _UNSET
+
+
+def value_in(part: dict[str, Any], key: str, otherwise: Any) -> Any:
+    """`a.b.c` may be given as such, as `a: {b: {c: ...}}`, or in any form between."""
+    if key in part:
+        return part[key]
+    nested = (
+        value_in(stage, key.removeprefix(f"{name}."), _UNSET)
         for name, value in part.items()
+        if key.startswith(f"{name}.")
         for stage in (value if isinstance(value, list) else [value])
+        if isinstance(stage, dict)
     )
+    return next((value for value in nested if value is not _UNSET), otherwise)
 
 
 def _assign(target: Any, path: list[str], value: Any, key: str) -> Any:

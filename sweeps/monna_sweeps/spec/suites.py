@@ -10,37 +10,39 @@ from monna.config import registry
 from monna.config.options import canonical
 from monna.config.suites import GRAPH_SUITES, SUITES, suite_named
 from monna_sweeps.errors import InputError
+from monna_sweeps.spec import labels
 from monna_sweeps.spec.schema import SweepFile
 
 _PROTOCOL = ("protocol", "protocol.name")
 
 
-def expanded(written: SweepFile) -> tuple[SweepFile, list[Any]]:
-    """And those of its attacks that only the cells on a graph get."""
-    trial, grid = dict(written.trial), dict(written.grid)
+def as_axis(written: SweepFile) -> SweepFile:
+    """With a suite in `trial` moved to the grid."""
     for label, method in written.methods.items():
         if suite := suite_named(method.get("attack")):
             raise InputError(f"method `{label}`: {suite} is several attacks, so put it under `grid.attack`.")
-    if (suite := suite_named(trial.get("attack"))) and "attack" not in grid:
-        if own := [label for label, method in written.methods.items() if "attack" in method]:
-            raise InputError(f"method `{own[0]}` sets `attack`, but {suite} makes that an axis for all methods.")
-        grid = {"attack": [trial.pop("attack")], **grid}
-    if not (suites := [value for value in grid.get("attack", []) if suite_named(value)]):
-        return written, []
-    options = [key for part in (trial, grid, *written.methods.values()) for key in part if key.startswith("attack.")]
+    if not suite_named(written.trial.get("attack")) or "attack" in written.grid:
+        return written
+    trial = dict(written.trial)
+    return written.model_copy(update={"grid": {"attack": [trial.pop("attack")], **written.grid}, "trial": trial})
+
+
+def expanded(settings: Sequence[dict[str, Any]], axes: dict[str, list[Any]]) -> tuple[dict[str, list[Any]], list[Any]]:
+    """One method's axes, and those of its attacks that only the cells on a graph get."""
+    if not (suites := [value for value in axes.get("attack", []) if suite_named(value)]):
+        return axes, []
+    options = [key for part in (*settings, axes) for key in part if key.startswith("attack.")]
     options += [f"attack.{key}" for value in suites if isinstance(value, dict) for key in value if key != "name"]
     if options:
         raise InputError(
             f"`{options[0]}` cannot go with a suite, which has nothing to tune. List that attack beside it."
         )
-    anywhere = _members(grid["attack"], SUITES)
-    protocols = [part.get(key) for part in (trial, *written.methods.values()) for key in _PROTOCOL]
-    protocols += [value for key in _PROTOCOL for value in grid.get(key, [])]
+    protocols = [part.get(key) for part in settings for key in _PROTOCOL]
+    protocols += [value for key in _PROTOCOL for value in axes.get(key, [])]
     members = GRAPH_SUITES if any(map(is_on_graph, protocols)) else SUITES
     _check_built_in(_members(suites, members))
-    grid["attack"] = _members(grid["attack"], members)
-    on_graphs = [attack for attack in grid["attack"] if attack not in anywhere]
-    return written.model_copy(update={"trial": trial, "grid": grid}), on_graphs
+    attacks, anywhere = _members(axes["attack"], members), _members(axes["attack"], SUITES)
+    return axes | {"attack": attacks}, [attack for attack in attacks if attack not in anywhere]
 
 
 def is_on_graph(protocol: Any) -> bool:
@@ -52,8 +54,10 @@ def is_on_graph(protocol: Any) -> bool:
 
 
 def _members(values: list[Any], suites: Mapping[str, Sequence[Any]]) -> list[Any]:
+    """A member that is also listed with a label takes that label."""
+    labelled = {labels.spelling(value): value for value in values if labels.split(value)[1]}
     listed = (suites[suite] if (suite := suite_named(value)) else [value] for value in values)
-    return [copy.deepcopy(attack) for attacks in listed for attack in attacks]
+    return [copy.deepcopy(labelled.get(labels.spelling(attack), attack)) for attacks in listed for attack in attacks]
 
 
 def _check_built_in(suite: Sequence[Any]) -> None:

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,36 +12,11 @@ import monna
 import monna.plugins
 from monna.config.registry import Source
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec import document, schema, suites
-from monna_sweeps.spec.settings import STAGE_LISTS, merge
+from monna_sweeps.spec import document, labels, schema, searching, suites
+from monna_sweeps.spec.grid import Cell, Grid
+from monna_sweeps.spec.naming import Names, PlannedTrial
 
 MAX_CELLS = 100_000
-_LONGEST_RANGE = 10
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One method at one point of the grid. Several cells may share a trial, as all attacks do at f = 0."""
-
-    method: str | None
-    values: dict[str, Any]
-    """Each axis's value, as written."""
-    trial: monna.Trial | None
-    trial_id: str | None
-    skipped: str | None
-    """Why there is no trial."""
-
-
-@dataclass(frozen=True)
-class PlannedTrial:
-    id: str
-    trial: monna.Trial
-    method: str | None
-    """The label of the first cell that has this trial."""
-    name: str
-    """The method and the settings that the grid varies."""
-    group: str
-    """The name without the seed."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +33,25 @@ class Sweep:
     checkpoint: schema.Cadence
     sources: Sequence[Source] = ()
     """The plug-ins, as workers install them."""
+    own_axes: frozenset[str] = frozenset()
+    """Those that vary only in the grids of methods, if at all."""
+    search: schema.Search | None = None
+    grid: Grid | None = None
+    """Where a search gets further cells, and `names` their trials' names."""
+    names: Names | None = None
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether its search can add trials to those that the file lists."""
+        return bool(self.search and (self.search.widen or self.search.breakdown))
+
+    def with_cells(self, cells: list[Cell]) -> Sweep:
+        """The sweep as a search has made it. Its trials are those of the cells that are not ruled out."""
+        return replace(self, cells=cells, trials=self.planned(cells))
+
+    def planned(self, cells: list[Cell]) -> list[PlannedTrial]:
+        assert self.names
+        return [self.names.of(trial_id, *pair) for trial_id, pair in _distinct(cells).items()]
 
     def check(self, data_dir: Path | None) -> None:
         """Make the checks that need to know the data."""
@@ -91,23 +81,31 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
         content, tight_commas = _read(file, overrides)
         written, folder = schema.validate(content), file.resolve().parent
         plugins = use_plugins([folder / Path(name).expanduser() for name in written.plugins])
-        written, on_graphs = suites.expanded(written)
-        size = math.prod(map(len, written.grid.values())) * max(1, len(written.methods))
-        if size > MAX_CELLS:
+        grid = Grid(suites.as_axis(written), folder, tight_commas)
+        if (size := grid.size) > MAX_CELLS:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
-        cells = list(_cells(written, folder, tight_commas, on_graphs))
+        cells = list(grid.cells())
+        labels.check_distinct({repr(each): each for cell in cells if (each := cell.values.get("attack"))}.values())
+        varied = {
+            label: [axis for axis, values in method.axes.items() if len(values) > 1]
+            for label, method in grid.methods.items()
+        }
         return Sweep(
             file=file,
             name=written.name,
-            axes=written.grid,
+            axes=grid.axes,
             methods=list(written.methods),
-            cells=cells,
-            trials=_named(_distinct(cells), written.grid),
+            cells=[],
+            trials=[],
             plugins=plugins,
             resources=written.resources,
             checkpoint=written.checkpoint,
             sources=monna.plugins.loaded(),
-        )
+            own_axes=grid.own_axes,
+            search=written.search and searching.checked(written.search, grid, cells),
+            grid=grid,
+            names=Names(_distinct(cells), varied),
+        ).with_cells(cells)
 
 
 def content_of(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
@@ -136,7 +134,7 @@ def _read(file: Path, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[st
         if key == "name":
             content = {**content, "name": text}
             continue
-        value = document.parse(text.encode(), key.removeprefix("grid."))
+        value = document.parse(text.encode(), key.rpartition("grid.")[2])
         content = schema.override(content, key, value.content)
         tight_commas = tight_commas | value.tight_commas
     return {**content, "name": content.get("name") or file.stem}, tight_commas
@@ -151,58 +149,10 @@ def use_plugins(files: list[Path]) -> dict[str, bytes]:
     return {name: _bytes(file) for source in monna.plugins.loaded() for name, file in source.files().items()} | sources
 
 
-def _cells(
-    written: schema.SweepFile, folder: Path, tight_commas: dict[str, str], on_graphs: list[Any]
-) -> Iterator[Cell]:
-    methods: list[tuple[str | None, dict[str, Any]]] = list(written.methods.items()) or [(None, {})]
-    ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in written.grid}
-    for (label, method), point in itertools.product(methods, itertools.product(*written.grid.values())):
-        values = dict(zip(written.grid, point, strict=True))
-        settings = merge(written.trial, method, values)
-        if values.get("attack") in on_graphs and not suites.is_on_graph(settings.get("protocol")):
-            continue
-        try:
-            trial = monna.Trial.from_settings(settings, folder)
-        except monna.BoundError as error:
-            yield Cell(label, values, None, None, str(error))
-        except monna.SettingError as error:
-            _refuse_commas({key: spelling for key, spelling in ambiguous.items() if key == error.key})
-            where = f"method `{label}`: " if label else ""
-            raise InputError(f"{where}{error}{_hint(error.key, written.trial | method | values)}") from None
-        else:
-            if ambiguous:
-                flat = trial.flat()
-                _refuse_commas({key: text for key, text in ambiguous.items() if isinstance(flat.get(key), float)})
-            yield Cell(label, values, trial, trial.id, None)
-
-
-def _refuse_commas(spellings: dict[str, str]) -> None:
-    for key, spelling in spellings.items():
-        raise InputError(f"grid.{key}: {document.decimal_comma(spelling)} For two values, put a space after the comma.")
-
-
-def _hint(key: str, settings: dict[str, Any]) -> str:
-    """Name the slip of the pen that the simulator, which sees only values, cannot."""
-    value = settings.get(key)
-    if value is None and isinstance(component := settings.get(key.partition(".")[0]), dict):
-        value = component.get(key.partition(".")[2])
-    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?", value):
-        return f" {document.decimal_comma(value)}"
-    if isinstance(value, str) and (ends := re.fullmatch(r"(\d+) *(?:-|–|\.\.\.?|:|to) *(\d+)", value)):
-        listed = list(map(str, range(int(ends[1]), int(ends[2]) + 1)[:_LONGEST_RANGE]))
-        more = [] if listed[-1:] == [str(int(ends[2]))] else ["...", ends[2]]
-        return f" There are no ranges. List the values under `grid`, as in [{', '.join([*listed, *more])}]."
-    if isinstance(value, str) and value.lower() in ("none", "off", "no"):
-        return " To leave it unset, write null."
-    if isinstance(value, list) and key not in STAGE_LISTS:
-        return f" To try several values, make `{key}` a key of `grid`."
-    return ""
-
-
 def _distinct(cells: list[Cell]) -> dict[str, tuple[monna.Trial, str | None]]:
     trials: dict[str, tuple[monna.Trial, str | None]] = {}
     for cell in cells:
-        if cell.trial and cell.trial_id:
+        if cell.trial and cell.trial_id and not cell.is_ruled_out:
             first, _ = trials.setdefault(cell.trial_id, (cell.trial, cell.method))
             if first.rounds != cell.trial.rounds:
                 raise InputError(
@@ -210,31 +160,3 @@ def _distinct(cells: list[Cell]) -> dict[str, tuple[monna.Trial, str | None]]:
                     "trial. Keep the longer: its curves pass through the shorter."
                 )
     return trials
-
-
-def _named(trials: dict[str, tuple[monna.Trial, str | None]], axes: dict[str, list[Any]]) -> list[PlannedTrial]:
-    """Name each trial by its own settings, so that a name never depends on how a value was spelt."""
-    varied = ["n" if axis == "honest" else axis for axis, values in axes.items() if len(values) > 1]
-    roots = list(dict.fromkeys(axis.partition(".")[0] for axis in varied))
-    flats = {trial_id: trial.flat() for trial_id, (trial, _) in trials.items()}
-
-    def scope(flat: dict[str, Any], key: str, method: str | None) -> tuple[Any, ...]:
-        # An option is shown only where it tells apart two uses of one component.
-        return method, key, flat.get(key.rpartition(".")[0])
-
-    seen = defaultdict(set)
-    for trial_id, (_, method) in trials.items():
-        for key, value in flats[trial_id].items():
-            if key.partition(".")[0] in roots:
-                seen[scope(flats[trial_id], key, method)].add(value)
-
-    planned = []
-    for trial_id, (trial, method) in trials.items():
-        flat = flats[trial_id]
-        keys = [key for key in flat if key in varied or len(seen.get(scope(flat, key, method), ())) > 1]
-        keys.sort(key=lambda key: roots.index(key.partition(".")[0]))
-        words = {"": method} | {key: f"{key}={flat[key]}" for key in keys}
-        name = " ".join(word for word in words.values() if word) or flat["protocol"]
-        group = " ".join(word for key, word in words.items() if word and key != "seed") or flat["protocol"]
-        planned.append(PlannedTrial(trial_id, trial, method, name, group))
-    return planned

@@ -17,8 +17,9 @@ def copy_finished(
     target.begin(stored.params, tags | {COPIED_FROM: stored.run_id})
     files = source.files(stored)
     for name in files.all_names():
-        if name.partition("/")[0] not in skipped:
+        if name.partition("/")[0] not in skipped and (name.startswith("plugins/") or not stored.has_later_files):
             target.files.write(name, files.read(name))
     for point in points:
-        target.log(point.round, {point.metric: point.value})
+        if point.round <= stored.round:
+            target.log(point.round, {point.metric: point.value})
     target.finish(stored.round, stored.ending)

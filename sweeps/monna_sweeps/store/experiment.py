@@ -105,6 +105,10 @@ class Experiment:
             by_trial[stored.tags[record.TRIAL_ID]].append(stored)
         return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
 
+    def record(self, trial_id: str) -> Record | None:
+        found = list(self._search(f"tags.`{record.TRIAL_ID}` = '{trial_id}'"))
+        return furthest(found) if found else None
+
     def trial_runs(self) -> list[Record]:
         return [stored for stored in self._search() if stored.tags.get(record.TRIAL_ID)]
 
@@ -141,7 +145,7 @@ class Experiment:
 
     def artifact(self, stored: Record | None, name: str) -> Any:
         """One of a simulation's artifacts or records, or None if the run lacks it."""
-        if stored is None or not (files := self.files(stored)).has(f"{name}.json"):
+        if stored is None or stored.has_later_files or not (files := self.files(stored)).has(f"{name}.json"):
             return None
         return json.loads(files.read(f"{name}.json"))
 

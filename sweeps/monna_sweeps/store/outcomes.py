@@ -45,7 +45,7 @@ class Outcome:
     def metrics(self) -> dict[str, float]:
         """The latest value of each. Final metrics of an earlier, shorter `rounds` are left out."""
         latest = self.record.latest.values() if self.record else []
-        return {point.metric: point.value for point in latest if self.is_done or not _is_final(point)}
+        return {point.metric: point.value for point in latest if self.is_done or not point.is_final}
 
     @property
     def predates(self) -> list[str]:
@@ -70,21 +70,9 @@ class Outcome:
 
     def counts(self, point: Point) -> bool:
         """Whether a run straight to today's `rounds` would have logged this point too."""
-        if self.is_done and point.round == self.round:
-            return True
-        return not _is_final(point) and point.round % self.planned.trial.eval_every == 0
-
-
-def _is_final(point: Point) -> bool:
-    return point.metric.startswith("final_")
-
-
-def read_outcomes(sweep: Sweep, location: Location) -> list[Outcome]:
-    """One outcome a trial, in the file's order. It changes nothing, and needs no store."""
-    experiment = Experiment.find(location, sweep.name)
-    if experiment is None:
-        return join_outcomes(sweep, {})
-    return join_outcomes(sweep, experiment.records(), is_live=experiment.lease.is_held())
+        if self.is_done and point.round >= self.round:
+            return point.round == self.round
+        return not point.is_final and point.round % self.planned.trial.eval_every == 0
 
 
 def join_outcomes(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlflow.entities import Run
@@ -17,6 +17,7 @@ ENDING = "monna.ending"
 ERROR = "monna.error"
 REVISION = "monna.revision"
 EVENTS = "monna.events"
+PACE = "monna.seconds_a_round"
 COPIED_FROM = "monna.copied_from"
 
 
@@ -24,6 +25,10 @@ class Point(NamedTuple):
     round: int
     metric: str
     value: float
+
+    @property
+    def is_final(self) -> bool:
+        return self.metric.startswith("final_")
 
 
 def restored(value: float) -> float:
@@ -40,11 +45,22 @@ class Record:
     tags: dict[str, str]
     params: dict[str, str]
     latest: dict[str, Point]
+    has_later_files: bool = False
+    """Whether it is an earlier end of a run whose files are of a later one."""
 
     @classmethod
     def of(cls, run: Run) -> Record:
         points = {metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in latest_metrics(run)}
         return cls(run.info.run_id, run.info.artifact_uri, run.info.status, run.data.tags, run.data.params, points)
+
+    def as_it_ended(self, round: int, points: list[Point]) -> Record | None:
+        """If it once ended at that round, before `rounds` was raised. `points` are in the order of rounds."""
+        ends = {point.round for point in points if point.is_final}
+        if round not in ends:
+            return None
+        latest = {point.metric: point for point in points if point.round <= round}
+        tags = self.tags | {ROUND: str(round), ENDING: "rounds"}
+        return replace(self, state="FINISHED", tags=tags, latest=latest, has_later_files=max(ends) > round)
 
     @property
     def round(self) -> int:
@@ -61,6 +77,11 @@ class Record:
     def revision(self) -> int:
         """Of the simulator that trained its first round. Release 0.1 left none, which counts as 0."""
         return int(self.tags.get(REVISION, 0))
+
+    @property
+    def seconds_a_round(self) -> float:
+        """In its last attempt, evaluation included. 0 if it is not known."""
+        return float(self.tags.get(PACE, 0))
 
     @property
     def events(self) -> frozenset[str]:

@@ -26,7 +26,7 @@ class Run:
         self._events = stored.events
         # Tags that wait for the next flush, which spares a request for each.
         self._notes: dict[str, str] = {}
-        self.id = stored.run_id
+        self.id, self.reached = stored.run_id, stored.round
         self.files = artifacts_at(connection, stored.artifact_uri)
 
     @classmethod
@@ -59,6 +59,9 @@ class Run:
         """For training from round 0. If an earlier attempt logged points, they stay, and so does its revision."""
         if not self._stored.latest:
             self._notes[record.REVISION] = str(revision)
+
+    def note_pace(self, seconds_a_round: float) -> None:
+        self._notes[record.PACE] = f"{seconds_a_round:.3g}"
 
     def note_events(self, events: frozenset[str]) -> None:
         if not events <= self._events:

@@ -8,8 +8,9 @@ from monna_sweeps import spec
 from monna_sweeps.launch import orders
 from monna_sweeps.reporting.analysis import comparison
 from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.ledger import read_outcomes
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import join_outcomes, read_histories, read_outcomes
+from monna_sweeps.store.outcomes import join_outcomes, read_histories
 from monna_sweeps.store.run import Run
 
 CHANCE = 0.1

@@ -4,7 +4,7 @@ import pytest
 
 from monna_sweeps import InputError
 from monna_sweeps.reporting.figures import heatmaps
-from monna_sweeps.reporting.tables import tabulation
+from monna_sweeps.reporting.tables import searches, tabulation
 from tests.sweeps.report.stores import cells
 
 
@@ -43,7 +43,7 @@ def test_differences_are_paired_by_seed_and_decide_the_bold(stored):
 
 
 def test_the_choice_is_shown_with_every_candidates_score(study):
-    assert cells(tabulation.selection(study.compared()[0])) == [
+    assert cells(searches.selection(study.compared()[0])) == [
         ["method", "lr", "lr = 0.1", "lr = 0.2", "lr = 0.4"],
         ["NNA", "0.2", "61.0 ± 1.4", "72.0 ± 2.8", "69.0 ± 1.4"],
         ["Median", "0.1‡", "50.0 ± 56.6†", "41.0 ± 1.4", "10.0 ± 0.0†"],
@@ -150,7 +150,7 @@ def test_without_validation_data_nothing_is_chosen(stored):
         ["0.1", "monna, nna", "10.0"],
         ["0.2", "monna, nna", "20.0"],
     ]
-    assert tabulation.selection(comparison) is None
+    assert searches.selection(comparison) is None
     assert "nothing honest to choose lr on" in comparison.warnings[0]
 
 

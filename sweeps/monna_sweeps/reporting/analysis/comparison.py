@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from monna_sweeps.reporting.analysis.axes import Axes, Values, tunable
-from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Seeds
-from monna_sweeps.reporting.analysis.selection import Candidates, Line, Selection, select
+from monna_sweeps.reporting.analysis.selection import Candidates, Selection, select
 from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.axes import Axes, Line, Values, tunable
+from monna_sweeps.spec.measure import ACCURACY, Measure
 from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.record import Point
 
 Histories = dict[str, list[Point]]
+
+_SIMULATORS_OWN = re.compile(
+    r"(final|val)_.*|test_(accuracy|loss|rmse|recall_\d+|precision_\d+|source_as_target|backdoor_success)"
+    r"|lr|train_loss|consensus_distance|distance_to_optimum|byzantine_weight|isolated_share|search_at_limit"
+    r"|(up|down)link_bits|epsilon|simulated_time|server_steps|(weighted_)?local_steps"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Row:
     method: str
     attacks: dict[str, Seeds]
     selection: Selection
+    unmet: tuple[str, ...] = ()
+    """The attacks that other methods meet and it does not, though it could."""
 
     @property
     def trials(self) -> Seeds:
@@ -79,6 +88,11 @@ class Comparison:
         shown |= {"final_test_backdoor_success", "final_attackers_kept", "final_honest_dropped"}
         return sorted(metric for metric in logged - shown if not metric.startswith("final_val_"))
 
+    def own_metrics(self) -> list[str]:
+        """The curves that trials with plug-ins have beyond the simulator's."""
+        logged = {name for outcome in self.shown if outcome.planned.trial.plugin_files() for name in outcome.metrics}
+        return sorted(name for name in logged - {self.measure.curve} if not _SIMULATORS_OWN.fullmatch(name))
+
     def poisonings(self) -> list[str]:
         return [
             attack
@@ -95,35 +109,74 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
             "and each value has its own rows. Picking the best of them would be tuning on the test set."
         )
         tuned = []
-    if unfinished := sum(not outcome.is_done for outcome in outcomes):
+    if unfinished := sum(outcome.is_past_rounds or not outcome.is_done for outcome in outcomes):
         warnings.append(f"{unfinished} of the {len(outcomes)} trials are not finished, and count nowhere.")
     if lowered := lowered_rounds(outcomes):
         warnings.append(lowered)
     warnings += caveats(outcomes)
 
     axes = Axes(sweep, tuned)
-    lines = _lines(sweep, axes, {outcome.planned.id: outcome for outcome in outcomes})
+    # A result of a later round must not compete with those of the round that the file asks for.
+    fair = {each.planned.id: replace(each, status="pending") if each.is_past_rounds else each for each in outcomes}
+    lines = _lines(sweep, axes, fair)
     selections = select(lines, axes, measure)
     rows = [Row(*line, _at(selections[line].chosen, lines[line]), selections[line]) for line in lines]
-    rows.sort(key=lambda row: axes.order(axes.settings, row.setting))
+    rows = sorted(_with_unmet(rows), key=lambda row: axes.order(axes.settings, row.setting))
+    if spared := {row.method: row.unmet for row in rows if row.unmet}:
+        listed = "; ".join(f"{method} lacks {', '.join(attacks)}" for method, attacks in spared.items())
+        warnings.append(f"A method that meets fewer attacks may only seem better, so it is never bold: {listed}.")
     return Comparison(axes, rows, warnings, measure)
 
 
 def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:
     lines: dict[Line, Candidates] = defaultdict(lambda: defaultdict(dict))
+    attacked: set[Line] = set()
     for cell in sweep.cells:
         place = axes.place(cell)
-        seeds = lines[place.setting, place.method][place.candidate].setdefault(place.attack, Seeds())
-        if cell.trial_id:
+        seeds = lines[place.line][place.candidate].setdefault(place.attack, Seeds())
+        if cell.is_ruled_out:
+            seeds.ruled_out += 1
+        elif cell.trial_id:
             seeds.outcomes[cell.trial_id] = outcomes[cell.trial_id]
         else:
             seeds.skipped += 1
-    # A suite has further attacks on a graph, of which the other methods have no trials.
-    attacks = dict.fromkeys(attack for line in lines.values() for under in line.values() for attack in under)
-    for candidates in lines.values():
+        if cell.trial is None or cell.trial.f:
+            attacked.add(place.line)
+    # Methods may have attacks of their own, and a suite has further ones on a graph.
+    attacks = dict.fromkeys(
+        attack
+        for line, candidates in lines.items()
+        if line in attacked or not attacked
+        for under in candidates.values()
+        for attack in under
+    )
+    for line, candidates in lines.items():
         for candidate, under in candidates.items():
-            candidates[candidate] = {attack: under.get(attack, Seeds()) for attack in attacks}
+            # With no attackers, any attack is the same trial.
+            otherwise = Seeds() if line in attacked else Seeds.pooled(under.values())
+            candidates[candidate] = {attack: under.get(attack, otherwise) for attack in attacks}
     return lines
+
+
+def _with_unmet(rows: list[Row]) -> list[Row]:
+    def kind(row: Row) -> tuple[Values, bool]:
+        return row.setting, any(outcome.planned.trial.topology for outcome in row.trials.outcomes.values())
+
+    def met(row: Row) -> set[str]:
+        return {attack for attack, seeds in row.attacks.items() if seeds.outcomes or seeds.lacks}
+
+    # An attack that only methods on a graph meet may need one.
+    fair: dict[tuple[Values, bool], set[str]] = defaultdict(set)
+    attacked = [row for row in rows if row.trials.is_attacked]
+    for row in attacked:
+        fair[kind(row)] |= met(row)
+        fair[row.setting, True] |= met(row)
+    return [
+        replace(row, unmet=tuple(attack for attack in row.attacks if attack in fair[kind(row)] - met(row)))
+        if row.trials.is_attacked
+        else row
+        for row in rows
+    ]
 
 
 def _at(chosen: Values | None, candidates: Candidates) -> dict[str, Seeds]:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import monna
 from monna.config import registry
 from monna.exchange import theory
-from monna_sweeps.reporting.analysis.axes import spelt
 from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.naming import spelt
 
 MEANING = (
     "λ2 and λmax are of the honest graph's weighted Laplacian, with no link failing. The largest f is how many "

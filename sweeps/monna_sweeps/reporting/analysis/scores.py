@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
+from monna_sweeps.spec.measure import ACCURACY, Measure, mean_of
 from monna_sweeps.store.outcomes import Outcome
 
 INCOMPLETE, DIVERGED, EDGE, TRUSTED, SPARED = "*", "†", "‡", "§", "¶"
+RULED_OUT = "ruled out"
 MARKS = {
     INCOMPLETE: "incomplete: some of its trials are missing, failed or skipped",
     DIVERGED: "includes a diverged trial",
@@ -31,6 +32,8 @@ class Score:
     lacks: Counter[str] = field(default_factory=Counter)
     """How many of the trials that should count are missing, failed or skipped."""
     by_seed: dict[int, float] = field(default_factory=dict, compare=False)
+    is_bound: bool = False
+    """Whether it is the worst of only some attacks, which a search found to be enough."""
 
     @property
     def marks(self) -> str:
@@ -52,6 +55,7 @@ class Seeds:
 
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     skipped: int = 0
+    ruled_out: int = 0
 
     @classmethod
     def pooled(cls, parts: Iterable[Seeds]) -> Seeds:
@@ -60,6 +64,7 @@ class Seeds:
         for part in parts:
             whole.outcomes |= part.outcomes
             whole.skipped += part.skipped
+            whole.ruled_out += part.ruled_out
         return whole
 
     @property
@@ -69,9 +74,8 @@ class Seeds:
     @property
     def lacks(self) -> Counter[str]:
         statuses = [outcome.status for outcome in self.outcomes.values() if not outcome.is_done]
-        return Counter(
-            [status if status == "failed" else "missing" for status in statuses] + ["skipped"] * self.skipped
-        )
+        unfinished = Counter(status if status == "failed" else "missing" for status in statuses)
+        return unfinished + Counter({"skipped": self.skipped, RULED_OUT: self.ruled_out})
 
     @property
     def is_attacked(self) -> bool:
@@ -92,7 +96,7 @@ class Seeds:
         values = [value for _, value in pairs]
         is_finite = all(map(math.isfinite, values))
         return Score(
-            mean=(statistics.fmean(values) if is_finite else sum(values)) if values else None,
+            mean=mean_of(values) if values else None,
             deviation=statistics.stdev(values) if is_finite and values[1:] else None,
             seeds=len(values),
             diverged=sum(outcome.status == "diverged" for outcome in done),

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
-from monna_sweeps.reporting.analysis.axes import Axes, Values
-from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
-from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
+from monna_sweeps.reporting.analysis.scores import RULED_OUT, Score, Seeds, worst
+from monna_sweeps.spec.axes import Axes, Line, Values
+from monna_sweeps.spec.measure import ACCURACY, Measure
 
-Line = tuple[Values, str]
-"""A setting and a method."""
 Candidates = dict[Values, dict[str, Seeds]]
 """For each combination of tuned values, the trials under each attack."""
 
@@ -26,8 +24,8 @@ class Selection:
 
 def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURACY) -> dict[Line, Selection]:
     alike = defaultdict(list)
-    for line, candidates in lines.items():
-        alike[_known_to_defender(line, candidates, axes)].append(line)
+    for line in lines:
+        alike[axes.known_to_defender(line)].append(line)
     selections: dict[Line, Selection] = {}
     for group in alike.values():
         threats: dict[Values, list[Seeds]] = defaultdict(list)
@@ -36,14 +34,6 @@ def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURAC
                 threats[candidate] += attacks.values()
         selections |= dict.fromkeys(group, _best(threats, axes, measure))
     return selections
-
-
-def _known_to_defender(line: Line, candidates: Candidates, axes: Axes) -> tuple[object, ...]:
-    """A defender knows `f_declared`, not f. The two are equal unless the file sets `f_declared`."""
-    setting, method = line
-    trials = Seeds.pooled(seeds for attacks in candidates.values() for seeds in attacks.values()).outcomes.values()
-    declared = frozenset(outcome.planned.trial.f_declared for outcome in trials)
-    return method, declared, *(value for axis, value in zip(axes.settings, setting, strict=True) if axis != "f")
 
 
 def _best(threats: dict[Values, list[Seeds]], axes: Axes, measure: Measure) -> Selection:
@@ -57,4 +47,12 @@ def _best(threats: dict[Values, list[Seeds]], axes: Axes, measure: Measure) -> S
         if score.mean is not None
     }
     is_provisional = any(len(pool.done) < len(pool.outcomes) for pool in pools.values())
-    return Selection(max(ranks, key=ranks.__getitem__, default=None), scores, is_provisional)
+    chosen = max(ranks, key=ranks.__getitem__, default=None)
+    scores |= {each: _as_bound(scores[each]) for each in candidates if pools[each].ruled_out and each != chosen}
+    return Selection(chosen, scores, is_provisional or (chosen is not None and bool(pools[chosen].ruled_out)))
+
+
+def _as_bound(score: Score) -> Score:
+    if score.mean is None:
+        return score
+    return replace(score, is_bound=True, lacks=score.lacks - Counter({RULED_OUT: score.lacks[RULED_OUT]}))

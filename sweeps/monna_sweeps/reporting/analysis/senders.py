@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
 from monna_sweeps.reporting.analysis.scores import worst
+from monna_sweeps.spec.axes import described
 from monna_sweeps.store.outcomes import Outcome
 
 KEPT, DROPPED = "final_attackers_kept", "final_honest_dropped"

@@ -8,11 +8,11 @@ import numpy as np
 
 from monna.exchange.theory import NO_RULE_DOES_BETTER
 from monna_sweeps.reporting.analysis import graphs
-from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.bands import Band
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
 from monna_sweeps.reporting.analysis.scores import Seeds, worst
 from monna_sweeps.reporting.figures.curves import Chart, Curves, Panel
+from monna_sweeps.spec.axes import described
 
 # Beyond this, only the worst case is drawn.
 _MOST_ATTACKS = 7

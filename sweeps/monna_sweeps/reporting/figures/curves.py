@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS, backdoored
 from monna_sweeps.reporting.analysis.bands import ROUND, Band, band
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
 from monna_sweeps.reporting.analysis.scores import Seeds, source_class
 from monna_sweeps.reporting.figures.drawing import REFERENCE, looks
+from monna_sweeps.spec.axes import described
 
 DISTANCE = "distance_to_optimum"
 _MOST_SETTINGS_AS_LINES = 7
@@ -67,6 +67,7 @@ def curves(comparison: Comparison, histories: Histories) -> list[Curves]:
         aimed = [attack for attack in attacks if source in sources[attack]]
         kinds.append(of(ROUND, f"test_recall_{source}", f"Recall of class {source}", aimed))
     kinds.append(of(ROUND, "test_source_as_target", "Source predicted as target", [a for a in attacks if sources[a]]))
+    kinds += [of(ROUND, metric, metric, attacks, is_share=False) for metric in comparison.own_metrics()]
     return [kind for kind in kinds if kind.bands]
 
 
@@ -115,7 +116,7 @@ def charts(comparison: Comparison, kind: Curves) -> list[Chart]:
     for title, rows in settings.items():
         if any(row.trials.is_attacked for row in rows):
             figures.append(Chart(title, [panel(attack, rows, attack) for attack in kind.attacks]))
-        elif kind.y in (comparison.measure.curve, DISTANCE):
+        elif kind.y == comparison.measure.curve or not kind.is_share:
             figures.append(Chart(title, [panel("no attack", rows, kind.attacks[0])]))
     return [chart for chart in figures if any(one.bands for one in chart.panels)]
 

@@ -10,12 +10,12 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 
-from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison
-from monna_sweeps.reporting.analysis.measure import ACCURACY, Measure
 from monna_sweeps.reporting.analysis.scores import Score, worst
 from monna_sweeps.reporting.figures.drawing import Picture, finished, is_wide, label_plainly, panels, wrapped
 from monna_sweeps.reporting.tables.table import Table, footnotes
+from monna_sweeps.spec.axes import described
+from monna_sweeps.spec.measure import ACCURACY, Measure
 
 _MOST_NUMBERED_CELLS = 300
 _MOST_TICKS = 40
@@ -52,11 +52,14 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
         title = described(others, tuple(at[axis] for axis in others))
         scores[title][place] = worst(row.attacks.values(), measure.final, measure)[1]
     xs, ys, titles = axes.values(x), axes.values(y) if y else comparison.methods, comparison.methods if y else [""]
+
+    def filled(found: dict[tuple[str, str, str], Score]) -> dict[str, list[list[Score]]]:
+        return {each: [[found.get((each, down, across), Score()) for across in xs] for down in ys] for each in titles}
+
     return [
-        Heatmap(f"worst case {title}", title, quantity, x, y, xs, ys,
-                {panel: [[found[panel, down, across] for across in xs] for down in ys] for panel in titles}, measure)
+        Heatmap(f"worst case {title}", title, quantity, x, y, xs, ys, filled(found), measure)
         for title, found in scores.items()
-    ]  # fmt: skip
+    ]
 
 
 def recalls(table: Table) -> list[Heatmap]:

@@ -14,13 +14,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
 import monna
-from monna_sweeps.reporting.analysis.axes import described
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.graphs import graph_of
-from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import DIVERGED, worst
 from monna_sweeps.reporting.figures.drawing import ATTACKER, Artifacts, Picture, finished, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
+from monna_sweeps.spec.axes import described
+from monna_sweeps.spec.measure import Measure
 from monna_sweeps.store.outcomes import Outcome
 
 # More would be one grey area.

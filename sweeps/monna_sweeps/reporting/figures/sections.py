@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import Comparison
-from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.senders import Examples, poisoned, weighed
 from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks, senders
 from monna_sweeps.reporting.figures.drawing import Artifacts, Picture, looks, styled
 from monna_sweeps.reporting.tables.table import Table
+from monna_sweeps.spec.measure import Measure
 
 # Of one kind. No one reads more, and each takes time to draw.
 MOST_FIGURES, MOST_PANELS = 16, 48
@@ -56,9 +56,11 @@ def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | 
         found.add(measure.table, f"{measure.word} against f", plans, partial(charts.draw, by_f, looks=of_methods))
         found.add("graphs", "graphs", networks.networks(comparison), partial(networks.draw, read=read))
         found.add("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
+        own = comparison.own_metrics()
         for kind in kinds:
+            section = "metrics" if kind.y in own else _section(kind, measure)
             draw = partial(charts.draw, kind, looks=line_looks)
-            found.add(_section(kind, measure), f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
+            found.add(section, f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
         found.add("trust", "senders' weights", weighed(comparison), partial(senders.draw_weights, read=read))
         if recall:
             found.add("recall", "updates", poisoned(comparison), partial(senders.draw_updates, read=read))

@@ -57,7 +57,8 @@ def as_text(table: Table) -> str:
 
 def _note(entry: Entry) -> str:
     if score := entry.score:
-        return ", ".join(filter(None, [score.shortfall, f"{score.diverged} diverged" if score.diverged else ""]))
+        diverged = f"{score.diverged} diverged" * bool(score.diverged)
+        return ", ".join(filter(None, ["bound" * score.is_bound, score.shortfall, diverged]))
     return ", ".join(word for mark, word in _NOTES.items() if mark in entry.marks)
 
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from monna_sweeps.reporting.analysis.comparison import Row
 from monna_sweeps.reporting.analysis.differences import paired
-from monna_sweeps.reporting.analysis.measure import Measure
 from monna_sweeps.reporting.analysis.scores import Score
 from monna_sweeps.reporting.tables.table import Entry
+from monna_sweeps.spec.measure import Measure
 
 
 def rivals(rows: list[Row]) -> list[int]:
     """The places of the rows that compete. A baseline that no one attacks does not, with methods under attack."""
     is_attacked = [row.trials.is_attacked for row in rows]
     places = [index for index, attacked in enumerate(is_attacked) if attacked == any(is_attacked)]
+    places = [index for index in places if not rows[index].unmet]
     return places if len({row.setting for row in rows}) == 1 else []
 
 

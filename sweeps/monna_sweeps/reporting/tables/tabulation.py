@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from monna_sweeps.reporting.analysis.axes import described
+from monna_sweeps.errors import gist
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS, afterlife, backdoored
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
 from monna_sweeps.reporting.analysis.differences import CONFIDENCE, paired
 from monna_sweeps.reporting.analysis.graphs import MEANING, standings
-from monna_sweeps.reporting.analysis.measure import Measure
-from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, Score, Seeds, source_class, worst
+from monna_sweeps.reporting.analysis.scores import Score, source_class, worst
 from monna_sweeps.reporting.analysis.senders import DROPPED, KEPT, has_weights
+from monna_sweeps.reporting.tables.layout import (
+    OVER_SEEDS,
+    Column,
+    blocks_of,
+    by_attack,
+    choice,
+    lasts,
+    table_of,
+    with_unit,
+)
 from monna_sweeps.reporting.tables.ranking import best_of, rivals, with_best
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
-
-_OVER_SEEDS = "mean ± sample standard deviation over seeds"
-
-Column = Callable[[Seeds], Entry]
 
 
 def accuracy(comparison: Comparison) -> Table:
@@ -39,10 +42,10 @@ def accuracy(comparison: Comparison) -> Table:
             index, score = worst(row.attacks.values(), measure.final, measure)
             name = "–" if index is None else attacks[index] if row.trials.is_attacked else "no attack"
             line += [entry(score), Entry(name)]
-        return [*_choice(comparison, row), *line, entry(worst(row.attacks.values(), measure.worst_node, measure)[1])]
+        return [*choice(comparison, row), *line, entry(worst(row.attacks.values(), measure.worst_node, measure)[1])]
 
     caption = (
-        f"Final test {_with_unit(measure)}, {_OVER_SEEDS}. "
+        f"Final test {with_unit(measure)}, {OVER_SEEDS}. "
         + "Lower is better. " * measure.lower_is_better
         + f"A diverged trial counts as {'chance' if measure.is_share else 'infinitely bad'}. "
         + f"{comparison.worst_case_meaning} " * bool(worst_case)
@@ -52,14 +55,14 @@ def accuracy(comparison: Comparison) -> Table:
         + " Bold: the best mean, and those whose paired interval cannot tell them from it." * has_rivals
     )
     header = [*tuned, *attacks, *worst_case, "worst node"]
-    table = _table(comparison, measure.table, f"Test {measure.word}", caption, header, lambda row: [entries(row)])
-    blocks = [with_best(block, rows, measure) for block, rows in zip(table.blocks, _blocks(comparison), strict=True)]
+    table = table_of(comparison, measure.table, f"Test {measure.word}", caption, header, lambda row: [entries(row)])
+    blocks = [with_best(block, rows, measure) for block, rows in zip(table.blocks, blocks_of(comparison), strict=True)]
     return replace(table, blocks=blocks)
 
 
 def differences(comparison: Comparison) -> Table | None:
     measure, blocks = comparison.measure, []
-    for rows in _blocks(comparison):
+    for rows in blocks_of(comparison):
         scores = {index: worst(rows[index].attacks.values(), measure.final, measure)[1] for index in rivals(rows)}
         if (best := best_of(scores, measure)) is None:
             continue
@@ -71,7 +74,7 @@ def differences(comparison: Comparison) -> Table | None:
                 block.append([*map(Entry, labels), *(Entry.of(each, is_share=measure.is_share) for each in numbers)])
         blocks += [block] * bool(block)
     caption = (
-        f"Each method's final test {_with_unit(measure)} under its worst attack, less the best method's under its own: "
+        f"Each method's final test {with_unit(measure)} under its worst attack, less the best method's under its own: "
         f"the mean over paired seeds, and Student's {CONFIDENCE:.0%} interval. It is not corrected for the number of "
         "comparisons, nor for the best being picked on the same data."
     )
@@ -79,36 +82,20 @@ def differences(comparison: Comparison) -> Table | None:
     return Table("differences", "Differences from the best", caption, header, blocks) if blocks else None
 
 
-def selection(comparison: Comparison) -> Table | None:
-    if not (tuned := comparison.axes.tuned):
-        return None
-    candidates, measure = list(comparison.rows[0].selection.scores), comparison.measure
-
-    def entries(row: Row) -> list[list[Entry]]:
-        scores, chosen = row.selection.scores, row.selection.chosen
-        line = [Entry.of(scores[each], is_share=measure.is_share, is_best=each == chosen) for each in candidates]
-        return [[*_choice(comparison, row), *line]]
-
-    caption = (
-        f"Final validation {_with_unit(measure)} under each candidate's worst attack, {_OVER_SEEDS}. The "
-        f"{measure.best_end} is chosen, once for all attacks, among the candidates with the most finished trials. Rows "
-        "that differ in f but not in f_declared share one choice, made on the worst of them. No test result takes part."
-    )
-    header = [*tuned, *(described(tuned, candidate) for candidate in candidates)]
-    return _table(comparison, "selection", f"The choice of {' and '.join(tuned)}", caption, header, entries)
-
-
 def further_scores(comparison: Comparison) -> Table | None:
     if not (columns := {metric.removeprefix("final_"): metric for metric in comparison.further_scores()}):
         return None
-    caption = f"At the last round, {_OVER_SEEDS}. A diverged trial counts only in the scores that it has."
-    return _by_attack(
-        comparison, "scores", "Further scores", caption, comparison.attacks, _lasts(columns, is_share=False)
+    caption = f"At the last round, {OVER_SEEDS}. A diverged trial counts only in the scores that it has."
+    return by_attack(
+        comparison, "scores", "Further scores", caption, comparison.attacks, lasts(columns, is_share=False)
     )
 
 
-def _with_unit(measure: Measure) -> str:
-    return measure.word + " in percent" * measure.is_share
+def own_metrics(comparison: Comparison) -> Table | None:
+    if not (columns := {metric: metric for metric in comparison.own_metrics()}):
+        return None
+    caption = f"What the plug-ins logged, at its last value; {OVER_SEEDS}. n/a: the method does not log it."
+    return by_attack(comparison, "metrics", "Own metrics", caption, comparison.attacks, lasts(columns, is_share=False))
 
 
 def weight(comparison: Comparison, histories: Histories) -> Table | None:
@@ -123,21 +110,21 @@ def weight(comparison: Comparison, histories: Histories) -> Table | None:
         return [[Entry.of(seeds.summary(average)) for seeds in row.attacks.values()]]
 
     caption = (
-        f"The attackers' share of the mixing weight in percent, averaged over the evaluated rounds; {_OVER_SEEDS}. "
+        f"The attackers' share of the mixing weight in percent, averaged over the evaluated rounds; {OVER_SEEDS}. "
         "A diverged trial counts until it diverged. n/a: no weight was logged, as for a rule that has none."
     )
-    return _table(comparison, "byzantine-weight", "Weight that attackers won", caption, comparison.attacks, entries)
+    return table_of(comparison, "byzantine-weight", "Weight that attackers won", caption, comparison.attacks, entries)
 
 
 def trust(comparison: Comparison) -> Table | None:
     if not any(map(has_weights, comparison.shown)):
         return None
-    columns = _lasts({"attackers kept": KEPT, "honest dropped": DROPPED}, is_share=True)
+    columns = lasts({"attackers kept": KEPT, "honest dropped": DROPPED}, is_share=True)
     caption = (
         "The share of attackers' messages that got any weight, and of honest ones that got none, over all "
-        f"rounds, in percent; {_OVER_SEEDS}. n/a: no full record, as for a rule that has no weights."
+        f"rounds, in percent; {OVER_SEEDS}. n/a: no full record, as for a rule that has no weights."
     )
-    return _by_attack(comparison, "trust", "Who was trusted", caption, comparison.attacks, columns)
+    return by_attack(comparison, "trust", "Who was trusted", caption, comparison.attacks, columns)
 
 
 def recall(comparison: Comparison) -> Table | None:
@@ -145,12 +132,12 @@ def recall(comparison: Comparison) -> Table | None:
     if not (logged and (attacks := comparison.poisonings())):
         return None
     columns = {f"class {label}": f"test_recall_{label}" for label in range(len(logged))}
-    caption = f"Test recall of each class at the last round in percent, {_OVER_SEEDS}. "
+    caption = f"Test recall of each class at the last round in percent, {OVER_SEEDS}. "
     if any(source_class(outcome) is not None for outcome in comparison.shown):
         columns["source as target"] = "test_source_as_target"
         caption += "The last column is the share of the source class that is predicted as the target. "
     caption += "A diverged trial counts as chance."
-    return _by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, _lasts(columns, is_share=True))
+    return by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, lasts(columns, is_share=True))
 
 
 def backdoor(comparison: Comparison, histories: Histories) -> Table | None:
@@ -163,10 +150,10 @@ def backdoor(comparison: Comparison, histories: Histories) -> Table | None:
             seeds.summary(lambda outcome: getattr(lives[outcome.planned.id], part, None)), is_share=is_share
         )
 
-    columns = _lasts({"accuracy": "final_test_accuracy", "backdoor success": f"final_{SUCCESS}"}, is_share=True)
+    columns = lasts({"accuracy": "final_test_accuracy", "backdoor success": f"final_{SUCCESS}"}, is_share=True)
     caption = (
         f"Final test accuracy, and the share of stamped test examples that are taken for the target, in percent; "
-        f"{_OVER_SEEDS}. A diverged trial has no success."
+        f"{OVER_SEEDS}. A diverged trial has no success."
     )
     if any(lives.values()):
         columns["success at the stop"] = of_life("success_at_stop", is_share=True)
@@ -176,14 +163,14 @@ def backdoor(comparison: Comparison, histories: Histories) -> Table | None:
             " The rounds outlasted run from the attackers' stop to the last evaluation before success fell below "
             "half. The last column is the share of seeds in which it never did, and whose rounds are a lower bound."
         )
-    return _by_attack(comparison, "backdoor", "Backdoors", caption, attacks, columns)
+    return by_attack(comparison, "backdoor", "Backdoors", caption, attacks, columns)
 
 
 def costs(comparison: Comparison) -> Table | None:
     if not (columns := {metric: metric for metric in comparison.costs()}):
         return None
-    caption = f"Totals at the last round, {_OVER_SEEDS}. A diverged trial gives those of its last evaluation."
-    return _by_attack(comparison, "costs", "Costs", caption, comparison.attacks, _lasts(columns, is_share=False))
+    caption = f"Totals at the last round, {OVER_SEEDS}. A diverged trial gives those of its last evaluation."
+    return by_attack(comparison, "costs", "Costs", caption, comparison.attacks, lasts(columns, is_share=False))
 
 
 def graphs(sweep: Sweep) -> Table | None:
@@ -197,7 +184,7 @@ def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
     for outcome in outcomes:
         if outcome.status != "finished":
             reached = f"round {outcome.round} of {outcome.planned.trial.rounds}"
-            rows.append([outcome.planned.name, outcome.status, outcome.error.strip().rpartition("\n")[2] or reached])
+            rows.append([outcome.planned.name, outcome.status, gist(outcome.error) or reached])
     for reason, count in Counter(cell.skipped for cell in sweep.cells if cell.skipped).items():
         rows.append([f"{count} of the cells", "skipped", reason])
     block = [[Entry(" ".join(text.split())) for text in row] for row in rows]
@@ -207,68 +194,3 @@ def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
         if rows
         else None
     )
-
-
-def _lasts(metrics: dict[str, str], *, is_share: bool) -> dict[str, Column]:
-    def column(metric: str) -> Column:
-        return lambda seeds: Entry.of(seeds.score(metric), is_share=is_share)
-
-    return {title: column(metric) for title, metric in metrics.items()}
-
-
-def _by_attack(
-    comparison: Comparison,
-    name: str,
-    title: str,
-    caption: str,
-    attacks: list[str],
-    columns: dict[str, Column],
-) -> Table:
-    """A line for each attack."""
-    names_attack = len(comparison.attacks) > 1
-
-    def line(attack: str, seeds: Seeds) -> list[Entry]:
-        return [Entry(attack)] * names_attack + [column(seeds) for column in columns.values()]
-
-    def entries(row: Row) -> list[list[Entry]]:
-        if row.trials.outcomes and not row.trials.is_attacked:
-            return [line("no attack", row.trials)]
-        return [line(attack, row.attacks[attack]) for attack in attacks]
-
-    return _table(comparison, name, title, caption, ["attack"] * names_attack + list(columns), entries)
-
-
-def _table(
-    comparison: Comparison,
-    name: str,
-    title: str,
-    caption: str,
-    header: list[str],
-    entries: Callable[[Row], list[list[Entry]]],
-) -> Table:
-    """Each line begins with its setting and method."""
-    blocks = [
-        [
-            [*map(Entry, row.setting), Entry(row.method, row.trials.method_marks), *line]
-            for row in rows
-            for line in entries(row)
-        ]
-        for rows in _blocks(comparison)
-    ]
-    return Table(name, title, caption, [*comparison.axes.settings, "method", *header], blocks)
-
-
-def _blocks(comparison: Comparison) -> list[list[Row]]:
-    if len(comparison.methods) == 1:
-        return [comparison.rows]
-    return [list(rows) for _, rows in itertools.groupby(comparison.rows, lambda row: row.setting)]
-
-
-def _choice(comparison: Comparison, row: Row) -> list[Entry]:
-    axes, chosen = comparison.axes, row.selection.chosen
-    if chosen is None:
-        return [Entry("–")] * len(axes.tuned)
-    return [
-        Entry(value, INCOMPLETE * row.selection.is_provisional + EDGE * axes.is_edge(axis, value))
-        for axis, value in zip(axes.tuned, chosen, strict=True)
-    ]

@@ -1,8 +1,10 @@
-"""The score that a report ranks by."""
+"""The score that a search and a report rank by."""
 
 from __future__ import annotations
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import monna
@@ -65,9 +67,21 @@ class Measure:
     def worst_end(self) -> str:
         return "highest" if self.lower_is_better else "lowest"
 
+    @property
+    def at_best(self) -> str:
+        return "≥" if self.lower_is_better else "≤"
+
+    def margin(self, within: float) -> str:
+        return f"{100 * within:g} points" if self.is_share else f"{within:g}"
+
     def merit(self, value: float) -> float:
         """Higher is better. A score that is not a number is the worst."""
         return -math.inf if math.isnan(value) else -value if self.lower_is_better else value
 
 
 ACCURACY = Measure("accuracy", lower_is_better=False)
+
+
+def mean_of(values: Sequence[float]) -> float:
+    """Over seeds. It does not depend on their order."""
+    return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)

@@ -1,0 +1,72 @@
+"""What to train next: the trials that the sweep needs and the store lacks."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from monna_sweeps.errors import InputError
+from monna_sweeps.launch.orders import labels
+from monna_sweeps.search.course import Course
+from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.ledger import Ledger
+from monna_sweeps.store.outcomes import Outcome, lowered_rounds
+from monna_sweeps.store.reuse import take_over
+from monna_sweeps.store.run import Run
+
+# With this many trials in line for each worker, asking the search for more can wait.
+_PLENTY = 4
+
+
+class Agenda:
+    """Only the holder of the experiment's lease may have one."""
+
+    def __init__(self, sweep: Sweep, experiment: Experiment) -> None:
+        self._sweep, self._experiment = sweep, experiment
+        self.course, self.ledger = Course(sweep), Ledger(experiment)
+        self._seen: set[str] = set()
+        self.outstanding: dict[str, PlannedTrial] = {}
+        self.copied: Counter[str] = Counter()
+        """How many finished trials it took over, by the name of their sweep."""
+
+    def runs_short(self, slots: int) -> bool:
+        return len(self.outstanding) <= _PLENTY * slots
+
+    def more(self, slots: int = 0) -> list[Outcome]:
+        """The trials that have come up since the last call. Those that are not done are now outstanding."""
+        found: list[Outcome] = []
+        while needed := self._unseen(self.course.needed()):
+            if problem := lowered_rounds(list(map(self.ledger.outcome, needed))):
+                raise InputError(f"{self._sweep.file}: {problem}")
+            found += self._take_up(needed)
+        if (idle := slots - len(self.outstanding)) > 0:
+            likely = map(self.ledger.outcome, self._unseen(self.course.likely()))
+            found += self._take_up(
+                [each.planned for each in likely if not (each.is_done or each.is_past_rounds)][:idle]
+            )
+        return found
+
+    def ended(self, trial_id: str) -> None:
+        """The score is read back from the store, so that a later replay cannot see another."""
+        if (planned := self.outstanding.pop(trial_id, None)) and self._sweep.search:
+            self.ledger.refresh(trial_id)
+            self.course.note(self.ledger.outcome(planned))
+
+    def _unseen(self, trials: list[PlannedTrial]) -> list[PlannedTrial]:
+        return [planned for planned in trials if planned.id not in self._seen]
+
+    def _take_up(self, trials: list[PlannedTrial]) -> list[Outcome]:
+        self._seen |= {planned.id for planned in trials}
+        if trials and (copied := take_over(self._experiment, list(map(self.ledger.outcome, trials)))):
+            self.copied += copied
+            for planned in trials:
+                self.ledger.refresh(planned.id)
+        outcomes = list(map(self.ledger.outcome, trials))
+        for outcome in outcomes:
+            if outcome.record and outcome.is_done:
+                self.course.note(outcome)
+                # A new axis or label changes the names of the trials that are done, too.
+                Run(self._experiment.connection, outcome.record).tag(labels(outcome.planned))
+            else:
+                self.outstanding[outcome.planned.id] = outcome.planned
+        return outcomes

@@ -1,0 +1,150 @@
+"""Several sweeps as one, so that a report can set their methods side by side."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import monna
+from monna.config.choice import Choice
+from monna_sweeps.errors import InputError
+from monna_sweeps.search.standing import Standing
+from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec.axes import Axes, tunable, tuned_by
+from monna_sweeps.spec.keys import THE_WORLDS, is_defence, is_under
+from monna_sweeps.spec.schema import Search
+from monna_sweeps.store.outcomes import Outcome
+
+# Results compete only where these agree, so each that differs between the files becomes an axis.
+_CONDITIONS = (*(key for key in THE_WORLDS if key != "honest"), "rounds")
+
+
+def merged(standings: Sequence[Standing]) -> Standing:
+    if len(standings) == 1:
+        return standings[0]
+    parts = [_Part(standing.sweep) for standing in standings]
+    differing = [key for key in _CONDITIONS if len({part.values_of(key) for part in parts} - {frozenset()}) > 1]
+    written = dict.fromkeys(axis for part in parts for axis in part.axes if not is_under(axis, *differing))
+    axes = [*written, *differing]
+    _tell_methods_apart(parts, axes)
+    cells = [part.moved(cell, axes, differing) for part in parts for cell in part.sweep.cells]
+    outcomes = _distinct(standings)
+    searches = [part.sweep.search for part in parts if part.sweep.search]
+    sweep = replace(
+        parts[0].sweep,
+        name=" and ".join(dict.fromkeys(part.sweep.name for part in parts)),
+        axes={axis: _values(cells, axis) for axis in axes},
+        methods=list(dict.fromkeys(str(cell.method) for cell in cells)),
+        cells=cells,
+        trials=[outcome.planned for outcome in outcomes],
+        own_axes=frozenset(axis for axis in axes if not any(part.shares(axis) for part in parts)),
+        search=Search(
+            tune=[axis for part in parts for axis in tuned_by(part.sweep)],
+            breakdown=next((search.breakdown for search in searches if search.breakdown), None),
+        ),
+        grid=None,
+        names=None,
+    )
+    _check_unpooled(sweep)
+    breakdowns = [
+        replace(breakdown, cell=part.moved(breakdown.cell, axes, differing))
+        for part, standing in zip(parts, standings, strict=True)
+        for breakdown in standing.breakdowns
+    ]
+    least, most = sum(each.least for each in standings), sum(each.most for each in standings)
+    return Standing(sweep, sweep, outcomes, breakdowns, least, most)
+
+
+class _Part:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, tuned = sweep, tunable(sweep, None)
+        self._axes = Axes(sweep, tuned)
+        # Without `methods`, the axes that name a method are now part of its label.
+        self.axes = [axis for axis in sweep.axes if sweep.methods or axis in tuned or not is_defence(axis)]
+        self.trials: dict[str, list[monna.Trial]] = defaultdict(list)
+        for cell in sweep.cells:
+            self.trials[self._label(cell)] += [cell.trial] if cell.trial else []
+        self.labels = {label: label for label in self.trials}
+
+    def shares(self, axis: str) -> bool:
+        return axis in self.axes and axis not in self.sweep.own_axes
+
+    def values_of(self, key: str) -> frozenset[str]:
+        """A baseline with no attackers has no say on f or the attack, unless nothing else has."""
+        trials = [trial for trials in self.trials.values() for trial in trials]
+        attacked = [trial for trial in trials if trial.f] or ([] if key == "attack" else trials)
+        return frozenset(repr(value) for trial in attacked for value in _setting(trial, key))
+
+    def moved(self, cell: Cell, axes: list[str], differing: list[str]) -> Cell:
+        """With its label in the whole, and a value for each axis that its trial has a setting for."""
+        label = self._label(cell)
+        trial = cell.trial or next(iter(self.trials[label]), None)
+        values = {axis: value for axis in axes for value in (_setting(trial, axis) if trial else [])}
+        values |= {axis: cell.values[axis] for axis in axes if axis in cell.values}
+        if cell.trial and cell.trial.f:
+            values |= {key: value for key in differing for value in _setting(cell.trial, key)}
+        if cell.attack_label and "attack" in values:
+            named = values["attack"] if isinstance(values["attack"], dict) else {"name": values["attack"]}
+            values["attack"] = named | {"label": cell.attack_label}
+        return replace(cell, method=self.labels[label], values=values)
+
+    def _label(self, cell: Cell) -> str:
+        return cell.method or self._axes.place(cell).method
+
+
+def _values(cells: list[Cell], axis: str) -> list[Any]:
+    return list({repr(cell.values[axis]): cell.values[axis] for cell in cells if axis in cell.values}.values())
+
+
+def _setting(trial: monna.Trial, key: str) -> list[Any]:
+    """As a file would write it, or nothing."""
+    value = getattr(trial, key, None)
+    if isinstance(value, Choice):
+        return [value.plain()]
+    return [flat[key]] if key in (flat := trial.flat()) else [] if value is None else [value]
+
+
+def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
+    """One label is one method where the files agree on its settings. Otherwise it gets each sweep's name."""
+
+    def defence(trial: monna.Trial) -> frozenset[tuple[str, Any]]:
+        flat = trial.flat() | {"f_declared": None if trial.f_declared == trial.f else trial.f_declared}
+        code = {key: value.entry.source for key, value in trial if isinstance(value, Choice)}
+        settings = [*flat.items(), *((key, source.digest) for key, source in code.items() if source)]
+        return frozenset(pair for pair in settings if not is_under(pair[0], *axes, *_CONDITIONS, "eval_every"))
+
+    meanings: dict[str, set[object]] = defaultdict(set)
+    for part in parts:
+        for label, trials in part.trials.items():
+            meanings[label] |= {frozenset(map(defence, trials))} if trials else set()
+    are_alike_in_name = len({part.sweep.name for part in parts}) < len(parts)
+    for part in parts:
+        origin = part.sweep.file if are_alike_in_name else part.sweep.name
+        part.labels |= {label: f"{label} ({origin})" for label in part.labels if len(meanings[label]) > 1}
+
+
+def _distinct(standings: Sequence[Standing]) -> list[Outcome]:
+    outcomes: dict[str, Outcome] = {}
+    for standing in standings:
+        for outcome in standing.outcomes:
+            first = outcomes.setdefault(outcome.planned.id, outcome)
+            if first.planned.trial.rounds != outcome.planned.trial.rounds:
+                raise InputError(
+                    f"{standing.sweep.file}: an earlier file has the trial `{outcome.planned.name}` with other "
+                    "`rounds`. Report on the longer: its curves pass through the shorter."
+                )
+            if outcome.is_done and not first.is_done:
+                outcomes[outcome.planned.id] = outcome
+    return list(outcomes.values())
+
+
+def _check_unpooled(sweep: Sweep) -> None:
+    axes, seen = Axes(sweep, tunable(sweep, None)), dict[tuple[object, ...], str | None]()
+    for cell in sweep.cells:
+        if cell.trial and seen.setdefault((axes.place(cell), cell.trial.seed), cell.trial_id) != cell.trial_id:
+            raise InputError(
+                f"the files have different trials of `{cell.method}` with the same settings and seed, as when a "
+                "plug-in, a data file or `eval_every` differs. Give the method another label in one of them."
+            )

@@ -1,0 +1,76 @@
+"""What a reader of a report needs to know of its methods, attacks, seeds and marks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import monna
+from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.tables.table import Table, footnotes
+from monna_sweeps.spec import Sweep
+from monna_sweeps.spec.keys import is_under
+from monna_sweeps.spec.naming import spelt
+
+
+@dataclass(frozen=True)
+class Guide:
+    methods: dict[str, str]
+    attacks: dict[str, str]
+    """Each by its name in the tables, with what it is."""
+    seeds: str
+    marks: list[str]
+    shared: dict[str, Any]
+    """The settings of all trials."""
+
+
+def guide(sweep: Sweep, comparison: Comparison, tables: list[Table]) -> Guide:
+    methods: dict[str, list[monna.Trial]] = defaultdict(list)
+    attacks: dict[str, list[monna.Trial]] = defaultdict(list)
+    for cell in sweep.cells:
+        if cell.trial:
+            place = comparison.axes.place(cell)
+            methods[place.method].append(cell.trial)
+            attacks[place.attack] += [cell.trial] * bool(cell.trial.f)
+    shared = _common(planned.trial for planned in sweep.trials)
+    entries = [entry for table in tables for row in table.rows for entry in row]
+    bold = "Bold: the best mean of a column, and every mean that the seeds cannot tell from it"
+    return Guide(
+        methods={name: _method(trials, shared) for name, trials in methods.items()},
+        attacks={name: _attack(name, trials) for name, trials in attacks.items() if trials},
+        seeds=_seeds(sorted({planned.trial.seed for planned in sweep.trials})),
+        marks=[bold] * any(entry.is_best for row in tables[0].rows for entry in row)
+        + footnotes("".join(entry.marks for entry in entries)),
+        shared=shared,
+    )
+
+
+def _common(trials: Iterable[monna.Trial]) -> dict[str, Any]:
+    first, *rest = (trial.flat() for trial in trials)
+    return {key: value for key, value in first.items() if value is not None and all(f.get(key) == value for f in rest)}
+
+
+def _method(trials: list[monna.Trial], shared: dict[str, Any]) -> str:
+    common = _common(trials)
+    own = {key: value for key, value in common.items() if key not in shared and not is_under(key, "attack", "seed")}
+    if own.get("f_declared") == common.get("f"):
+        own.pop("f_declared", None)
+    named = {key: common[key] for key in ("protocol", "aggregator") if key in common}
+    settings = ", ".join(f"{key} = {spelt(value)}" for key, value in (named | own).items())
+    return " ".join([f"{settings}." * bool(settings), trials[0].aggregator.entry.summary * ("aggregator" in common)])
+
+
+def _attack(name: str, trials: list[monna.Trial]) -> str:
+    attacks = dict.fromkeys(trial.attack for trial in trials)
+    written = {spelt(attack.plain()): attack.entry.summary for attack in attacks}
+    return " ".join(f"{spelling}. " * (spelling != name) + summary for spelling, summary in written.items())
+
+
+def _seeds(seeds: list[int]) -> str:
+    meaning = "A seed decides the shards, the first model and the batches, and all methods get the same ones."
+    if len(seeds) == 1:
+        return f"Each number is of one seed, {seeds[0]}, so it has no deviation, and differences may be luck. {meaning}"
+    listed = ", ".join(map(str, seeds)) if len(seeds) <= 10 else f"from {seeds[0]} to {seeds[-1]}"
+    return f"Each number is the mean ± the sample standard deviation over {len(seeds)} seeds: {listed}. {meaning}"

@@ -1,0 +1,179 @@
+"""One choice of the tuned values, made with as few trials as can prove it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from monna_sweeps.errors import InputError
+from monna_sweeps.search.steps import beyond
+from monna_sweeps.spec import Cell
+from monna_sweeps.spec.axes import Axes, Values
+from monna_sweeps.spec.grid import Grid
+from monna_sweeps.spec.measure import Measure, mean_of
+
+Scores = Mapping[str, float | None]
+"""The validation score of each trial that has ended, by its id. One that failed has None."""
+Threat = tuple[Values, str]
+"""A setting and an attack."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all contests of a sweep share."""
+
+    grid: Grid
+    axes: Axes
+    measure: Measure
+    widen: int
+
+
+@dataclass
+class Candidate:
+    values: Values
+    cells: list[Cell] = field(default_factory=list)
+    unmet: dict[Threat, list[Cell]] = field(default_factory=dict)
+    """The seeds under each threat that it has not faced yet."""
+    trials: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+    bound: float = math.inf
+    """The merit of its worst mean so far, which further threats can only lower."""
+    is_fresh: bool = True
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """The best that it can still reach in the report, which puts the number of finished trials first."""
+        return len(self.trials) - len(self.failed), self.bound
+
+
+class Contest:
+    """Best first: the candidate that could still score highest meets its next attack, until it has met them all."""
+
+    def __init__(self, cells: Iterable[Cell], terms: Terms) -> None:
+        self._terms, self._candidates = terms, list[Candidate]()
+        self._threats: list[Threat] = []
+        self._widened: Counter[str] = Counter()
+        self.asked: dict[str, Cell] = {}
+        """The trials that it has called for, by id."""
+        self._enter(cells)
+        self._step = self._next_step()
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._step
+
+    @property
+    def leader(self) -> Candidate:
+        """Of equals the first, as in the report."""
+        return max(self._candidates, key=lambda candidate: candidate.rank)
+
+    @property
+    def has_failures(self) -> bool:
+        return any(candidate.failed for candidate in self._candidates)
+
+    def advance(self, scores: Scores) -> None:
+        while self._step and all(cell.trial_id in scores for cell in self.awaited()):
+            for candidate, threat in self._step:
+                self._face(candidate, threat, scores)
+            self._step = self._next_step()
+
+    def awaited(self) -> list[Cell]:
+        return [cell for candidate, threat in self._step for cell in candidate.unmet[threat]]
+
+    def likely(self) -> list[Cell]:
+        """The leader's further trials, which are needed unless it falls behind."""
+        unmet = {} if self.is_settled else self.leader.unmet
+        return [cell for threat in self._threats for cell in unmet.get(threat, [])]
+
+    def cells(self) -> list[Cell]:
+        """Once it is settled, those whose trials it never called for are marked."""
+        cells = [cell for candidate in self._candidates for cell in candidate.cells]
+        if not self.is_settled:
+            return cells
+        return [
+            cell if cell.skipped or cell.trial_id in self.asked else replace(cell, is_ruled_out=True) for cell in cells
+        ]
+
+    def further(self) -> tuple[int, int]:
+        """The least and the most trials that it may still call for."""
+        if self.is_settled:
+            return 0, 0
+        complete = max((each.rank for each in self._candidates if not each.unmet), default=(1, -math.inf))
+        left = [len(each.trials - self.asked.keys()) for each in self._candidates if each.rank >= complete]
+        sizes = [(len(self._tried(axis)), self._terms.widen - self._widened[axis]) for axis in self._widenable()]
+        growth = math.prod(size + steps for size, steps in sizes) / math.prod(size for size, _ in sizes)
+        added = round(len(self._candidates) * (growth - 1)) * max(len(each.trials) for each in self._candidates)
+        return min(left, default=0), sum(left) + added
+
+    def _enter(self, cells: Iterable[Cell]) -> None:
+        axes, entrants = self._terms.axes, dict[Values, Candidate]()
+        danger: dict[Threat, tuple[int, bool]] = defaultdict(lambda: (0, False))
+        for cell in cells:
+            place = axes.place(cell)
+            candidate = entrants.setdefault(place.candidate, Candidate(place.candidate))
+            candidate.cells.append(cell)
+            if cell.trial and cell.trial_id:
+                candidate.trials.add(cell.trial_id)
+                candidate.unmet.setdefault((place.setting, place.attack), []).append(cell)
+                danger[place.setting, place.attack] = cell.trial.f, cell.trial.attack.name == "ascent"
+        # The order decides only the cost. Attacks that use the loss are usually the worst, and the later ones of those.
+        self._threats += [
+            threat for threat in sorted(danger, key=danger.__getitem__)[::-1] if threat not in self._threats
+        ]
+        self._candidates += entrants.values()
+        self._candidates.sort(key=lambda candidate: axes.order(axes.tuned, candidate.values))
+
+    def _face(self, candidate: Candidate, threat: Threat, scores: Scores) -> None:
+        seeds = {cell.trial_id: scores[cell.trial_id] for cell in candidate.unmet.pop(threat) if cell.trial_id}
+        candidate.failed |= {trial_id for trial_id, score in seeds.items() if score is None}
+        values = [score for score in seeds.values() if score is not None]
+        if values and (merit := self._terms.measure.merit(mean_of(values))) < candidate.bound:
+            candidate.bound = merit
+            if not candidate.is_fresh:
+                # What hurts one candidate most is tried first on the others.
+                self._threats.insert(0, self._threats.pop(self._threats.index(threat)))
+        candidate.is_fresh = False
+
+    def _next_step(self) -> list[tuple[Candidate, Threat]]:
+        if not self.leader.unmet:
+            self._widen()
+        leader = self.leader
+        if len(self._candidates) == 1:
+            step = [(leader, threat) for threat in leader.unmet]
+        else:
+            # Those that have no score yet would each lead in turn, so they start together.
+            alike = [each for each in self._candidates if each.is_fresh and each.rank == leader.rank]
+            step = [
+                (candidate, next(threat for threat in self._threats if threat in candidate.unmet))
+                for candidate in (alike if leader.is_fresh else [leader])
+                if candidate.unmet
+            ]
+        self.asked |= {cell.trial_id: cell for each, threat in step for cell in each.unmet[threat] if cell.trial_id}
+        return step
+
+    def _widenable(self) -> list[str]:
+        axes, method = self._terms.axes, self._terms.grid.methods[self._candidates[0].cells[0].method]
+        return [axis for axis in axes.tuned if axis in method.axes and axes.is_numeric(axis) and self._tried(axis)[1:]]
+
+    def _tried(self, axis: str) -> list[float]:
+        return sorted({candidate.cells[0].values[axis] for candidate in self._candidates})
+
+    def _widen(self) -> None:
+        """By one value, on the first axis where the winner is at an edge. After a failure there is no winner yet."""
+        if self.has_failures or not self.leader.trials:
+            return
+        for axis in self._widenable():
+            tried, won = self._tried(axis), self.leader.cells[0].values[axis]
+            if self._widened[axis] == self._terms.widen or won == 0 or won not in (tried[0], tried[-1]):
+                continue
+            edge = [cell for each in self._candidates for cell in each.cells if cell.values[axis] == won]
+            for value in beyond(tried if won == tried[-1] else tried[::-1]):
+                with suppress(InputError):
+                    cells = [self._terms.grid.moved(cell, axis, value) for cell in edge]
+                    if any(cell.trial for cell in cells):
+                        self._widened[axis] += 1
+                        self._enter(cells)
+                        return

@@ -1,0 +1,187 @@
+"""The part that each axis of a grid plays in a search and a report, and the words for its values."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from monna.config.choice import Choice
+from monna.errors import nearest
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec.keys import is_defence, is_defenders, is_under
+from monna_sweeps.spec.naming import spelt
+
+Values = tuple[str, ...]
+"""One label for each of some axes."""
+Line = tuple[Values, str]
+"""A setting and a method."""
+
+ABSENT = "–"
+"""The label of an axis for a method that has no such setting."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a cell belongs. Cells of one place differ only in the seed."""
+
+    method: str
+    setting: Values
+    attack: str
+    candidate: Values
+
+    @property
+    def line(self) -> Line:
+        return self.setting, self.method
+
+
+def tunable(sweep: Sweep, asked: Sequence[str] | None) -> list[str]:
+    """Those of the axes asked for that offer a choice."""
+    for axis in asked or []:
+        if axis not in sweep.axes:
+            raise InputError(f"--tune {axis}: the grid of {sweep.file} has no such axis.{nearest(axis, sweep.axes)}")
+        if not is_defenders(axis):
+            raise InputError(f"--tune {axis}: a defender cannot choose that, so the report shows all its values.")
+    wanted = tuned_by(sweep) if asked is None else asked
+    return [axis for axis, values in sweep.axes.items() if axis in wanted and values[1:]]
+
+
+def tuned_by(sweep: Sweep) -> list[str]:
+    return ["lr"] if sweep.search is None or sweep.search.tune is None else sweep.search.tune
+
+
+class Axes:
+    def __init__(self, sweep: Sweep, tuned: list[str]) -> None:
+        self._sweep = sweep
+        self._labels = {axis: _labels(sweep, axis) for axis in sweep.axes}
+        self._numeric = {axis for axis, values in sweep.axes.items() if all(map(_is_number, values))}
+        varied = [
+            axis
+            for axis, values in sweep.axes.items()
+            if len({self.label(axis, value) for value in values}) > 1 and axis != "seed"
+        ]
+        self.tuned = [axis for axis in varied if axis in tuned]
+        self._attack = [axis for axis in varied if is_under(axis, "attack")]
+        rest = [axis for axis in varied if axis not in self.tuned + self._attack]
+        self._method = [] if sweep.methods else list(filter(is_defence, rest))
+        variants = [axis for axis in rest if axis in sweep.own_axes and is_defenders(axis)]
+        self._variants = _varied_by_method(sweep.cells, variants)
+        self.settings = [axis for axis in rest if axis not in self._method + variants]
+
+        trials = [planned.trial for planned in sweep.trials]
+        names = {
+            cell.attack_label or (cell.trial.attack.name if self._attack else spelt(cell.trial.attack.plain()))
+            for cell in sweep.cells
+            if cell.trial and cell.trial.f
+        } or {"no attack"}
+        self._only_attack = names.pop() if len(names) == 1 else "own attack"
+        parts = ({trial.protocol.name for trial in trials}, {trial.aggregator.name for trial in trials})
+        self._only_method = ", ".join(name for names in parts if len(names) == 1 for name in names) or sweep.name
+
+    def label(self, axis: str, value: Any) -> str:
+        return self._labels[axis].get(repr(value)) or spelt(value)
+
+    def values(self, axis: str) -> list[str]:
+        """Numbers in ascending order, anything else in the file's."""
+        labels = list(dict.fromkeys(self._labels[axis].values()))
+        return sorted(labels, key=_number) if axis in self._numeric else labels
+
+    def is_numeric(self, axis: str) -> bool:
+        return axis in self._numeric
+
+    def is_edge(self, axis: str, label: str, among: Iterable[str] | None = None) -> bool:
+        """Whether a better value may lie just outside those tried. None lies below zero, and one alone is no choice."""
+        numbers = {_number(each) for each in among or self.values(axis)} - {math.inf}
+        is_choice = axis in self._numeric and len(numbers) > 1
+        return is_choice and _number(label) in (min(numbers), max(numbers)) and _number(label) != 0
+
+    def order(self, axes: list[str], values: Values) -> list[float]:
+        return [
+            _number(value) if axis in self._numeric else self.values(axis).index(value)
+            for axis, value in zip(axes, values, strict=True)
+        ]
+
+    def place(self, cell: Cell) -> Place:
+        def at(axes: list[str]) -> Values:
+            return tuple(self.label(axis, cell.values[axis]) if axis in cell.values else ABSENT for axis in axes)
+
+        method = cell.method or _named(self._method, at(self._method)) or self._only_method
+        if variants := self._variants.get(cell.method):
+            method = f"{method}, {_named(variants, at(variants))}"
+        attack = _named(self._attack, at(self._attack))
+        if "attack" not in self._attack:
+            attack = f"{self._only_attack} {attack}".strip()
+        return Place(method, at(self.settings), attack or "no attack", at(self.tuned))
+
+    def known_to_defender(self, line: Line) -> tuple[object, ...]:
+        """Lines that a defender cannot tell apart share one choice. It knows `f_declared`, which by default is f."""
+        setting, method = line
+        if self._sweep.search and self._sweep.search.breakdown:
+            return line
+        return method, frozenset(self._declared[line]), self.apart_from_f(setting)
+
+    def apart_from_f(self, setting: Values) -> Values:
+        return tuple(value for axis, value in zip(self.settings, setting, strict=True) if axis != "f")
+
+    @cached_property
+    def _declared(self) -> dict[Line, set[int]]:
+        declared = defaultdict(set)
+        for cell in self._sweep.cells:
+            if cell.trial:
+                declared[self.place(cell).line].add(cell.trial.f_declared)
+        return declared
+
+
+def described(axes: Sequence[str], values: Values) -> str:
+    return ", ".join(f"{axis} = {value}" for axis, value in zip(axes, values, strict=True) if value != ABSENT)
+
+
+def _named(axes: list[str], values: Values) -> str:
+    """A value goes without its key where it explains itself."""
+    return ", ".join(
+        value if axis in ("protocol", "aggregator", "attack") else f"{axis.removeprefix('attack.')}={value}"
+        for axis, value in zip(axes, values, strict=True)
+        if value != ABSENT
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _number(label: str) -> float:
+    """A method may pin a word on an axis of numbers, or lack the axis. Those come last."""
+    try:
+        return float(label)
+    except ValueError:
+        return math.inf
+
+
+def _varied_by_method(cells: list[Cell], axes: list[str]) -> dict[str | None, list[str]]:
+    seen: dict[str | None, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for cell in cells if axes else []:
+        for axis in axes:
+            seen[cell.method][axis].add(repr(cell.values.get(axis)))
+    return {method: [axis for axis in axes if len(values[axis]) > 1] for method, values in seen.items()}
+
+
+def _labels(sweep: Sweep, axis: str) -> dict[str, str]:
+    """By the `repr` of each written value. An option that only repeats its default is left out."""
+    labels = {repr(value): spelt(value) for value in sweep.axes[axis]}
+    for cell in sweep.cells:
+        if axis not in cell.values:
+            labels[ABSENT] = ABSENT
+            continue
+        value, chosen = cell.values[axis], getattr(cell.trial, axis, None)
+        if axis == "attack" and cell.attack_label and isinstance(value, dict) and "label" in value:
+            labels[repr(value)] = cell.attack_label
+        elif isinstance(value, dict) and isinstance(chosen, Choice) and chosen.name == value.get("name"):
+            kept = {key: option for key, option in value.items() if key == "name" or key in chosen.changed()}
+            labels[repr(value)] = spelt(kept)
+        elif repr(value) not in labels:
+            labels[repr(value)] = spelt(value)
+    return labels

@@ -1,0 +1,114 @@
+"""From a method and one value of each axis to a cell."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import monna
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec import document, labels, schema, suites
+from monna_sweeps.spec.methods import Method, methods_of
+from monna_sweeps.spec.settings import STAGE_LISTS, merge, value_in
+
+_LONGEST_RANGE = 10
+_UNSET = object()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method at one point of the grid. Several cells may share a trial, as all attacks do at f = 0."""
+
+    method: str | None
+    values: dict[str, Any]
+    """Each axis's value, as written. Of an axis that the method lacks, its setting if the file has one."""
+    trial: monna.Trial | None
+    trial_id: str | None
+    skipped: str | None
+    """Why there is no trial."""
+    attack_label: str | None = None
+    is_ruled_out: bool = False
+    """Whether a search has shown that its trial cannot change the choice."""
+
+
+class Grid:
+    def __init__(self, written: schema.SweepFile, folder: Path, tight_commas: dict[str, str]) -> None:
+        self._trial, self._folder = written.trial, folder
+        self.methods = {method.label: method for method in methods_of(written)}
+        distinct: dict[str, dict[str, Any]] = {axis: {} for axis in written.grid}
+        for method in self.methods.values():
+            for axis, values in method.axes.items():
+                distinct.setdefault(axis, {}).update((repr(value), value) for value in values)
+        self.axes = {axis: list(values.values()) for axis, values in distinct.items() if values}
+        """Each with the values of all methods."""
+        self.own_axes = frozenset(axis for axis in self.axes if not written.grid.get(axis, [])[1:])
+        """Those that vary only in the grids of methods, if at all."""
+        self._ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in self.axes}
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(map(len, method.axes.values())) for method in self.methods.values())
+
+    def cells(self) -> Iterator[Cell]:
+        """Those that the file lists."""
+        for method in self.methods.values():
+            for point in itertools.product(*method.axes.values()):
+                values = dict(zip(method.axes, point, strict=True))
+                settings = self._merged(method, values)
+                if values.get("attack") not in method.on_graphs or suites.is_on_graph(settings.get("protocol")):
+                    yield self._cell(method, values, settings)
+
+    def moved(self, cell: Cell, axis: str, value: Any) -> Cell:
+        """To another value of one of its method's axes. One that the trial refuses is an `InputError`."""
+        method = self.methods[cell.method]
+        values = {key: cell.values[key] for key in method.axes} | {axis: value}
+        return self._cell(method, values, self._merged(method, values))
+
+    def _merged(self, method: Method, values: dict[str, Any]) -> dict[str, Any]:
+        own = {axis: value for axis, value in values.items() if axis in method.own}
+        return merge(self._trial, method.settings | own, {axis: values[axis] for axis in values if axis not in own})
+
+    def _cell(self, method: Method, values: dict[str, Any], settings: dict[str, Any]) -> Cell:
+        fixed = {axis: value_in({"f": 0} | settings, axis, _UNSET) for axis in self.axes if axis not in values}
+        shown = values | {axis: value for axis, value in fixed.items() if value is not _UNSET}
+        attack, label = labels.split(settings.get("attack"))
+        try:
+            trial = monna.Trial.from_settings(settings | {"attack": attack} if label else settings, self._folder)
+        except monna.BoundError as error:
+            return Cell(method.label, shown, None, None, str(error), label)
+        except monna.SettingError as error:
+            _refuse_commas({key: spelling for key, spelling in self._ambiguous.items() if key == error.key})
+            where = f"method `{method.label}`: " if method.label else ""
+            raise InputError(f"{where}{error}{_hint(error.key, self._trial | method.settings | values)}") from None
+        if self._ambiguous:
+            flat = trial.flat()
+            _refuse_commas({key: text for key, text in self._ambiguous.items() if isinstance(flat.get(key), float)})
+        return Cell(method.label, shown, trial, trial.id, None, label)
+
+
+def _refuse_commas(spellings: dict[str, str]) -> None:
+    for key, spelling in spellings.items():
+        raise InputError(f"grid.{key}: {document.decimal_comma(spelling)} For two values, put a space after the comma.")
+
+
+def _hint(key: str, settings: dict[str, Any]) -> str:
+    """Name the slip of the pen that the simulator, which sees only values, cannot."""
+    value = settings.get(key)
+    if value is None and isinstance(component := settings.get(key.partition(".")[0]), dict):
+        value = component.get(key.partition(".")[2])
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?", value):
+        return f" {document.decimal_comma(value)}"
+    if isinstance(value, str) and (ends := re.fullmatch(r"(\d+) *(?:-|–|\.\.\.?|:|to) *(\d+)", value)):
+        listed = list(map(str, range(int(ends[1]), int(ends[2]) + 1)[:_LONGEST_RANGE]))
+        more = [] if listed[-1:] == [str(int(ends[2]))] else ["...", ends[2]]
+        return f" There are no ranges. List the values under `grid`, as in [{', '.join([*listed, *more])}]."
+    if isinstance(value, str) and value.lower() in ("none", "off", "no"):
+        return " To leave it unset, write null."
+    if isinstance(value, list) and key not in STAGE_LISTS:
+        return f" To try several values, make `{key}` a key of `grid`."
+    return ""
