@@ -10,6 +10,7 @@ from ray._private import services
 from ray.exceptions import ActorDiedError, RayTaskError
 from ray.train._internal.storage import StorageContext
 from ray.tune.experiment import Trial
+from ray.tune.utils.object_cache import _ObjectCache
 
 from monna_sweeps.launch import ray_internals
 from tests.sweeps.project import sources
@@ -18,7 +19,9 @@ RAY = Path(ray.__file__).parent
 
 
 def test_no_other_file_reaches_into_ray():
-    private = re.compile(r"\bray(\.\w+)*\._|temporary_state|error_file|run_metadata|autoscaling-config|RAY_[a-z]")
+    private = re.compile(
+        r"\bray(\.\w+)*\._|temporary_state|_actor_cache|error_file|run_metadata|autoscaling-config|RAY_[a-z]"
+    )
     assert [name for name, text in sources().items() if private.search(text)] == ["launch/ray_internals.py"]
 
 
@@ -27,6 +30,14 @@ def test_a_trial_gives_its_actor():
     assert ray_internals.actor_of(trial) is None
     trial.set_ray_actor(actor)
     assert ray_internals.actor_of(trial) is actor
+
+
+def test_tune_can_be_made_to_keep_idle_actors():
+    assert "self._actor_cache = _ObjectCache(" in (RAY / "tune/execution/tune_controller.py").read_text()
+    controller = mock.Mock(_actor_cache=_ObjectCache())
+    ray_internals.keep_idle_actors(controller, mock.Mock(placement_group_factory="one CPU"), 3)
+    assert [controller._actor_cache.cache_object("one CPU", actor) for actor in "abcd"] == [True, True, True, False]
+    assert list(controller._actor_cache.flush_cached_objects()) == []
 
 
 @pytest.mark.parametrize("cause", [None, RayTaskError("setup", "Traceback\nImportError: no monna", ImportError())])

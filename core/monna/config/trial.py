@@ -1,7 +1,8 @@
 """A trial's validated settings, and its identity."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,9 +11,9 @@ import pydantic
 from monna.config import registry
 from monna.config.bases import check_base, check_methods
 from monna.config.choice import Choice, choose
-from monna.config.identity import hashed, identity_of
+from monna.config.identity import hashed, identity_of, of_code, of_text
 from monna.config.options import Count, Index, canonical, explained, tidied
-from monna.config.registry import Default
+from monna.config.registry import Default, Source
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts, DatasetSpec
 from monna.config.suites import suite_named
@@ -110,14 +111,7 @@ class Trial(Settings):
     @property
     def id(self) -> str:
         """A hash of all that decides the result. A longer run continues a shorter one, so `rounds` stays out."""
-        identity = {key: _described(value, identity_of) for key, value in self._changed().items()}
-        # A built-in's revision, or a plug-in's text, counts even where the choice is the default.
-        wholes = {key: identity_of(getattr(self, key)) for key in _components(self.protocol)}
-        identity |= {key: whole for key, whole in wholes.items() if len(whole) > 1}
-        identity.pop("rounds", None)
-        if self.privacy and self.privacy.options.get("epsilon"):
-            identity["rounds"] = self.rounds  # the budget is spread over them
-        return hashed(identity)
+        return _id(self, of_text)
 
     def settings(self) -> dict[str, Any]:
         """The settings that differ from their defaults, as plain values that rebuild the trial."""
@@ -233,6 +227,23 @@ class Trial(Settings):
         return self.privacy().resolve(
             self, self.protocol(), has_statistics=building.sizes(self.model, facts).running_stats > 0
         )
+
+
+def code_id(trial: Trial) -> str:
+    """As its id, but blind to the comments and layout of plug-ins."""
+    return _id(trial, of_code)
+
+
+def _id(trial: Trial, digest: Callable[[Source], str]) -> str:
+    identify = partial(identity_of, digest=digest)
+    identity = {key: _described(value, identify) for key, value in trial._changed().items()}
+    # A built-in's revision, or a plug-in's text, counts even where the choice is the default.
+    wholes = {key: identify(getattr(trial, key)) for key in _components(trial.protocol)}
+    identity |= {key: whole for key, whole in wholes.items() if len(whole) > 1}
+    identity.pop("rounds", None)
+    if trial.privacy and trial.privacy.options.get("epsilon"):
+        identity["rounds"] = trial.rounds  # the budget is spread over them
+    return hashed(identity)
 
 
 def _base(protocol: Choice) -> type[Protocol]:

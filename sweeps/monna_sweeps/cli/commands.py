@@ -268,23 +268,15 @@ def ui(
     set: Overrides = None,
 ) -> None:
     """Serve the MLflow UI on loopback, and print a link to each sweep's runs."""
-    from monna_sweeps.store.experiment import Experiment
+    from monna_sweeps.everyday import browsing
     from monna_sweeps.store.ui import serve
 
     location = Location.choose(store, tracking_uri)
-    if location.is_missing:
-        raise InputError(f"There is no store at {location}. Run a sweep first, or name its folder with --store.")
-    experiments = Experiment.all(location)
-    if file:
-        from monna_sweeps import spec
-
-        name = spec.load(file, set or []).name
-        if (experiment := Experiment.find(location, name)) is None:
-            raise InputError(f"The store at {location} has no runs of `{name}` yet.")
-        experiments = [experiment]
+    experiments = browsing.ready(location, file, set or [])
 
     def print_links(server: str) -> None:
         print("\n".join(f"{each.link(server)}  {each.name}" for each in experiments) or server, flush=True)
+        say(browsing.ADVICE)
 
     if location.is_http:
         print_links(str(location))

@@ -28,6 +28,7 @@ from monna_sweeps.spec.naming import spelt
 from monna_sweeps.store.outcomes import Outcome, tally
 
 _LONGEST_CLOSING_TABLE = 100
+_START_SECONDS = 20
 
 
 def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None, standing: Standing | None = None) -> str:
@@ -80,7 +81,7 @@ def _time(estimate: Estimate | None, sweep: Sweep) -> list[str]:
     if estimate is None:
         return []
     at_once = max(1, int((os.cpu_count() or 1) / sweep.resources.cpus))
-    span = _between(*(_duration(seconds / at_once) for seconds in (estimate.least, estimate.most)))
+    span = _between(*(_duration(_START_SECONDS + seconds / at_once) for seconds in (estimate.least, estimate.most)))
     basis = (
         f"by the pace of {estimate.timed} finished trials" if estimate.timed else "a rough guess from the model's size"
     )

@@ -11,6 +11,7 @@ from monna.training import building, loading
 from monna_sweeps.search.standing import Standing
 
 # Fitted to `mlp` and `cnn` on one core of a server.
+_TRIAL_SECONDS = 0.4
 _ROUND_SECONDS = 1e-3
 _SECONDS_A_PARAMETER = 3e-9
 _SECONDS_AN_EXAMPLE = {"parameters": 2e-10, "activations": 7.5e-9}
@@ -35,7 +36,7 @@ def time_left(standing: Standing, data_dir: Path | None) -> Estimate | None:
         if outcome.record and outcome.record.seconds_a_round
     ]
     scale = sum(measured for measured, _ in timed) / sum(guessed for _, guessed in timed) if timed else 1
-    a_trial = scale * statistics.fmean(
+    a_trial = _TRIAL_SECONDS + scale * statistics.fmean(
         max(0, each.planned.trial.rounds - each.round) * _guess(each.planned.trial, data_dir) for each in waiting
     )
     done = len(standing.outcomes) - len(waiting)

@@ -120,5 +120,5 @@ def _copy_runs(source: Experiment, done: list[Outcome], folder: Path) -> None:
     histories = source.histories(stored for _, stored in records)
     for planned, stored in records:
         run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=True)
-        copy_finished(source, stored, histories[stored.run_id], run, skipped=("checkpoints", "records"))
+        copy_finished(source, stored, histories[stored.run_id], run, planned, skipped=("checkpoints", "records"))
     embedded.forget_connections(folder)

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.launch.orders import labels
 from monna_sweeps.search.course import Course
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.reuse import take_over
-from monna_sweeps.store.run import Run
 
 # With this many trials in line for each worker, asking the search for more can wait.
 _PLENTY = 4
@@ -63,10 +61,8 @@ class Agenda:
                 self.ledger.refresh(planned.id)
         outcomes = list(map(self.ledger.outcome, trials))
         for outcome in outcomes:
-            if outcome.record and outcome.is_done:
+            if outcome.is_done:
                 self.course.note(outcome)
-                # A new axis or label changes the names of the trials that are done, too.
-                Run(self._experiment.connection, outcome.record).tag(labels(outcome.planned))
             else:
                 self.outstanding[outcome.planned.id] = outcome.planned
         return outcomes

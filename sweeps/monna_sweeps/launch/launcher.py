@@ -21,6 +21,7 @@ from monna_sweeps.spec import Sweep
 from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
+from monna_sweeps.store.listing import reconcile
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
@@ -57,7 +58,9 @@ def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: s
     with experiment.lease.hold():
         experiment.mark_interrupted()
         agenda = Agenda(sweep, experiment)
+        known = standing_of(sweep, agenda.ledger.outcome).whole().trials
         outcomes = agenda.more()
+        reconcile(experiment, agenda.ledger, known)
         _say_copied(agenda)
         least, most = agenda.course.size()
         total = str(most) if least == most else f"{least} to {most}"
@@ -80,7 +83,10 @@ def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: s
         )
         _train(order, experiment, agenda, supplies, Progress(outcomes))
         _say_copied(agenda)
-        return standing_of(sweep, Ledger(experiment).outcome)
+        ledger = Ledger(experiment)
+        standing = standing_of(sweep, ledger.outcome)
+        reconcile(experiment, ledger, standing.whole().trials)
+        return standing
 
 
 def _say_copied(agenda: Agenda) -> None:

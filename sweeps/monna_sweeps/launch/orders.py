@@ -9,6 +9,7 @@ from pathlib import Path
 from monna_sweeps.launch.messages import Job, More, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.listing import labels
 from monna_sweeps.store.outcomes import Outcome
 
 
@@ -48,11 +49,6 @@ def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
     location = experiment.connection.location
     cadence, sources = sweep.checkpoint.model_dump(), pickle.dumps(sweep.sources)
     return Shared(location, experiment.id, cadence, sweep.plugins, credentials, sources, str(Path.cwd()))
-
-
-def labels(planned: PlannedTrial) -> dict[str, str]:
-    method = {"method": planned.method} if planned.method else {}
-    return {"mlflow.runName": planned.name[:250], "group": planned.group, **method}
 
 
 def load_data(sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, loaded: dict) -> dict[str, dict]:

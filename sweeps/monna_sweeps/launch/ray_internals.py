@@ -25,6 +25,11 @@ def actor_of(trial: Any) -> Any:
     return trial.temporary_state.ray_actor
 
 
+def keep_idle_actors(controller: Any, trial: Any, count: int) -> None:
+    """Tune keeps just one, and each actor that it ends takes seconds to start again."""
+    controller._actor_cache.increase_max(trial.placement_group_factory, by=count)
+
+
 def error_of(trial: Any) -> str:
     """Why a Tune trial failed. `Trial.get_error` reads a copy that only Tune's snapshots would make."""
     _heading, _, error = Path(trial.error_file).read_text(errors="replace").partition("\n")

@@ -15,6 +15,7 @@ from typing import Any
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from monna_sweeps.errors import ServiceError
@@ -73,6 +74,18 @@ class Queue(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         """`Relay` keeps the books, as it also learns why a trial ended."""
+
+
+class KeepingWorkers(FIFOScheduler):
+    """Keeps the workers through the moments when a search waits for a score."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._count = count
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        ray_internals.keep_idle_actors(tune_controller, trial, self._count)
+        self._count = 0
 
 
 class Relay(tune.Callback):
@@ -177,6 +190,7 @@ def run(order: Order, launcher: PipeToLauncher) -> None:
         tune.with_resources(worker, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
+            scheduler=None if order.is_whole else KeepingWorkers(allocation.slots),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,

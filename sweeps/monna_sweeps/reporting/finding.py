@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
 from monna_sweeps.reporting.analysis.differences import CONFIDENCE, paired
 from monna_sweeps.reporting.analysis.scores import Score, worst
 from monna_sweeps.reporting.tables.layout import blocks_of
 from monna_sweeps.reporting.tables.ranking import best_of, rivals
+from monna_sweeps.search.bisection import Breakdown
 from monna_sweeps.spec.axes import described
 
 
-def finding(comparison: Comparison) -> str:
+def finding(comparison: Comparison, breakdowns: Sequence[Breakdown] = ()) -> str:
     """It claims no more than the bold marks of the main table do."""
     rows = [row for row in comparison.rows if _worst(comparison, row).mean is not None]
     if not rows:
         return "No trial has finished yet, so there is no finding."
     if any(row.selection.is_provisional or row.trials.lacks.keys() - {"skipped"} for row in comparison.rows):
         return f"Some trials are unfinished, so there is no finding yet. {_span(comparison, rows, 'So far, the')}"
+    if breakdowns:
+        return _largest_fs(comparison, breakdowns)
+    attacked = [row for row in rows if row.trials.is_attacked]
     rankings = [ranking for block in blocks_of(comparison) if (ranking := _ranked(comparison, block))]
+    rankings = [ranking for ranking in rankings if ranking[0].trials.is_attacked or not attacked]
     if not rankings:
-        return _span(comparison, [row for row in rows if row.trials.is_attacked] or rows, "The")
+        return _span(comparison, attacked or rows, "The")
     return _one_setting(comparison, *rankings[0][:2]) if len(rankings) == 1 else _many_settings(comparison, rankings)
+
+
+def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
+    largest = defaultdict(list)
+    for found in sorted(breakdowns, key=lambda found: -found.holds):
+        largest[comparison.axes.place(found.cell).method].append(found.holds)
+    listed = ", ".join(f"{f'{fs[-1]} to ' * (fs[-1] < fs[0])}{fs[0]} for {method}" for method, fs in largest.items())
+    margin = " or ".join(dict.fromkeys(comparison.measure.margin(found.within) for found in breakdowns))
+    return (
+        f"The largest f at which the worst-case {comparison.measure.word} stays within {margin} of that at f = 0 is "
+        f"{listed}. This assumes that harm grows with f."
+    )
 
 
 def _worst(comparison: Comparison, row: Row) -> Score:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import monna
+from monna.config.choice import Choice
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.tables.table import Table, footnotes
 from monna_sweeps.spec import Sweep
@@ -59,13 +60,17 @@ def _method(trials: list[monna.Trial], shared: dict[str, Any]) -> str:
         own.pop("f_declared", None)
     named = {key: common[key] for key in ("protocol", "aggregator") if key in common}
     settings = ", ".join(f"{key} = {spelt(value)}" for key, value in (named | own).items())
-    return " ".join([f"{settings}." * bool(settings), trials[0].aggregator.entry.summary * ("aggregator" in common)])
+    return " ".join([f"{settings}." * bool(settings), _summary(trials[0].aggregator) * ("aggregator" in common)])
 
 
 def _attack(name: str, trials: list[monna.Trial]) -> str:
     attacks = dict.fromkeys(trial.attack for trial in trials)
-    written = {spelt(attack.plain()): attack.entry.summary for attack in attacks}
+    written = {spelt(attack.plain()): _summary(attack) for attack in attacks}
     return " ".join(f"{spelling}. " * (spelling != name) + summary for spelling, summary in written.items())
+
+
+def _summary(choice: Choice) -> str:
+    return choice.entry.summary.replace("`", "")
 
 
 def _seeds(seeds: list[int]) -> str:

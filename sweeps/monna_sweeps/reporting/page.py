@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import jinja2
@@ -12,6 +13,7 @@ from monna_sweeps.reporting.figures.sections import Gallery
 from monna_sweeps.reporting.finding import finding
 from monna_sweeps.reporting.guide import guide
 from monna_sweeps.reporting.tables.table import Table
+from monna_sweeps.search.bisection import Breakdown
 from monna_sweeps.search.standing import searched_tally
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
@@ -24,6 +26,7 @@ def render(
     gallery: Gallery,
     warnings: list[str],
     comparison: Comparison | None = None,
+    breakdowns: Sequence[Breakdown] = (),
 ) -> str:
     comparison = comparison or compare(sweep, outcomes, None)
     templates = jinja2.Environment(
@@ -37,7 +40,7 @@ def render(
     return templates.get_template("page.html").render(
         name=sweep.name,
         tally=searched_tally(sweep, outcomes),
-        finding=finding(comparison),
+        finding=finding(comparison, breakdowns),
         warnings=warnings,
         tables=tables,
         pictures=gallery.sections,

@@ -86,7 +86,7 @@ def write(
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
     texts["tables/curves.csv"] = formats.spreadsheet(curves.points(comparison, kinds))
-    texts[_PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison)
+    texts[_PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison, whole.breakdowns)
     files = {name: text.encode() for name, text in texts.items()}
     for pictures in gallery.sections.values():
         for picture in pictures:

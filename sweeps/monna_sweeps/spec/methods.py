@@ -24,6 +24,12 @@ class Method:
     is_f_open: bool = False
     """Whether a breakdown may try any f, rather than those listed."""
 
+    @property
+    def varied(self) -> list[str]:
+        """In the order of a trial's name, where an axis of its own does not come after the seed."""
+        varied = [axis for axis, values in self.axes.items() if values[1:]]
+        return sorted(varied, key=lambda axis: bool(self.own) and axis == "seed")
+
 
 def methods_of(written: SweepFile) -> list[Method]:
     labelled: list[tuple[str | None, dict[str, Any]]] = list(written.methods.items()) or [(None, {})]

@@ -86,10 +86,7 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
         cells = list(grid.cells())
         labels.check_distinct({repr(each): each for cell in cells if (each := cell.values.get("attack"))}.values())
-        varied = {
-            label: [axis for axis, values in method.axes.items() if len(values) > 1]
-            for label, method in grid.methods.items()
-        }
+        varied = {label: method.varied for label, method in grid.methods.items()}
         return Sweep(
             file=file,
             name=written.name,

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.record import COPIED_FROM, Point, Record
+from monna_sweeps.store.listing import labels
+from monna_sweeps.store.record import COPIED_FROM, TRIAL_ID, Point, Record
 from monna_sweeps.store.run import Run
 
 
 def copy_finished(
-    source: Experiment, stored: Record, points: Iterable[Point], target: Run, *, skipped: tuple[str, ...] = ()
+    source: Experiment,
+    stored: Record,
+    points: Iterable[Point],
+    target: Run,
+    planned: PlannedTrial,
+    *,
+    skipped: tuple[str, ...] = (),
 ) -> None:
     """With all files but those in the `skipped` folders. A copy that was cut short is completed by the next."""
     tags = {key: value for key, value in stored.tags.items() if key != "method" and not key.startswith("mlflow.")}
-    target.begin(stored.params, tags | {COPIED_FROM: stored.run_id})
+    target.begin(stored.params, tags | labels(planned) | {TRIAL_ID: planned.id, COPIED_FROM: stored.run_id})
     files = source.files(stored)
     for name in files.all_names():
         if name.partition("/")[0] not in skipped and (name.startswith("plugins/") or not stored.has_later_files):

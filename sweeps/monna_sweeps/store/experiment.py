@@ -39,7 +39,7 @@ class Experiment:
         self.connection = connection
         self.id: str = stored.experiment_id
         self.name: str = stored.name
-        self._view = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" if view.TAG in stored.tags else ""
+        self._view = stored.tags.get(view.TAG)
         self._subfolder = stored.tags.get(embedded.FOLDER_TAG)
         self.keeps_files_locally = is_local(stored.artifact_location)
         """Whether a worker would write artifacts to its own disk."""
@@ -49,6 +49,7 @@ class Experiment:
     @classmethod
     def find(cls, location: Location, name: str) -> Experiment | None:
         """For reading: nothing is created."""
+        location.check_whole()
         if location.is_missing:
             return None
         connection = _connect(location)
@@ -96,7 +97,14 @@ class Experiment:
         return cls(connection, connection.call(find_or_create))
 
     def link(self, server: str) -> str:
-        return f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}{self._view}"
+        shared = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" * bool(self._view)
+        return f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}{shared}"
+
+    def renew_view(self) -> None:
+        """An earlier version may have stored another."""
+        if self._view != view.STATE:
+            self.connection.call(lambda: self.connection.client.set_experiment_tag(self.id, view.TAG, view.STATE))
+            self._view = view.STATE
 
     def records(self) -> dict[str, Record]:
         """By trial id. A deleted run counts as none."""
@@ -112,9 +120,9 @@ class Experiment:
     def trial_runs(self) -> list[Record]:
         return [stored for stored in self._search() if stored.tags.get(record.TRIAL_ID)]
 
-    def finished_in(self, experiment_ids: list[str], trial_id: str) -> list[tuple[str, Record]]:
-        """A trial's finished runs in other experiments of this store, each with its experiment's id."""
-        condition = f"tags.`{record.TRIAL_ID}` = '{trial_id}' and attributes.status = 'FINISHED'"
+    def finished_in(self, experiment_ids: list[str], tag: str, digest: str) -> list[tuple[str, Record]]:
+        """The finished runs with that tag in some experiments of this store, each with its experiment's id."""
+        condition = f"tags.`{tag}` = '{digest}' and attributes.status = 'FINISHED'"
         found = self.connection.call(lambda: self.connection.client.search_runs(experiment_ids, condition))
         return [(run.info.experiment_id, Record.of(run)) for run in found]
 
@@ -128,9 +136,11 @@ class Experiment:
 
     def mark_interrupted(self) -> None:
         """Only the holder of the lease may call this, while none of its trials runs."""
-        for stored in list(self._search("attributes.status = 'RUNNING'")):
-            if record.TRIAL_ID in stored.tags:
-                Run(self.connection, stored).mark_interrupted()
+        for stored in self.running():
+            Run(self.connection, stored).mark_interrupted()
+
+    def running(self) -> list[Record]:
+        return [stored for stored in self._search("attributes.status = 'RUNNING'") if record.TRIAL_ID in stored.tags]
 
     def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
         """Every stored point by run id, in the order of rounds."""
@@ -150,7 +160,7 @@ class Experiment:
         return json.loads(files.read(f"{name}.json"))
 
     def log_files(self, name: str, folder: Path) -> str:
-        """Store a folder's files in the run called `name`, which is no trial, and return its id."""
+        """Make a folder's files those of the run called `name`, which is no trial, and return its id."""
         client, tag = self.connection.client, {"monna.files": _digest(name)}
 
         def find_or_create() -> Record:
@@ -160,9 +170,11 @@ class Experiment:
         if store := self.connection.location.folder:
             self.connection.call(partial(embedded.relocate, store))
         run = Run(self.connection, self.connection.call(find_or_create))
-        for file in sorted(folder.rglob("*")):
-            if file.is_file():
-                run.files.write(file.relative_to(folder).as_posix(), file.read_bytes())
+        files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
+        for path, file in files.items():
+            run.files.write(path, file.read_bytes())
+        for stale in set(run.files.all_names()) - files.keys():
+            run.files.delete(stale)
         self.connection.call(lambda: client.set_terminated(run.id))
         return run.id
 
@@ -178,6 +190,7 @@ class Experiment:
 
 
 def _connect(location: Location) -> Connection:
+    location.check_whole()
     if location.folder:
         embedded.forget_connections(location.folder)
     return Connection(location)

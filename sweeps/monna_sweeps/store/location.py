@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from monna_sweeps.errors import InputError
+from monna_sweeps.errors import InputError, ServiceError
 
 DEFAULT_FOLDER = "monna-runs"
 DATABASE = "mlflow.db"
@@ -58,6 +58,16 @@ class Location:
     @property
     def is_missing(self) -> bool:
         return self.folder is not None and not (self.folder / DATABASE).exists()
+
+    def check_whole(self) -> None:
+        """A store that has lost its database would pass for a new one, and its trials be trained again."""
+        if self.folder is None or (not self.is_missing and (self.folder / DATABASE).stat().st_size):
+            return
+        if any(self.folder.glob("artifacts/*/*/artifacts")):
+            raise ServiceError(
+                f"The store at {self.folder} has the files of runs, but its {DATABASE} is "
+                f"{'missing' if self.is_missing else 'empty'}. Restore that file, or name another folder with --store."
+            )
 
     def __str__(self) -> str:
         if self.folder:

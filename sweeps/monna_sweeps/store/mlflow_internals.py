@@ -23,6 +23,7 @@ MOST_POINTS = 25_000
 KIND_TAG, MACHINE_LEARNING_KIND = "mlflow.experimentKind", "custom_model_development"
 MACHINE_LEARNING_QUERY = "workflowType=machine_learning"
 VIEW_TAG_PREFIX, VIEW_PARAMETER = "mlflow.sharedViewState.", "viewStateShareKey"
+CREATED_COLUMN = "runDateAndNestInfo"
 
 Row = tuple[str, int, str, float]
 """A run's id, a step, a metric and its value."""

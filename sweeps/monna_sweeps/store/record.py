@@ -17,6 +17,9 @@ ENDING = "monna.ending"
 ERROR = "monna.error"
 REVISION = "monna.revision"
 EVENTS = "monna.events"
+CODE_ID = "monna.code_id"
+STATUS, GROUP_MEAN = "status", "group_mean"
+"""For people who read MLflow's list. Nothing reads them back."""
 PACE = "monna.seconds_a_round"
 COPIED_FROM = "monna.copied_from"
 
@@ -45,13 +48,17 @@ class Record:
     tags: dict[str, str]
     params: dict[str, str]
     latest: dict[str, Point]
+    is_scheduled: bool = False
+    """Whether MLflow says SCHEDULED of this FINISHED run, since `rounds` was raised."""
     has_later_files: bool = False
     """Whether it is an earlier end of a run whose files are of a later one."""
 
     @classmethod
     def of(cls, run: Run) -> Record:
         points = {metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in latest_metrics(run)}
-        return cls(run.info.run_id, run.info.artifact_uri, run.info.status, run.data.tags, run.data.params, points)
+        is_scheduled = run.info.status == "SCHEDULED"
+        state = "FINISHED" if is_scheduled else run.info.status
+        return cls(run.info.run_id, run.info.artifact_uri, state, run.data.tags, run.data.params, points, is_scheduled)
 
     def as_it_ended(self, round: int, points: list[Point]) -> Record | None:
         """If it once ended at that round, before `rounds` was raised. `points` are in the order of rounds."""

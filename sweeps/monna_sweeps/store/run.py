@@ -17,6 +17,7 @@ from monna_sweeps.store.record import Record
 
 _LONGEST_VALUE = 5000
 _BATCH = 800
+_ERROR_FILE = "error.txt"
 
 
 class Run:
@@ -52,7 +53,9 @@ class Run:
         new = [
             Param(key, str(value)[:_LONGEST_VALUE]) for key, value in params.items() if key not in self._stored.params
         ]
-        cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: ""}
+        cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: "", record.STATUS: "running"}
+        if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
+            self.files.delete(_ERROR_FILE)
         self._send(params=new, tags=self._changed(cleared))
 
     def note_revision(self, revision: int) -> None:
@@ -90,16 +93,23 @@ class Run:
         self._waiting, self._notes = [], {}
 
     def finish(self, round: int, ending: str) -> None:
-        self.flush(round, {record.ENDING: ending})
+        self.flush(round, {record.ENDING: ending, record.STATUS: "diverged" if ending == "diverged" else "finished"})
         self._end("FINISHED")
 
     def fail(self, error: str) -> None:
-        self._send(tags=_tags({record.ERROR: error[-_LONGEST_VALUE:]}))
-        self.files.write("error.txt", error.encode(errors="replace"))
+        self._send(tags=_tags({record.ERROR: error[-_LONGEST_VALUE:], record.STATUS: "failed"}))
+        self.files.write(_ERROR_FILE, error.encode(errors="replace"))
         self._end("FAILED")
 
     def mark_interrupted(self) -> None:
+        self.tag({record.STATUS: "interrupted"})
         self._end("KILLED")
+
+    def mark_waiting(self, is_waiting: bool) -> None:
+        """Of a run that has finished: whether the file now asks it for more rounds."""
+        if is_waiting != self._stored.is_scheduled:
+            state = "SCHEDULED" if is_waiting else "FINISHED"
+            self._connection.call(lambda: self._connection.client.update_run(self.id, status=state))
 
     def _end(self, state: str) -> None:
         self._connection.call(lambda: self._connection.client.set_terminated(self.id, state))
