@@ -84,6 +84,15 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     assert len(monna_sweeps.results(folder / "sweep.yaml", store=folder / "monna-runs").query("round > 0")) == 22
     run(command, "init", "study/mine.yaml", "--from", "methods", cwd=folder)
     assert (folder / "study" / "reputation.py").read_text() == (ROOT / "examples" / "reputation.py").read_text()
+    (empty := tmp_path / "empty").mkdir()
+    run(command, "init", "wards.yaml", "--from", "wards", cwd=empty)
+    shorter = "wards.yaml", "--set", "trial.rounds=4"
+    run(command, "run", *shorter, cwd=empty)
+    table = run(command, "report", *shorter, "--out", "report", cwd=empty)
+    run(command, "export", *shorter, "--out", tmp_path / "elsewhere", cwd=empty)
+    shutil.rmtree(empty)
+    assert "±" in table
+    assert run(command, "report", "wards.yaml", "--out", "report", cwd=tmp_path / "elsewhere") == table
 
     where = "from importlib.util import find_spec; print(find_spec('monna').origin, find_spec('monna_sweeps').origin)"
     assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2

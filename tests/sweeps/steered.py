@@ -30,3 +30,5 @@ def obey(orders, role):
         raise torch.OutOfMemoryError("CUDA out of memory.")
     if (orders / f"die-{role}").exists():
         os.kill(os.getpid(), signal.SIGKILL)
+    if (orders / f"crash-{role}").exists():
+        os.kill(os.getpid(), signal.SIGSEGV)

@@ -121,3 +121,14 @@ def raised_rounds_continue(project):
     project.client.delete_run(rows[3]["run_id"])
     project.write(project.file.read_text().replace("- {name: steered, role: raising}", ""))
     project.assert_undisturbed(raised=True)
+
+
+@pytest.mark.slow
+def test_a_crash_is_named_by_its_signal_and_its_place(project):
+    project.environment |= ONE_WORKER
+    project.write("plugins: steered.py\ntrial: {n: 4, aggregator: steered}")
+    project.order("crash-any")
+    ended = project.ask("run")
+    assert "died 3 times of a signal: Segmentation fault" in ended.err
+    assert "memory" not in ended.err
+    assert "steered.py" in project.ask("status").out

@@ -128,6 +128,7 @@ def test_the_ui_still_knows_the_tags_and_the_links_parameters():
         mlflow_internals.MACHINE_LEARNING_KIND,
         mlflow_internals.VIEW_TAG_PREFIX,
         mlflow_internals.VIEW_PARAMETER,
+        mlflow_internals.CREATED_COLUMN,
         *mlflow_internals.MACHINE_LEARNING_QUERY.split("="),
     }
     for content in map(Path.read_bytes, scripts):

@@ -22,5 +22,5 @@ _CHOSEN = (
     | {f"tags.`{STATUS}`": 95, f"tags.`{ROUND}`": 115, f"tags.`{GROUP_MEAN}`": 190}
     | _metrics("val_accuracy", "val_rmse", "test_accuracy_worst", "test_rmse_worst", "test_backdoor_success")
 )
-_WIDTHS = {"attributes.`Run Name`": 330, CREATED_COLUMN: 45} | _CHOSEN
+_WIDTHS = {"attributes.`Run Name`": 310, CREATED_COLUMN: 45} | _CHOSEN
 STATE = json.dumps({"selectedColumns": list(_CHOSEN), "columnOrder": list(_WIDTHS), "columnWidths": _WIDTHS})

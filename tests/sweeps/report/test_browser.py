@@ -1,11 +1,17 @@
 """The report and MLflow's UI in real Chromium."""
 
+import math
 import re
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import monna_sweeps
+from monna_sweeps.reporting.figures import sections
 from tests.sweeps.project import PATIENCE
+from tests.sweeps.services import Server
+from tests.sweeps.test_results import runners
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -34,6 +40,60 @@ def test_the_page_needs_no_other_file(page, report, tmp_path):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True, True]
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
     page.screenshot(path=tmp_path / "report.png", full_page=True)
+
+
+def is_in_view(locator):
+    """Whole, within the window's width, and not under anything else."""
+    return locator.evaluate("""cell => {
+        const box = cell.getBoundingClientRect(), y = (box.top + box.bottom) / 2;
+        return [box.left + 2, box.right - 2].every(x => cell.contains(document.elementFromPoint(x, y)));
+    }""")
+
+
+def test_method_and_worst_case_are_in_view_on_a_laptop_and_a_phone(page, stored, tmp_path):
+    text = "trial: {f: 2}\nmethods: {'Geometric median, with momentum': {}, B: {lr: 1}}\n"
+    sweep = stored(text + "grid: {n: [8, 9], attack: suite_1, seed: [0, 1]}", lambda run, at: run.finished(0.5))
+    with mock.patch.object(sections, "MOST_PANELS", 1):
+        page.goto(monna_sweeps.report(sweep.file, tmp_path, store=sweep.store).as_uri())
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        row = page.locator("#accuracy tbody tr").first
+        page.locator("#accuracy h2").evaluate("title => title.scrollIntoView()")
+        assert [is_in_view(row.locator(cell)) for cell in (".method", ".worst")] == [True, True]
+        assert row.locator(".worst").inner_text() == "50.0 ± 0.0"
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.slow
+def test_a_servers_link_shows_accuracy_on_a_laptop_keeps_its_columns_and_serves_files(page, project):
+    server = Server(project.folder / "server", project.environment)
+    try:
+        server.start()
+        project.tracking_uri = f"http://127.0.0.1:{server.port}"
+        project.write("trial: {n: 4, rounds: 2}")
+        runners(project)[0].advance(math.inf)
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.goto(project.ask("ui").out.split()[0])
+        accuracy = page.get_by_role("gridcell", name=str(project.rows()[0]["final_test_accuracy"])[:8]).first
+        expect(accuracy).to_be_visible()
+        assert [is_in_view(cell) for cell in (accuracy, page.get_by_role("gridcell", name="finished"))] == [True, True]
+
+        page.get_by_role("button", name="Override saved view").click()
+        expect(page.get_by_role("button", name="Override saved view")).to_have_count(0)
+        page.reload()
+        expect(accuracy).to_be_visible()
+        page.get_by_role("grid").get_by_role("link").click()
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("sender_weights.json").first.click()
+        with page.expect_download() as download:
+            page.locator("button[data-component-id$='artifactview.tsx_337']").click()
+        (stored,) = server.folder.rglob("sender_weights.json")
+        assert download.value.path().read_bytes() == stored.read_bytes()
+        page.get_by_text("Model training").click()
+        page.get_by_role("link", name="Runs", exact=True).first.click()
+        expect(accuracy).to_be_visible()
+    finally:
+        server.kill()
 
 
 @pytest.mark.slow

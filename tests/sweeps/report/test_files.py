@@ -98,7 +98,7 @@ def test_labels_stay_text_in_html_markdown_csv_and_the_terminal(labelled):
     markdown = MarkdownIt().enable("table").render((out / "tables/accuracy.md").read_text())
     for page in ((out / "report.html").read_text(), markdown):
         assert "<b>" not in page and "<i>" not in page
-        assert set(LABELS) <= {html.unescape(cell) for cell in re.findall(r"<td>([^<]*)</td>", page)}
+        assert set(LABELS) <= {html.unescape(cell) for cell in re.findall(r"<td[^>]*>([^<]*)</td>", page)}
     inert = [label.replace("=1+1", "'=1+1") for label in LABELS]
     for name in ("accuracy", "curves"):
         assert [row["method"] for row in read_csv(out / f"tables/{name}.csv")][: len(LABELS)] == inert

@@ -39,7 +39,7 @@ def merged(standings: Sequence[Standing]) -> Standing:
         methods=list(dict.fromkeys(str(cell.method) for cell in cells)),
         cells=cells,
         trials=[outcome.planned for outcome in outcomes],
-        own_axes=frozenset(axis for axis in axes if not any(part.shares(axis) for part in parts)),
+        own_axes=frozenset(axis for axis in written if not any(part.shares(axis) for part in parts)),
         search=Search(
             tune=[axis for part in parts for axis in tuned_by(part.sweep)],
             breakdown=next((search.breakdown for search in searches if search.breakdown), None),

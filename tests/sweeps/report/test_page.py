@@ -1,0 +1,140 @@
+"""A report's finding, users' own metrics, and several sweeps in one report."""
+
+import math
+
+import pytest
+
+import monna_sweeps
+from monna_sweeps.errors import ServiceError
+from monna_sweeps.reporting.finding import finding
+from monna_sweeps.store.experiment import Experiment
+from tests.sweeps.project import ROOT, ask
+from tests.sweeps.report.stores import read_csv
+from tests.sweeps.test_results import runners
+
+TWO = "trial: {n: 10, f: 2, attack: foe}\nmethods: {A: {aggregator: nna}, B: {aggregator: median}}\n"
+
+
+def fill(run, at):
+    run.finished({"A": [0.80, 0.82, 0.81], "B": [0.70, 0.73, 0.70]}[at["method"]][at["seed"]] - at["n"] % 10 / 100)
+
+
+@pytest.mark.parametrize(
+    ("grid", "expected"),
+    [
+        # The differences are 10, 9 and 11, and Student's quantile is 4.303.
+        (
+            "seed: [0, 1, 2]",
+            "A has the best final test accuracy under foe: 81.0%, against 71.0% for B. "
+            "Over 3 paired seeds, the 95% interval of that lead is 7.5 to 12.5 points.",
+        ),
+        (
+            "seed: 0",
+            "A has the best final test accuracy under foe: 80.0%, against 70.0% for B. "
+            "The seeds give no interval for that lead, so it may be luck.",
+        ),
+        (
+            "seed: [0, 1, 2], batch_size: [8, 16]",
+            "A has the best final test accuracy in 2 of the 2 settings. "
+            "The seeds tell the best method from the next in 2 of them.",
+        ),
+    ],
+)
+def test_the_finding_names_the_best_and_how_sure_that_is(stored, grid, expected):
+    assert finding(stored(f"{TWO}grid: {{{grid}}}", fill).compared()[0]) == expected
+
+
+def test_the_finding_claims_nothing_that_the_seeds_or_the_trials_do_not_bear(study):
+    assert finding(study.compared()[0]) == (
+        "NNA has the best final test accuracy under the worst of 2 attacks: 73.0%, against 50.0% for Median. "
+        "The 2 seeds cannot tell the two apart."
+    )
+    assert finding(study.compared("grid.seed=[0, 1, 2]")[0]).startswith("Some trials are unfinished, so there is no")
+
+
+def test_the_page_says_what_the_methods_seeds_and_marks_are(report):
+    page = (report[0] / "report.html").read_text()
+    opening = page[: page.index('<section id="accuracy"')]
+    for words in ("NNA has the best", "aggregator = median, f = 2", "2 seeds: 0, 1", "† includes a diverged", "Bold:"):
+        assert words in opening
+
+
+def test_a_plug_ins_own_metric_gets_a_table_and_a_curve(project):
+    (project.folder / "mine.py").write_text(
+        "import monna\n@monna.aggregator\ndef mine(vectors):\n"
+        "    monna.log('heard', len(vectors))\n    return vectors[0]\n"
+    )
+    project.write(
+        "plugins: mine.py\ntrial: {protocol: dsgd, n: 4, rounds: 2, eval_every: 1}\ngrid: {aggregator: [mine, mean]}"
+    )
+    for runner in runners(project):
+        runner.advance(math.inf)
+    assert project.ask("report", "--out", out := project.folder / "report").code == 0
+    assert [(row["method"], row["heard"]) for row in read_csv(out / "tables/metrics.csv")] == [
+        ("mine", "4.0"),
+        ("mean", ""),
+    ]
+    assert [row["mean"] for row in read_csv(out / "tables/curves.csv") if row["metric"] == "heard"] == ["4.0"] * 2
+    assert (out / "figures/heard-by-round.png").exists()
+
+
+def together(tmp_path, *sweeps):
+    return ask("report", *(sweep.file for sweep in sweeps), "--store", sweeps[0].store, "--out", tmp_path)
+
+
+def lines(ended):
+    return [" ".join(line.split()) for line in ended.out.splitlines()]
+
+
+def test_several_sweeps_share_one_table(stored, tmp_path):
+    first = stored(f"{TWO}grid: {{seed: [0]}}", fill)
+    more_seeds = stored(f"{TWO}grid: {{seed: [1]}}", fill)
+    mine = stored(
+        f"plugins: {ROOT / 'tests/sweeps/steered.py'}\ntrial: {{n: 10, f: 2, attack: FOE, aggregator: steered}}\n"
+        "grid: {lr: [0.1, 0.3, 1], seed: [0, 1]}",
+        lambda run, at: run.finished(0.5 + at["lr"], val=-abs(at["lr"] - 0.3)),
+    )
+    ended = together(tmp_path, mine, first, more_seeds)
+    assert lines(ended) == [
+        "method lr foe worst node",
+        "monna, steered 0.3 80.0 ± 0.0 80.0 ± 0.0",
+        "A 0.1 81.0 ± 1.4 81.0 ± 1.4",
+        "B 0.1 71.5 ± 2.1 71.5 ± 2.1",
+    ], ended.err
+    assert {row["method"] for row in read_csv(tmp_path / "tables/curves.csv")} == {"A", "B", "monna, steered"}
+
+
+def test_sweeps_that_differ_are_not_pooled(stored, tmp_path):
+    first = stored(TWO, fill)
+    other = stored(TWO.replace("n: 10", "n: 12, rounds: 7").replace("median", "krum").replace("foe", "alie"), fill)
+    monna_sweeps.report([first.file, other.file], tmp_path, store=first.store)
+    rows = [
+        [row[key] for key in ("n", "rounds", "method", "foe", "alie")]
+        for row in read_csv(tmp_path / "tables/accuracy.csv")
+    ]
+    assert [[*row[:3], *(round(float(each or 0), 2) for each in row[3:])] for row in rows] == [
+        ["10", "100", "A", 0.8, 0],
+        ["10", "100", f"B ({first.file.stem})", 0.7, 0],
+        ["12", "7", "A", 0, 0.78],
+        ["12", "7", f"B ({other.file.stem})", 0, 0.68],
+    ]
+    refusal = together(tmp_path, first, stored(TWO.replace("n: 10", "n: 10, eval_every: 3"), fill))
+    assert (refusal.code, "the same settings and seed" in refusal.err) == (2, True)
+
+
+def test_the_logged_report_is_only_the_latest_and_a_read_only_store_gets_none(stored, tmp_path, monkeypatch):
+    sweep = stored(TWO, fill)
+    options = sweep.file, "--store", sweep.store, "--out"
+    ask("report", *options, tmp_path / "gaps", "--set", "grid.seed=[0, 1]")
+    (gaps,) = (file for file in sweep.store.glob(f"artifacts/{sweep.file.stem}-*/*/artifacts/tables/gaps.md"))
+    ask("report", *options, tmp_path / "whole")
+    assert (gaps.exists(), gaps.with_name("accuracy.md").exists()) == (False, True)
+
+    def refuse(*_):
+        raise ServiceError("It is read-only.")
+
+    # File modes do not bind root, who runs these tests in a container.
+    monkeypatch.setattr(Experiment, "log_files", refuse)
+    ended = ask("report", *options, tmp_path / "unlogged")
+    assert (ended.code, "not logged to MLflow" in ended.err) == (0, True)
+    assert (tmp_path / "unlogged/report.html").exists()
