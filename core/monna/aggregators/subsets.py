@@ -15,6 +15,8 @@ from monna.ops import on_device
 
 MOST_SUBSETS = 100_000
 _BLOCK_ELEMENTS = 1 << 21
+# cuSOLVER is reported to refuse batches of about twice as many.
+_MOST_MATRICES = 1 << 14
 
 
 def _few_enough(k: int, f: int) -> None:
@@ -46,7 +48,7 @@ def _best_subset(inbox: BatchedInbox, table: Tensor, score: Callable[[Tensor], T
     subsets = on_device(_subsets(inbox.k, size), table)
     scores = [
         score(table[:, part[:, :, None], part[:, None, :]]).masked_fill_(broken[:, part].any(2), torch.inf)
-        for part in subsets.split(max(1, _BLOCK_ELEMENTS // (inbox.r * size * size)))
+        for part in subsets.split(max(1, min(_BLOCK_ELEMENTS // size**2, _MOST_MATRICES) // inbox.r))
     ]
     best = subsets[torch.cat(scores, 1).argmin(1)]
     return inbox.mix((inbox.ones() * 0).scatter_(1, best, 1 / size))

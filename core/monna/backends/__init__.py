@@ -35,6 +35,7 @@ def kept(backend: Plain, like: Tensor) -> Iterator[None]:
     """Within this, tensors that lie where `like` does stay with `backend`, whatever the environment says by then."""
     token = _chosen.set(backend if like.is_cpu else None)
     try:
-        yield
+        with backend.arithmetic():
+            yield
     finally:
         _chosen.reset(token)

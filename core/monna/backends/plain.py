@@ -5,11 +5,14 @@ counts as infinitely large.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from monna.backends import cuda
 
 _BLOCK_ELEMENTS = 1 << 24
 _GRAM_COLUMNS = 1 << 16
@@ -55,6 +58,10 @@ class Plain:
     codec_elements = 1 << 62
     training_elements = 1 << 28
     scoring_elements = 1 << 21
+
+    def arithmetic(self) -> AbstractContextManager[None]:
+        """The settings of torch that a simulation runs under."""
+        return cuda.arithmetic()
 
     def empty(self, rows: int, like: Tensor) -> Tensor:
         return like.new_empty(rows, len(like))
@@ -122,6 +129,9 @@ class PlainOnCpu(Plain):
     codec_elements = 1 << 19
     training_elements = 1 << 20
     scoring_elements = 1 << 18
+
+    def arithmetic(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def uniform(self, like: Tensor, seed: int) -> Tensor:
         # NumPy draws these several times faster.

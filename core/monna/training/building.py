@@ -31,7 +31,7 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
             if facts.test_shape:
                 inputs = f"the test inputs, which have shape {facts.test_shape} and not {facts.shape}"
                 built.outputs(built.initial, built.initial_running_stats, facts.examples[1].to(device))
-        except (SettingError, torch.OutOfMemoryError):
+        except (SettingError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except Exception as error:
             kind = "" if facts.dtype.is_floating_point else f", of type {facts.dtype} and not floats"

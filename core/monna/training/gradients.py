@@ -243,6 +243,9 @@ def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> b
     batch = Batch(x, y, np.full(2, 2), np.arange(2), Key("probe"))
     try:
         Vmapped(flat, task).accumulate(models, running_stats, batch, torch.empty_like(models))
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        # The device's state says nothing of the model, and must not choose how it is trained.
+        raise
     except (RuntimeError, ValueError):
         return False
     return True

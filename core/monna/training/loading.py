@@ -40,8 +40,12 @@ def data_key(dataset: Choice[DatasetSpec], settings: Settings | None = None) -> 
     return json.dumps(identity, sort_keys=True, default=repr)
 
 
+def root_of(data_dir: str | Path | None) -> Path:
+    return Path(data_dir or os.environ.get("MONNA_DATA") or "~/.cache/monna").expanduser().resolve()
+
+
 def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None = None) -> Data:
-    root = Path(data_dir or os.environ.get("MONNA_DATA") or "~/.cache/monna").expanduser().resolve()
+    root = root_of(data_dir)
     key = data_key(dataset, settings), root
     if key not in _latest or not (dataset.entry.built_in or dataset.entry.source):
         _latest.clear()

@@ -154,8 +154,7 @@ def test_a_round_on_the_gpu_s_path_equals_the_kernels(name, rule, model, request
 @pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean"])
 @pytest.mark.parametrize("name", PROTOCOLS)
-def test_a_round_on_cuda_equals_the_cpu_s(name, rule, model, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_a_round_on_cuda_equals_the_cpu_s(name, rule, model):
     trial = trial_of(name, attack="sign_flip", aggregator=rule, model=model)
     cpu, cuda = monna.Simulation(trial), monna.Simulation(trial, "cuda")
     for source, target in ((cpu, cuda), (cuda, cpu)):
