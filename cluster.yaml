@@ -1,5 +1,5 @@
 # A Ray cluster on AWS: a CPU head that also serves MLflow, and spot GPU workers that come and go with the sweep.
-# From this folder:  ray up cluster.yaml.  docs/cluster.md has the other steps.
+# Set `ImageId`, then from this folder:  ray up cluster.yaml.  docs/cluster.md has the other steps.
 cluster_name: monna
 auth_mode: token            # `ray up` makes the token and copies it to the nodes; it is not in this file
 max_workers: 8
@@ -20,8 +20,13 @@ available_node_types:
   head:
     resources: {CPU: 0}     # no trial competes with MLflow and the launcher
     max_workers: 0
+    # Any edit below makes the next `ray up` replace the head, and the new one starts with an empty store.
     node_config:
       InstanceType: m6i.xlarge
+      # Put the id of your region's current image here. Ray's default is too old for torch. To look it up:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name \
+      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image ami-REPLACE-ME
       BlockDeviceMappings:
         # The store. Size it by the estimate of `monna plan`. The volume outlasts even a terminated head.
         - DeviceName: /dev/sda1
@@ -32,6 +37,7 @@ available_node_types:
     max_workers: 8
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1

@@ -1,7 +1,21 @@
 """Remarks for the person at the terminal. They go to standard error, as standard output is for results."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with even_if_unheard():
+        print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def even_if_unheard() -> Iterator[None]:
+    """A closed terminal or pipe must not keep a sweep from saving its trials."""
+    try:
+        yield
+    except OSError:
+        # Python would try the unwritten text again as it exits, and change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

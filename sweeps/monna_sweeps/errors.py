@@ -19,12 +19,22 @@ class ServiceError(RuntimeError):
     exit_code = 1
 
 
+class Superseded(RuntimeError):
+    """A worker was given up for lost, and another has its trial. It must write no more."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the sweep."""
 
     def __init__(self, number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}. Run the same command again to resume.")
         self.exit_code = 128 + number
+
+
+def stopping_signals() -> list[int]:
+    """A hang-up is none under `nohup`, or on Windows."""
+    hears_hang_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hears_hang_up else [])]
 
 
 def gist(error: str) -> str:

@@ -18,6 +18,7 @@ import torch
 
 import monna
 from monna_sweeps import cli, spec
+from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 
@@ -70,10 +71,10 @@ def ask(*arguments):
 class Command:
     """A `monna` process that is running."""
 
-    def __init__(self, arguments, log, **options):
+    def __init__(self, arguments, log, prefix=(), **options):
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
         with self._out.open("w") as out, self._err.open("w") as err:
-            command = [sys.executable, "-m", "monna_sweeps", *map(str, arguments)]
+            command = [*prefix, sys.executable, "-m", "monna_sweeps", *map(str, arguments)]
             self.process = subprocess.Popen(command, stdout=out, stderr=err, start_new_session=True, **options)
 
     @property
@@ -108,6 +109,8 @@ class Project:
         self.file = folder / "sweep.yaml"
         self.store = folder / "monna-runs"
         self.tracking_uri = None
+        self.prefix = []
+        """The words that start a command on another host."""
         self.orders = folder / "orders"
         self.orders.mkdir()
         shutil.copy(HERE / "steered.py", folder)
@@ -146,7 +149,7 @@ class Project:
     def start(self, command="run", *options):
         log = self.folder / f"command-{len(self._commands)}"
         arguments = [command, self.file, *self._where, *options]
-        self._commands.append(Command(arguments, log, cwd=self.folder, env=self.environment))
+        self._commands.append(Command(arguments, log, self.prefix, cwd=self.folder, env=self.environment))
         return self._commands[-1]
 
     def run(self, *options):
@@ -181,10 +184,14 @@ class Project:
 
     def assert_undisturbed(self, *, raised=False):
         """One finished run a trial, whose every point and last checkpoint are those of a bare simulation."""
-        trials, runs, client = spec.load(self.file).trials, self.runs(), self.client
+        sweep, runs, client = spec.load(self.file), self.runs(), self.client
+        trials = read_standing(sweep, self.experiment().connection.location).sweep.trials
         by_trial = {run.data.tags["monna.trial_id"]: run for run in runs}
         assert len(by_trial) == len(runs)
-        assert {run.info.status for run in runs} == {"FINISHED"}
+        # A search leaves unfinished what an idle worker began in vain.
+        assert {run.info.status for run in ([by_trial[each.id] for each in trials] if sweep.search else runs)} == {
+            "FINISHED"
+        }
         shown = self.rows("--history")
         for planned in trials:
             points, checkpoint, records = simulate(planned.trial)

@@ -28,6 +28,8 @@ def obey(orders, role):
         raise ArithmeticError("[bold]ordered to fail")
     if (orders / f"exhaust-{role}").exists():
         raise torch.OutOfMemoryError("CUDA out of memory.")
+    if (orders / f"garble-{role}").exists():
+        raise ValueError("a NUL, \0, and half a pair, \udc80")
     if (orders / f"die-{role}").exists():
         os.kill(os.getpid(), signal.SIGKILL)
     if (orders / f"crash-{role}").exists():

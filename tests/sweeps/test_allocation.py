@@ -57,6 +57,7 @@ def test_cluster_yaml_passes_rays_validation_and_opens_no_port(monkeypatch):
     config = prepare_config(YAML(typ="safe").load(ROOT / "cluster.yaml"))
     validate_config(config)
     assert node_types(config) == [NodeType(4, 1, count=8)]
+    assert len({kind["node_config"]["ImageId"] for kind in config["available_node_types"].values()}) == 1
     assert "security_group" not in config["provider"]
     for key in (key for key in config if key.endswith("_commands")):
         for command in config[key]:

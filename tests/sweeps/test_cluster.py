@@ -46,7 +46,7 @@ def test_a_sweep_spreads_over_two_nodes_and_outlasts_their_troubles(project, ser
     y = (x[:, 0] > 0).astype("int64")
     np.savez(project.folder / "mine.npz", x_train=x[:240], y_train=y[:240], x_test=x[240:], y_test=y[240:])
     server.start()
-    project.environment = cluster.environment | {"RAY_ADDRESS": cluster.address()}
+    project.environment = cluster.environment | {"RAY_ADDRESS": cluster.address(), "MONNA_LOGICAL_GPUS": "1"}
 
     refusal = project.ask("run")
     assert refusal.code == 2

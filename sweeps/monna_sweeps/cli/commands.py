@@ -234,6 +234,27 @@ def forget(
 
 
 @app.command()
+def doctor(
+    file: AnyFile = None,
+    store: Store = None,
+    tracking_uri: TrackingUri = None,
+    data_dir: DataDir = None,
+    address: Address = None,
+    set: Overrides = None,
+) -> None:
+    """Check this machine or cluster: usable GPUs, equal versions, the store and, with FILE, its data and plug-ins."""
+    from monna_sweeps import spec
+    from monna_sweeps.launch.doctor import examine
+
+    location, problems = Location.choose(store, tracking_uri), 0
+    for finding in examine(spec.load(file, set or []) if file else None, location, data_dir, address):
+        problems += finding.is_problem
+        print(f"{'PROBLEM' if finding.is_problem else 'ok':7}  {finding.subject}: {finding.text}", flush=True)
+    if problems:
+        raise typer.Exit(1)
+
+
+@app.command()
 def audit(
     rule: Annotated[
         str, typer.Argument(metavar="RULE", help="As median, nnm+median or '{name: krum, neighbours: 4}'.")

@@ -1,4 +1,4 @@
-"""How a command ends on SIGINT and SIGTERM."""
+"""How a command ends on SIGINT, SIGTERM and SIGHUP."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import os
 import signal
 from contextlib import suppress
 
-from monna_sweeps.errors import Interrupted
+from monna_sweeps.errors import Interrupted, stopping_signals
 
 
 def on_signals(handler: signal._HANDLER) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stopping_signals():
         signal.signal(number, handler)
 
 

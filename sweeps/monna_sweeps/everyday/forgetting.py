@@ -21,6 +21,8 @@ def forget(sweep: Sweep, location: Location, trials: Sequence[str], agrees: Call
     Returns how many there were to remove.
     """
     experiment = Experiment.require(location, sweep.name)
+    if experiment.is_copy:
+        experiment = Experiment.open(location, sweep.name)
     with experiment.lease.hold():
         standing = standing_of(sweep, Ledger(experiment).outcome)
         if sweep.may_grow and not trials and not all(outcome.is_done for outcome in standing.outcomes):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from monna_sweeps.errors import InputError
@@ -61,3 +61,12 @@ def allocate(order: Order, present: list[NodeType], startable: list[NodeType]) -
             f"(nodes offer {offers}). Lower `resources.cpus` or `resources.gpus`."
         )
     return Allocation(cpus, gpus, slots, slots + more)
+
+
+def without_gpus(order: Order, unusable: dict[str, str]) -> tuple[Order, str]:
+    """With a warning. Ray cannot be kept from placing a trial on the GPUs that torch cannot use."""
+    causes = "; ".join(f"on {address}, {problem}" for address, problem in unusable.items())
+    fault = f"Ray counts a GPU that torch cannot use: {causes}."
+    if order.gpus != "auto":
+        raise InputError(f"{fault} Mend that, or set `resources.gpus` to 0.")
+    return replace(order, gpus=0), f"Warning: {fault} All trials run on CPUs."

@@ -15,10 +15,19 @@ from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import ray_internals
 from monna_sweeps.launch.allocation import NodeType, node_types
 
+_SPARE_BYTES = 2**28
 
-def connect(address: str) -> None:
+
+def connect(address: str, data_bytes: int = 0) -> None:
     if not address:
-        ray.init(address="local", num_cpus=_allowed_cores(), include_dashboard=False, log_to_driver=False)
+        ray.init(
+            address="local",
+            num_cpus=_allowed_cores(),
+            # Ray's own choice is a third of the machine's memory, which a job's limit may not allow.
+            object_store_memory=data_bytes + _SPARE_BYTES,
+            include_dashboard=False,
+            log_to_driver=False,
+        )
         return
     if "://" in address:
         raise InputError("--address takes `auto` or the head's HOST:PORT. Run monna on a node of the cluster.")

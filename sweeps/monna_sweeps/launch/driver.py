@@ -8,10 +8,11 @@ import threading
 from multiprocessing.connection import Connection
 
 from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.launch.messages import Checkup
 from monna_sweeps.launch.pipe import PipeToLauncher
 
 
-def main(descriptor: str, address: str) -> None:
+def main(descriptor: str, address: str, data_bytes: str = "0") -> None:
     launcher = PipeToLauncher(Connection(int(descriptor)))
     listener = threading.Thread(target=launcher.listen, daemon=True)
     listener.start()
@@ -19,11 +20,14 @@ def main(descriptor: str, address: str) -> None:
     gc.set_threshold(100_000)
     # Tune would spend seconds importing these if it could, only to see whether they log for it.
     sys.modules.update(mlflow=None, wandb=None)  # type: ignore[call-overload]
-    from monna_sweeps.launch import cluster, tuning
+    from monna_sweeps.launch import cluster, surveying, tuning
 
     try:
-        cluster.connect(address)
-        tuning.run(launcher.orders.get(), launcher)
+        cluster.connect(address, int(data_bytes))
+        if isinstance(order := launcher.orders.get(), Checkup):
+            launcher.send(surveying.survey(order))
+        else:
+            tuning.run(order, launcher)
     except (InputError, ServiceError) as error:
         launcher.send(error)
     launcher.send(None)

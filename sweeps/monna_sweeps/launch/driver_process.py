@@ -7,6 +7,7 @@ environment once, on import; this way it does neither to the caller, and all tha
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -18,11 +19,13 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import ray_internals
-from monna_sweeps.launch.messages import STOP_SECONDS, More, Notice, Order, Room, Started, Update
+from monna_sweeps.launch.messages import STOP_SECONDS, Checkup, More, Notice, Order, Room, Started, Survey, Update
 from monna_sweeps.launch.session import end_session
 
 _DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Data too large for shared memory is slower from a file, which is no reason to refuse it.
+    "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
@@ -39,11 +42,11 @@ class DriverProcess:
         self._pipe, self._log = pipe, log
         self.is_done = False
 
-    def submit(self, order: Order | More) -> None:
+    def submit(self, order: Order | More | Checkup) -> None:
         with suppress(BrokenPipeError):  # `receive` explains it
             self._pipe.send(order)
 
-    def receive(self, timeout: float) -> Update | Started | Notice | Room | None:
+    def receive(self, timeout: float) -> Update | Started | Notice | Room | Survey | None:
         try:
             if not self._pipe.poll(timeout):
                 return None
@@ -68,8 +71,14 @@ class DriverProcess:
                 self.receive(0.1)
 
 
+def chosen_address(option: str | None) -> str | None:
+    """None stands for a Ray of the command's own."""
+    address = option or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address
+
+
 @contextmanager
-def start(address: str | None) -> Iterator[DriverProcess]:
+def start(address: str | None, data_bytes: int = 0) -> Iterator[DriverProcess]:
     """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
     with ExitStack() as stack:
         try:
@@ -78,9 +87,10 @@ def start(address: str | None) -> Iterator[DriverProcess]:
             scratch = Path(stack.enter_context(TemporaryDirectory("", "monna-", parent, ignore_cleanup_errors=True)))
             ours, theirs = Pipe()
             stack.enter_context(ours)
-            with theirs, (scratch / "driver.log").open("wb") as log:
+            with theirs, (scratch / "driver.log").open("wb") as log, _children_deaf_to_sigterm():
+                arguments = str(theirs.fileno()), address or "", str(data_bytes)
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
+                    [sys.executable, "-m", "monna_sweeps.launch.driver", *arguments],
                     env=_environment(scratch, address),
                     cwd=scratch,
                     pass_fds=[theirs.fileno()],
@@ -94,6 +104,16 @@ def start(address: str | None) -> Iterator[DriverProcess]:
         stack.callback(process.wait)
         stack.callback(end_session, process.pid)
         yield DriverProcess(ours, Path(log.name))
+
+
+@contextmanager
+def _children_deaf_to_sigterm() -> Iterator[None]:
+    """A scheduler signals all processes at once, and Ray's would take the workers down before those had saved."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _environment(scratch: Path, address: str | None) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from monna_sweeps.console import say
-from monna_sweeps.errors import InputError, Interrupted, ServiceError
+from monna_sweeps.errors import InputError, Interrupted, ServiceError, stopping_signals
 from monna_sweeps.launch import driver_process
 from monna_sweeps.launch.agenda import Agenda
 from monna_sweeps.launch.messages import Notice, Order, Room, Started, Update
@@ -42,8 +41,7 @@ def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str 
 
 
 def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
-    address = address or os.environ.get("RAY_ADDRESS")
-    address = None if address == "local" else address
+    address = driver_process.chosen_address(address)
     data_dir = data_dir.expanduser().resolve() if data_dir else None
     if not sweep.trials:
         raise InputError(f"{sweep.file}: every cell is skipped. The first: {sweep.cells[0].skipped}")
@@ -98,7 +96,7 @@ def _say_copied(agenda: Agenda) -> None:
 def _train(order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress) -> None:
     with _signals_deferred(experiment.connection.hurry) as signals:
         try:
-            with driver_process.start(order.address) as driver, progress:
+            with driver_process.start(order.address, order.data_bytes) as driver, progress:
                 driver.submit(order)
                 order.data.clear()
                 progress.expect(*agenda.course.size())
@@ -163,14 +161,14 @@ def _tidy(experiment: Experiment) -> None:
 
 @contextmanager
 def _signals_deferred(hurry: threading.Event) -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM rather than die of them."""
+    """Collect the signals that stop a sweep, rather than die of them."""
     signals: list[int] = []
 
     def collect(number: int, frame: object) -> None:
         signals.append(number)
         hurry.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = stopping_signals() if threading.current_thread() is threading.main_thread() else []
     previous = {number: signal.signal(number, collect) for number in numbers}
     try:
         yield signals

@@ -11,6 +11,9 @@ from monna_sweeps.store.location import Location
 STOP_SECONDS = 8.0
 """How long running trials get to save themselves."""
 
+LOGICAL_GPUS = "MONNA_LOGICAL_GPUS"
+"""Set to 1, it lets trials that hold a GPU which torch cannot use train on the CPU. It is for testing placement."""
+
 LiveStatus = Literal["pending", "running", "finished", "diverged", "failed", "lost"]
 """`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
 
@@ -42,6 +45,12 @@ class Shared:
     """The plug-ins for `monna.plugins.install`, pickled."""
     folder: str = "."
     """Where the launcher was started."""
+    certificates: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The files that variables of `environment` name, for a node that lacks them."""
+
+    @property
+    def has_logical_gpus(self) -> bool:
+        return self.environment.get(LOGICAL_GPUS) == "1"
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,10 @@ class Order:
     keeps_files_locally: bool
     is_whole: bool = True
     """If not, `More` may follow, and the driver waits for it until it is ended."""
+
+    @property
+    def data_bytes(self) -> int:
+        return sum(getattr(array, "nbytes", 0) for arrays in self.data.values() for array in arrays.values())
 
 
 @dataclass(frozen=True)
@@ -93,3 +106,31 @@ class Update:
 @dataclass(frozen=True)
 class Notice:
     text: str
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """Asks the driver for a `Survey`, in place of an `Order`."""
+
+    shared: Shared
+    artifact_uri: str | None
+
+
+@dataclass(frozen=True)
+class NodeHealth:
+    """Each problem is a phrase, or empty."""
+
+    address: str
+    cpus: float
+    gpus: float
+    versions: dict[str, str] = field(default_factory=dict)
+    start_problem: str = ""
+    gpu_problem: str = ""
+    store_problem: str = ""
+
+
+@dataclass(frozen=True)
+class Survey:
+    nodes: list[NodeHealth]
+    startable: list[tuple[float, float, int]]
+    """The CPUs, GPUs and number of the autoscaler's nodes, by their type."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
+from monna_sweeps.launch import environment
 from monna_sweeps.launch.messages import Job, More, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.listing import labels
+from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome
 
 
@@ -41,14 +43,16 @@ def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
 
 
 def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
-    credentials = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("MLFLOW_TRACKING_") and name != "MLFLOW_TRACKING_URI"
-    }
-    location = experiment.connection.location
-    cadence, sources = sweep.checkpoint.model_dump(), pickle.dumps(sweep.sources)
-    return Shared(location, experiment.id, cadence, sweep.plugins, credentials, sources, str(Path.cwd()))
+    reaching = shared_to_reach(experiment.connection.location, experiment.artifact_uri, sweep)
+    return replace(reaching, experiment_id=experiment.id, checkpoint=sweep.checkpoint.model_dump())
+
+
+def shared_to_reach(location: Location, artifact_uri: str | None, sweep: Sweep | None) -> Shared:
+    """Enough for a worker to start, and to reach the store."""
+    variables = environment.variables(artifact_uri)
+    plugins, sources = (sweep.plugins, sweep.sources) if sweep else ({}, [])
+    certificates = environment.certificates(variables)
+    return Shared(location, "", {}, plugins, variables, pickle.dumps(sources), str(Path.cwd()), certificates)
 
 
 def load_data(sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, loaded: dict) -> dict[str, dict]:

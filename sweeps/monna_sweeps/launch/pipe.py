@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from monna_sweeps.launch.messages import More, Order
+from monna_sweeps.launch.messages import Checkup, More, Order
 from monna_sweeps.launch.session import end_session
 
 
@@ -20,7 +20,7 @@ class PipeToLauncher:
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._scratch = pipe, Path.cwd()
         self._lock = threading.Lock()
-        self.orders: queue.Queue[Order] = queue.Queue()
+        self.orders: queue.Queue[Order | Checkup] = queue.Queue()
         self.more: queue.Queue[More] = queue.Queue()
         self.is_tuning = False
         self.wants_stop = threading.Event()

@@ -10,7 +10,7 @@ from datetime import timedelta
 import rich.progress
 from rich.console import Console
 
-from monna_sweeps.console import say
+from monna_sweeps.console import even_if_unheard, say
 from monna_sweeps.errors import gist
 from monna_sweeps.launch.messages import Update
 from monna_sweeps.spec import PlannedTrial
@@ -53,7 +53,8 @@ class Progress:
 
     def __exit__(self, *error: object) -> None:
         if not self._bar.disable:
-            self._bar.stop()
+            with even_if_unheard():
+                self._bar.stop()
         elif self._first:
             say(self._line())
 

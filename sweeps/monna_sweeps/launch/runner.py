@@ -17,7 +17,7 @@ import torch
 
 import monna
 from monna import corrections
-from monna_sweeps.errors import ServiceError
+from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
 from monna_sweeps.store.checkpoint import NewerFormat, SavedStates
@@ -41,19 +41,21 @@ class Runner:
         tags: dict[str, str] | None = None,
     ) -> None:
         self._job, self._shared, self._load_data, self._device = job, shared, load_data, device
-        self._tags = tags or {}
+        self._connection, self._tags = connection, tags or {}
+        self._could_delete = connection.may_delete
         self._cadence = Cadence.model_validate(shared.checkpoint)
         self._run = Run.open(connection, shared.experiment_id, job.trial_id, job.name, is_new=job.is_new)
         self._simulation: monna.Simulation | None = None
         self._remarks: list[str] = []
 
-    def advance(self, seconds: float) -> Update:
-        """Train for about that long."""
+    def advance(self, seconds: float, until: Callable[[], bool] = lambda: False) -> Update:
+        """Train for about that long, or to the end of the first round after which `until` holds."""
+        deadline = time.monotonic() + seconds
         try:
-            return self._train(time.monotonic() + seconds)
+            return self._train(lambda: time.monotonic() >= deadline or until())
         except RunDeleted as error:
             message = str(error)
-        except ServiceError:
+        except (ServiceError, Superseded):
             self._release()
             raise
         except (Exception, SystemExit) as error:
@@ -69,7 +71,7 @@ class Runner:
             self._save(self._simulation)
             self._release()
 
-    def _train(self, deadline: float) -> Update:
+    def _train(self, is_time_up: Callable[[], bool]) -> Update:
         simulation = self._simulation = self._simulation or self._begin()
         while not simulation.finished:
             metrics = simulation.advance()
@@ -81,7 +83,7 @@ class Runner:
                 self._save(simulation)
             elif now - self._flushed_at >= _FLUSH_SECONDS:
                 self._flush(simulation)
-            if now >= deadline:
+            if is_time_up():
                 return self._update("running", simulation)
         self._finish(simulation)
         update = self._update("diverged" if simulation.diverged else "finished", simulation)
@@ -93,6 +95,7 @@ class Runner:
         trial = monna.Trial(**self._job.settings)
         params = {key: value for key, value in trial.flat().items() if key != "rounds"}
         self._run.begin(params, {**self._job.tags, **_machine(self._device), **self._tags})
+        self._run.guard()
         for name in self._job.plugins:
             self._run.files.write(f"plugins/{name}", self._shared.plugins[name])
         self._checkpoints = SavedStates(self._run, is_new=self._job.is_new)
@@ -142,6 +145,9 @@ class Runner:
             self._checkpoints.prune(keep=0)
 
     def _update(self, status: LiveStatus, simulation: monna.Simulation) -> Update:
+        if self._could_delete and not self._connection.may_delete:
+            self._could_delete = False
+            self._remarks.append("the store does not let this user delete files, so old checkpoints stay.")
         message, self._remarks = " ".join(self._remarks), []
         return Update(self._job.trial_id, status, simulation.round, message)
 
@@ -149,7 +155,9 @@ class Runner:
         """The process goes on to another trial, and other processes may share its GPU."""
         self._simulation = None
         gc.collect()
-        torch.cuda.empty_cache()
+        # After a CUDA error this raises too, and would hide the cause.
+        with suppress(RuntimeError):
+            torch.cuda.empty_cache()
 
 
 def _shares(weights: dict[str, Any] | None) -> dict[str, float]:

@@ -3,42 +3,37 @@
 from __future__ import annotations
 
 import ipaddress
+import ssl
 import urllib.error
 import urllib.request
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from monna_sweeps.errors import InputError
+from monna_sweeps.launch import surveying
 from monna_sweeps.launch.allocation import NodeType
-from monna_sweeps.launch.messages import Order
-
-_SERVER_REMEDY = (
-    "Start `mlflow server --host 0.0.0.0 --allowed-hosts HOST:5000 --artifacts-destination FOLDER` where every node "
-    "reaches it, and pass --tracking-uri http://HOST:5000."
-)
+from monna_sweeps.launch.messages import NodeHealth, Order
+from monna_sweeps.store.location import SERVER_REMEDY, Location
 
 
 def require_shared_store(order: Order, present: list[NodeType], startable: list[NodeType]) -> None:
     if len(present) == 1 and not startable:
         return
     location = order.shared.location
-    problem = None
-    if location.folder:
-        problem = f"the store at {location} is a folder of this machine"
-    elif order.keeps_files_locally:
-        problem = f"the MLflow server at {location} does not serve this experiment's artifacts"
-    elif location.is_http and startable and _is_loopback(urlsplit(str(location)).hostname or ""):
+    if problem := location.unshared(order.keeps_files_locally) or _unreachable(location, startable):
+        raise InputError(f"The cluster has several nodes, but {problem}. {SERVER_REMEDY}")
+
+
+def _unreachable(location: Location, startable: list[NodeType]) -> str:
+    if not location.is_http:
+        return ""
+    if startable and _is_loopback(urlsplit(str(location)).hostname or ""):
         # An autoscaler of fake nodes on one machine is the one case where loopback would do.
-        if not _is_loopback(ray.util.get_node_ip_address()):
-            problem = f"{location} means this machine only"
-    elif location.is_http and (nodes := _nodes_that_cannot_reach(str(location))):
-        problem = f"{', '.join(nodes)} cannot reach {location}"
-    if problem:
-        raise InputError(f"The cluster has several nodes, but {problem}. {_SERVER_REMEDY}")
+        return "" if _is_loopback(ray.util.get_node_ip_address()) else f"{location} means this machine only"
+    nodes = _nodes_that_cannot_reach(str(location))
+    return f"{', '.join(nodes)} cannot reach {location}" if nodes else ""
 
 
 def _is_loopback(host: str) -> bool:
@@ -48,25 +43,15 @@ def _is_loopback(host: str) -> bool:
 
 
 def _nodes_that_cannot_reach(server: str) -> list[str]:
-    @ray.remote(num_cpus=0)
-    def reaches() -> bool:
+    def reaches(_: NodeHealth) -> bool:
         try:
             urllib.request.urlopen(f"{server}/health", timeout=10).close()
         except OSError as error:
-            # A refusal is an answer too: the probe carries no credentials.
-            return isinstance(error, urllib.error.HTTPError)
+            # A refusal is an answer too: the probe carries no credentials, and no private certificate.
+            causes = (error, getattr(error, "reason", None))
+            return any(isinstance(cause, urllib.error.HTTPError | ssl.SSLError) for cause in causes)
         return True
 
-    # One node for each machine, and none for this one, whose launcher has already been answered.
-    machines = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
-    machines.pop(ray.util.get_node_ip_address(), None)
-    probes = {
-        address: reaches.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote()
-        for address, node in machines.items()
-    }
-    failed = []
-    for address, probe in probes.items():
-        with suppress(RayError):  # a node that has just been lost runs no trial
-            if not ray.get(probe, timeout=60):
-                failed.append(address)
-    return failed
+    # The launcher has already been answered on this machine. A node that has just been lost runs no trial.
+    others = {key: node for key, node in surveying.alive().items() if node.address != ray.util.get_node_ip_address()}
+    return sorted({node.address for node, answer in surveying.ask(reaches, others) if answer is False})

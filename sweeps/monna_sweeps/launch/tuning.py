@@ -19,8 +19,8 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.launch import cluster, ray_internals
-from monna_sweeps.launch.allocation import allocate
+from monna_sweeps.launch import cluster, ray_internals, surveying
+from monna_sweeps.launch.allocation import allocate, without_gpus
 from monna_sweeps.launch.messages import STOP_SECONDS, Job, More, Notice, Order, Room, Started, Update
 from monna_sweeps.launch.pipe import PipeToLauncher
 from monna_sweeps.launch.shared_store import require_shared_store
@@ -119,7 +119,7 @@ class Relay(tune.Callback):
             return
         error = ray_internals.error_of(trial)
         if ray_internals.is_from_setup(error):
-            remedy = "Every node needs monna, and the packages that the plug-ins import."
+            remedy = "Every node needs monna, and the packages that the plug-ins import. `monna doctor` checks them."
             self._launcher.send(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
             return
         if (reached := trial.last_result.get("round", 0)) > self._furthest[job.trial_id]:
@@ -171,6 +171,9 @@ def _cause_of_death(trial: Trial, error: str) -> str:
 def run(order: Order, launcher: PipeToLauncher) -> None:
     present, startable = cluster.present_nodes(), cluster.startable_nodes()
     require_shared_store(order, present, startable)
+    if order.gpus and not order.shared.has_logical_gpus and (unusable := surveying.unusable_gpus()):
+        order, warning = without_gpus(order, unusable)
+        launcher.send(Notice(warning))
     allocation = allocate(order, present, startable)
     share = f"{allocation.cpus:g} CPU" + (f" and {allocation.gpus:g} GPU" if allocation.gpus else "")
     if allocation.slots:

@@ -7,15 +7,19 @@ import gc
 import io
 import os
 import pickle
-from contextlib import redirect_stderr, redirect_stdout, suppress
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
 
-from monna_sweeps.errors import ServiceError
-from monna_sweeps.launch.messages import Job, Shared, Update
+from monna_sweeps.errors import ServiceError, Superseded
+from monna_sweeps.launch import environment
+from monna_sweeps.launch.messages import STOP_SECONDS, Job, Shared, Update
 
 if TYPE_CHECKING:
     import monna
@@ -32,15 +36,13 @@ class Worker(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], shared: Shared) -> None:  # type: ignore[override]
-        os.environ.update(shared.environment)
-        if home := os.environ.pop("MONNA_REAL_HOME", None):
-            os.environ["HOME"] = home
-
+        environment.adopt(shared)
         gc.disable()
         import torch
 
         import monna.plugins
         import monna_sweeps.launch.runner  # noqa: F401
+        from monna.backends import cuda
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
         self._shared = shared
@@ -50,18 +52,24 @@ class Worker(tune.Trainable):
         context = ray.get_runtime_context()
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
         gpus = ray.get_gpu_ids()
-        self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+        problem = cuda.problem() if gpus else ""
+        if problem and not shared.has_logical_gpus:
+            raise RuntimeError(f"torch cannot use the GPU of {ray.util.get_node_ip_address()}: {problem}.")
+        self._device = "cuda" if gpus and not problem else "cpu"
         threads = max(1, int(context.get_assigned_resources()["CPU"]))
         torch.set_num_threads(threads)
         self._tags = {
             "monna.node": context.get_node_id(),
             "monna.gpus": ",".join(map(str, gpus)),
+            "monna.gpu_mode": cuda.mode() if self._device == "cuda" else "",
             "monna.threads": str(threads),
             "monna.pid": str(os.getpid()),
         }
         self._connection = Connection(shared.location, OUTAGE_SECONDS)
-        self._is_spoilt = False
+        self._is_spoilt = self._is_training = self._is_leaving = False
         self.reset_config(config)
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         # The libraries' objects last for good. Left out of every collection, they slow neither start nor trials.
         gc.freeze()
         gc.enable()
@@ -79,7 +87,7 @@ class Worker(tune.Trainable):
     def step(self) -> dict[str, Any]:
         # What a plug-in prints goes to the launcher this way. Ray's own forwarding would bring its logs along.
         printed = io.StringIO()
-        with redirect_stdout(printed), redirect_stderr(printed):
+        with redirect_stdout(printed), redirect_stderr(printed), self._whole_rounds():
             return self._advance() | {"printed": printed.getvalue()[-_LONGEST_PRINT:].rstrip()}
 
     def _advance(self) -> dict[str, Any]:
@@ -92,7 +100,7 @@ class Worker(tune.Trainable):
             self._runner = self._runner or Runner(
                 self._job, self._shared, self._connection, self._load_data, self._device, self._tags
             )
-            update: Update = self._runner.advance(_SLICE_SECONDS)
+            update: Update = self._runner.advance(_SLICE_SECONDS, until=lambda: self._is_leaving)
         except ServiceError as error:
             return {"update": pickle.dumps(error), "round": 0, "done": True}
         self._is_spoilt = update.status == "failed" and self._device == "cuda"
@@ -102,8 +110,37 @@ class Worker(tune.Trainable):
     def cleanup(self) -> None:
         if self._runner:
             self._connection.hurry.set()
-            with suppress(ServiceError):
+            with suppress(ServiceError, Superseded), self._whole_rounds():
                 self._runner.pause()
+
+    def _on_sigterm(self, number: int, frame: object) -> None:
+        """Ray's own handler raises SystemExit, in the middle of a round and as if the trial had."""
+        if self._is_leaving:
+            return
+        self._is_leaving = True
+        self._connection.hurry.set()
+        threading.Timer(STOP_SECONDS, os._exit, [128 + number]).start()
+        if not self._is_training:
+            self._leave()
+
+    @contextmanager
+    def _whole_rounds(self) -> Iterator[None]:
+        """Within this, SIGTERM waits."""
+        self._is_training = True
+        try:
+            yield
+        finally:
+            self._is_training = False
+            if self._is_leaving:
+                self._leave()
+
+    def _leave(self) -> None:
+        """Tune takes it for a death, and the trial resumes elsewhere."""
+        try:
+            if self._runner:
+                self._runner.pause()
+        finally:
+            os._exit(128 + signal.SIGTERM)
 
     def _enter_folder(self) -> None:
         """So that a plug-in's relative paths mean what they meant to `plan`. Another machine may lack the folder."""

@@ -14,5 +14,7 @@ for _name, _value in {
     # MLflow's own retries block for minutes and can create a run twice, so `Connection` retries instead.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    # PostgreSQL's client would wait for minutes on a host that is gone.
+    "PGCONNECT_TIMEOUT": "10",
 }.items():
     os.environ.setdefault(_name, _value)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from monna_sweeps.store import mlflow_internals
-from monna_sweeps.store.connection import Connection
+from monna_sweeps.store.connection import Connection, Forbidden
 from monna_sweeps.store.embedded import write_durably
 
 
@@ -41,10 +41,12 @@ class LocalArtifacts:
     def delete(self, name: str) -> None:
         self._call(lambda: (self._root / name).unlink(missing_ok=True))
 
+    discard = delete
+
 
 class RemoteArtifacts:
     def __init__(self, connection: Connection, uri: str) -> None:
-        self._call = connection.call
+        self._connection, self._call = connection, connection.call
         self._uri, self._tracking_uri = uri, connection.location.uri
 
     @cached_property
@@ -74,6 +76,13 @@ class RemoteArtifacts:
 
     def delete(self, name: str) -> None:
         self._call(lambda: self._repository.delete_artifacts(name))
+
+    def discard(self, name: str) -> None:
+        """Delete a file that is merely of no more use, if this user may."""
+        try:
+            self.delete(name)
+        except Forbidden:
+            self._connection.may_delete = False
 
 
 Artifacts = LocalArtifacts | RemoteArtifacts

@@ -43,7 +43,7 @@ class Checkpoints:
             name = self._names[-1]
             if (state := _decode(name, self._files.read(name))) is not None:
                 return state
-            self._files.delete(self._names.pop())
+            self._files.discard(self._names.pop())
             say(f"{name} is damaged; going back to {self._names[-1] if self._names else 'round 0'}.")
         return None
 
@@ -59,12 +59,12 @@ class Checkpoints:
 
     def prune(self, keep: int) -> None:
         while len(self._names) > keep:
-            self._files.delete(self._names.pop(0))
+            self._files.discard(self._names.pop(0))
 
     def load_at(self, round: int) -> State | None:
         """The state of just that round, if it is intact. Later ones are of rounds that will be trained again."""
         while self._names and _round(self._names[-1]) > round:
-            self._files.delete(self._names.pop())
+            self._files.discard(self._names.pop())
         if not self._names or _round(name := self._names[-1]) != round:
             return None
         return _decode(name, self._files.read(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import itertools
 import sqlite3
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,16 +13,22 @@ from functools import cached_property
 from typing import TypeVar
 
 import requests
+import urllib3
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.store import embedded, mlflow_internals
+from monna_sweeps.store import embedded, migration, mlflow_internals
 from monna_sweeps.store.location import DATABASE, Location, without_secrets
 
 OUTAGE_SECONDS = 60.0
 FIRST_CONTACT_SECONDS = 10.0
+
+# Shorter than Ray takes to give a node up, and than a lease lasts.
+_SILENCE_SECONDS = 10.0
+_STORE_ERRORS = (MlflowException, OSError, SQLAlchemyError, sqlite3.Error, ImportError)
+_UNANSWERED = (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError, TimeoutError, OperationalError)
 
 T = TypeVar("T")
 
@@ -30,9 +37,19 @@ class RunDeleted(ServiceError):
     """Someone deleted the run that was being written."""
 
 
+class Forbidden(ServiceError):
+    """The store answers, but this user may not do that."""
+
+
 class Connection:
     def __init__(self, location: Location, patience: float = FIRST_CONTACT_SECONDS) -> None:
         self.location = location
+        self.database = location.folder / DATABASE if location.folder else None
+        """Of an embedded store. A reader may put a migrated copy in its place."""
+        self.may_delete = True
+        self.after_silence: Callable[[], None] = lambda: None
+        """Runs before the first call after a long silence, and may forbid it by raising."""
+        self._heard_at = time.monotonic()
         self.patience = patience
         self.hurry = threading.Event()
         """Once set, no call is tried twice."""
@@ -40,24 +57,30 @@ class Connection:
 
     @cached_property
     def client(self) -> MlflowClient:
-        folder = self.location.folder
-        return MlflowClient(embedded.uri(folder / DATABASE) if folder else self.location.uri)
+        if self.location.is_database:
+            migration.require_current(self.location)
+        return MlflowClient(embedded.uri(self.database) if self.database else self.location.uri)
 
     def call(self, action: Callable[[], T]) -> T:
         """Do something to the store. It may be done twice, so it must be harmless to repeat."""
         start = time.monotonic()
         attempts = itertools.count(1)
         while True:
+            asked_at = time.monotonic()
             try:
+                if asked_at - self._heard_at > _SILENCE_SECONDS:
+                    self.after_silence()
                 result = action()
-            except (MlflowException, OSError, SQLAlchemyError, sqlite3.Error, ImportError) as error:
+            except Exception as error:
+                if not (isinstance(error, _STORE_ERRORS) or _is_from_s3(error)):
+                    raise
                 waited = time.monotonic() - start
                 if not self._may_pass(error) or waited >= self.patience or self.hurry.wait(min(0.1 + waited / 2, 2)):
                     raise self._explained(error, waited) from None
                 if next(attempts) == 5:
                     self.say(f"The store is not answering. Trying for up to {self.patience:.0f} s.")
             else:
-                self.patience = OUTAGE_SECONDS
+                self.patience, self._heard_at = OUTAGE_SECONDS, asked_at
                 return result
 
     def _may_pass(self, error: Exception) -> bool:
@@ -66,13 +89,11 @@ class Connection:
             return False
         if self.location.folder:
             return any(isinstance(cause, sqlite3.OperationalError) and "locked" in str(cause) for cause in causes)
-        if isinstance(error, requests.HTTPError) and error.response is not None:
-            status = error.response.status_code
-        elif isinstance(error, MlflowException):
-            status = error.get_http_status_code()
-        else:
-            return isinstance(error, requests.RequestException)
-        return status >= 500 or status in (408, 429)
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+            return False
+        if status := _status(error):
+            return status >= 500 or status in (408, 429)
+        return any(isinstance(cause, _UNANSWERED) for cause in causes)
 
     def _explained(self, error: Exception, waited: float) -> ServiceError:
         if mlflow_internals.is_about_deleted_run(error):
@@ -84,11 +105,27 @@ class Connection:
         elif self._may_pass(error):
             problem, remedy = (
                 f"has not answered for {waited:.0f} s ({cause})",
-                "Check that MLflow is up and has disk space",
+                "Check that MLflow, its database and its artifact store are up and have disk space",
             )
         else:
             problem, remedy = f"cannot be used ({cause})", "Mend that"
-        return ServiceError(f"The store at {self.location} {problem}. {remedy}, then run the same command again.")
+        kind = Forbidden if _status(error) == 403 else ServiceError
+        return kind(f"The store at {self.location} {problem}. {remedy}, then run the same command again.")
+
+
+def _is_from_s3(error: BaseException) -> bool:
+    """By name, since boto is installed only where it is used."""
+    return any(kind.__module__.startswith(("botocore", "boto3", "s3transfer")) for kind in type(error).__mro__)
+
+
+def _status(error: Exception) -> int | None:
+    """Of HTTP, if there was an answer."""
+    for cause in filter(_is_from_s3, _causes(error)):
+        if isinstance(answer := getattr(cause, "response", None), dict):
+            return answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code
+    return error.get_http_status_code() if isinstance(error, MlflowException) else None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -14,6 +14,7 @@ from sqlalchemy import URL
 from monna_sweeps.store import mlflow_internals
 from monna_sweeps.store.location import DATABASE
 
+CREATION_LOCK = ".creating.lock"
 FOLDER_TAG = "monna.folder"
 """Names an experiment's folder under `artifacts/`, so that it can be found again after a move."""
 
@@ -29,15 +30,20 @@ def artifact_uri(folder: Path, name: str) -> str:
 def create(folder: Path) -> None:
     """Build the database under another name first: one that is half migrated can never be opened again."""
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".creating.lock"):
+    with FileLock(folder / CREATION_LOCK):
         if (folder / DATABASE).exists():
             return
-        for leftover in folder.glob(".draft-*"):
-            leftover.unlink()
-        draft = folder / f".draft-{uuid.uuid4().hex}.db"
+        draft = new_draft(folder)
         # A sweep named `Default` lands in the experiment that MLflow makes by itself.
         mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), ExperimentTag(FOLDER_TAG, "0"))
         draft.rename(folder / DATABASE)
+
+
+def new_draft(folder: Path) -> Path:
+    """Only the holder of the `CREATION_LOCK` may call this."""
+    for leftover in folder.glob(".draft-*"):
+        leftover.unlink()
+    return folder / f".draft-{uuid.uuid4().hex}.db"
 
 
 def forget_connections(folder: Path) -> None:
@@ -45,14 +51,14 @@ def forget_connections(folder: Path) -> None:
     mlflow_internals.close_connections(uri(folder / DATABASE))
 
 
-def relocate(folder: Path) -> None:
+def relocate(folder: Path, database: Path | None = None) -> None:
     """Point MLflow's absolute artifact paths at where the store lies now. Its API has no call for that."""
-    mlflow_internals.move_artifacts(folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
+    mlflow_internals.move_artifacts(database or folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
 
 
-def histories(folder: Path, experiment_id: str) -> list[mlflow_internals.Row]:
+def histories(database: Path, experiment_id: str) -> list[mlflow_internals.Row]:
     """Every (run, step, metric, value) in one query, where MLflow's API takes one for each run and metric."""
-    return mlflow_internals.all_points(folder / DATABASE, experiment_id)
+    return mlflow_internals.all_points(database, experiment_id)
 
 
 def write_durably(file: Path, content: bytes) -> None:

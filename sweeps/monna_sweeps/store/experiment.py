@@ -14,8 +14,8 @@ from typing import Any
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 
-from monna_sweeps.errors import InputError
-from monna_sweeps.store import embedded, history, mlflow_internals, record, view
+from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.store import embedded, history, migration, mlflow_internals, record, view
 from monna_sweeps.store.artifacts import Artifacts, artifacts_at, is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
@@ -41,6 +41,7 @@ class Experiment:
         self.name: str = stored.name
         self._view = stored.tags.get(view.TAG)
         self._subfolder = stored.tags.get(embedded.FOLDER_TAG)
+        self.artifact_uri: str = stored.artifact_location
         self.keeps_files_locally = is_local(stored.artifact_location)
         """Whether a worker would write artifacts to its own disk."""
         folder = connection.location.folder
@@ -72,10 +73,11 @@ class Experiment:
     @classmethod
     def open(cls, location: Location, name: str) -> Experiment:
         """For writing: creates the store and the experiment as needed."""
-        connection = _connect(location)
+        connection = _connect(location, to_write=True)
         artifacts, tags = None, _KIND | {view.TAG: view.STATE}
         if location.folder:
             connection.call(partial(embedded.create, location.folder))
+            connection.call(partial(migration.bring_up_to_date, location.folder))
             connection.call(partial(embedded.relocate, location.folder))
             subfolder = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40].strip('-')}-{_digest(name)}".lstrip("-")
             artifacts, tags = (
@@ -95,6 +97,12 @@ class Experiment:
                 raise
 
         return cls(connection, connection.call(find_or_create))
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it is read from a migrated copy of the store's database, so that a change would not last."""
+        database = self.connection.database
+        return database is not None and database.parent != self.connection.location.folder
 
     def link(self, server: str) -> str:
         shared = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" * bool(self._view)
@@ -167,6 +175,8 @@ class Experiment:
             found = client.search_runs([self.id], f"tags.`monna.files` = '{_digest(name)}'")
             return Record.of(found[0] if found else client.create_run(self.id, tags=tag, run_name=name))
 
+        if self.is_copy:
+            raise ServiceError("The store is of an older MLflow, and stays so until `monna run` migrates it.")
         if store := self.connection.location.folder:
             self.connection.call(partial(embedded.relocate, store))
         run = Run(self.connection, self.connection.call(find_or_create))
@@ -174,7 +184,7 @@ class Experiment:
         for path, file in files.items():
             run.files.write(path, file.read_bytes())
         for stale in set(run.files.all_names()) - files.keys():
-            run.files.delete(stale)
+            run.files.discard(stale)
         self.connection.call(lambda: client.set_terminated(run.id))
         return run.id
 
@@ -189,11 +199,14 @@ class Experiment:
                 return
 
 
-def _connect(location: Location) -> Connection:
+def _connect(location: Location, *, to_write: bool = False) -> Connection:
     location.check_whole()
+    connection = Connection(location)
     if location.folder:
         embedded.forget_connections(location.folder)
-    return Connection(location)
+        if not to_write:
+            connection.database = connection.call(partial(migration.readable, location.folder))
+    return connection
 
 
 def _digest(name: str) -> str:

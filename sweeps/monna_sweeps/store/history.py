@@ -13,13 +13,18 @@ from monna_sweeps.store.record import Point, Record, restored
 
 
 def read(connection: Connection, experiment_id: str, records: list[Record]) -> dict[str, list[Point]]:
-    folder = connection.location.folder
-    rows = connection.call(partial(embedded.histories, folder, experiment_id)) if folder else _ask(connection, records)
+    file = connection.database
+    rows = connection.call(partial(embedded.histories, file, experiment_id)) if file else _ask(connection, records)
     points: dict[str, list[Point]] = {stored.run_id: [] for stored in records}
     for run_id, step, metric, value in rows:
         if run_id in points:
             points[run_id].append(Point(step, metric, restored(value)))
-    return {run_id: sorted(found) for run_id, found in points.items()}
+    return {run_id: _once_each(found) for run_id, found in points.items()}
+
+
+def _once_each(points: list[Point]) -> list[Point]:
+    """The last request of a host that was cut off may arrive after its successor has logged the same rounds."""
+    return list({point[:2]: point for point in sorted(points)}.values())
 
 
 def _ask(connection: Connection, records: list[Record]) -> Iterator[Row]:

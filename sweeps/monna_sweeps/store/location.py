@@ -11,6 +11,10 @@ from monna_sweeps.errors import InputError, ServiceError
 
 DEFAULT_FOLDER = "monna-runs"
 DATABASE = "mlflow.db"
+SERVER_REMEDY = (
+    "Start `mlflow server --host 0.0.0.0 --allowed-hosts HOST:5000 --artifacts-destination FOLDER` where every node "
+    "reaches it, and pass --tracking-uri http://HOST:5000."
+)
 
 _SECRETS = re.compile(r"(?<=://)\S*@|(?<=[?&;])(?:password|pwd|token)=[^&;\s]*", re.IGNORECASE)
 
@@ -56,8 +60,19 @@ class Location:
         return self.uri.startswith(("http://", "https://"))
 
     @property
+    def is_database(self) -> bool:
+        """Whether MLflow's client talks to a database server itself."""
+        return self.uri.startswith(("postgresql", "mysql", "mssql"))
+
+    @property
     def is_missing(self) -> bool:
         return self.folder is not None and not (self.folder / DATABASE).exists()
+
+    def unshared(self, keeps_files_locally: bool) -> str:
+        """Why other machines cannot write to it, or nothing."""
+        if self.folder:
+            return f"the store at {self} is a folder of this machine"
+        return f"the MLflow server at {self} does not serve this experiment's artifacts" * keeps_files_locally
 
     def check_whole(self) -> None:
         """A store that has lost its database would pass for a new one, and its trials be trained again."""

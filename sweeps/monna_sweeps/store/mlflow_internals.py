@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 from mlflow.entities import ExperimentTag, Metric, Run
@@ -13,10 +14,11 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.rest_utils import http_request_safe
+from sqlalchemy import NullPool, create_engine
 
-# The endpoint of MLflow's own charts, and its limits.
+# The endpoint of MLflow's own charts, and its limits. It takes 100 runs, but gunicorn no request line that long.
 _BULK = "/ajax-api/2.0/mlflow/metrics/get-history-bulk"
-MOST_RUNS = 100
+MOST_RUNS = 64
 MOST_POINTS = 25_000
 
 # What the UI reads from an experiment's tags and from a link.
@@ -62,6 +64,28 @@ def create_database(database_uri: str, artifact_uri: str, tag: ExperimentTag) ->
     store = SqlAlchemyStore(database_uri, artifact_uri)
     store.set_experiment_tag("0", tag)
     store.engine.dispose()
+
+
+@cache
+def schemas() -> list[str]:
+    """The revisions of the database that this MLflow knows, its own first."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db.utils import _get_alembic_config
+
+    return [script.revision for script in ScriptDirectory.from_config(_get_alembic_config("")).walk_revisions()]
+
+
+def schema_of(database_uri: str) -> str | None:
+    """None if the database is empty. MLflow's own way in would migrate it, or wait 100 s for one that is down."""
+    from mlflow.store.db.utils import _get_schema_version
+
+    return _get_schema_version(create_engine(database_uri, poolclass=NullPool))
+
+
+def migrate(database_uri: str) -> None:
+    from mlflow.store.db.utils import _initialize_tables
+
+    _initialize_tables(create_engine(database_uri, poolclass=NullPool))
 
 
 def close_connections(database_uri: str) -> None:

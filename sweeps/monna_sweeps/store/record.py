@@ -14,6 +14,7 @@ from monna_sweeps.store.mlflow_internals import latest_metrics
 TRIAL_ID = "monna.trial_id"
 ROUND = "monna.round"
 ENDING = "monna.ending"
+ATTEMPT = "monna.attempt"
 ERROR = "monna.error"
 REVISION = "monna.revision"
 EVENTS = "monna.events"
@@ -73,7 +74,9 @@ class Record:
     def round(self) -> int:
         """The furthest round that the store has heard of. The latest checkpoint may be older."""
         tagged = int(self.tags.get(ROUND, 0))
-        return tagged if self.state == "FINISHED" else max([tagged, *(point.round for point in self.latest.values())])
+        # A finished trial that diverged may have later points, and a late request may have put its tag back.
+        counted = [point for point in self.latest.values() if point.is_final or self.state != "FINISHED"]
+        return max([tagged, *(point.round for point in counted)])
 
     @property
     def ending(self) -> str:

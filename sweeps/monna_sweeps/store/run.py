@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import time
+import uuid
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
+from monna_sweeps.errors import Superseded
 from monna_sweeps.store import record
 from monna_sweeps.store.artifacts import artifacts_at
 from monna_sweeps.store.connection import Connection
@@ -24,7 +26,7 @@ class Run:
     def __init__(self, connection: Connection, stored: Record) -> None:
         self._connection, self._stored = connection, stored
         self._waiting: list[Metric] = []
-        self._events = stored.events
+        self._events, self._attempt = stored.events, uuid.uuid4().hex
         # Tags that wait for the next flush, which spares a request for each.
         self._notes: dict[str, str] = {}
         self.id, self.reached = stored.run_id, stored.round
@@ -33,7 +35,7 @@ class Run:
     @classmethod
     def open(cls, connection: Connection, experiment_id: str, trial_id: str, name: str, *, is_new: bool) -> Run:
         """Find the trial's run or create it. `is_new` promises that there is none, which saves a search."""
-        attempts = itertools.count()
+        attempts, connection.after_silence = itertools.count(), lambda: None
 
         def find_or_create() -> Record:
             client = connection.client
@@ -50,13 +52,20 @@ class Run:
         if self._stored.state != "RUNNING":
             self._connection.call(lambda: self._connection.client.update_run(self.id, status="RUNNING"))
         # A param cannot change, and a path among them does when the sweep's folder moves.
-        new = [
-            Param(key, str(value)[:_LONGEST_VALUE]) for key, value in params.items() if key not in self._stored.params
-        ]
+        new = [Param(key, _storable(str(value))) for key, value in params.items() if key not in self._stored.params]
         cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: "", record.STATUS: "running"}
         if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
-            self.files.delete(_ERROR_FILE)
-        self._send(params=new, tags=self._changed(cleared))
+            self.files.discard(_ERROR_FILE)
+        self._send(params=new, tags=self._changed(cleared | {record.ATTEMPT: self._attempt}))
+
+    def guard(self) -> None:
+        """After `begin`: stop writing once a later attempt has begun, as when this host was cut off for a while."""
+
+        def check() -> None:
+            if self._connection.client.get_run(self.id).data.tags.get(record.ATTEMPT) != self._attempt:
+                raise Superseded("Another worker has taken this trial over.")
+
+        self._connection.after_silence = check
 
     def note_revision(self, revision: int) -> None:
         """For training from round 0. If an earlier attempt logged points, they stay, and so does its revision."""
@@ -125,4 +134,9 @@ def furthest(records: list[Record]) -> Record:
 
 
 def _tags(tags: Mapping[str, str]) -> list[RunTag]:
-    return [RunTag(key, value[:_LONGEST_VALUE]) for key, value in tags.items()]
+    return [RunTag(key, _storable(value)) for key, value in tags.items()]
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses a NUL, and every database half of a surrogate pair. A long text keeps its start."""
+    return text.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="replace").decode()[:_LONGEST_VALUE]

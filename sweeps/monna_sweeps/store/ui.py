@@ -15,8 +15,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.store import embedded
-from monna_sweeps.store.location import DATABASE
+from monna_sweeps.store import embedded, migration
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -27,20 +26,21 @@ _OFFLINE = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION"
 @contextmanager
 def serve(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Yield the server's address, once it listens, and its process."""
-    embedded.relocate(folder)
+    database = migration.readable(folder)
+    embedded.relocate(folder, database)
     while True:
         chosen = _free_port(port)
-        with _attempt(folder, chosen) as server:
+        with _attempt(folder, database, chosen) as server:
             if server:
                 yield f"http://{_HOST}:{chosen}", server
                 return
 
 
 @contextmanager
-def _attempt(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None]:
+def _attempt(folder: Path, database: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None]:
     """The server once it listens, or None if another program took the port in the seconds that starting takes."""
     with TemporaryFile() as log:
-        server = subprocess.Popen(_command(folder, port), env=_OFFLINE | os.environ, stdout=log, stderr=log)
+        server = subprocess.Popen(_command(folder, database, port), env=_OFFLINE | os.environ, stdout=log, stderr=log)
         try:
             while server.poll() is None and not _listens(server, port):
                 time.sleep(0.2)
@@ -52,9 +52,9 @@ def _attempt(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None
             _end_with_children(server)
 
 
-def _command(folder: Path, port: int) -> list[str]:
+def _command(folder: Path, database: Path, port: int) -> list[str]:
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
-    command += ["--backend-store-uri", embedded.uri(folder / DATABASE), "--no-serve-artifacts"]
+    command += ["--backend-store-uri", embedded.uri(database), "--no-serve-artifacts"]
     return [*command, "--default-artifact-root", (folder / "artifacts").as_uri()]
 
 

@@ -1,0 +1,53 @@
+"""`monna doctor`, and what `monna run` does about the same faults."""
+
+import resource
+
+import pytest
+
+from monna_sweeps.launch import doctor
+from monna_sweeps.launch.messages import NodeHealth
+
+# Ray counts a GPU, and torch sees none even on a machine that has one.
+UNUSABLE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 5, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+
+
+@pytest.mark.slow
+def test_a_gpu_that_torch_cannot_use_is_found_refused_or_done_without(project):
+    project.environment |= UNUSABLE_GPU
+    project.write("trial: {n: 4, rounds: 2}\ngrid: {dataset: [digits, cifar100]}")
+    found = project.ask("doctor", "--data-dir", project.file)
+    lines = [" ".join(line.split()) for line in found.out.splitlines()]
+    assert [line.partition(":")[0] for line in lines] == [
+        "ok versions",
+        "ok data",
+        "PROBLEM data",
+        "ok store",
+        "PROBLEM node 127.0.0.1",
+        "ok trials",
+    ], found.out + found.err
+    assert "Ray counts a GPU that torch cannot use" in lines[4]
+    assert (found.code, project.store.exists()) == (1, False)
+
+    project.write("trial: {n: 4, rounds: 2}")
+    refusal = project.ask("run", "--set", "resources.gpus=0.5")
+    assert (refusal.code, "torch cannot use: on 127.0.0.1" in refusal.err) == (2, True)
+    ended = project.ask("run")
+    assert "All trials run on CPUs" in ended.err
+    assert "room for 5 trials at a time, with 1 CPU each" in ended.err
+    project.assert_undisturbed()
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_within_six_gigabytes_of_address_space(project):
+    project.write("trial: {n: 4, rounds: 2}")
+    launch = project.start()
+    resource.prlimit(launch.process.pid, resource.RLIMIT_AS, (6 * 2**30,) * 2)
+    ended = launch.wait()
+    assert ended.code == 0, ended.err
+
+
+def test_a_node_with_other_versions_is_named():
+    node = NodeHealth("10.0.0.2", 4, 0, {"torch": "2.9.0", "numpy": "2.1"})
+    (finding,) = doctor._node(node, {"torch": "2.10.0", "numpy": "2.1"})
+    assert (finding.is_problem, finding.subject) == (True, "node 10.0.0.2")
+    assert finding.text.endswith(": torch 2.9.0, not 2.10.0")
