@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SHIPPED := $(wildcard cluster.yaml examples/*.* sweeps/*.*)
 
-.PHONY: install dev weights quickstart bytecode test test-slow lint bench leaderboard
+.PHONY: install dev weights quickstart bytecode test test-slow test-lowest soak lock lint bench leaderboard
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -24,6 +24,21 @@ test: bytecode
 
 test-slow: bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
+test-lowest: dev
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct pyproject.toml --output-file $(VENV)/lowest/pins.txt
+	$(BIN)/uv pip install --python $(VENV)/lowest --constraints $(VENV)/lowest/pins.txt --editable '.[dev]'
+	$(VENV)/lowest/bin/pytest -n 2 --dist worksteal -m 'not slow'
+
+soak: bytecode
+	$(BIN)/python -m tests.soak
+
+lock: dev
+	$(BIN)/pip install --upgrade --upgrade-strategy eager --editable '.[dev]'
+	{ head -n 1 requirements.lock && $(BIN)/pip freeze --exclude-editable --exclude krum; } > $(VENV)/lock
+	mv $(VENV)/lock requirements.lock
 
 lint: dev
 	$(BIN)/ruff check .
@@ -50,8 +65,8 @@ $(VENV)/.installed: pyproject.toml $(SHIPPED) | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml $(SHIPPED) | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+$(VENV)/.dev: pyproject.toml requirements.lock $(SHIPPED) | $(BIN)/pip
+	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
 	touch $(VENV)/.installed $@
 
 # krum asks for Python 3.12, but its simulations run on 3.11.
