@@ -2,13 +2,14 @@
 
 import argparse
 import random
+import shutil
 import signal
 import time
 from collections import Counter
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import psutil
 
@@ -94,18 +95,19 @@ def main():
     wanted, kills = Counter(worker=options.workers, launcher=options.launchers), Counter()
     draw, tables, sweeps, trials = random.Random(options.seed), {}, 0, 0
     for name in cycle(SWEEPS):
-        with TemporaryDirectory() as folder:
-            project = Project(Path(folder))
-            project.write(SWEEPS[name] + CADENCE)
-            try:
-                table = finish_despite_kills(project, draw, kills, wanted)
-                if spec.load(project.file).search and name not in tables:
-                    tables[name] = project.ask("run", "--store", project.folder / "undisturbed").out
-                assert tables.setdefault(name, table) == table
-                project.assert_undisturbed()
-                sweeps, trials = sweeps + 1, trials + len(project.rows())
-            finally:
-                project.close()
+        project = Project(Path(mkdtemp(prefix="soak-")))
+        print(f"Next, {name}, in {project.folder}, which stays if a check fails.", flush=True)
+        project.write(SWEEPS[name] + CADENCE)
+        try:
+            table = finish_despite_kills(project, draw, kills, wanted)
+            if spec.load(project.file).search and name not in tables:
+                tables[name] = project.ask("run", "--store", project.folder / "undisturbed").out
+            assert tables.setdefault(name, table) == table
+            project.assert_undisturbed()
+            sweeps, trials = sweeps + 1, trials + len(project.rows())
+        finally:
+            project.close()
+        shutil.rmtree(project.folder)
         print(f"{sweeps} sweeps and {trials} trials as if undisturbed, after kills of {dict(kills)}", flush=True)
         if not wanted - kills:
             return

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ from monna_sweeps import cli, spec
 from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
+from monna_sweeps.store.record import restored
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -198,6 +200,7 @@ class Project:
             run_id = by_trial[planned.id].info.run_id
             names = by_trial[planned.id].data.metrics
             stored = [(m.step, m.key, m.value) for name in names for m in client.get_metric_history(run_id, name)]
+            stored, points = as_in_json(stored), as_in_json(points)
             assert len({point[:2] for point in stored}) == len(stored)
             # A trial whose `rounds` was raised also keeps the points of its earlier end.
             assert set(stored) >= set(points) if raised else sorted(stored) == points
@@ -207,6 +210,11 @@ class Project:
             assert file.read_bytes() == checkpoint
             assert {name: json.loads((file.parents[1] / f"{name}.json").read_text()) for name in records} == records
             assert len(list(file.parents[1].glob("records/*"))) == 1
+
+
+def as_in_json(points):
+    """A trial that diverges may log an infinity, which MLflow keeps as the largest float, or a NaN."""
+    return [(round, name, value if math.isfinite(restored(value)) else None) for round, name, value in points]
 
 
 def simulate(trial):
