@@ -60,7 +60,7 @@ class Looped:
     def _loss_and_gradients(self, model: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """The module holds the `model` already."""
         loss = losses_of(self.task, self.flat(x), y).mean()
-        return loss, torch.autograd.grad(loss, list(self.flat.parameters.tensors.values()), materialize_grads=True)
+        return loss, _gradients(loss, list(self.flat.parameters.tensors.values()))
 
     def outputs_of_one(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
         """As the model is scored, on any number of inputs."""
@@ -77,7 +77,7 @@ class Looped:
         flat.module.eval()
         with torch.enable_grad(), Key("evaluation").as_global(model.device):
             loss = losses_of(self.task, flat(x), y) @ shares
-            gradients = torch.autograd.grad(loss, list(flat.parameters.tensors.values()), materialize_grads=True)
+            gradients = _gradients(loss, list(flat.parameters.tensors.values()))
         return torch.cat([gradient.to_dense().flatten() for gradient in gradients])
 
 
@@ -99,7 +99,7 @@ class Vmapped(Looped):
             with torch.enable_grad(), batch.key("dropout", batch.nodes[start]).as_global(models.device):
                 run = torch.vmap(self._loss, randomness="different")
                 loss, running = run([*parameters, *running], batch.x[rows], batch.y[rows])
-                gradients = torch.autograd.grad(loss.sum(), parameters, materialize_grads=True)
+                gradients = _gradients(loss.sum(), parameters)
             for target, gradient in zip(flat.parameters.views(into[rows]), gradients, strict=True):
                 dense.store(target, gradient, keep, scale)
             for target, updated in zip(flat.running_stats.views(running_stats[rows]), running, strict=True):
@@ -267,3 +267,8 @@ def _is_dense(layers: Sequence[nn.Module], is_flat: bool) -> bool:
         layers, is_flat = layers[1:], True
     kinds = [type(layer) for layer in layers]
     return is_flat and bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2) + [nn.Linear]
+
+
+def _gradients(loss: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """An unused parameter's is zero. In torch 2.9 those zeros require a gradient themselves."""
+    return [gradient.detach() for gradient in torch.autograd.grad(loss, parameters, materialize_grads=True)]
