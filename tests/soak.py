@@ -49,9 +49,9 @@ def training_workers(project, launch):
 
 
 def disturb(project, launch, draw, kills, wanted):
-    """Until the launch ends, or has been killed. Returns the processes that it started."""
+    """Until the launch ends or has been killed, or the kills are enough. Returns the processes that it started."""
     started = set()
-    while launch.process.poll() is None:
+    while launch.process.poll() is None and wanted - kills:
         is_launchers_turn = draw.random() < LAUNCHER_SHARE or kills["worker"] >= wanted["worker"]
         if is_launchers_turn and not started and draw.random() < 0.5:
             time.sleep(draw.uniform(0, 15))  # while the store is made, or Ray starts
@@ -61,8 +61,8 @@ def disturb(project, launch, draw, kills, wanted):
                 time.sleep(0.3)
             time.sleep(draw.uniform(0, 2))
         started |= set(launch.descendants())
-        if launch.process.poll() is not None or not wanted - kills:
-            continue
+        if launch.process.poll() is not None:
+            break
         if is_launchers_turn:
             launch.process.send_signal(draw.choice(SIGNALS))
             kills["launcher"] += 1
@@ -83,7 +83,9 @@ def finish_despite_kills(project, draw, kills, wanted):
         if ended.code == 0:
             return ended.out
         # Three deaths in a row fail a trial, and the next launch tries it again.
-        assert ended.code in (-signal.SIGKILL, 143) or "Its process died 3 times" in ended.err, ended.err
+        assert ended.code in (-signal.SIGKILL, -signal.SIGTERM, 143) or "Its process died 3 times" in ended.err, (
+            ended.err
+        )
 
 
 def main():
