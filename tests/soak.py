@@ -7,7 +7,6 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import cycle
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -88,31 +87,36 @@ def finish_despite_kills(project, draw, kills, wanted):
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=250, help="how many to kill")
-    parser.add_argument("--launchers", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    wanted, kills = Counter(worker=options.workers, launcher=options.launchers), Counter()
-    draw, tables, sweeps, trials = random.Random(options.seed), {}, 0, 0
-    for name in cycle(SWEEPS):
+def soak(text, draw, wanted):
+    """The same sweep in new folders, until it has had its kills."""
+    kills, expected = Counter(), None
+    while wanted - kills:
         project = Project(Path(mkdtemp(prefix="soak-")))
-        print(f"Next, {name}, in {project.folder}, which stays if a check fails.", flush=True)
-        project.write(SWEEPS[name] + CADENCE)
+        print(f"  in {project.folder}, which stays if a check fails", flush=True)
+        project.write(text + CADENCE)
         try:
             table = finish_despite_kills(project, draw, kills, wanted)
-            if spec.load(project.file).search and name not in tables:
-                tables[name] = project.ask("run", "--store", project.folder / "undisturbed").out
-            assert tables.setdefault(name, table) == table
             project.assert_undisturbed()
-            sweeps, trials = sweeps + 1, trials + len(project.rows())
+            if spec.load(project.file).search:
+                expected = expected or project.ask("run", "--store", project.folder / "undisturbed").out
+                assert table == expected
+            print(f"  {len(project.rows())} trials as if undisturbed; kills so far: {dict(kills)}", flush=True)
         finally:
             project.close()
         shutil.rmtree(project.folder)
-        print(f"{sweeps} sweeps and {trials} trials as if undisturbed, after kills of {dict(kills)}", flush=True)
-        if not wanted - kills:
-            return
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=84, help="how many to kill in each sweep")
+    parser.add_argument("--launchers", type=int, default=17)
+    parser.add_argument("--only", choices=SWEEPS)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    draw = random.Random(options.seed)
+    for name in [options.only] if options.only else SWEEPS:
+        print(name, flush=True)
+        soak(SWEEPS[name], draw, Counter(worker=options.workers, launcher=options.launchers))
 
 
 if __name__ == "__main__":
