@@ -66,7 +66,7 @@ def test_cluster_yaml_passes_rays_validation_and_opens_no_port(monkeypatch):
 
 
 def test_the_slurm_script_stops_the_sweep_and_requeues_before_the_time_limit(tmp_path):
-    """Slurm is not here, so its signal is sent by hand and its two commands are scripts that note their call."""
+    """On one node, and where `hosts/test_slurm.py` cannot run: the commands are scripts that note their call."""
     tools = {
         "monna": 'trap "echo saved >> log; exit 143" TERM; echo "$@" >> log; kill -USR1 $PPID; '
         "for _ in {1..300}; do sleep 0.1; done",

@@ -41,11 +41,15 @@ def test_a_job_on_two_nodes_meets_its_time_limit_is_requeued_and_finishes(projec
 
     size = "--nodes=2", "--cpus-per-task=1", "--gpus-per-node=0", "--mem=6G", "--output=job.log"
     submit = "sbatch", "--parsable", *size, ROOT / "sweeps/slurm.sbatch", project.file
-    job = head.run("env", f"MLFLOW_TRACKING_URI={project.tracking_uri}", *submit, folder=project.folder).strip()
-    (log := project.folder / "job.log").touch()
+    head.environment["MLFLOW_TRACKING_URI"], log = project.tracking_uri, project.folder / "job.log"
 
     def field(name):
         return re.search(rf"\b{name}=(\S+)", head.run("scontrol", "show", "job", job))[1]
+
+    job = head.run("env", "RAY_TMPDIR=/dev/null", *submit, folder=project.folder).strip()
+    wait_for(lambda: field("JobState") == "FAILED")
+    assert log.read_text().endswith("Ray did not start on every node: see above.\n")
+    job = head.run(*submit, folder=project.folder).strip()
 
     def until(condition):
         def holds():
