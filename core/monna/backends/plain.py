@@ -43,6 +43,7 @@ class DenseStep(Protocol):
         momentum: Tensor | None,
         beta: float,
         gradients: Tensor | None,
+        input_errors: Tensor | None = None,
     ) -> Tensor: ...
 
 

@@ -19,6 +19,7 @@ from monna.torch_internals import has_hooks
 from monna.training import dense
 from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
+from monna.training.step import Step
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
 from monna.training.traits import logits
 
@@ -30,7 +31,7 @@ _CONVOLVED_EXAMPLES = 64
 class Looped:
     """Node after node through the module itself, which works for any module."""
 
-    # Where the backend has one, the gradient and all that follows it in a single pass.
+    # Where the backend has one, the dense layers' gradient and all that follows it in a single pass.
     fused_step: DenseStep | None = None
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
@@ -56,6 +57,11 @@ class Looped:
             flat.save_running_stats(running_stats[row])
             losses[row] = loss.detach()
         return losses
+
+    def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
+        """Only with a `fused_step`. Updates `running_stats`, and returns the losses."""
+        assert self.fused_step
+        return self.fused_step(models, batch.x.flatten(2), batch.y, batch.sizes, *step)
 
     def _loss_and_gradients(self, model: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """The module holds the `model` already."""
@@ -120,8 +126,7 @@ class Dense(Looped):
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
         super().__init__(flat, task)
-        weights = list(flat.parameters.shapes.values())[::2]
-        self.fused_step = backends.of(flat.initial).dense_step([weights[0][1], *(shape[0] for shape in weights)])
+        self.fused_step = _dense_step(flat, 0)
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -148,7 +153,22 @@ class Convolutional(Looped):
 
     def __init__(self, flat: FlatModel, task: Task, convolutions: Convolutions) -> None:
         super().__init__(flat, task)
-        self.convolutions = convolutions
+        self.convolutions, self.fused_step = convolutions, _dense_step(flat, convolutions.parameter_count)
+
+    def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
+        assert self.fused_step
+        views = self.flat.parameters.views(models)[: self.convolutions.parameter_count]
+        running, losses = self.flat.running_stats.views(running_stats), []
+        convolved = sum(view[0].numel() for view in views)
+        for row, size in enumerate(batch.sizes):
+            own_views, own_running = ([view[row] for view in group] for group in (views, running))
+            features = self.convolutions.forward(batch.x[row, :size], own_views, own_running).contiguous()
+            node, head, errors = slice(row, row + 1), slice(convolved, None), torch.empty_like(features)
+            examples = features.view(1, size, -1), batch.y[node, :size], batch.sizes[node]
+            losses.append(self.fused_step(models[node, head], *examples, *step.of(node, head), errors[None]))
+            gradient = torch.cat([each.flatten() for each in self.convolutions.backward(errors)])
+            step.of(node, slice(convolved)).take(models[node, :convolved], gradient[None])
+        return torch.cat(losses)
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -249,6 +269,12 @@ def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> b
     except (RuntimeError, ValueError):
         return False
     return True
+
+
+def _dense_step(flat: FlatModel, first: int) -> DenseStep | None:
+    """For the linear layers from that parameter on."""
+    weights = list(flat.parameters.shapes.values())[first::2]
+    return backends.of(flat.initial).dense_step([weights[0][1], *(shape[0] for shape in weights)])
 
 
 def _is_plain_sequence(flat: FlatModel) -> bool:

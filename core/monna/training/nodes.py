@@ -19,6 +19,7 @@ from monna.training.gradients import Looped
 from monna.training.local import LocalSGD
 from monna.training.outliers import pulled_in
 from monna.training.schedules import Rate
+from monna.training.step import Step
 from monna.training.tasks import losses_of
 
 
@@ -224,8 +225,8 @@ class Nodes:
         if differentiator.fused_step and not settings.clip_norm:
             decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
             wanted = momentum is not None and self._trial.record.is_on
-            examples, gradients = (batch.x.flatten(2), batch.y, batch.sizes), scratch if wanted else None
-            return differentiator.fused_step(models, *examples, decay, lr, momentum, settings.momentum, gradients)
+            step = Step(decay, lr, momentum, settings.momentum, scratch if wanted else None)
+            return differentiator.descend(models, running_stats, batch, step)
         if momentum is None and not self._is_regularised:
             return differentiator.accumulate(models, running_stats, batch, models, keep=1, scale=-lr)
         losses = self.gradients(models, running_stats, batch, scratch)

@@ -14,8 +14,6 @@ from monna.backends.plain import Convolutions, DenseStep, PlainOnCpu, nan_last
 
 # With more receivers than this, sorting the pool once beats sorting for each of them.
 _FEW_RECEIVERS = 48
-# Beyond this many vectors the general matrix product is as good as the kernel for a few long rows.
-_FEW_VECTORS = 300
 _SORTED_COLUMNS = 512
 
 
@@ -42,7 +40,7 @@ class Compiled(PlainOnCpu):
         return torch.from_numpy(products.centred_gram(vectors.numpy(), centre.numpy(), extras.numpy()))
 
     def combine(self, factors: Tensor, vectors: Tensor, spoilt: Tensor, out: Tensor) -> None:
-        if len(vectors) > _FEW_VECTORS or not out.is_contiguous():
+        if not out.is_contiguous():
             super().combine(factors, vectors, spoilt, out)
         else:
             products.combine(factors.numpy(), vectors.numpy(), spoilt.numpy(), out.numpy())
@@ -88,8 +86,10 @@ def _dense_step(
     momentum: Tensor | None,
     beta: float,
     gradients: Tensor | None,
+    input_errors: Tensor | None = None,
 ) -> Tensor:
     rows = (models if models.stride(0) else models[:1]).numpy()
-    outputs = (np.empty((0, 0), np.float32) if out is None else out.numpy() for out in (gradients, momentum))
+    wanted = (gradients, momentum, input_errors)
+    outputs = (np.empty((0, 0), np.float32) if out is None else out.flatten(1).numpy() for out in wanted)
     rates = np.float32(1 - beta), np.float32(lr)
     return torch.from_numpy(dense.train(rows, widths, x.numpy(), y.numpy(), sizes, decay.numpy(), *outputs, *rates))

@@ -4,11 +4,19 @@ Each node's weights are read from memory once and updated while they are in the 
 unless it is asked for. On a large grid of nodes, memory rather than arithmetic is the limit.
 """
 
+from typing import Any
+
 import numpy as np
 
 from monna.backends.cpu.compiling import kernel, part, regrouped
-from monna.backends.cpu.lanes import LANES, aligned_zeros
-from monna.backends.cpu.products import TILE_ROWS, copy_run, gathered_product
+from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store
+from monna.backends.cpu.products import TILE_ROWS, copy_run, product_into, tile_of_product
+
+# Their weights stay in the second cache while a few examples after another pass through the first.
+_CACHED_UNITS = 64
+
+Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.float32, np.float32, np.float32]
+"""A node's model, gradient and momentum, and its `decay`, `fresh` and `lr`, as `train` describes them."""
 
 
 @kernel
@@ -21,13 +29,14 @@ def train(
     decay: np.ndarray,
     gradients: np.ndarray,
     momenta: np.ndarray,
+    input_errors: np.ndarray,
     fresh: np.float32,
     lr: np.float32,
 ) -> np.ndarray:
     """With g the gradient plus `decay` x θ: store g, set m += `fresh` x (g - m), and step θ by -lr x m (or g).
 
-    Empty `gradients` or `momenta` are left out, a single row of `models` serves all nodes, and `widths` are the
-    input's and each layer's. Returns the losses.
+    Empty `gradients`, `momenta` or `input_errors` (like `x`) are left out, a single row of `models` serves all nodes,
+    and `widths` are the input's and each layer's. Returns the losses.
     """
     nodes, batch, layers = len(x), x.shape[1], len(widths) - 1
     padded = [(width + LANES - 1) // LANES * LANES for width in widths]
@@ -36,60 +45,67 @@ def train(
     starts, units, examples = [0], np.arange(max(padded)), np.arange(batch)
     for layer in range(layers):
         starts.append(starts[layer] + (widths[layer] + 1) * widths[layer + 1])
-    losses, nothing = np.empty(nodes, np.float32), np.empty(0, np.float32)
+    losses, nothing, spare = np.empty(nodes, np.float32), np.empty(0, np.float32), np.empty(LANES, np.float32)
     for node in range(nodes):
         model, size = models[node % len(models)], sizes[node]
         gradient = gradients[node] if len(gradients) else nothing
         momentum = momenta[node] if len(momenta) else nothing
+        step = model, gradient, momentum, decay[node], fresh, lr
         for example in range(size):
             copy_run(x, (node * batch + example) * widths[0], values[0], example * padded[0], widths[0])
         for layer in range(layers):
-            own = model[starts[layer] : starts[layer + 1]]
-            _forward(values[layer][:size], own, widths[layer], widths[layer + 1], values[layer + 1], layer < layers - 1)
+            biases = starts[layer + 1] - widths[layer + 1]
+            weights = model[starts[layer] : biases].reshape(widths[layer + 1], widths[layer])
+            for first in range(0, len(weights), _CACHED_UNITS):
+                _forward(values[layer][:size], weights[first : first + _CACHED_UNITS], values[layer + 1], first)
+            _add_biases(values[layer + 1][:size], model[biases : starts[layer + 1]], layer < layers - 1)
         losses[node] = _cross_entropy(values[layers][:size], y[node], widths[layers], errors[layers])
 
         for layer in range(layers - 1, -1, -1):
             inputs, outputs, start, error = widths[layer], widths[layer + 1], starts[layer], errors[layer + 1][:size]
-            if layer:
-                _backward(error, model[start:], inputs, outputs, values[layer], errors[layer])
-            tile, flat = aligned_zeros((TILE_ROWS, padded[layer]), x), error.ravel()
             for example in range(size):
                 examples[example] = example * padded[layer + 1]
-            for first in range(0, outputs, TILE_ROWS):
-                rows = units[first : min(first + TILE_ROWS, outputs)]
-                gathered_product(flat, rows, examples[:size], values[layer], tile)
-                for row in range(len(rows)):
-                    at = start + (first + row) * inputs
-                    _update(tile[row, :inputs], at, model, gradient, momentum, decay[node], fresh, lr)
+            if layer or len(input_errors):
+                weights = model[start : start + outputs * inputs].reshape(outputs, inputs)
+                _backward(error, error.ravel(), examples[:size], units[:outputs], weights, errors[layer])
+            for example in range(size):
+                if layer:
+                    _through_relu(errors[layer][example], values[layer][example])
+                elif len(input_errors):
+                    copy_run(errors[0], example * padded[0], input_errors, (node * batch + example) * inputs, inputs)
+            _update_weights(error.ravel(), examples[:size], units[:outputs], values[layer], inputs, start, step, spare)
             _sum_into_first(error)
-            _update(error[0, :outputs], start + outputs * inputs, model, gradient, momentum, decay[node], fresh, lr)
+            _update(error[0, :outputs], start + outputs * inputs, step)
     return losses
 
 
 @regrouped
-def _forward(x: np.ndarray, layer: np.ndarray, inputs: int, outputs: int, out: np.ndarray, relu: bool) -> None:
-    """Two units against five examples at a time. A short last tile repeats its final unit or example."""
+def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
+    """Five examples against two units at a time. A short last tile repeats its final example or unit."""
     last = len(x) - 1
-    for j0 in range(0, outputs, 2):
-        j1 = min(j0 + 1, outputs - 1)
-        w0, w1 = layer[j0 * inputs :], layer[j1 * inputs :]
-        for i in range(0, len(x), 5):
-            x0, x1, x2 = x[i], x[min(i + 1, last)], x[min(i + 2, last)]
-            x3, x4 = x[min(i + 3, last)], x[min(i + 4, last)]
+    for i in range(0, len(x), 5):
+        x0, x1, x2 = x[i], x[min(i + 1, last)], x[min(i + 2, last)]
+        x3, x4 = x[min(i + 3, last)], x[min(i + 4, last)]
+        for j0 in range(0, len(weights), 2):
+            j1 = min(j0 + 1, len(weights) - 1)
+            w0, w1 = weights[j0], weights[j1]
             a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = np.float32(0)
-            for c in range(inputs):
+            for c in range(len(w0)):
                 a0, b0 = a0 + x0[c] * w0[c], b0 + x0[c] * w1[c]
                 a1, b1 = a1 + x1[c] * w0[c], b1 + x1[c] * w1[c]
                 a2, b2 = a2 + x2[c] * w0[c], b2 + x2[c] * w1[c]
                 a3, b3 = a3 + x3[c] * w0[c], b3 + x3[c] * w1[c]
                 a4, b4 = a4 + x4[c] * w0[c], b4 + x4[c] * w1[c]
             for offset, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3), (a4, b4))):
-                out[min(i + offset, last), j0], out[min(i + offset, last), j1] = a, b
-    bias = layer[outputs * inputs :]
-    for i in range(len(x)):
-        for j in range(outputs):
-            value = out[i, j] + bias[j]
-            out[i, j] = np.float32(0) if relu and value < 0 else value
+                out[min(i + offset, last), first + j0], out[min(i + offset, last), first + j1] = a, b
+
+
+@part
+def _add_biases(values: np.ndarray, biases: np.ndarray, relu: bool) -> None:
+    for i in range(len(values)):
+        for j in range(len(biases)):
+            value = values[i, j] + biases[j]
+            values[i, j] = np.float32(0) if relu and value < 0 else value
 
 
 @part
@@ -110,19 +126,48 @@ def _cross_entropy(logits: np.ndarray, labels: np.ndarray, classes: int, error: 
 
 
 @part
-def _backward(
-    error: np.ndarray, weights: np.ndarray, inputs: int, outputs: int, x: np.ndarray, out: np.ndarray
-) -> None:
-    """The errors of a layer's inputs, taken back through their ReLU."""
+def _backward(error: np.ndarray, flat: np.ndarray, examples: np.ndarray, units: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """The errors of a layer's inputs. `examples` are where the rows of `error` start."""
+    if weights.shape[1] >= LANES:
+        product_into(flat, examples, units, weights, out, 0)
+        return
     for i in range(len(error)):
         below = out[i]
         below[:] = 0
-        for j in range(outputs):
-            row, factor = weights[j * inputs :], error[i, j]
-            for c in range(inputs):
+        for j in range(len(weights)):
+            row, factor = weights[j], error[i, j]
+            for c in range(len(row)):
                 below[c] += factor * row[c]
-        for c in range(inputs):
-            below[c] *= np.float32(x[i, c] > 0)
+
+
+@part
+def _through_relu(errors: np.ndarray, values: np.ndarray) -> None:
+    for c in range(len(errors)):
+        errors[c] *= np.float32(values[c] > 0)
+
+
+@part
+def _update_weights(
+    flat: np.ndarray,
+    examples: np.ndarray,
+    units: np.ndarray,
+    values: np.ndarray,
+    inputs: int,
+    start: int,
+    step: Step,
+    spare: np.ndarray,
+) -> None:
+    """Each tile of the gradient goes from the registers into the step, so that memory and arithmetic overlap."""
+    for first in range(0, len(units), TILE_ROWS):
+        for j in range(0, inputs, LANES):
+            tile = tile_of_product(flat, units, examples, values, first, j)
+            for row in range(min(TILE_ROWS, len(units) - first)):
+                at = start + (first + row) * inputs + j
+                if j + LANES <= inputs:
+                    _update_lanes(tile[row], at, step, TILE_ROWS * inputs)
+                else:
+                    store(spare, 0, tile[row])
+                    _update(spare[: inputs - j], at, step)
 
 
 @part
@@ -133,16 +178,24 @@ def _sum_into_first(rows: np.ndarray) -> None:
 
 
 @part
-def _update(
-    direction: np.ndarray,
-    at: int,
-    model: np.ndarray,
-    gradient: np.ndarray,
-    momentum: np.ndarray,
-    decay: np.float32,
-    fresh: np.float32,
-    lr: np.float32,
-) -> None:
+def _update_lanes(direction: Any, at: int, step: Step, ahead: int) -> None:
+    model, gradient, momentum, decay, fresh, lr = step
+    if decay:
+        direction += splat(decay) * load(model, at)
+    if len(gradient):
+        store(gradient, at, direction)
+    if len(momentum):
+        prefetch(momentum, at + ahead)
+        running = load(momentum, at)
+        direction = running + splat(fresh) * (direction - running)
+        store(momentum, at, direction)
+    if lr:
+        store(model, at, load(model, at) - splat(lr) * direction)
+
+
+@part
+def _update(direction: np.ndarray, at: int, step: Step) -> None:
+    model, gradient, momentum, decay, fresh, lr = step
     size, weights = len(direction), model[at:]
     if decay:
         for c in range(size):

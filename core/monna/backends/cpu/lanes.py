@@ -1,6 +1,6 @@
 """Sixteen numbers in one vector, for kernels that the compiler does not vectorise by itself.
 
-LLVM maps them onto the processor's registers. Offsets count elements from the start of a C-contiguous array.
+LLVM maps them onto the processor's registers. Offsets count elements in memory from an array's first.
 Numba's cache does not notice edits to this file: delete this folder's __pycache__ after one.
 """
 
@@ -65,7 +65,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=1)
 
-    return (_Lanes(array.dtype)(array, offset), generate) if array.layout == "C" else None
+    return _Lanes(array.dtype)(array, offset), generate
 
 
 @intrinsic
@@ -73,7 +73,7 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
 
-    return (types.void(array, offset, lanes), generate) if array.layout == "C" else None
+    return types.void(array, offset, lanes), generate
 
 
 @intrinsic
@@ -117,3 +117,17 @@ _arithmetic((operator.add, operator.iadd), "fadd")
 _arithmetic((operator.sub,), "fsub")
 _arithmetic((operator.mul,), "fmul")
 _arithmetic((operator.truediv,), "fdiv")
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Starts to fetch that place into the second cache, while the arithmetic goes on. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(8).as_pointer())
+        to_read, second_cache, of_data = map(ir.IntType(32), (0, 2, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, to_read, second_cache, of_data])
+
+    return types.void(array, offset), generate
