@@ -80,6 +80,10 @@ class Plain:
         chosen = scores.argsort(dim=-1, stable=True)[..., :count]
         return torch.zeros_like(scores, dtype=torch.float64).scatter_(-1, chosen, 1)
 
+    def distinct_rows(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows that stand for all, and which of them each one is. Finding the equal ones would stall the device."""
+        return matrix, torch.arange(len(matrix), device=matrix.device)
+
     def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
         return (vectors - mean).square_().sum(0)
 
@@ -137,6 +141,11 @@ class PlainOnCpu(Plain):
     def uniform(self, like: Tensor, seed: int) -> Tensor:
         # NumPy draws these several times faster.
         return torch.from_numpy(np.random.Generator(np.random.PCG64(seed)).random(like.shape, dtype=np.float32))
+
+    def distinct_rows(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        rows, firsts = matrix.numpy(), dict[bytes, int]()
+        kept, places = np.unique([firsts.setdefault(row.tobytes(), at) for at, row in enumerate(rows)], return_inverse=True)
+        return torch.from_numpy(rows[kept]), torch.from_numpy(places)
 
     def largest(self, values: Tensor, count: int) -> Tensor:
         # Several times faster than torch's topk, which also breaks ties otherwise.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from monna import ops
+from monna import backends, ops
 from monna.exchange.context import RoundContext
 from monna.exchange.pool import Pool
 from monna.keys import Key
@@ -317,8 +317,9 @@ class BatchedInbox:
             yield self.pool.vectors, self.received
             return
         for blend in self.blend.split(max(1, _EXPLICIT_ELEMENTS // (self.k * self.pool.vectors.shape[1]))):
-            vectors = self.pool.combine(blend.flatten(0, 1))
-            yield vectors, torch.arange(len(vectors), device=vectors.device).view(-1, self.k)
+            # Under `nnm`, vectors that lie together often have the same neighbours.
+            distinct, places = backends.of(blend).distinct_rows(blend.flatten(0, 1))
+            yield self.pool.combine(distinct), places.view(-1, self.k)
 
     def _one_hot(self, rows: Tensor) -> Tensor:
         zeros = rows.new_zeros(*rows.shape, len(self.pool.vectors), dtype=torch.float64)

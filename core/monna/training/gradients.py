@@ -162,7 +162,7 @@ class Convolutional(Looped):
         convolved = sum(view[0].numel() for view in views)
         for row, size in enumerate(batch.sizes):
             own_views, own_running = ([view[row] for view in group] for group in (views, running))
-            features = self.convolutions.forward(batch.x[row, :size], own_views, own_running).contiguous()
+            features = self.convolutions.forward(batch.x[row, :size], own_views, own_running)
             node, head, errors = slice(row, row + 1), slice(convolved, None), torch.empty_like(features)
             examples = features.view(1, size, -1), batch.y[node, :size], batch.sizes[node]
             losses.append(self.fused_step(models[node, head], *examples, *step.of(node, head), errors[None]))

@@ -29,14 +29,14 @@ class Blocks:
         for block in self.blocks:
             own = list(islice(weights, block.parameter_count)), list(islice(running, block.statistic_count))
             values = block.forward(values, *own)
-        return torch.from_numpy(values).permute(0, 3, 1, 2)
+        return torch.from_numpy(np.ascontiguousarray(values.transpose(0, 3, 1, 2)))
 
     @np.errstate(all="ignore")
     def backward(self, errors: Tensor) -> list[Tensor]:
         values, gradients = errors.permute(0, 2, 3, 1).numpy(), list[np.ndarray]()
         for block in reversed(self.blocks):
             gradients[:0], values = block.backward(values, inputs_too=block is not self.blocks[0])
-        return [torch.from_numpy(gradient) for gradient in gradients]
+        return [torch.from_numpy(np.ascontiguousarray(gradient)) for gradient in gradients]
 
 
 class Block:
@@ -62,23 +62,22 @@ class Block:
             running[2][...] += 1
         else:
             self.scale, shift = widened(np.ones_like(bias)), bias
-        self.pooled, self.winners = pooling.pool(self.raw, self.scale, widened(shift))
-        return self.pooled[..., :outputs]
+        pooled, self.winners = pooling.pool(self.raw, self.scale, widened(shift))
+        return pooled[..., :outputs]
 
     def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         """The parameters' gradients, and the errors of the inputs if they are wanted."""
-        errors = widened(errors)
-        errors *= self.pooled > 0
-        return self._dense(errors, inputs_too) if self.norm else self._sparse(errors, inputs_too)
+        if self.norm:
+            return self._dense(widened(errors), inputs_too)
+        return self._sparse(np.ascontiguousarray(errors), inputs_too)
 
     def _sparse(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         outputs, channels, size, _ = self.weights.shape
         runs = widened(self.weights.transpose(0, 2, 3, 1).reshape(outputs, size, -1))
         padded, inner = self.convolution.padded, slice(self.margin, -self.margin or None)
         below = zeros(padded.shape if inputs_too else (0, 0, 0, 0))
-        gradient = pooling.sparse_backward(errors, self.winners, padded, runs, below if inputs_too else None)
+        gradient, bias = pooling.sparse_backward(errors, self.winners, padded, runs, below if inputs_too else None)
         weights = gradient[..., : size * channels].reshape(outputs, size, size, channels).transpose(0, 3, 1, 2)
-        bias = np.einsum("ij->j", errors.reshape(-1, errors.shape[3]))[:outputs]
         return [weights, bias], below[:, inner, inner]
 
     def _dense(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:

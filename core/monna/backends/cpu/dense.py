@@ -12,8 +12,8 @@ from monna.backends.cpu.compiling import kernel, part, regrouped
 from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store
 from monna.backends.cpu.products import TILE_ROWS, copy_run, product_into, tile_of_product
 
-# Their weights stay in the second cache while a few examples after another pass through the first.
-_CACHED_UNITS = 64
+# Their weights stay in the cache for all examples, and meanwhile the next ones are fetched.
+_CACHED_UNITS = 20
 
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.float32, np.float32, np.float32]
 """A node's model, gradient and momentum, and its `decay`, `fresh` and `lr`, as `train` describes them."""
@@ -82,13 +82,17 @@ def train(
 @regrouped
 def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
     """Five examples against two units at a time. A short last tile repeats its final example or unit."""
-    last = len(x) - 1
+    last, ahead = len(x) - 1, weights.size
+    share = 2 * weights.shape[1] // (last // 5 + 1) + 1
     for i in range(0, len(x), 5):
         x0, x1, x2 = x[i], x[min(i + 1, last)], x[min(i + 2, last)]
         x3, x4 = x[min(i + 3, last)], x[min(i + 4, last)]
         for j0 in range(0, len(weights), 2):
             j1 = min(j0 + 1, len(weights) - 1)
             w0, w1 = weights[j0], weights[j1]
+            for c in range(0, share, LANES):
+                prefetch(weights, ahead + c)
+            ahead += share
             a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = np.float32(0)
             for c in range(len(w0)):
                 a0, b0 = a0 + x0[c] * w0[c], b0 + x0[c] * w1[c]
@@ -180,6 +184,7 @@ def _sum_into_first(rows: np.ndarray) -> None:
 @part
 def _update_lanes(direction: Any, at: int, step: Step, ahead: int) -> None:
     model, gradient, momentum, decay, fresh, lr = step
+    prefetch(model, at + ahead)
     if decay:
         direction += splat(decay) * load(model, at)
     if len(gradient):

@@ -55,19 +55,37 @@ def _sort_columns(block: np.ndarray, network: np.ndarray) -> None:
             store(block, high + c, if_less(b, a, a, b))
 
 
+@part
+def _peel_columns(block: np.ndarray, trim: int) -> None:
+    """Moves each column's middle values to the rows that a sort would, in no order. Its extremes stay in registers."""
+    for done in range(trim):
+        first, last = done * _WIDTH, (len(block) - 1 - done) * _WIDTH
+        for c in range(0, _WIDTH, LANES):
+            a, b = load(block, first + c), load(block, last + c)
+            low, high = if_less(a, b, a, b), if_less(b, a, a, b)
+            for at in range(first + _WIDTH + c, last, _WIDTH):
+                value = load(block, at)
+                low, value = if_less(low, value, low, value), if_less(value, low, low, value)
+                high, value = if_less(value, high, high, value), if_less(high, value, high, value)
+                store(block, at, value)
+
+
 @kernel
 def trim_each(vectors: np.ndarray, senders: np.ndarray, slots: np.ndarray, trim: int, out: np.ndarray) -> None:
     """Trimmed means, by sorting each receiver's values. Receiver i holds the vectors `senders[slots[i]]`."""
     k, d = slots.shape[1], vectors.shape[1]
     network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
     shared = aligned_zeros((len(senders), _WIDTH), vectors)
-    kept = splat(vectors.dtype.type(k - 2 * trim))
+    kept, peels = splat(vectors.dtype.type(k - 2 * trim)), 2 * trim * (k - trim) < 3 * len(network)
     for start in range(0, d, _WIDTH):
         size = min(_WIDTH, d - start)
         _load_nan_last(shared, vectors, senders, start, size)
         for receiver in range(len(slots)):
             _load(block, shared, slots[receiver], 0, _WIDTH)
-            _sort_columns(block, network)
+            if peels:
+                _peel_columns(block, trim)
+            else:
+                _sort_columns(block, network)
             for c in range(0, _WIDTH, LANES):
                 total = load(block, trim * _WIDTH + c)
                 for rank in range(trim + 1, k - trim):
