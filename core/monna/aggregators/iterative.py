@@ -10,7 +10,9 @@ from monna import BatchedInbox, Count, Mixture, Positive, aggregator
 from monna.aggregators.krum import summed_distances
 from monna.ops import is_free_to_read, lowest
 
-_MOST_STEPS, _STEPS_ON_A_SKETCH = 500, 15
+_MOST_STEPS, _STEPS_ON_A_SKETCH, _STEPS_AFTER_NEWTON = 500, 15, 2
+# As shares of the spread. Each of Newton's steps starts near its answer, since the last was only a little smoother.
+_SMOOTHINGS = (0.3, 0.1, 0.03, 6e-3, 1e-3, 1e-4, 1e-5, 1e-6)
 _TOLERANCE = 1e-7
 _TINY = 1e-150
 
@@ -37,13 +39,43 @@ def geometric_median(
     if start == "zero":
         distances = inbox.norms().sqrt()
     stops_early = not iterations and is_free_to_read(gram)
-    for step in range(iterations or (_STEPS_ON_A_SKETCH if inbox.is_sketch else _MOST_STEPS)):
+    steps = iterations or (_STEPS_ON_A_SKETCH if inbox.is_sketch else _MOST_STEPS)
+    if not (iterations or smoothing or inbox.is_sketch or stops_early):
+        distances, steps = distances_from(_newton(weights, gram, sound, spread), gram), _STEPS_AFTER_NEWTON
+    for step in range(steps):
         previous, weights = weights, sound / distances.maximum(floor)
         weights /= weights.sum(1, keepdim=True)
         if stops_early and step % 4 == 3 and not (weights - previous).abs().max() > _TOLERANCE:
             break
         distances = distances_from(weights, gram)
     return inbox.mix(weights)
+
+
+def _newton(weights: Tensor, gram: Tensor, sound: Tensor, spread: Tensor) -> Tensor:
+    """Newton's steps on the summed distances, each with a search along its line. Points are `weights` (r, k).
+
+    They are few and wide, which suits a device that cannot be asked whether Weiszfeld's steps have converged.
+    The sum has a kink at each vector, so each distance d is smoothed to √(d² + ε²), with ε falling from step to step.
+    """
+    # From a thousandth to four, closest near Newton's own length.
+    lengths = torch.linspace(-1.9, 1.1, 256, dtype=gram.dtype, device=gram.device).pow_(3).exp_()
+    counted, ones, squared_spread = sound.double(), torch.ones_like(weights), spread.square()
+    for smoothing in _SMOOTHINGS:
+        products = centred_on(weights, gram)
+        squared = products.diagonal(dim1=1, dim2=2).clamp(min=0).add_(squared_spread, alpha=smoothing**2)
+        pulls = squared.rsqrt().mul_(counted)
+        # The Hessian, less its multiple of the identity, lies in the span of the offsets to the vectors.
+        hessian = (products * pulls[:, None]).div_(squared[..., None]).mul_(counted[..., None])
+        hessian.diagonal(dim1=1, dim2=2).sub_(pulls.sum(1, keepdim=True))
+        offsets = torch.linalg.solve_ex(hessian, ones).result.mul_(pulls)
+        step = (offsets.sum(1, keepdim=True) * weights).sub_(offsets).nan_to_num_(0, 0, 0)
+
+        towards = torch.bmm(products, step[..., None])
+        past = torch.bmm(step[:, None], towards).mul(lengths).sub(towards)
+        reached = torch.addcmul(squared[..., None], lengths, past - towards)
+        slopes = torch.bmm(counted[:, None], reached.rsqrt_().mul_(past))
+        weights = weights.addcmul(step, (lengths * (slopes <= 0)).amax(2))
+    return weights
 
 
 @aggregator(sketchable=True)

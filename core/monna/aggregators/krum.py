@@ -13,7 +13,7 @@ def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None)
             raise BoundError(f"aggregator.{option}", f"{value} is too many: at most {most} with k = {k} vectors.")
 
 
-@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
 def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     """The vector with the least sum of squared distances to its `neighbours` (default k - f - 2) nearest others.
 
@@ -22,10 +22,10 @@ def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     return multi_krum(inbox, m=1, neighbours=neighbours)
 
 
-@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True)
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
 def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
     """The mean of the `m` (default k - f) vectors with the best Krum scores. Blanchard et al. (2017)."""
-    scores = _krum_scores(inbox.distances(), neighbours or inbox.k - inbox.f - 2)
+    scores = inbox.nearest_sums(neighbours or inbox.k - inbox.f - 2)
     return inbox.mean_of_lowest(scores, m or inbox.k - inbox.f)
 
 

@@ -4,7 +4,7 @@
 counts as infinitely large.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -54,6 +54,12 @@ class Plain:
     """Whether the host can look at a value without stalling the device."""
     batches_nodes = True
     """Whether any module is best run for many nodes at once, under `vmap`."""
+
+    ranked_sums: Callable[[Tensor, Tensor, int, int], Tensor] | None = None
+    """Of `rows` (c, m) and `received`, each receiver's sums (r, c) of its values from one rank to before another.
+
+    A backend has it if it can serve all receivers from one sort.
+    """
 
     # How many numbers to take at a time.
     codec_elements = 1 << 62
@@ -144,7 +150,9 @@ class PlainOnCpu(Plain):
 
     def distinct_rows(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         rows, firsts = matrix.numpy(), dict[bytes, int]()
-        kept, places = np.unique([firsts.setdefault(row.tobytes(), at) for at, row in enumerate(rows)], return_inverse=True)
+        kept, places = np.unique(
+            [firsts.setdefault(row.tobytes(), at) for at, row in enumerate(rows)], return_inverse=True
+        )
         return torch.from_numpy(rows[kept]), torch.from_numpy(places)
 
     def largest(self, values: Tensor, count: int) -> Tensor:

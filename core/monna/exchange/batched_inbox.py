@@ -17,6 +17,8 @@ from monna.layers import Layers
 from monna.ops import lowest, on_device, squared_distances
 
 _EXPLICIT_ELEMENTS = 1 << 20
+# Receivers are served in groups, so that their (r, k, m) tables stay near this many numbers.
+TABLE_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,15 @@ class BatchedInbox:
         return squared_distances(self._gram_about_centre()[:, :-1, :-1]).masked_fill_(
             broken[:, None] | broken[..., None], torch.inf
         )
+
+    def nearest_sums(self, count: int) -> Tensor:
+        """(r, k): the sum of each vector's distances to its `count` nearest others."""
+        ranked_sums, m = backends.of(self.received).ranked_sums, len(self.pool.vectors)
+        if ranked_sums and self.blend is None and m <= 2 * self.k:
+            return ranked_sums(self.pool.distances, self.received, 1, count + 1).gather(1, self.received)
+        size = max(1, TABLE_ELEMENTS // (self.k * m))
+        groups = (self.of_receivers(slice(start, start + size)) for start in range(0, self.r, size))
+        return torch.cat([ops.sorted_rows(group.distances())[..., 1 : count + 1].sum(2) for group in groups])
 
     def pivot_distances(self) -> Tensor:
         """(r, k), from each vector to its receiver's pivot."""

@@ -14,16 +14,13 @@ from monna.config.bounds import check_bound
 from monna.config.choice import Choice
 from monna.config.specs import AggregatorSpec, RuleSpec
 from monna.exchange.as_updates import AsUpdates
-from monna.exchange.batched_inbox import BatchedInbox, Mixture
+from monna.exchange.batched_inbox import TABLE_ELEMENTS, BatchedInbox, Mixture
 from monna.exchange.context import Context
 from monna.exchange.inbox import Inbox, Rule
 from monna.exchange.link import State
 from monna.exchange.memory import Memory
 from monna.exchange.pool import Pool
 from monna.ops import on_device
-
-# Receivers are served in groups, so that their (r, k, m) tables stay near this many numbers.
-_TABLE_ELEMENTS = 1 << 21
 
 Step = Choice[RuleSpec]
 
@@ -133,7 +130,7 @@ class Defence:
         if self.memories or not all(map(_is_batched, self.pre_aggregators)):
             size = 1
         elif self.pre_aggregators or self.rule.spec.tables:
-            size = max(1, _TABLE_ELEMENTS // (inbox.k * len(inbox.pool.vectors)))
+            size = max(1, TABLE_ELEMENTS // (inbox.k * len(inbox.pool.vectors)))
         else:
             size = inbox.r
         for start in range(0, inbox.r, size):

@@ -6,7 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import monna
 from monna import ops
+from monna.backends.plain import Plain
 from monna.exchange.pool import Pool
 from tests.core.definitions import near_median
 
@@ -38,3 +40,29 @@ def test_the_lowest_with_ties_and_nan(count, either_path):
     scores = np.random.default_rng(0).choice([-np.inf, -0.0, 0, 1, 2, np.inf, np.nan], (30, 7, 6))
     ranks = np.argsort(np.argsort(scores, kind="stable"))
     np.testing.assert_array_equal(ops.lowest(torch.tensor(scores), count), ranks < count)
+
+
+@pytest.mark.parametrize("odd_values", [[], [np.inf, -np.inf, np.nan]], ids=["finite", "not finite"])
+@pytest.mark.parametrize(("k", "keep"), [(50, 1), (50, 37), (51, 26), (51, 51)])
+def test_many_receivers_near_their_medians_equal_each_alone(k, keep, odd_values):
+    rng = np.random.default_rng(k)
+    tied, distinct = rng.choice([*range(-9, 9), *odd_values * 3], (60, 40)), rng.normal(size=(60, 40))
+    x, received = torch.tensor(np.c_[tied, distinct], dtype=torch.float32), torch.tensor(rng.integers(0, 60, (49, k)))
+    expected = Plain().mean_near_median(x, received, keep)
+    torch.testing.assert_close(ops.mean_near_median(x, received, keep), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("m", [9, 40], ids=["a shared sort", "a table each"])
+def test_sums_of_the_nearest_with_repeats_and_a_broken_vector(either_path, m):
+    rng = np.random.default_rng(m)
+    x, received = rng.integers(-9, 9, (m, 3)).astype(np.float32), rng.integers(0, m, (19, 7))
+    distances = ((x[:, None] - x) ** 2).sum(2)
+    x[0], distances[0], distances[:, 0] = np.nan, np.inf, np.inf
+    pool, rows = Pool(torch.tensor(x), torch.zeros(3)), torch.tensor(received)
+    inbox = monna.BatchedInbox(pool, rows, rows[:, 0], 0, monna.Key("0"), np.arange(19))
+    for count in (1, 4, 6):
+        expected = [
+            [sum(sorted(distances[own, np.delete(held, slot)])[:count]) for slot, own in enumerate(held)]
+            for held in received
+        ]
+        np.testing.assert_array_equal(inbox.nearest_sums(count), expected)

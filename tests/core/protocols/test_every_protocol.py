@@ -120,8 +120,7 @@ def test_a_round_never_waits_for_the_device(name, model):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"aggregator": rule} for rule in built_in(registry.aggregator) if rule != "geometric_median"]
-    + [{"aggregator": {"name": "geometric_median", "iterations": 2}}]
+    [{"aggregator": rule} for rule in built_in(registry.aggregator)]
     + [{"pre_aggregators": step, "aggregator": "median"} for step in built_in(registry.pre_aggregator)]
     + [{"attack": attack} for attack in built_in(registry.attack)]
     + [{"attack": {"name": "backdoor", "boost": "search"}, "aggregator": {"name": "dnc", "coordinates": 9}}]

@@ -13,6 +13,7 @@ from monna.keys import CPU, Key
 from monna.training import gradients
 from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
+from monna.training.step import Step
 from tests.core.plain import assert_close, statistics_of
 
 
@@ -160,4 +161,26 @@ def test_the_fused_step_equals_its_parts(widths, sizes):
         (losses, expected, expected_momentum, expected_models),
         atol=2e-5,
         rtol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("build", [built_in("cnn"), built_in("cnn_bn"), odd_blocks, unpooled])
+def test_the_fused_step_of_a_cnn_equals_its_parts(build):
+    torch.manual_seed(0)
+    x, y = torch.randn(3, 6, 3, 9, 11), torch.randint(4, (3, 6))
+    flat, batch = FlatModel(build(), x[0, :2], CPU), Batch(x, y, np.array([6, 2, 5]), np.arange(3), Key("0"))
+    noise, momentum, expected, stored = torch.randn(4, 3, len(flat.initial))
+    models, decay = flat.initial + 0.05 * noise, torch.tensor([0, 0.1, 0.2])
+    statistics, expected_statistics = flat.initial_running_stats.repeat(2, 3, 1)
+    losses = gradients.Looped(flat).accumulate(models, expected_statistics, batch, expected)
+    expected += decay[:, None] * models
+    expected_momentum = 0.7 * momentum + 0.3 * expected
+    expected_models = models - 0.5 * expected_momentum
+    step = Step(decay, 0.5, momentum, 0.7, stored)
+    fused_losses = gradients.gradients_for(flat, x[0, :2]).descend(models, statistics, batch, step)
+    torch.testing.assert_close(
+        (fused_losses, stored, momentum, models, statistics),
+        (losses, expected, expected_momentum, expected_models, expected_statistics),
+        atol=2e-5,
+        rtol=1e-4,
     )

@@ -1,13 +1,13 @@
 """The plain operations, each replaced by its kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monna.backends.cpu import dense, products, sorting
+from monna.backends.cpu import dense, products, shared_sorts, sorting
 from monna.backends.cpu.convolution import Blocks
 from monna.backends.cpu.lanes import LANES, aligned_empty
 from monna.backends.plain import Convolutions, DenseStep, PlainOnCpu, nan_last
@@ -17,7 +17,15 @@ _FEW_RECEIVERS = 48
 _SORTED_COLUMNS = 512
 
 
+def _ranked_sums(rows: Tensor, received: Tensor, low: int, high: int) -> Tensor:
+    values = rows.contiguous().numpy()
+    sums = shared_sorts.ranked_sums(values, np.argsort(values), _copies(received, rows.T), low, high)
+    return torch.from_numpy(sums)[:, : len(received)].T
+
+
 class Compiled(PlainOnCpu):
+    ranked_sums = staticmethod(_ranked_sums)
+
     def empty(self, rows: int, like: Tensor) -> Tensor:
         # BLAS rounds alike only at a fixed alignment. Uncompiled, since only NumPy asks the system for huge pages.
         return torch.from_numpy(aligned_empty.py_func((rows, len(like)), like.numpy()))
@@ -48,23 +56,25 @@ class Compiled(PlainOnCpu):
     def trimmed_mean(self, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
         r, k = received.shape
         out = vectors.new_empty(r, vectors.shape[1])
-        if r <= _FEW_RECEIVERS or len(vectors) > 2 * k:
+        if _shares_a_sort(vectors, received):
+            copies = _copies(received, vectors)
+            for span, columns in _columns(vectors):
+                sums = shared_sorts.ranked_sums(columns, np.argsort(columns), copies, trim, k - trim)
+                torch.div(torch.from_numpy(sums)[:, :r].T, k - 2 * trim, out=out[:, span])
+        else:
             senders, slots = np.unique(received.numpy(), return_inverse=True)
             sorting.trim_each(vectors.numpy(), senders, slots.reshape(r, k), trim, out.numpy())
-            return out
-        # Padded to whole vector registers.
-        copies = vectors.new_zeros(len(vectors), -(-r // LANES) * LANES)
-        copies.scatter_add_(0, received.T, vectors.new_ones(k, r))
-        for start in range(0, vectors.shape[1], _SORTED_COLUMNS):
-            span = slice(start, start + _SORTED_COLUMNS)
-            columns = nan_last(vectors[:, span].T).contiguous().numpy()
-            sums = sorting.trim_shared(columns, np.argsort(columns), copies.numpy(), trim, k)
-            torch.div(torch.from_numpy(sums)[:, :r].T, k - 2 * trim, out=out[:, span])
         return out
 
     def mean_near_median(self, vectors: Tensor, received: Tensor, keep: int) -> Tensor:
-        out = vectors.new_empty(len(received), vectors.shape[1])
-        sorting.near_median(vectors.numpy(), received.contiguous().numpy(), keep, out.numpy())
+        out, held = vectors.new_empty(len(received), vectors.shape[1]), received.contiguous().numpy()
+        if _shares_a_sort(vectors, received) and received.shape[1] > _FEW_RECEIVERS:
+            copies = _copies(received, vectors).T.astype(np.uint32, order="C")
+            for span, columns in _columns(vectors):
+                means = shared_sorts.near_median(columns, np.argsort(columns), copies, held, keep)
+                out[:, span] = torch.from_numpy(means).T
+        else:
+            sorting.near_median(vectors.numpy(), held, keep, out.numpy())
         return out
 
     def dense_step(self, widths: Sequence[int]) -> DenseStep:
@@ -73,6 +83,22 @@ class Compiled(PlainOnCpu):
     def convolutions(self, layers: Sequence[nn.Module]) -> Convolutions | None:
         blocks = Blocks(layers)
         return blocks if blocks.depth else None
+
+
+def _shares_a_sort(vectors: Tensor, received: Tensor) -> bool:
+    return len(received) > _FEW_RECEIVERS and len(vectors) <= 2 * received.shape[1]
+
+
+def _copies(received: Tensor, vectors: Tensor) -> np.ndarray:
+    """(m, r): how often each receiver holds each vector. Receivers are padded to whole vector registers."""
+    copies = vectors.new_zeros(len(vectors), -(-len(received) // LANES) * LANES)
+    return copies.scatter_add_(0, received.T, vectors.new_ones(received.T.shape)).numpy()
+
+
+def _columns(vectors: Tensor) -> Iterator[tuple[slice, np.ndarray]]:
+    for start in range(0, vectors.shape[1], _SORTED_COLUMNS):
+        span = slice(start, start + _SORTED_COLUMNS)
+        yield span, nan_last(vectors[:, span].T).contiguous().numpy()
 
 
 def _dense_step(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from monna.backends.cpu.compiling import kernel, part, regrouped
-from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store
+from monna.backends.cpu.compiling import kernel, part
+from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store, total
 from monna.backends.cpu.products import TILE_ROWS, copy_run, product_into, tile_of_product
 
 # Their weights stay in the cache for all examples, and meanwhile the next ones are fetched.
@@ -79,29 +79,47 @@ def train(
     return losses
 
 
-@regrouped
+@part
 def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
     """Five examples against two units at a time. A short last tile repeats its final example or unit."""
-    last, ahead = len(x) - 1, weights.size
+    last, ahead, whole = len(x) - 1, weights.size, weights.shape[1] // LANES * LANES
     share = 2 * weights.shape[1] // (last // 5 + 1) + 1
     for i in range(0, len(x), 5):
         x0, x1, x2 = x[i], x[min(i + 1, last)], x[min(i + 2, last)]
         x3, x4 = x[min(i + 3, last)], x[min(i + 4, last)]
         for j0 in range(0, len(weights), 2):
             j1 = min(j0 + 1, len(weights) - 1)
-            w0, w1 = weights[j0], weights[j1]
             for c in range(0, share, LANES):
                 prefetch(weights, ahead + c)
             ahead += share
-            a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = np.float32(0)
-            for c in range(len(w0)):
-                a0, b0 = a0 + x0[c] * w0[c], b0 + x0[c] * w1[c]
-                a1, b1 = a1 + x1[c] * w0[c], b1 + x1[c] * w1[c]
-                a2, b2 = a2 + x2[c] * w0[c], b2 + x2[c] * w1[c]
-                a3, b3 = a3 + x3[c] * w0[c], b3 + x3[c] * w1[c]
-                a4, b4 = a4 + x4[c] * w0[c], b4 + x4[c] * w1[c]
-            for offset, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3), (a4, b4))):
-                out[min(i + offset, last), first + j0], out[min(i + offset, last), first + j1] = a, b
+            w0, w1 = weights[j0], weights[j1]
+            a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = splat(np.float32(0))
+            for c in range(0, whole, LANES):
+                u, v = load(w0, c), load(w1, c)
+                a0, b0 = a0 + load(x0, c) * u, b0 + load(x0, c) * v
+                a1, b1 = a1 + load(x1, c) * u, b1 + load(x1, c) * v
+                a2, b2 = a2 + load(x2, c) * u, b2 + load(x2, c) * v
+                a3, b3 = a3 + load(x3, c) * u, b3 + load(x3, c) * v
+                a4, b4 = a4 + load(x4, c) * u, b4 + load(x4, c) * v
+            sums = (
+                total(a0),
+                total(b0),
+                total(a1),
+                total(b1),
+                total(a2),
+                total(b2),
+                total(a3),
+                total(b3),
+                total(a4),
+                total(b4),
+            )
+            for offset in range(5):
+                row = out[min(i + offset, last)]
+                row[first + j0], row[first + j1] = sums[2 * offset], sums[2 * offset + 1]
+    for i in range(len(x) if whole < weights.shape[1] else 0):
+        for c in range(whole, weights.shape[1]):
+            for j in range(len(weights)):
+                out[i, first + j] += x[i, c] * weights[j, c]
 
 
 @part
@@ -117,20 +135,22 @@ def _cross_entropy(logits: np.ndarray, labels: np.ndarray, classes: int, error: 
     """The mean loss; its derivative goes to `error`."""
     loss = 0.0
     for i in range(len(logits)):
-        top, total = logits[i, 0], 0.0
+        top, odds = logits[i, 0], 0.0
         for c in range(classes):
             top = max(top, logits[i, c])
         for c in range(classes):
             error[i, c] = np.exp(logits[i, c] - top)
-            total += error[i, c]
+            odds += error[i, c]
         for c in range(classes):
-            error[i, c] = (error[i, c] / total - (c == labels[i])) / len(logits)
-        loss += np.log(total) + top - logits[i, labels[i]]
+            error[i, c] = (error[i, c] / odds - (c == labels[i])) / len(logits)
+        loss += np.log(odds) + top - logits[i, labels[i]]
     return loss / len(logits)
 
 
 @part
-def _backward(error: np.ndarray, flat: np.ndarray, examples: np.ndarray, units: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _backward(
+    error: np.ndarray, flat: np.ndarray, examples: np.ndarray, units: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
     """The errors of a layer's inputs. `examples` are where the rows of `error` start."""
     if weights.shape[1] >= LANES:
         product_into(flat, examples, units, weights, out, 0)
@@ -165,6 +185,15 @@ def _update_weights(
     for first in range(0, len(units), TILE_ROWS):
         for j in range(0, inputs, LANES):
             tile = tile_of_product(flat, units, examples, values, first, j)
+            if j + LANES <= inputs and first + TILE_ROWS <= len(units):
+                at, ahead = start + first * inputs + j, TILE_ROWS * inputs
+                _update_lanes(tile[0], at, step, ahead)
+                _update_lanes(tile[1], at + inputs, step, ahead)
+                _update_lanes(tile[2], at + 2 * inputs, step, ahead)
+                _update_lanes(tile[3], at + 3 * inputs, step, ahead)
+                _update_lanes(tile[4], at + 4 * inputs, step, ahead)
+                _update_lanes(tile[5], at + 5 * inputs, step, ahead)
+                continue
             for row in range(min(TILE_ROWS, len(units) - first)):
                 at = start + (first + row) * inputs + j
                 if j + LANES <= inputs:

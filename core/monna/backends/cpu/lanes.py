@@ -89,6 +89,20 @@ def splat(_: Any, number: Any) -> Any:
 
 
 @intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (rest,), index = arguments, ir.IntType(32)
+        while half := rest.type.count // 2:
+            halves = (ir.VectorType(index, half)(list(range(start, start + half))) for start in (0, half))
+            rest = builder.fadd(*(builder.shuffle_vector(rest, rest, places) for places in halves))
+        return builder.extract_element(rest, index(0))
+
+    return lanes.dtype(lanes), generate
+
+
+@intrinsic
 def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane, `then if left < right else otherwise`."""
 

@@ -146,18 +146,25 @@ def sparse_backward(
                 starts[0, count], factors[0, count] = windows[place] + corners[corner], error[place, output]
                 count += np.uint64(corner != _NONE)
             first = output * size * run
-            biases[output] += add_weighted(padded, starts[0], factors[0], np.int64(count), in_window, gradient, first, in_weights)
+            biases[output] += add_weighted(
+                padded, starts[0], factors[0], np.int64(count), in_window, gradient, first, in_weights
+            )
     if below is not None:
         counts = np.empty(_NONE + 1, np.uint64)
         for place in range(places):
             counts[:] = 0
             for output in range(outputs):
                 corner = np.uint64(np.int32(winner[place, output]))
-                starts[corner, counts[corner]], factors[corner, counts[corner]] = output * size * run, error[place, output]
+                starts[corner, counts[corner]], factors[corner, counts[corner]] = (
+                    output * size * run,
+                    error[place, output],
+                )
                 counts[corner] += np.uint64(1)
             for each in range(_NONE):
                 first = windows[place] + corners[each]
-                add_weighted(weights, starts[each], factors[each], np.int64(counts[each]), in_weights, below, first, in_window)
+                add_weighted(
+                    weights, starts[each], factors[each], np.int64(counts[each]), in_weights, below, first, in_window
+                )
     return gradient, biases
 
 

@@ -95,30 +95,6 @@ def trim_each(vectors: np.ndarray, senders: np.ndarray, slots: np.ndarray, trim:
 
 
 @kernel
-def trim_shared(columns: np.ndarray, order: np.ndarray, copies: np.ndarray, trim: int, k: int) -> np.ndarray:
-    """Trimmed sums (coordinates, r), from one sort of the pool that all receivers walk through together.
-
-    `order` sorts each row of `columns` (coordinates, m), and receiver i holds `copies[j, i]` of vector j.
-    r is a multiple of LANES.
-    """
-    r = copies.shape[1]
-    sums = np.empty((len(columns), r), columns.dtype)
-    limits = np.array([0, trim, k - trim], columns.dtype)
-    zero, low, high = splat(limits[0]), splat(limits[1]), splat(limits[2])
-    for c in range(len(columns)):
-        for i in range(0, r, LANES):
-            total = seen = zero
-            for rank in range(order.shape[1]):
-                sender = order[c, rank]
-                before, seen = seen, seen + load(copies, sender * r + i)
-                # Only the copies whose ranks lie between `low` and `high` count.
-                top, bottom = if_less(seen, high, seen, high), if_less(low, before, before, low)
-                total = if_less(bottom, top, total + (top - bottom) * splat(columns[c, sender]), total)
-            store(sums, c * r + i, total)
-    return sums
-
-
-@kernel
 def near_median(vectors: np.ndarray, received: np.ndarray, keep: int, out: np.ndarray) -> None:
     """The mean of each receiver's `keep` values nearest their median. Ties go to the lower slot."""
     k, d = received.shape[1], vectors.shape[1]

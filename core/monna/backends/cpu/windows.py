@@ -42,7 +42,9 @@ class Transformed(Direct):
         images = self.padded[:, self.margin : -self.margin or None]
         self._by = fourier.transforms(images.shape[1], self.size, self.margin)
         self._rows = _to_rows(self._by.of_inputs, images)
-        return _from_rows(self._by.to_outputs, _convolved(self._rows, self._kernels(self.weights.transpose(2, 3, 1, 0))))
+        return _from_rows(
+            self._by.to_outputs, _convolved(self._rows, self._kernels(self.weights.transpose(2, 3, 1, 0)))
+        )
 
     def gradients(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
         (outputs, channels, size, _), by = self.weights.shape, self._by
@@ -57,7 +59,9 @@ class Transformed(Direct):
 
     def _kernels(self, kernels: np.ndarray) -> np.ndarray:
         wide = widened(kernels)
-        return _to_rows(self._by.of_kernels, wide.reshape(1, self.size, -1, wide.shape[3])).reshape(-1, 1, *wide.shape[1:])
+        return _to_rows(self._by.of_kernels, wide.reshape(1, self.size, -1, wide.shape[3])).reshape(
+            -1, 1, *wide.shape[1:]
+        )
 
 
 def convolution(images: np.ndarray, weights: np.ndarray, margin: int) -> Direct:
@@ -122,7 +126,9 @@ def zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 def _padded(images: np.ndarray, above: int, beside: int) -> np.ndarray:
     batch, height, width, channels = images.shape
-    padded = (aligned_zeros if beside else aligned_empty)((batch, height + 2 * above, width + 2 * beside, channels), _SINGLE)
+    padded = (aligned_zeros if beside else aligned_empty)(
+        (batch, height + 2 * above, width + 2 * beside, channels), _SINGLE
+    )
     padded[:, above : above + height, beside : beside + width] = images
     return padded
 
