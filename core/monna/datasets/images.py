@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,11 @@ from monna.datasets.standardising import standardised
 @dataset(facts=DataFacts((1, 8, 8), 10, 1437, 360), augments={"margin": 1, "flip": False})
 def digits(*, augment: bool = False) -> Data:
     """scikit-learn's 8 x 8 digits, which need no download. A fixed fifth is the test set. `augment` shifts them."""
-    from sklearn.datasets import load_digits
-
-    x, y = load_digits(return_X_y=True)
+    # Importing scikit-learn would take far longer than reading its file.
+    table = np.loadtxt(
+        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
+    x, y = table[:, :-1], table[:, -1]
     x, test = x.reshape(-1, 8, 8), np.arange(len(y)) % 5 == 0
     return standardised(x[~test], y[~test], x[test], y[test])
 

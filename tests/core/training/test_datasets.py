@@ -19,6 +19,15 @@ def assert_standardised(x):
     torch.testing.assert_close(x.std(axes, correction=0), torch.ones(x.shape[1]))
 
 
+def test_digits_are_scikit_learn_s():
+    from sklearn.datasets import load_digits
+
+    (x, y), data = load_digits(return_X_y=True), monna.Trial().load_data()
+    train = x[np.arange(len(y)) % 5 > 0]
+    assert data.test_y.tolist() == y[::5].tolist()
+    np.testing.assert_allclose(data.test_x.flatten(1), (x[::5] - train.mean()) / train.std(), atol=1e-5)
+
+
 def test_digits_are_as_declared():
     trial = monna.Trial()
     assert trial.load_data().facts == trial.dataset.spec.facts

@@ -108,7 +108,7 @@ def normalise_errors(errors: np.ndarray, centred: np.ndarray, scale: np.ndarray,
 def sparse_backward(
     errors: np.ndarray, winners: np.ndarray, padded: np.ndarray, weights: np.ndarray, below: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients of a convolution's `weights` and biases, from its pooled outputs' errors; the inputs' go to `below`.
+    """The gradients of a convolution's `weights` and biases, from its pooled errors. The inputs' go to `below`.
 
     Pooling and ReLU let an error through to only about one output in eight, so this visits just those.
     `weights` is (outputs, kernel rows, run), where a run is a kernel row's taps padded with zeros to whole lanes.

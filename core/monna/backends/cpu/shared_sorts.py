@@ -1,4 +1,7 @@
-"""Order statistics for many receivers, from one sort of the pool: `order` sorts each row of `columns` (coordinates, m)."""
+"""Order statistics for many receivers, from one sort of the pool.
+
+`order` sorts each row of `columns` (coordinates, m).
+"""
 
 import numpy as np
 
