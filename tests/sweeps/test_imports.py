@@ -1,9 +1,12 @@
 """What each way into the package loads. Each runs in a new process, since this one has loaded everything."""
 
+import math
 import subprocess
 import sys
 
 import pytest
+
+from tests.sweeps.test_results import runners
 
 HEAVY = {"matplotlib", "mlflow", "pandas", "ray", "torch"}
 HELP = """
@@ -39,3 +42,21 @@ def test_only_what_is_needed_is_loaded(program, unwanted):
     done = subprocess.run([sys.executable, "-c", f"import sys\n{program}\n{listing}"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert not unwanted & set(done.stdout.splitlines()[-1].split())
+
+
+def test_reading_an_embedded_store_loads_no_mlflow(project):
+    project.write("trial: {n: 3, rounds: 2}")
+    runners(project)[0].advance(math.inf)
+    program = f"""
+import sys
+from contextlib import suppress
+sys.modules.update(dict.fromkeys(["mlflow.entities", "sqlalchemy", "scipy", "sklearn", "pandas", "ray", "matplotlib"]))
+from monna_sweeps.cli import execute
+
+for command in (["status"], ["plan"], ["results"], ["results", "--history"]):
+    with suppress(SystemExit):
+        execute([*command, {str(project.file)!r}, "--store", {str(project.store)!r}])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "1 trials: 1 finished" in done.stdout and "train_loss" in done.stdout

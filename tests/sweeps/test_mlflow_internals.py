@@ -1,4 +1,4 @@
-"""The installed MLflow still behaves as `mlflow_internals` assumes."""
+"""The installed MLflow still behaves as `mlflow_internals` and `mlflow_tables` assume."""
 
 import math
 import re
@@ -10,9 +10,10 @@ from unittest import mock
 import pytest
 from werkzeug.serving import make_server
 
-from monna_sweeps.store import embedded, mlflow_internals
+from monna_sweeps.store import embedded, mlflow_internals, mlflow_tables
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import DATABASE, Location
+from monna_sweeps.store.record import Record
 from monna_sweeps.store.run import Run
 from tests.sweeps.project import sources
 
@@ -55,7 +56,8 @@ def test_no_other_file_reaches_into_mlflow():
     private = re.compile(
         r"(from|import) mlflow\.(?!entities\b|exceptions\b)|_metric_objs|_engine_map|_tracking_client|ajax-api|SELECT "
     )
-    assert [name for name, text in sources().items() if private.search(text)] == ["store/mlflow_internals.py"]
+    reaching = {name for name, text in sources().items() if private.search(text)}
+    assert reaching == {"store/mlflow_internals.py", "store/mlflow_tables.py"}
 
 
 def test_the_latest_metrics_have_their_steps(experiment, run_ids):
@@ -64,10 +66,43 @@ def test_the_latest_metrics_have_their_steps(experiment, run_ids):
 
 
 def test_the_tables_give_every_point(experiment, run_ids):
-    rows = mlflow_internals.all_points(experiment.connection.location.folder / DATABASE, experiment.id)
-    values = {(run_id, step, metric): value for run_id, step, metric, value in rows}
-    assert (len(rows), values[run_ids[0], 10, "loss"]) == (6, 2.0)
-    assert math.isnan(values[run_ids[1], 10, "loss"])
+    first, second = (sorted(mlflow_tables.points(experiment.connection.database, run_id)) for run_id in run_ids)
+    assert first == [(5, "accuracy", 0.5), (5, "loss", 1.0), (10, "loss", 2.0)]
+    assert math.isnan(second[2][2])
+
+
+def test_the_tables_give_what_the_client_does(tmp_path):
+    experiment, other, gone = (Experiment.open(Location(tmp_path), name) for name in ("it's 100%", "other", "gone"))
+    client, file = experiment.connection.client, tmp_path / DATABASE
+    client.delete_experiment(gone.id)
+    for number, status in enumerate(["FINISHED", "RUNNING", "SCHEDULED", "FAILED", "FINISHED", "FINISHED"]):
+        run = Run.open(
+            experiment.connection, other.id if number == 5 else experiment.id, str(number % 2), "é", is_new=True
+        )
+        run.begin({"lr": number, "empty": ""}, {"odd": "a\n'b"})
+        run.log(number, {"loss": math.inf, "accuracy": -number / 7})
+        run.flush(number)
+        client.update_run(run.id, status)
+        if number == 4:
+            client.delete_run(run.id)
+
+    for ids, status, tag, condition, count in [
+        ([experiment.id], None, None, "", 4),
+        ([experiment.id], "RUNNING", None, "attributes.status = 'RUNNING'", 1),
+        ([experiment.id, other.id], None, ("monna.trial_id", "1"), "tags.`monna.trial_id` = '1'", 3),
+    ]:
+        expected = [Record.of(run) for run in client.search_runs(ids, condition, order_by=["start_time ASC"])]
+        assert list(map(Record.of_tables, mlflow_tables.runs(file, ids, status, tag))) == expected
+        assert len(expected) == count
+    for stored in mlflow_tables.experiments(file):
+        theirs = client.get_experiment(stored.experiment_id)
+        assert stored._asdict() == {name: getattr(theirs, name) for name in stored._fields}
+    assert [each.name for each in Experiment.all(Location(tmp_path))] == ["other", "it's 100%"]
+
+
+def test_the_schema_is_known_without_importing_mlflow(experiment):
+    made = mlflow_tables.schema_of(experiment.connection.database)
+    assert mlflow_internals.current_schema() == mlflow_internals.schemas()[0] == made
 
 
 def test_the_charts_endpoint_gives_many_runs_within_its_limits(server, run_ids):
@@ -109,14 +144,14 @@ def test_artifacts_are_moved_and_connections_do_not_follow_a_replaced_file(exper
     original, copy = experiment.connection.location.folder / DATABASE, tmp_path / DATABASE
     shutil.copy(original, copy)
     client = mlflow.MlflowClient(embedded.uri(copy))
-    mlflow_internals.move_artifacts(copy, embedded.FOLDER_TAG, lambda name: "file:///moved")
+    mlflow_tables.move_artifacts(copy, embedded.FOLDER_TAG, lambda name: "file:///moved")
     moved = client.get_run(run_ids[0]).info.artifact_uri
     assert moved == f"file:///moved/{run_ids[0]}/artifacts"
     assert client.create_run(experiment.id).info.artifact_uri.startswith("file:///moved/")
 
     copy.unlink()
     shutil.copy(original, copy)
-    mlflow_internals.close_connections(embedded.uri(copy))
+    mlflow_internals.close_connections(copy)
     assert client.get_run(run_ids[0]).info.artifact_uri != moved
 
 

@@ -51,6 +51,11 @@ def test_a_trial_gives_its_error_and_whether_setup_raised_it(cause, tmp_path, mo
     assert ray_internals.is_from_setup(error) == (cause is not None)
 
 
+def test_a_node_still_starts_the_services_that_are_left_out():
+    source = (RAY / "_private/node.py").read_text()
+    assert [name for name in ray_internals.UNUSED_SERVICES if f"self.{name}(" not in source] == []
+
+
 @pytest.mark.parametrize("is_v2", [False, True])
 def test_the_monitors_command_names_the_autoscalers_file(is_v2, tmp_path, monkeypatch):
     monkeypatch.setattr(services, "start_ray_process", lambda command, *others, **options: command)

@@ -162,6 +162,18 @@ def test_cells_share_trials_and_broken_bounds_are_skipped(project):
     assert not project.store.exists()
 
 
+def test_the_disk_estimate_counts_the_curves(project):
+    project.write("trial: {n: 4, f: 1, rounds: 1000, eval_every: 1}\ngrid: {attack: [sign_flip, label_flip]}")
+    # 1,000 points of 260 bytes, for 10 metrics and for 30.
+    assert "and 10.4 MB of curves" in project.ask("plan").out
+
+
+def test_a_large_grid_says_how_far_it_is_checked(project, monkeypatch):
+    monkeypatch.setattr(spec.sweep, "_CELLS_A_LINE", 2)
+    project.write("grid: {seed: [0, 1, 2, 3, 4]}")
+    assert project.ask("plan").err == "Checked 2 of 5 cells.\nChecked 4 of 5 cells.\n"
+
+
 def test_names_show_what_varies_and_groups_leave_out_the_seed(project):
     text = """
     name: 2024-05-01

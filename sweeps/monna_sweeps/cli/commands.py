@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shlex
 import sys
-from importlib.metadata import version
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,6 +29,8 @@ app = typer.Typer(
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
+        from importlib.metadata import version
+
         print(f"monna {version('monna-sweeps')}")
         raise typer.Exit
 
@@ -127,23 +129,26 @@ def results(
     """Print one row a trial, or the whole curves."""
     from monna_sweeps.cli import views
     from monna_sweeps.everyday import reading
-    from monna_sweeps.reporting.tables.rows import as_csv, as_json, as_table
+    from monna_sweeps.reporting.tables.rows import json_pieces, table_lines, write_csv
     from monna_sweeps.store.outcomes import read_histories
+    from monna_sweeps.store.record import Point
 
     location = Location.choose(store, tracking_uri)
     standing = _read(file, set, location)
     sweep, outcomes = standing.sweep, standing.outcomes
-    if history:
-        curves = read_histories(sweep, location, outcomes)
-        rows = [{"trial_id": trial_id, **point._asdict()} for trial_id, points in curves.items() for point in points]
-    else:
-        rows = reading.rows(sweep, outcomes)
+    curves = read_histories(sweep, location, outcomes) if history else {}
+    trials = [] if history else reading.rows(sweep, outcomes)
+
+    def rows() -> Iterator[dict[str, Any]]:
+        yield from trials
+        yield from ({"trial_id": trial, **point._asdict()} for trial, points in curves.items() for point in points)
+
     if format is Format.json:
-        sys.stdout.write(as_json(rows))
+        sys.stdout.writelines(json_pieces(rows()))
     elif format is Format.csv:
-        sys.stdout.write(as_csv(rows, list(rows[0]) if rows else ["trial_id", "round", "metric", "value"]))
+        write_csv(sys.stdout, rows(), list(trials[0]) if trials else ["trial_id", *Point._fields])
     else:
-        sys.stdout.write(as_table(rows) if history else views.results(outcomes))
+        sys.stdout.writelines(table_lines(rows) if history else [views.results(outcomes)])
 
 
 @app.command()

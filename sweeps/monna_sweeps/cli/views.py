@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from monna import GRAPH_SUITES, SUITES
 from monna.config import choice, registry
 from monna_sweeps.errors import InputError
-from monna_sweeps.everyday.estimate import Estimate, time_left
+from monna_sweeps.everyday.estimate import Estimate, curve_bytes, time_left
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import compare
@@ -57,9 +57,10 @@ def plan(sweep: Sweep, outcomes: list[Outcome], data_dir: Path | None, standing:
             footprints = [outcome.planned.trial.footprint(data_dir) for outcome in outcomes]
         sizes = [footprint.checkpoint_bytes for footprint in footprints]
         kept = sum(sizes) * most // len(sizes) if sweep.checkpoint.keep == "last" else 0
+        curves = sum(curve_bytes(each.planned.trial, data_dir) for each in outcomes) * most // len(outcomes)
         lines += [
-            f"Disk: {'about' if least == most else 'at most'} {decimal(kept)} of checkpoints in the end, "
-            f"and up to {decimal(3 * max(sizes))} for each trial while it runs.",
+            f"Disk: {'about' if least == most else 'at most'} {decimal(kept)} of checkpoints and {decimal(curves)} of "
+            f"curves in the end, and up to {decimal(3 * max(sizes))} for each trial while it runs.",
             f"Memory: about {decimal(max(footprint.memory_bytes for footprint in footprints))} for the largest trial.",
         ]
     return "\n".join(lines) + "\n"

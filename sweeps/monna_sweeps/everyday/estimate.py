@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ _TRIAL_SECONDS = 0.4
 _ROUND_SECONDS = 1e-3
 _SECONDS_A_PARAMETER = 3e-9
 _SECONDS_AN_EXAMPLE = {"parameters": 2e-10, "activations": 7.5e-9}
+_CURVES, _BYTES_A_POINT = 10, 260
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ def time_left(standing: Standing, data_dir: Path | None) -> Estimate | None:
     )
     done = len(standing.outcomes) - len(waiting)
     return Estimate(a_trial * max(0, standing.least - done), a_trial * max(0, standing.most - done), len(timed))
+
+
+def curve_bytes(trial: monna.Trial, data_dir: Path | None) -> int:
+    """In the store's database. Metrics of a plug-in's own add to that."""
+    by_class = trial.has_classes and (trial.protocol().logs_classes or trial.attack.spec.poisons)
+    metrics = _CURVES + (2 * loading.facts(trial.dataset, data_dir, trial).classes if by_class else 0)
+    return _BYTES_A_POINT * metrics * math.ceil(trial.rounds / trial.eval_every)
 
 
 def _guess(trial: monna.Trial, data_dir: Path | None) -> float:

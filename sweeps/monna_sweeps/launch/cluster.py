@@ -20,6 +20,7 @@ _SPARE_BYTES = 2**28
 
 def connect(address: str, data_bytes: int = 0) -> None:
     if not address:
+        ray_internals.spare_local_services()
         ray.init(
             address="local",
             num_cpus=_allowed_cores(),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, Interrupted, ServiceError, stopping_signals
 from monna_sweeps.launch import driver_process
 from monna_sweeps.launch.agenda import Agenda
-from monna_sweeps.launch.messages import Notice, Order, Room, Started, Update
+from monna_sweeps.launch.driver_process import DriverProcess
+from monna_sweeps.launch.messages import Notice, Order, Room, Started, Update, bytes_of
 from monna_sweeps.launch.orders import Supplies, load_data, shared_for
 from monna_sweeps.launch.progress import Progress
 from monna_sweeps.search.standing import Standing, standing_of
@@ -26,6 +27,9 @@ from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
+
+Driving = Callable[[Order], AbstractContextManager[DriverProcess]]
+"""Gives Ray's driver, and ends all of Ray's processes afterwards."""
 
 
 def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
@@ -51,8 +55,27 @@ def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: s
     # Missing data should be refused before there is a store to leave behind.
     data = load_data(sweep, sweep.trials, data_dir, {}) if location.is_missing else {}
 
-    experiment = Experiment.open(location, sweep.name)
-    experiment.connection.say = say
+    with ExitStack() as ray:
+        # A new store has every trial to train, so Ray can start while MLflow builds the database.
+        early = ray.enter_context(driver_process.start(address, bytes_of(data))) if data else None
+
+        @contextmanager
+        def driving(order: Order) -> Iterator[DriverProcess]:
+            with ray:
+                yield early or ray.enter_context(driver_process.start(address, order.data_bytes))
+
+        return _in_store(sweep, Experiment.open(location, sweep.name), data_dir, data, address, driving)
+
+
+def _in_store(
+    sweep: Sweep,
+    experiment: Experiment,
+    data_dir: Path | None,
+    data: dict[str, dict],
+    address: str | None,
+    driving: Driving,
+) -> Standing:
+    location, experiment.connection.say = experiment.connection.location, say
     with experiment.lease.hold():
         experiment.mark_interrupted()
         agenda = Agenda(sweep, experiment)
@@ -79,7 +102,7 @@ def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: s
             keeps_files_locally=experiment.keeps_files_locally,
             is_whole=not sweep.search,
         )
-        _train(order, experiment, agenda, supplies, Progress(outcomes))
+        _train(order, experiment, agenda, supplies, Progress(outcomes), driving)
         _say_copied(agenda)
         ledger = Ledger(experiment)
         standing = standing_of(sweep, ledger.outcome)
@@ -93,10 +116,12 @@ def _say_copied(agenda: Agenda) -> None:
         copied.clear()
 
 
-def _train(order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress) -> None:
+def _train(
+    order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress, driving: Driving
+) -> None:
     with _signals_deferred(experiment.connection.hurry) as signals:
         try:
-            with driver_process.start(order.address, order.data_bytes) as driver, progress:
+            with driving(order) as driver, progress:
                 driver.submit(order)
                 order.data.clear()
                 progress.expect(*agenda.course.size())
@@ -117,7 +142,7 @@ def _train(order: Order, experiment: Experiment, agenda: Agenda, supplies: Suppl
 
 
 def _follow(
-    driver: driver_process.DriverProcess, experiment: Experiment, agenda: Agenda, progress: Progress, signals: list[int]
+    driver: DriverProcess, experiment: Experiment, agenda: Agenda, progress: Progress, signals: list[int]
 ) -> Iterator[int]:
     """Until no trial is outstanding. Yields how many can run at once, whenever there may be room for another."""
     slots = 0

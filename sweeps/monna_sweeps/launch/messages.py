@@ -72,7 +72,11 @@ class Order:
 
     @property
     def data_bytes(self) -> int:
-        return sum(getattr(array, "nbytes", 0) for arrays in self.data.values() for array in arrays.values())
+        return bytes_of(self.data)
+
+
+def bytes_of(data: dict[str, dict[str, Any]]) -> int:
+    return sum(getattr(array, "nbytes", 0) for arrays in data.values() for array in arrays.values())
 
 
 @dataclass(frozen=True)

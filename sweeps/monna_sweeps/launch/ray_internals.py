@@ -5,6 +5,7 @@ The launcher needs the settings here, so this file does not import Ray.
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,15 @@ WORKER_SETTINGS = {
 }
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 """Ray asks the cloud's metadata addresses unless it finds this file in the home folder."""
+UNUSED_SERVICES = ("start_monitor", "start_log_monitor", "start_api_server")
+"""The autoscaler, the forwarder of logs and the dashboard's head. `ray.init` has no option that leaves them out."""
+
+
+def spare_local_services() -> None:
+    """Each is a Python process that takes a second to start, and has nothing to do in a Ray of the command's own."""
+    node = sys.modules["ray._private.node"].Node
+    for name in UNUSED_SERVICES:
+        setattr(node, name, lambda *arguments, **options: None)
 
 
 def actor_of(trial: Any) -> Any:

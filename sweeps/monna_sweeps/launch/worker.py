@@ -66,6 +66,7 @@ class Worker(tune.Trainable):
             "monna.pid": str(os.getpid()),
         }
         self._connection = Connection(shared.location, OUTAGE_SECONDS)
+        self._connection.preload()
         self._is_spoilt = self._is_training = self._is_leaving = False
         self.reset_config(config)
         signal.signal(signal.SIGTERM, self._on_sigterm)

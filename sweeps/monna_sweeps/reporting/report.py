@@ -81,7 +81,7 @@ def write(
     ]
     tables = [accuracy, *filter(None, others)]
     kinds = curves.curves(comparison, histories)
-    gallery = sections.gallery(comparison, kinds, recall, artifact)
+    gallery = sections.gallery(comparison, kinds, recall, artifact, meanwhile=experiments[0].connection.preload)
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}

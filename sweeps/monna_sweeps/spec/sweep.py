@@ -11,12 +11,14 @@ from typing import Any
 import monna
 import monna.plugins
 from monna.config.registry import Source
+from monna_sweeps.console import say
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, searching, suites
 from monna_sweeps.spec.grid import Cell, Grid
 from monna_sweeps.spec.naming import Names, PlannedTrial
 
 MAX_CELLS = 100_000
+_CELLS_A_LINE = 10_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
         grid = Grid(suites.as_axis(written), folder, tight_commas)
         if (size := grid.size) > MAX_CELLS:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
-        cells = list(grid.cells())
+        cells = list(_with_progress(grid.cells(), size))
         labels.check_distinct({repr(each): each for cell in cells if (each := cell.values.get("attack"))}.values())
         varied = {label: method.varied for label, method in grid.methods.items()}
         return Sweep(
@@ -103,6 +105,13 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
             grid=grid,
             names=Names(_distinct(cells), varied),
         ).with_cells(cells)
+
+
+def _with_progress(cells: Iterator[Cell], size: int) -> Iterator[Cell]:
+    for count, cell in enumerate(cells, 1):
+        yield cell
+        if not count % _CELLS_A_LINE:
+            say(f"Checked {count:,} of {size:,} cells.")
 
 
 def content_of(file: Path, overrides: Sequence[str]) -> dict[str, Any]:

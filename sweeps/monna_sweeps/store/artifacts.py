@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from monna_sweeps.store import mlflow_internals
 from monna_sweeps.store.connection import Connection, Forbidden
@@ -50,7 +51,7 @@ class RemoteArtifacts:
         self._uri, self._tracking_uri = uri, connection.location.uri
 
     @cached_property
-    def _repository(self) -> mlflow_internals.ArtifactRepository:
+    def _repository(self) -> Any:
         return mlflow_internals.artifact_repository(self._uri, self._tracking_uri)
 
     def names(self, folder: str) -> list[str]:

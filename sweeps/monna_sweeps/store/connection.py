@@ -10,25 +10,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TypeVar
-
-import requests
-import urllib3
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from typing import TYPE_CHECKING, TypeVar
 
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.store import embedded, migration, mlflow_internals
 from monna_sweeps.store.location import DATABASE, Location, without_secrets
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 OUTAGE_SECONDS = 60.0
 FIRST_CONTACT_SECONDS = 10.0
 
 # Shorter than Ray takes to give a node up, and than a lease lasts.
 _SILENCE_SECONDS = 10.0
-_STORE_ERRORS = (MlflowException, OSError, SQLAlchemyError, sqlite3.Error, ImportError)
-_UNANSWERED = (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError, TimeoutError, OperationalError)
 
 T = TypeVar("T")
 
@@ -57,9 +52,15 @@ class Connection:
 
     @cached_property
     def client(self) -> MlflowClient:
+        from mlflow import MlflowClient
+
         if self.location.is_database:
             migration.require_current(self.location)
         return MlflowClient(embedded.uri(self.database) if self.database else self.location.uri)
+
+    def preload(self) -> None:
+        """Spend now the seconds that MLflow takes to import. It asks the store nothing."""
+        mlflow_internals.load(with_database=bool(self.database or self.location.is_database))
 
     def call(self, action: Callable[[], T]) -> T:
         """Do something to the store. It may be done twice, so it must be harmless to repeat."""
@@ -72,7 +73,7 @@ class Connection:
                     self.after_silence()
                 result = action()
             except Exception as error:
-                if not (isinstance(error, _STORE_ERRORS) or _is_from_s3(error)):
+                if not _is_from_store(error):
                     raise
                 waited = time.monotonic() - start
                 if not self._may_pass(error) or waited >= self.patience or self.hurry.wait(min(0.1 + waited / 2, 2)):
@@ -93,7 +94,7 @@ class Connection:
             return False
         if status := _status(error):
             return status >= 500 or status in (408, 429)
-        return any(isinstance(cause, _UNANSWERED) for cause in causes)
+        return any(map(_is_unanswered, causes))
 
     def _explained(self, error: Exception, waited: float) -> ServiceError:
         if mlflow_internals.is_about_deleted_run(error):
@@ -113,6 +114,23 @@ class Connection:
         return kind(f"The store at {self.location} {problem}. {remedy}, then run the same command again.")
 
 
+def _is_from_store(error: Exception) -> bool:
+    if isinstance(error, OSError | sqlite3.Error | ImportError) or _is_from_s3(error):
+        return True
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    return isinstance(error, MlflowException | SQLAlchemyError)
+
+
+def _is_unanswered(error: BaseException) -> bool:
+    from requests import RequestException
+    from sqlalchemy.exc import OperationalError
+    from urllib3.exceptions import HTTPError
+
+    return isinstance(error, RequestException | HTTPError | ConnectionError | TimeoutError | OperationalError)
+
+
 def _is_from_s3(error: BaseException) -> bool:
     """By name, since boto is installed only where it is used."""
     return any(kind.__module__.startswith(("botocore", "boto3", "s3transfer")) for kind in type(error).__mro__)
@@ -120,6 +138,9 @@ def _is_from_s3(error: BaseException) -> bool:
 
 def _status(error: Exception) -> int | None:
     """Of HTTP, if there was an answer."""
+    import requests
+    from mlflow.exceptions import MlflowException
+
     for cause in filter(_is_from_s3, _causes(error)):
         if isinstance(answer := getattr(cause, "response", None), dict):
             return answer.get("ResponseMetadata", {}).get("HTTPStatusCode")

@@ -8,10 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
-from mlflow.entities import ExperimentTag
-from sqlalchemy import URL
 
-from monna_sweeps.store import mlflow_internals
+from monna_sweeps.store import mlflow_internals, mlflow_tables
 from monna_sweeps.store.location import DATABASE
 
 CREATION_LOCK = ".creating.lock"
@@ -20,7 +18,7 @@ FOLDER_TAG = "monna.folder"
 
 
 def uri(database: Path) -> str:
-    return URL.create("sqlite", database=str(database)).render_as_string()
+    return mlflow_internals.database_uri(database)
 
 
 def artifact_uri(folder: Path, name: str) -> str:
@@ -35,7 +33,7 @@ def create(folder: Path) -> None:
             return
         draft = new_draft(folder)
         # A sweep named `Default` lands in the experiment that MLflow makes by itself.
-        mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), ExperimentTag(FOLDER_TAG, "0"))
+        mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), (FOLDER_TAG, "0"))
         draft.rename(folder / DATABASE)
 
 
@@ -48,17 +46,12 @@ def new_draft(folder: Path) -> Path:
 
 def forget_connections(folder: Path) -> None:
     """MLflow pools its connections for good, and they would follow a database that was moved or deleted since."""
-    mlflow_internals.close_connections(uri(folder / DATABASE))
+    mlflow_internals.close_connections(folder / DATABASE)
 
 
 def relocate(folder: Path, database: Path | None = None) -> None:
     """Point MLflow's absolute artifact paths at where the store lies now. Its API has no call for that."""
-    mlflow_internals.move_artifacts(database or folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
-
-
-def histories(database: Path, experiment_id: str) -> list[mlflow_internals.Row]:
-    """Every (run, step, metric, value) in one query, where MLflow's API takes one for each run and metric."""
-    return mlflow_internals.all_points(database, experiment_id)
+    mlflow_tables.move_artifacts(database or folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
 
 
 def write_durably(file: Path, content: bytes) -> None:

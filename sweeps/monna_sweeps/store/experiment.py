@@ -6,29 +6,30 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from mlflow import entities
-from mlflow.exceptions import MlflowException
+from typing import TYPE_CHECKING, Any
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.store import embedded, history, migration, mlflow_internals, record, view
+from monna_sweeps.store import embedded, history, migration, mlflow_internals, mlflow_tables, record, view
 from monna_sweeps.store.artifacts import Artifacts, artifacts_at, is_local
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.lease import FileLease, TagLease
 from monna_sweeps.store.location import DATABASE, Location
 from monna_sweeps.store.record import Point, Record
 from monna_sweeps.store.run import Run, furthest
+from monna_sweeps.store.searching import search
+
+if TYPE_CHECKING:
+    from mlflow import entities
 
 # Without this tag the UI opens in its mode for language models, which shows no runs.
 _KIND = {mlflow_internals.KIND_TAG: mlflow_internals.MACHINE_LEARNING_KIND}
 
 
 class Experiment:
-    def __init__(self, connection: Connection, stored: entities.Experiment) -> None:
+    def __init__(self, connection: Connection, stored: entities.Experiment | mlflow_tables.StoredExperiment) -> None:
         if stored.lifecycle_stage == "deleted":
             uri = embedded.uri(folder / DATABASE) if (folder := connection.location.folder) else connection.location
             raise InputError(
@@ -54,7 +55,7 @@ class Experiment:
         if location.is_missing:
             return None
         connection = _connect(location)
-        stored = connection.call(lambda: connection.client.get_experiment_by_name(name))
+        stored = connection.call(partial(_named, connection, name))
         return cls(connection, stored) if stored else None
 
     @classmethod
@@ -67,7 +68,14 @@ class Experiment:
     def all(cls, location: Location) -> list[Experiment]:
         """Those that a sweep may have made, the newest first."""
         connection = _connect(location)
-        found = connection.call(lambda: connection.client.search_experiments(order_by=["creation_time DESC"]))
+        if file := connection.database:
+            found = [
+                each
+                for each in connection.call(partial(mlflow_tables.experiments, file))
+                if each.lifecycle_stage == "active"
+            ]
+        else:
+            found = connection.call(lambda: connection.client.search_experiments(order_by=["creation_time DESC"]))
         return [cls(connection, stored) for stored in found if _KIND.items() <= stored.tags.items()]
 
     @classmethod
@@ -85,10 +93,12 @@ class Experiment:
                 tags | {embedded.FOLDER_TAG: subfolder},
             )
 
-        def find_or_create() -> entities.Experiment:
-            client = connection.client
-            if stored := client.get_experiment_by_name(name):
+        def find_or_create() -> entities.Experiment | mlflow_tables.StoredExperiment:
+            if stored := _named(connection, name):
                 return stored
+            from mlflow.exceptions import MlflowException
+
+            client = connection.client
             try:
                 return client.get_experiment(client.create_experiment(name, artifacts, tags))
             except MlflowException:  # another launcher may have been quicker
@@ -122,17 +132,15 @@ class Experiment:
         return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
 
     def record(self, trial_id: str) -> Record | None:
-        found = list(self._search(f"tags.`{record.TRIAL_ID}` = '{trial_id}'"))
+        found = self._own(tag=(record.TRIAL_ID, trial_id))
         return furthest(found) if found else None
 
     def trial_runs(self) -> list[Record]:
-        return [stored for stored in self._search() if stored.tags.get(record.TRIAL_ID)]
+        return [stored for stored in self._own() if stored.tags.get(record.TRIAL_ID)]
 
     def finished_in(self, experiment_ids: list[str], tag: str, digest: str) -> list[tuple[str, Record]]:
         """The finished runs with that tag in some experiments of this store, each with its experiment's id."""
-        condition = f"tags.`{tag}` = '{digest}' and attributes.status = 'FINISHED'"
-        found = self.connection.call(lambda: self.connection.client.search_runs(experiment_ids, condition))
-        return [(run.info.experiment_id, Record.of(run)) for run in found]
+        return list(search(self.connection, experiment_ids, "FINISHED", (tag, digest)))
 
     def remove(self, stored: Record) -> None:
         """The files go for good, and the run to MLflow's bin. Only the holder of the lease may call this."""
@@ -148,11 +156,11 @@ class Experiment:
             Run(self.connection, stored).mark_interrupted()
 
     def running(self) -> list[Record]:
-        return [stored for stored in self._search("attributes.status = 'RUNNING'") if record.TRIAL_ID in stored.tags]
+        return [stored for stored in self._own("RUNNING") if record.TRIAL_ID in stored.tags]
 
     def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
         """Every stored point by run id, in the order of rounds."""
-        return history.read(self.connection, self.id, list(records))
+        return history.read(self.connection, list(records))
 
     def files(self, stored: Record) -> Artifacts:
         """A store that has moved is read where it lies."""
@@ -188,15 +196,14 @@ class Experiment:
         self.connection.call(lambda: client.set_terminated(run.id))
         return run.id
 
-    def _search(self, condition: str = "") -> Iterator[Record]:
-        # Oldest first, so that a run created meanwhile does not shift the pages.
-        search = partial(self.connection.client.search_runs, [self.id], condition, order_by=["start_time ASC"])
-        token = None
-        while True:
-            page = self.connection.call(partial(search, page_token=token))
-            yield from map(Record.of, page)
-            if not (token := page.token):
-                return
+    def _own(self, status: str | None = None, tag: tuple[str, str] | None = None) -> list[Record]:
+        return [stored for _, stored in search(self.connection, [self.id], status, tag)]
+
+
+def _named(connection: Connection, name: str) -> entities.Experiment | mlflow_tables.StoredExperiment | None:
+    if connection.database:
+        return next((each for each in mlflow_tables.experiments(connection.database) if each.name == name), None)
+    return connection.client.get_experiment_by_name(name)
 
 
 def _connect(location: Location, *, to_write: bool = False) -> Connection:

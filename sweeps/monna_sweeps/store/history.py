@@ -6,25 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from monna_sweeps.store import embedded
+from monna_sweeps.store import mlflow_tables
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.mlflow_internals import MOST_POINTS, MOST_RUNS, Row, bulk_history
+from monna_sweeps.store.mlflow_tables import Measurement
 from monna_sweeps.store.record import Point, Record, restored
 
 
-def read(connection: Connection, experiment_id: str, records: list[Record]) -> dict[str, list[Point]]:
-    file = connection.database
-    rows = connection.call(partial(embedded.histories, file, experiment_id)) if file else _ask(connection, records)
-    points: dict[str, list[Point]] = {stored.run_id: [] for stored in records}
-    for run_id, step, metric, value in rows:
-        if run_id in points:
-            points[run_id].append(Point(step, metric, restored(value)))
-    return {run_id: _once_each(found) for run_id, found in points.items()}
+def read(connection: Connection, records: list[Record]) -> dict[str, list[Point]]:
+    if file := connection.database:
+        curves = ((each.run_id, connection.call(partial(mlflow_tables.points, file, each.run_id))) for each in records)
+        return {run_id: _once_each(found) for run_id, found in curves}
+    points: dict[str, list[Measurement]] = {stored.run_id: [] for stored in records}
+    for run_id, step, metric, value in _ask(connection, records):
+        points[run_id].append((step, metric, value))
+    return {run_id: _once_each(points.pop(run_id)) for run_id in list(points)}
 
 
-def _once_each(points: list[Point]) -> list[Point]:
+def _once_each(points: list[Measurement]) -> list[Point]:
     """The last request of a host that was cut off may arrive after its successor has logged the same rounds."""
-    return list({point[:2]: point for point in sorted(points)}.values())
+    distinct = {point[:2]: point for point in sorted(points)}.values()
+    return [Point(step, metric, restored(value)) for step, metric, value in distinct]
 
 
 def _ask(connection: Connection, records: list[Record]) -> Iterator[Row]:

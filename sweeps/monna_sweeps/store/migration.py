@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 
 from monna_sweeps.console import say
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.store import embedded, mlflow_internals
+from monna_sweeps.store import embedded, mlflow_internals, mlflow_tables
 from monna_sweeps.store.location import DATABASE, Location
 
 
 def readable(folder: Path) -> Path:
     """The store's database or, if that is older, a migrated copy."""
     database = folder / DATABASE
-    if not _older_schema(embedded.uri(database), folder):
+    if not _older_schema_of(database):
         return database
     return Path(_migrated_copy(database, database.stat().st_mtime_ns).name, DATABASE)
 
@@ -28,11 +28,11 @@ def readable(folder: Path) -> Path:
 def bring_up_to_date(folder: Path) -> None:
     """A copy is migrated and then renamed, so a kill leaves the store as it was."""
     database = folder / DATABASE
-    if not _older_schema(embedded.uri(database), folder):
+    if not _older_schema_of(database):
         return
     with ExitStack() as locks:
         locks.enter_context(FileLock(folder / embedded.CREATION_LOCK))
-        if not (schema := _older_schema(embedded.uri(database), folder)):
+        if not (schema := _older_schema_of(database)):
             return
         try:
             for lease in folder.glob(".[0-9]*.lock"):
@@ -53,16 +53,22 @@ def bring_up_to_date(folder: Path) -> None:
 
 def require_current(location: Location) -> None:
     """Of a database server, which others use too and only its owner can back up."""
-    if _older_schema(location.uri, location):
+    if _older(mlflow_internals.schema_of(location.uri), location):
         raise ServiceError(
             f"The database at {location} is of an MLflow older than {version('mlflow')}. Install that MLflow, or back "
             "the database up and run `mlflow db upgrade` on it."
         )
 
 
-def _older_schema(uri: str, place: object) -> str | None:
-    schema, (current, *older) = mlflow_internals.schema_of(uri), mlflow_internals.schemas()
-    if schema not in (None, current, *older):
+def _older_schema_of(database: Path) -> str | None:
+    return _older(mlflow_tables.schema_of(database), database.parent)
+
+
+def _older(schema: str | None, place: object) -> str | None:
+    if schema in (None, mlflow_internals.current_schema()):
+        return None
+    current, *older = mlflow_internals.schemas()
+    if schema not in (current, *older):
         raise ServiceError(f"The store at {place} is of an MLflow newer than {version('mlflow')}. Upgrade MLflow.")
     return None if schema == current else schema
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import dataclass, replace
-from typing import NamedTuple
-
-from mlflow.entities import Run
+from typing import TYPE_CHECKING, NamedTuple
 
 from monna_sweeps.store.mlflow_internals import latest_metrics
+from monna_sweeps.store.mlflow_tables import StoredRun
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 TRIAL_ID = "monna.trial_id"
 ROUND = "monna.round"
@@ -56,10 +58,18 @@ class Record:
 
     @classmethod
     def of(cls, run: Run) -> Record:
-        points = {metric.key: Point(metric.step, metric.key, restored(metric.value)) for metric in latest_metrics(run)}
-        is_scheduled = run.info.status == "SCHEDULED"
-        state = "FINISHED" if is_scheduled else run.info.status
-        return cls(run.info.run_id, run.info.artifact_uri, state, run.data.tags, run.data.params, points, is_scheduled)
+        info, data = run.info, run.data
+        latest = [(metric.step, metric.key, metric.value) for metric in latest_metrics(run)]
+        return cls.of_tables(
+            StoredRun(info.experiment_id, info.run_id, info.artifact_uri, info.status, data.tags, data.params, latest)
+        )
+
+    @classmethod
+    def of_tables(cls, run: StoredRun) -> Record:
+        points = {metric: Point(step, metric, restored(value)) for step, metric, value in run.latest}
+        is_scheduled = run.status == "SCHEDULED"
+        state = "FINISHED" if is_scheduled else run.status
+        return cls(run.run_id, run.artifact_uri, state, run.tags, run.params, points, is_scheduled)
 
     def as_it_ended(self, round: int, points: list[Point]) -> Record | None:
         """If it once ended at that round, before `rounds` was raised. `points` are in the order of rounds."""

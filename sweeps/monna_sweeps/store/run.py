@@ -5,11 +5,8 @@ from __future__ import annotations
 import itertools
 import time
 import uuid
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from mlflow.entities import Metric, Param, RunTag
 
 from monna_sweeps.errors import Superseded
 from monna_sweeps.store import record
@@ -21,11 +18,14 @@ _LONGEST_VALUE = 5000
 _BATCH = 800
 _ERROR_FILE = "error.txt"
 
+_Logged = tuple[str, float, int, int]
+"""A metric, its value, the time in ms and the round."""
+
 
 class Run:
     def __init__(self, connection: Connection, stored: Record) -> None:
         self._connection, self._stored = connection, stored
-        self._waiting: list[Metric] = []
+        self._waiting: list[_Logged] = []
         self._events, self._attempt = stored.events, uuid.uuid4().hex
         # Tags that wait for the next flush, which spares a request for each.
         self._notes: dict[str, str] = {}
@@ -52,7 +52,7 @@ class Run:
         if self._stored.state != "RUNNING":
             self._connection.call(lambda: self._connection.client.update_run(self.id, status="RUNNING"))
         # A param cannot change, and a path among them does when the sweep's folder moves.
-        new = [Param(key, _storable(str(value))) for key, value in params.items() if key not in self._stored.params]
+        new = {key: str(value) for key, value in params.items() if key not in self._stored.params}
         cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: "", record.STATUS: "running"}
         if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
             self.files.discard(_ERROR_FILE)
@@ -83,22 +83,22 @@ class Run:
     def tag(self, tags: Mapping[str, str]) -> None:
         self._send(tags=self._changed(tags))
 
-    def _changed(self, tags: Mapping[str, str]) -> list[RunTag]:
-        return _tags({key: value for key, value in tags.items() if self._stored.tags.get(key, "") != value})
+    def _changed(self, tags: Mapping[str, str]) -> dict[str, str]:
+        return {key: value for key, value in tags.items() if self._stored.tags.get(key, "") != value}
 
     def log(self, round: int, metrics: Mapping[str, float]) -> None:
         """Queue the points of a round, but for those stored before an interruption."""
         now = int(time.time() * 1000)
         for key, value in metrics.items():
             if key not in self._stored.latest or round > self._stored.latest[key].round:
-                self._waiting.append(Metric(key, value, now, round))
+                self._waiting.append((key, value, now, round))
 
     def flush(self, round: int, tags: Mapping[str, str] | None = None) -> None:
         # A batch sent twice is stored once, as its timestamps are the same.
         while len(self._waiting) > _BATCH:
-            self._send(metrics=self._waiting[:_BATCH], tags=_tags(self._notes))
+            self._send(metrics=self._waiting[:_BATCH], tags=self._notes)
             del self._waiting[:_BATCH]
-        self._send(metrics=self._waiting, tags=_tags({record.ROUND: str(round), **self._notes, **(tags or {})}))
+        self._send(metrics=self._waiting, tags={record.ROUND: str(round), **self._notes, **(tags or {})})
         self._waiting, self._notes = [], {}
 
     def finish(self, round: int, ending: str) -> None:
@@ -106,7 +106,7 @@ class Run:
         self._end("FINISHED")
 
     def fail(self, error: str) -> None:
-        self._send(tags=_tags({record.ERROR: error[-_LONGEST_VALUE:], record.STATUS: "failed"}))
+        self._send(tags={record.ERROR: error[-_LONGEST_VALUE:], record.STATUS: "failed"})
         self.files.write(_ERROR_FILE, error.encode(errors="replace"))
         self._end("FAILED")
 
@@ -123,18 +123,24 @@ class Run:
     def _end(self, state: str) -> None:
         self._connection.call(lambda: self._connection.client.set_terminated(self.id, state))
 
-    def _send(self, **batch: list[Any]) -> None:
-        if any(batch.values()):
-            self._connection.call(partial(self._connection.client.log_batch, self.id, synchronous=True, **batch))
+    def _send(
+        self, tags: Mapping[str, str], metrics: Sequence[_Logged] = (), params: Mapping[str, str] | None = None
+    ) -> None:
+        if not (tags or metrics or params):
+            return
+        from mlflow.entities import Metric, Param, RunTag
+
+        batch = {
+            "metrics": [Metric(*point) for point in metrics],
+            "params": [Param(key, _storable(value)) for key, value in (params or {}).items()],
+            "tags": [RunTag(key, _storable(value)) for key, value in tags.items()],
+        }
+        self._connection.call(lambda: self._connection.client.log_batch(self.id, synchronous=True, **batch))
 
 
 def furthest(records: list[Record]) -> Record:
     """A trial has two runs only if one was deleted, trained again and then restored."""
     return max(records, key=lambda stored: (stored.round, stored.state == "FINISHED", stored.run_id))
-
-
-def _tags(tags: Mapping[str, str]) -> list[RunTag]:
-    return [RunTag(key, _storable(value)) for key, value in tags.items()]
 
 
 def _storable(text: str) -> str:

@@ -6,8 +6,6 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 from monna_sweeps.reporting.analysis.scores import Score
 
 CONFIDENCE = 0.95
@@ -37,6 +35,8 @@ def paired(score: Score, other: Score) -> Difference | None:
     if len(gaps) == 1 or not all(map(math.isfinite, gaps)):
         return Difference(sum(gaps) / len(gaps), None, None, len(gaps))
     mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(len(gaps))
-    # Student's quantile. `status` passes through this file, and scipy.stats is slow to import.
+    # Student's quantile. `status` passes through this file, and SciPy is slow to import.
+    from scipy.special import stdtrit
+
     reach = error * float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2))
     return Difference(mean, mean - reach, mean + reach, len(gaps))

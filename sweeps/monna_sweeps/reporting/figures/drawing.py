@@ -18,6 +18,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from monna_sweeps.reporting.figures import fonts
 from monna_sweeps.store.outcomes import Outcome
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
@@ -30,6 +31,7 @@ REFERENCE = {"color": "#555555", "linestyle": (0, (4, 2))}
 _STYLE = {
     "text.parse_math": False,  # a label's $ is a dollar
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "font.family": fonts.FAMILIES,
     "font.size": 10,
     "axes.titlesize": 11,
     "figure.titlesize": 11,
@@ -64,6 +66,7 @@ class Picture:
 
 def styled() -> AbstractContextManager[None]:
     """Figures are drawn within this, so that a user's own matplotlib settings neither change them nor are changed."""
+    fonts.install()
     return matplotlib.style.context(_STYLE, after_reset=True)
 
 
@@ -101,8 +104,10 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
         # Outside the layout, and taken in by the bounding box.
         text = "\n".join(wrapped(note, int(16 * figure.get_figwidth())) for note in notes)
         figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    # With any engine left, even the one called "none", each saving would draw the figure twice.
+    figure.set_layout_engine(None)
     for legend in figure.legends:  # or it would follow the bounding box down onto the notes
         legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     box = figure.get_tightbbox().padded(0.06)

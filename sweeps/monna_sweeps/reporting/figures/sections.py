@@ -11,7 +11,7 @@ from typing import TypeVar
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.senders import Examples, poisoned, weighed
-from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks, senders
+from monna_sweeps.reporting.figures import breakdown, charts, curves, heatmaps, networks, senders, sharing
 from monna_sweeps.reporting.figures.drawing import Artifacts, Picture, looks, styled
 from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.spec.measure import Measure
@@ -28,8 +28,13 @@ class Gallery:
     """By the name of the table that they illustrate."""
     warnings: list[str] = field(default_factory=list)
     _names: Counter[str] = field(default_factory=Counter)
+    _waiting: list[tuple[str, Callable[[], Picture]]] = field(default_factory=list)
 
     def add(self, section: str, subject: str, plans: Sequence[Plan], draw: Callable[[Plan], Picture]) -> None:
+        self.plan(section, subject, plans, draw)
+        self.draw()
+
+    def plan(self, section: str, subject: str, plans: Sequence[Plan], draw: Callable[[Plan], Picture]) -> None:
         drawn = 0
         for index, plan in enumerate(plans):
             if drawn >= MOST_PANELS:
@@ -39,7 +44,13 @@ class Gallery:
                 )
                 return
             drawn += max(len(plan.panels), MOST_PANELS // MOST_FIGURES)
-            self.sections.setdefault(section, []).append(self._uniquely_named(draw(plan)))
+            self._waiting.append((section, partial(draw, plan)))
+
+    def draw(self, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """All that is planned. `meanwhile` is other work, which may be done while helpers draw."""
+        waiting, self._waiting = self._waiting, []
+        for (section, _), picture in zip(waiting, sharing.results([job for _, job in waiting], meanwhile), strict=True):
+            self.sections.setdefault(section, []).append(self._uniquely_named(picture))
 
     def _uniquely_named(self, picture: Picture) -> Picture:
         self._names[picture.name] += 1
@@ -47,23 +58,30 @@ class Gallery:
         return replace(picture, name=f"{picture.name}_{count}") if count > 1 else picture
 
 
-def gallery(comparison: Comparison, kinds: list[curves.Curves], recall: Table | None, read: Artifacts) -> Gallery:
+def gallery(
+    comparison: Comparison,
+    kinds: list[curves.Curves],
+    recall: Table | None,
+    read: Artifacts,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Gallery:
     found, line_looks, measure = Gallery(), curves.line_looks(comparison), comparison.measure
     with styled():
-        found.add(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
+        found.plan(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
         by_f, plans = breakdown.against_f(comparison)
         of_methods = line_looks if line_looks.keys() >= set(comparison.methods) else looks(comparison.methods)
-        found.add(measure.table, f"{measure.word} against f", plans, partial(charts.draw, by_f, looks=of_methods))
-        found.add("graphs", "graphs", networks.networks(comparison), partial(networks.draw, read=read))
-        found.add("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
+        found.plan(measure.table, f"{measure.word} against f", plans, partial(charts.draw, by_f, looks=of_methods))
+        found.plan("graphs", "graphs", networks.networks(comparison), partial(networks.draw, read=read))
+        found.plan("recall", "recall", heatmaps.recalls(recall) if recall else [], heatmaps.draw)
         own = comparison.own_metrics()
         for kind in kinds:
             section = "metrics" if kind.y in own else _section(kind, measure)
             draw = partial(charts.draw, kind, looks=line_looks)
-            found.add(section, f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
-        found.add("trust", "senders' weights", weighed(comparison), partial(senders.draw_weights, read=read))
+            found.plan(section, f"{kind.y} against {kind.x}", curves.charts(comparison, kind), draw)
+        found.plan("trust", "senders' weights", weighed(comparison), partial(senders.draw_weights, read=read))
         if recall:
-            found.add("recall", "updates", poisoned(comparison), partial(senders.draw_updates, read=read))
+            found.plan("recall", "updates", poisoned(comparison), partial(senders.draw_updates, read=read))
+        found.draw(meanwhile)
     return found
 
 

@@ -6,8 +6,8 @@ import csv
 import io
 import json
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TextIO
 
 from rich.cells import cell_len
 
@@ -15,32 +15,63 @@ Rows = Sequence[dict[str, Any]]
 
 
 def as_table(rows: Rows) -> str:
-    if not rows:
-        return ""
-    return aligned([list(rows[0]), *([_shown(value) for value in row.values()] for row in rows)])
+    return "".join(table_lines(lambda: rows))
+
+
+def table_lines(rows: Callable[[], Iterable[dict[str, Any]]]) -> Iterator[str]:
+    """`rows` is called twice, so that they need not all be in memory."""
+
+    def cells() -> Iterator[list[str]]:
+        for place, row in enumerate(rows()):
+            if not place:
+                yield list(row)
+            yield [_shown(value) for value in row.values()]
+
+    return _padded(cells(), _widths(cells()))
 
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:
     """Cells in columns, by the width that they take on a terminal."""
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    padded = (
-        [cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)] for line in lines
-    )
-    return "".join("  ".join(cells).rstrip() + "\n" for cells in padded)
+    return "".join(_padded(lines, _widths(lines)))
+
+
+def _widths(lines: Iterable[Sequence[str]]) -> list[int]:
+    shapes = {tuple(map(_width, line)) for line in lines}
+    return [max(column) for column in zip(*shapes, strict=True)]
+
+
+def _padded(lines: Iterable[Sequence[str]], widths: list[int]) -> Iterator[str]:
+    for line in lines:
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+        yield "  ".join(cells).rstrip() + "\n"
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() and cell.isprintable() else cell_len(cell)
 
 
 def as_csv(rows: Rows, columns: Sequence[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([inert(row[column]) for column in columns] for row in rows)
+    write_csv(text := io.StringIO(), rows, columns)
     return text.getvalue()
 
 
+def write_csv(stream: TextIO, rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([inert(row[column]) for column in columns] for row in rows)
+
+
 def as_json(rows: Rows) -> str:
+    return "".join(json_pieces(rows))
+
+
+def json_pieces(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
     """JSON has no NaN or infinity, so they become null."""
-    finite = ({key: None if _is_not_finite(value) else value for key, value in row.items()} for row in rows)
-    return "[" + ",\n ".join(map(json.dumps, finite)) + "]\n"
+    yield "["
+    for place, row in enumerate(rows):
+        finite = {key: None if _is_not_finite(value) else value for key, value in row.items()}
+        yield ",\n " * bool(place) + json.dumps(finite)
+    yield "]\n"
 
 
 def inert(value: Any) -> Any:
