@@ -1,23 +1,18 @@
-"""Round times beside the release's, in one run. The two take turns, since a shared machine's speed drifts."""
+"""Rounds and whole trials beside the release's. The two take turns, since a shared machine's speed drifts."""
 
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.measuring import ONE_THREAD, print_table
+from benchmarks.measuring import ONE_THREAD, ROOT, print_table, released
 
-RELEASE = "f525db2"
-ROOT = Path(__file__).parents[1]
-TURNS, TURN_SECONDS = 31, 0.05
+TURNS, TURN_SECONDS = 15, 0.05
 COMMON = {"dataset": "fashion_mnist", "n": 26, "f": 5, "attack": "sign_flip", "rounds": 10**6}
 NNM = {"protocol": "dsgd", "pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
 LOCAL = {"n": 100, "aggregator": "median", "batch_size": 10, "lr": 0.01}
@@ -43,7 +38,12 @@ WORK: dict[str, dict[str, Any]] = {
     "`quafl`": LOCAL | {"protocol": {"name": "quafl", **FEW_STEPS}},
     "`fedbuff`": LOCAL | {"protocol": "fedbuff"},
 }
-# Told a trial's settings, it builds that; told a number, it times that many rounds.
+TRIALS: dict[str, dict[str, Any]] = {
+    "`monna`, `mlp`, 600 rounds": {"rounds": 600},
+    "`monna`, `cnn`, 100 rounds": {"model": "cnn", "rounds": 100, "eval_every": 20},
+    "`fedavg`, `cnn_bn`, 20 rounds": WORK["`fedavg`, `cnn_bn`"] | {"rounds": 20, "eval_every": 5},
+}
+# Told a trial's settings, it builds that; told a number, it times that many rounds; told nothing, the whole trial.
 SERVANT = """
 import json, sys, time
 import monna
@@ -52,6 +52,15 @@ for order in map(json.loads, sys.stdin):
     if isinstance(order, dict):
         simulation, order = monna.Simulation(monna.Trial(**order)), 1
         simulation.run(2)
+    if order is None:
+        data = simulation.trial.load_data()
+        start, simulation = time.perf_counter(), monna.Simulation(simulation.trial, data=data)
+        while not simulation.finished:
+            simulation.advance()
+        trained = time.perf_counter()
+        simulation.evaluate()
+        print(time.perf_counter() - start, time.perf_counter() - trained, sep="\\n", flush=True)
+        continue
     start = time.perf_counter()
     simulation.run(order)
     print((time.perf_counter() - start) / order if not simulation.diverged else "diverged", flush=True)
@@ -81,9 +90,21 @@ def _rows(then: subprocess.Popen, now: subprocess.Popen) -> Iterator[list[object
         yield [work.strip(), *times, f"{ratio:.2f} ({low:.2f} to {high:.2f})"]
 
 
+def _whole(servant: subprocess.Popen, settings: dict[str, Any]) -> tuple[float, float]:
+    """The trial's seconds, and those of its final scores among them."""
+    _seconds(servant, COMMON | settings)
+    return _seconds(servant, None), float(servant.stdout.readline())
+
+
+def _trials(then: subprocess.Popen, now: subprocess.Popen) -> Iterator[list[object]]:
+    for work, settings in TRIALS.items():
+        turns = [(*_whole(then, settings), *_whole(now, settings)) for _ in range(3)]
+        old, _, new, finals = (f"{statistics.median(column):.1f}" for column in zip(*turns, strict=True))
+        low, ratio, high = sorted(turn[2] / turn[0] for turn in turns)
+        yield [work, old, new, f"{ratio:.2f} ({low:.2f} to {high:.2f})", finals]
+
+
 if __name__ == "__main__":
-    archive = subprocess.check_output(["git", "archive", RELEASE, "core"], cwd=ROOT)
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-        with _servant(Path(folder, "core")) as then, _servant(ROOT / "core") as now:
-            print_table(["Work", "Release ms", "ms", "Ratio (quartiles)"], _rows(then, now))
+    with released() as release, _servant(release / "core") as then, _servant(ROOT / "core") as now:
+        print_table(["Round", "Release ms", "ms", "Ratio (quartiles)"], _rows(then, now))
+        print_table(["Trial", "Release s", "s", "Ratio", "Of which final scores, s"], _trials(then, now))

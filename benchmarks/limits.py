@@ -44,6 +44,12 @@ def demands(settings: dict[str, Any]) -> dict[str, float]:
     }
 
 
+def measured(settings: dict[str, Any]) -> tuple[dict[str, float], dict[str, float], float]:
+    """The machine's rates, a round's demands and its ms, in one process."""
+    simulation = monna.Simulation(monna.Trial(**settings))
+    return machine(), demands(settings), median_ms(lambda: simulation.run(1), warm_up=1)
+
+
 class _Launches(TorchDispatchMode):
     count = 0
 

@@ -7,43 +7,74 @@ from functools import partial
 import torch
 
 import monna
-from benchmarks import ours, peers
-from benchmarks.measuring import apart, print_table
+from benchmarks import limits, ours, peers
+from benchmarks.measuring import apart, print_table, spread
 
 Rows = Iterator[list[object]]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 MONNA = [
-    ("mlp", 26, 5, "nna", 10, 20),
-    ("mlp", 100, 20, "nna", 18, 30),
-    ("mlp", 26, 5, "multi_krum", 30, 80),
-    ("mlp", 26, 5, "trimmed_mean", 7, 20),
-    ("cnn", 26, 5, "nna", 3.3, 8),
+    ("mlp", 26, 5, "nna"),
+    ("mlp", 100, 20, "nna"),
+    ("mlp", 26, 5, "multi_krum"),
+    ("mlp", 26, 5, "trimmed_mean"),
+    ("cnn", 26, 5, "nna"),
 ]
-DSGD = [("sign_flip", "SignFlipping", 5, 10), ("alie", "Optimal_ALittleIsEnough", 20, 80)]
+DSGD = [("sign_flip", "SignFlipping"), ("alie", "Optimal_ALittleIsEnough")]
+NNM = {"pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
+RULES = {name: {"aggregator": name} for name in ("nna", "multi_krum", "trimmed_mean", "meamed")}
+TURNS = 3
 CODECS = ["linear", "qsgd", "lattice", "rand_k", "top_k", "cosine", "kmeans", "mixed"]
 
 
 def beside_peers() -> Rows:
-    yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor", "Goal", "Gradients", "Attack", "Mixing"]
-    for model, n, f, rule, *targets in MONNA:
+    yield ["Work", "Peer", "Peer ms", "ms", "Ratio", "Gradients", "Attack", "Mixing"]
+    for model, n, f, rule in MONNA:
         peer = partial(apart, peers.krum_ms, model, n, f, rule, tuned=True)
         settings = {"model": model, "n": n, "f": f, "aggregator": rule}
-        yield from _compared(f"`monna`, `{model}`, n {n}, f {f}, `{rule}`", settings, "krum", peer, targets)
-    for attack, theirs, *targets in DSGD:
+        yield from _compared(f"`monna`, `{model}`, n {n}, f {f}, `{rule}`", settings, "krum", peer)
+    for attack, theirs in DSGD:
         peer = partial(apart, peers.byzfl_ms, 26, 5, theirs, tuned=True)
-        defence = {"pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
-        settings = {"protocol": "dsgd", "n": 26, "f": 5, "attack": attack} | defence
-        yield from _compared(f"`dsgd`, `nnm` + `trimmed_mean`, `{attack}`", settings, "ByzFL", peer, targets)
+        settings = {"protocol": "dsgd", "n": 26, "f": 5, "attack": attack} | NNM
+        yield from _compared(f"`dsgd`, `nnm` + `trimmed_mean`, `{attack}`", settings, "ByzFL", peer)
+    for model, n in (("mlp", 100), ("cnn_bn", 1000)):
+        peer = partial(apart, peers.sequential_fedavg_ms, model, n, 100, tuned=True)
+        work = f"`fedavg`, `{model}`, 100 of {n} clients"
+        yield from _compared(work, _fedavg(n, 100) | {"model": model}, "plain loop", peer)
+
+
+def machine_limit() -> Rows:
+    yield ["Work", "GFLOP/s", "GB/s", "Arithmetic ms", "Bytes ms", "Round ms", "Share"]
+    for work, settings in {
+        "`monna`, `mlp`, n 26": {"n": 26, "f": 5},
+        "`monna`, `mlp`, n 1,000": {"n": 1000, "f": 200},
+        "`monna`, `cnn`, n 26": {"n": 26, "f": 5, "model": "cnn"},
+        "`dsgd`, `nnm` + `trimmed_mean`": {"protocol": "dsgd", "n": 26, "f": 5} | NNM,
+        "`fedavg`, `cnn_bn`": _fedavg(1000, 100) | {"model": "cnn_bn"},
+    }.items():
+        rates, asked, ms = apart(limits.measured, ours.COMMON | settings)
+        least = [asked[kind] / rates[kind] for kind in ("flops", "bytes")]
+        figures = [f"{rates[kind] / 1e6:.0f}" for kind in ("flops", "bytes")] + [f"{each:.1f}" for each in (*least, ms)]
+        yield [work, *figures, f"{max(least) / ms:.0%}"]
 
 
 def scaling() -> Rows:
-    yield ["Rule", "Device", "n", "ms", "Peak MB", "Times the (n, d) matrix"]
+    sizes = (26, 260, 1000)
+    yield ["Rule", *(f"ms at n {n:,}" for n in sizes), "From 26 to 260", "Peak MB at the largest", "In (n, d) matrices"]
     for device in DEVICES:
-        for rule in ("nna", "multi_krum", "trimmed_mean"):
-            for n in (26, 100, 260, 1000):
-                used = apart(ours.peak_memory, {"n": n, "f": n // 5, "aggregator": rule}, device)
-                matrices = used["peak"] / (n * used["row"])
-                yield [f"`{rule}`", device, n, f"{used['ms']:.0f}", f"{used['peak'] / 1e6:.0f}", f"{matrices:.1f}"]
+        for name, rule in (RULES | {"nnm` + `trimmed_mean": NNM}).items():
+            # The last two take minutes a round at the largest.
+            run = sizes[:2] if name == "meamed" or rule is NNM else sizes
+            used = [apart(ours.peak_memory, {"n": n, "f": n // 5} | rule, device) for n in run]
+            times = [f"{each['ms']:.0f}" for each in used] + [""] * (len(sizes) - len(run))
+            peak, growth = used[-1]["peak"], used[1]["ms"] / used[0]["ms"]
+            matrices = peak / (run[-1] * used[-1]["row"])
+            yield [_on(f"`{name}`", device), *times, f"{growth:.0f}x", f"{peak / 1e6:.0f}", f"{matrices:.1f}"]
+
+
+def operations() -> Rows:
+    yield ["Rule", "Operations a round, off the CPU"]
+    for rule in ("nna", "multi_krum", "trimmed_mean", "geometric_median"):
+        yield [f"`{rule}`", limits.operations({"n": 26, "f": 5, "aggregator": rule})]
 
 
 def search() -> Rows:
@@ -53,15 +84,6 @@ def search() -> Rows:
             used = apart(ours.peak_memory, {"n": 26, "f": 5, "aggregator": rule, "attack": attack})
             label = f"`{attack}`" if isinstance(attack, str) else "`ascent`, `apart`"
             yield [f"`{rule}`", label, f"{used['ms']:.0f}", f"{used['peak'] / 1e6:.0f}"]
-
-
-def fedavg() -> Rows:
-    yield ["Work", "Device", "Peer", "Peer ms", "ms", "Ratio", "Floor"]
-    for model, n, seats, floor in (("mlp", 100, 100, 3), ("cnn_bn", 1000, 100, 1.3)):
-        peer = partial(apart, peers.sequential_fedavg_ms, model, n, seats, tuned=True)
-        work = f"`fedavg`, `{model}`, {seats} of {n} clients"
-        for row in _compared(work, _fedavg(n, seats) | {"model": model}, "plain loop", peer, [floor]):
-            yield row[:7]
 
 
 def idle_clients() -> Rows:
@@ -83,21 +105,23 @@ def _fedavg(n: int, seats: int) -> dict[str, object]:
     return {"protocol": {"name": "fedavg", "clients_per_round": seats}, "n": n, "batch_size": 10, "lr": 0.01}
 
 
-def _compared(work: str, settings: dict, peer: str, time_peer: Callable[[], float], targets: list[float]) -> Rows:
+def _on(work: str, device: str) -> str:
+    return work if device == "cpu" else f"{work}, on {device}"
+
+
+def _compared(work: str, settings: dict, peer: str, time_peer: Callable[[], float]) -> Rows:
     """The two take turns, since a shared machine's speed drifts. The pair with the median ratio is shown."""
     for device in DEVICES:
-        pairs = [(time_peer(), apart(ours.round_ms, settings, device)) for _ in range(3)]
-        pairs.sort(key=lambda pair: pair[0] / pair[1]["total"])
-        (peer_ms, ms), (least, ratio, most) = pairs[1], (theirs / own["total"] for theirs, own in pairs)
-        ratios = f"{ratio:.1f}x ({least:.1f} to {most:.1f})"
-        verdicts = [f"{target}x {'met' if ratio >= target else 'MISSED'}" for target in targets]
+        pairs = [(time_peer(), apart(ours.round_ms, settings, device)) for _ in range(TURNS)]
+        peer_ms, ms = sorted(pairs, key=lambda pair: pair[0] / pair[1]["total"])[TURNS // 2]
+        ratios = spread([theirs / own["total"] for theirs, own in pairs])
         split = [f"{ms[phase]:.1f}" for phase in ("gradients", "attack", "mixing")]
-        yield [work, device, peer, f"{peer_ms:.0f}", f"{ms['total']:.1f}", ratios, *verdicts, *split]
+        yield [_on(work, device), peer, f"{peer_ms:.0f}", f"{ms['total']:.1f}", ratios, *split]
 
 
 if __name__ == "__main__":
     monna.Trial(dataset="fashion_mnist").load_data()  # downloaded once, before any timing
-    for table in (beside_peers, scaling, search, fedavg, idle_clients, codecs):
+    for table in (beside_peers, machine_limit, scaling, operations, search, idle_clients, codecs):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             rows = table()
             print_table([str(title) for title in next(rows)], rows)

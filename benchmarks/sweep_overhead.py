@@ -40,10 +40,6 @@ class Launch:
     memory: list[tuple[float, float]]
     """Time, and the largest worker's resident MB."""
 
-    @property
-    def start_up(self) -> float:
-        return self.starts[0] - self.began
-
 
 def write_sweep(folder: Path, name: str, trial: str, count: int) -> Path:
     file = folder / f"{name}.yaml"
@@ -81,7 +77,7 @@ def timed(arguments: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def tiny_trials(folder: Path, count: int) -> list[tuple[str, str, str]]:
+def tiny_trials(folder: Path, count: int) -> list[tuple[str, str]]:
     file = write_sweep(folder, "tiny", TINY, count)
     run, quarter = launch(file), count // 4
     marks = [run.starts[0], *(run.ends[part * quarter - 1] for part in (1, 2, 3, 4))]
@@ -89,12 +85,11 @@ def tiny_trials(folder: Path, count: int) -> list[tuple[str, str, str]]:
     memory = [max((mb for at, mb in run.memory if at <= mark), default=0) for mark in (marks[1], marks[4])]
     history = command("results", file, "--history", "--format", "csv")
     return [
-        (f"{count:,} tiny trials, each, start-up included", f"{(run.ended - run.began) / count:.3f} s", "0.2 s"),
-        ("each, by quarter of the sweep", ", ".join(f"{seconds:.3f}" for seconds in each) + " s", "level"),
-        ("worker memory after the first and last quarter", f"{memory[0]:.0f}, {memory[1]:.0f} MB", "flat"),
-        ("`monna status` on them", f"{timed(command('status', file)):.1f} s", "10 s"),
-        ("`monna results` on them", f"{timed(command('results', file, '--format', 'json')):.1f} s", "10 s"),
-        ("`monna results --history` on them", f"{timed(history):.1f} s", "10 s"),
+        (f"{count:,} tiny trials, each, start-up included", f"{(run.ended - run.began) / count:.3f} s"),
+        ("each, by quarter of the sweep", ", ".join(f"{seconds:.3f}" for seconds in each) + " s"),
+        ("worker memory after the first and last quarter", f"{memory[0]:.0f}, {memory[1]:.0f} MB"),
+        ("`monna results` on them", f"{timed(command('results', file, '--format', 'json')):.1f} s"),
+        ("`monna results --history` on them", f"{timed(history):.1f} s"),
     ]
 
 
@@ -110,7 +105,7 @@ def simulate(settings: dict) -> tuple[float, float]:
     return start, time.time()
 
 
-def long_trials(folder: Path, count: int, seconds: float) -> list[tuple[str, str, str]]:
+def long_trials(folder: Path, count: int, seconds: float) -> list[tuple[str, str]]:
     probe = spec.load(write_sweep(folder, "probe", LONG.format(rounds=400), 1)).trials[0].trial
     start, end = [simulate(probe.settings()) for _ in range(2)][-1]
     file = write_sweep(folder, "long", LONG.format(rounds=round(400 * seconds / (end - start))), count)
@@ -121,9 +116,8 @@ def long_trials(folder: Path, count: int, seconds: float) -> list[tuple[str, str
     run = launch(file)
     swept = run.ended - run.starts[0]
     return [
-        (f"{count} trials of {each:.1f} s in two bare processes", f"{bare:.1f} s", ""),
-        ("the same as a sweep, start-up aside", f"{swept:.1f} s, {swept / bare:.2f} times", "1.15 times"),
-        ("start-up, with a new store", f"{run.start_up:.1f} s", ""),
+        (f"{count} trials of {each:.1f} s in two bare processes", f"{bare:.1f} s"),
+        ("the same as a sweep, start-up aside", f"{swept:.1f} s, {swept / bare:.2f} times"),
     ]
 
 
@@ -139,7 +133,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         rows = tiny_trials(Path(folder), arguments.tiny) if arguments.tiny else []
         rows += long_trials(Path(folder), arguments.long, arguments.seconds) if arguments.long else []
-    for row in [("Work", "Measured", "Target"), ("---",) * 3, *rows]:
+    for row in [("Work", "Measured"), ("---",) * 2, *rows]:
         print(f"| {' | '.join(row)} |")
 
 
