@@ -9,6 +9,7 @@ from monna import BatchedInbox
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
+from monna.exchange import batched_inbox
 from monna.exchange import defence as defence_module
 from monna.exchange.context import RoundContext
 from monna.exchange.defence import Defence
@@ -84,7 +85,8 @@ def test_each_receiver_gets_the_definition_and_inputs_are_untouched(name, either
 
 @pytest.mark.parametrize("name", NAMES)
 def test_many_receivers_served_in_groups(name, monkeypatch):
-    monkeypatch.setattr(defence_module, "_TABLE_ELEMENTS", 20 * K * 14)
+    for module in (batched_inbox, defence_module):
+        monkeypatch.setattr(module, "TABLE_ELEMENTS", 20 * K * 14)
     pool, received = cloud(14, d=23), deliveries(53, 14)
     result = serve(name, pool, received)
     for receiver in (0, 19, 20, 52):
