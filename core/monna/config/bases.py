@@ -3,6 +3,7 @@
 import difflib
 import inspect
 from functools import lru_cache
+from typing import cast
 
 from monna.config.choice import Choice
 from monna.config.options import Configurable
@@ -17,7 +18,7 @@ def check_base(key: str, choice: Choice, base: type[Configurable]) -> None:
 def check_methods(key: str, choice: Choice, base: type[Configurable], needed: tuple[str, ...] = ()) -> None:
     """It overrides one of the `needed` methods, and misspells none: the base's would silently run instead."""
     check_base(key, choice, base)
-    if problem := _misfit(choice.entry.target, base, needed):
+    if problem := _misfit(choice.entry.target, cast(type, base), needed):
         raise SettingError(key, choice.name + problem)
 
 

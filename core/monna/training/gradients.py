@@ -164,8 +164,8 @@ class Convolutional(Looped):
             own_views, own_running = ([view[row] for view in group] for group in (views, running))
             features = self.convolutions.forward(batch.x[row, :size], own_views, own_running)
             node, head, errors = slice(row, row + 1), slice(convolved, None), torch.empty_like(features)
-            examples = features.view(1, size, -1), batch.y[node, :size], batch.sizes[node]
-            losses.append(self.fused_step(models[node, head], *examples, *step.of(node, head), errors[None]))
+            x, y, head_step = features.view(1, size, -1), batch.y[node, :size], step.of(node, head)
+            losses.append(self.fused_step(models[node, head], x, y, batch.sizes[node], *head_step, errors[None]))
             gradient = torch.cat([each.flatten() for each in self.convolutions.backward(errors)])
             step.of(node, slice(convolved)).take(models[node, :convolved], gradient[None])
         return torch.cat(losses)

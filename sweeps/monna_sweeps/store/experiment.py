@@ -68,12 +68,10 @@ class Experiment:
     def all(cls, location: Location) -> list[Experiment]:
         """Those that a sweep may have made, the newest first."""
         connection = _connect(location)
+        found: Iterable[entities.Experiment | mlflow_tables.StoredExperiment]
         if file := connection.database:
-            found = [
-                each
-                for each in connection.call(partial(mlflow_tables.experiments, file))
-                if each.lifecycle_stage == "active"
-            ]
+            every = connection.call(partial(mlflow_tables.experiments, file))
+            found = [each for each in every if each.lifecycle_stage == "active"]
         else:
             found = connection.call(lambda: connection.client.search_experiments(order_by=["creation_time DESC"]))
         return [cls(connection, stored) for stored in found if _KIND.items() <= stored.tags.items()]

@@ -130,7 +130,7 @@ class Run:
             return
         from mlflow.entities import Metric, Param, RunTag
 
-        batch = {
+        batch: dict[str, Any] = {
             "metrics": [Metric(*point) for point in metrics],
             "params": [Param(key, _storable(value)) for key, value in (params or {}).items()],
             "tags": [RunTag(key, _storable(value)) for key, value in tags.items()],
