@@ -2,6 +2,7 @@
 
 import importlib
 
+import numpy as np
 import pytest
 
 import monna
@@ -60,3 +61,10 @@ def test_a_subclass_of_fedavg_finds_its_mailbox():
 
     ours, theirs = (monna.Trial(protocol=each) for each in ("halving", {"name": "fedavg", "server_lr": 0.5}))
     assert monna.Simulation(ours).step().mixed.equal(monna.Simulation(theirs).step().mixed)
+
+
+def test_the_shared_trim_takes_its_released_arguments():
+    trim_shared = importlib.import_module("monna.engine.kernels.sorting").trim_shared
+    columns = np.array([[9, 1, 4, 2, 30]], np.float32)
+    sums = trim_shared(columns, columns.argsort(), np.ones((5, 16), np.float32), trim=1, k=5)
+    assert sums.tolist() == [[15] * 16]

@@ -30,10 +30,8 @@ _MODULES = {
     "engine.gradients": "training.gradients released.calls",
     "engine.inbox": "exchange.batched_inbox",
     "engine.kernels": "backends.cpu.compiling",
-    **{
-        f"engine.kernels.{name}": f"backends.cpu.{name}"
-        for name in ("dense", "lanes", "pooling", "products", "sorting")
-    },
+    **{f"engine.kernels.{name}": f"backends.cpu.{name}" for name in ("dense", "lanes", "pooling", "products")},
+    "engine.kernels.sorting": "backends.cpu.sorting released.kernels",
     "engine.keys": "keys ops",
     "engine.link": "exchange.link exchange.privacy",
     "engine.local": "training.local",
