@@ -68,3 +68,12 @@ def test_the_shared_trim_takes_its_released_arguments():
     columns = np.array([[9, 1, 4, 2, 30]], np.float32)
     sums = trim_shared(columns, columns.argsort(), np.ones((5, 16), np.float32), trim=1, k=5)
     assert sums.tolist() == [[15] * 16]
+
+
+def test_the_dense_step_takes_its_released_arguments():
+    train, zero = importlib.import_module("monna.engine.kernels.dense").train, np.float32(0)
+    models, gradients, none = np.zeros((1, 4), np.float32), np.zeros((1, 4), np.float32), np.empty((0, 0), np.float32)
+    x, y = np.full((1, 1, 1), 3, np.float32), np.array([[0]])
+    losses = train(models, np.array([1, 2]), x, y, np.array([1]), np.zeros(1, np.float32), gradients, none, zero, zero)
+    assert losses.tolist() == pytest.approx([np.log(2)])
+    assert gradients.tolist() == [[-1.5, 1.5, -0.5, 0.5]]

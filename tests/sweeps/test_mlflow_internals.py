@@ -69,7 +69,7 @@ def test_the_tables_give_every_point(experiment, run_ids):
     first, second = (sorted(mlflow_tables.points(experiment.connection.database, run_id)) for run_id in run_ids)
     assert first == [(5, "accuracy", 0.5), (5, "loss", 1.0), (10, "loss", 2.0)]
     assert math.isnan(second[2][2])
-    everything = embedded.histories(experiment.connection.database, experiment.id)
+    everything = embedded.histories(experiment.connection.database.parent, experiment.id)
     assert sorted(row[1:] for row in everything if row[0] == run_ids[0]) == first
 
 

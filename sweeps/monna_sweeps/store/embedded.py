@@ -54,8 +54,9 @@ def relocate(folder: Path, database: Path | None = None) -> None:
     mlflow_tables.move_artifacts(database or folder / DATABASE, FOLDER_TAG, partial(artifact_uri, folder))
 
 
-def histories(database: Path, experiment_id: str) -> list[mlflow_internals.Row]:
+def histories(folder: Path, experiment_id: str) -> list[mlflow_internals.Row]:
     """Every (run, step, metric, value) at once. The commands read run by run, which takes less memory."""
+    database = folder / DATABASE
     runs = mlflow_tables.runs(database, [experiment_id], None, None)
     return [(run.run_id, *point) for run in runs for point in mlflow_tables.points(database, run.run_id)]
 

@@ -158,7 +158,7 @@ class Experiment:
 
     def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
         """Every stored point by run id, in the order of rounds."""
-        return history.read(self.connection, list(records))
+        return history.of_runs(self.connection, list(records))
 
     def files(self, stored: Record) -> Artifacts:
         """A store that has moved is read where it lies."""

@@ -13,7 +13,12 @@ from monna_sweeps.store.mlflow_tables import Measurement
 from monna_sweeps.store.record import Point, Record, restored
 
 
-def read(connection: Connection, records: list[Record]) -> dict[str, list[Point]]:
+def read(connection: Connection, experiment_id: str, records: list[Record]) -> dict[str, list[Point]]:
+    """As release 0.1 called it."""
+    return of_runs(connection, records)
+
+
+def of_runs(connection: Connection, records: list[Record]) -> dict[str, list[Point]]:
     if file := connection.database:
         curves = ((each.run_id, connection.call(partial(mlflow_tables.points, file, each.run_id))) for each in records)
         return {run_id: _once_each(found) for run_id, found in curves}

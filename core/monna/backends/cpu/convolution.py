@@ -42,8 +42,8 @@ class Blocks:
 class Block:
     """`forward` keeps what `backward` needs, so the two take turns."""
 
-    def __init__(self, layer: nn.Conv2d, norm: nn.BatchNorm2d | None) -> None:
-        self.margin, self.norm = int(layer.padding[0]), norm
+    def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d | None) -> None:
+        self.margin, self.norm = int(convolution.padding[0]), norm
         self.parameter_count, self.statistic_count = (4, 3) if norm else (2, 0)
 
     def forward(
