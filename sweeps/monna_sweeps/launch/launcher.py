@@ -178,6 +178,8 @@ def _tidy(experiment: Experiment) -> None:
             experiment.lease.check()
             experiment.mark_interrupted()
 
+    # A launch that resumed may not have imported MLflow yet, and that must not count as the store's silence.
+    experiment.connection.preload()
     experiment.connection.hurry.set()
     thread = threading.Thread(target=mark, daemon=True)
     thread.start()
