@@ -15,6 +15,7 @@ from monna import backends, ops
 from monna.exchange.pool import Pool
 
 D = 79_510
+TRAINED = [("mlp", "dsgd"), ("mlp", {"name": "fedavg", "local_steps": 5}), ("cnn", "dsgd"), ("cnn_bn", "dsgd")]
 Work = Callable[[], object]
 
 
@@ -45,7 +46,7 @@ def _with_kernels(state: str, work: Work) -> object:
 
 
 def _row(title: str, plain: Work, compiled: Work) -> list[str]:
-    turns = [[median_ms(each, seconds=0.1, warm_up=1, least=1) for each in (plain, compiled)] for _ in range(5)]
+    turns = [[median_ms(each, seconds=0.1, warm_up=1, least=1) for each in (plain, compiled)] for _ in range(9)]
     return [title, *(f"{ms:.3g}" for ms in np.median(turns, 0)), spread([slow / fast for slow, fast in turns])]
 
 
@@ -60,10 +61,11 @@ def rows() -> Iterator[list[str]]:
     for title, work in _operations():
         yield _row(title, *(partial(on, backend, work) for backend in pair))
     data = monna.Trial(**COMMON).load_data()
-    for model in ("mlp", "cnn", "cnn_bn"):
-        trial = monna.Trial(**COMMON | {"protocol": "dsgd", "n": 21, "model": model})
+    for model, protocol in TRAINED:
+        trial = monna.Trial(**COMMON | {"protocol": protocol, "n": 21, "model": model})
         simulations = [_with_kernels(state, partial(monna.Simulation, trial, data=data)) for state in ("off", "on")]
-        yield _row(f"Training `{model}`: a `dsgd` round with the mean", *(partial(each.run, 1) for each in simulations))
+        title = f"Training `{model}`: a `{trial.protocol.name}` round with the mean"
+        yield _row(title, *(partial(each.run, 1) for each in simulations))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def schema_of(target: Callable[..., Any], positional: int, supplied: Collection[
             annotation = type(default) if isinstance(default, bool | int | float | str) else Any
         # A nested component is validated by its own entry.
         fields[parameter.name] = (Any if is_configurable(annotation) else annotation, default)
-    return pydantic.create_model("Options", __config__=STRICT, **fields)
+    # A sweep uses few of the built-ins. A user's component is built at once, so its faults show where it is defined.
+    config = STRICT | pydantic.ConfigDict(defer_build=str(target.__module__).startswith("monna."))
+    return pydantic.create_model("Options", __config__=config, **fields)
 
 
 def tidied(schema: type[BaseModel], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
