@@ -41,7 +41,6 @@ WORK: dict[str, dict[str, Any]] = {
 TRIALS: dict[str, dict[str, Any]] = {
     "`monna`, `mlp`, 600 rounds": {"rounds": 600},
     "`monna`, `cnn`, 100 rounds": {"model": "cnn", "rounds": 100, "eval_every": 20},
-    "`fedavg`, `cnn_bn`, 20 rounds": WORK["`fedavg`, `cnn_bn`"] | {"rounds": 20, "eval_every": 5},
 }
 # Told a trial's settings, it builds that; told a number, it times that many rounds; told nothing, the whole trial.
 SERVANT = """
