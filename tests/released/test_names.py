@@ -77,3 +77,24 @@ def test_the_dense_step_takes_its_released_arguments():
     losses = train(models, np.array([1, 2]), x, y, np.array([1]), np.zeros(1, np.float32), gradients, none, zero, zero)
     assert losses.tolist() == pytest.approx([np.log(2)])
     assert gradients.tolist() == [[-1.5, 1.5, -0.5, 0.5]]
+
+
+def test_the_gathered_product_takes_one_matrix():
+    gathered_product = importlib.import_module("monna.engine.kernels.products").gathered_product
+    right, out = np.array([[1] * 16, [10] * 16], np.float32), np.empty((2, 16), np.float32)
+    gathered_product(np.arange(5, dtype=np.float32), np.array([0, 1]), np.array([1, 3]), right, out)
+    assert out.tolist() == [[31] * 16, [42] * 16]
+
+
+def test_pooling_names_a_winner_that_relu_stops_and_goes_back_from_padded_errors():
+    pooling = importlib.import_module("monna.engine.kernels.pooling")
+    images = np.zeros((2, 2, 2, 16), np.float32)
+    images[0] = np.array([[-4, -3], [-1, -2]])[..., None]
+    pooled, winners = pooling.pool(images[:1], np.ones(16, np.float32), np.zeros(16, np.float32))
+    assert (pooled.ravel().tolist(), winners.ravel().tolist()) == ([0] * 16, [2] * 16)
+
+    errors, below = np.zeros((1, 1, 1, 16), np.float32), np.zeros_like(images)
+    errors[..., :2] = 3, 5
+    gradient = pooling.sparse_backward(errors, winners, images[:1], np.ones((2, 1, 16), np.float32), below[:1])
+    assert gradient.tolist() == [[[-3] * 16], [[-5] * 16]]
+    assert below[0, :, :, 0].tolist() == [[0, 0], [8, 0]]
