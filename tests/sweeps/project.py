@@ -29,7 +29,7 @@ ROOT = HERE.parents[1]
 PATIENCE = 300
 """Only a hang should reach this, however loaded the machine is."""
 ONE_WORKER = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
-"""An environment for sweeps of tiny trials: each further worker would only spend seconds on its imports."""
+"""An environment for sweeps of tiny trials, which gain nothing from further workers."""
 
 
 @dataclass

@@ -7,8 +7,10 @@ from unittest import mock
 import pytest
 import ray
 from ray._private import services
+from ray._private.runtime_env.context import RuntimeEnvContext
 from ray.exceptions import ActorDiedError, RayTaskError
 from ray.train._internal.storage import StorageContext
+from ray.tune.execution.class_cache import DEFAULT_ENV_VARS
 from ray.tune.experiment import Trial
 from ray.tune.utils.object_cache import _ObjectCache
 
@@ -54,6 +56,23 @@ def test_a_trial_gives_its_error_and_whether_setup_raised_it(cause, tmp_path, mo
 def test_a_node_still_starts_the_services_that_are_left_out():
     source = (RAY / "_private/node.py").read_text()
     assert [name for name in ray_internals.UNUSED_SERVICES if f"self.{name}(" not in source] == []
+
+
+@pytest.mark.parametrize(
+    ("context", "is_plain"),
+    [
+        ({}, True),
+        ({"env_vars": DEFAULT_ENV_VARS}, True),
+        ({"env_vars": {"PYTHONPATH": "elsewhere"}}, False),
+        ({"py_executable": "another/python"}, False),
+        ({"command_prefix": ["cd", "elsewhere", "&&"]}, False),
+    ],
+)
+def test_only_a_worker_with_nothing_to_set_up_is_plain(context, is_plain):
+    worker = ["default_worker.py", "--node-id=1"]
+    setup = ["--language=PYTHON", f"--serialized-runtime-env-context={RuntimeEnvContext(**context).serialize()}"]
+    found = ray_internals.plain_worker(worker + setup, ray_internals.TUNES_VARIABLES)
+    assert found == (worker if is_plain else None)
 
 
 @pytest.mark.parametrize("is_v2", [False, True])

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -19,10 +19,23 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import ray_internals
-from monna_sweeps.launch.messages import STOP_SECONDS, Checkup, More, Notice, Order, Room, Started, Survey, Update
+from monna_sweeps.launch.messages import (
+    STOP_SECONDS,
+    Checkup,
+    HeadStart,
+    More,
+    Notice,
+    Order,
+    Room,
+    Started,
+    Survey,
+    Update,
+)
 from monna_sweeps.launch.session import end_session
 
 _DEFAULTS = {
+    # Until a worker knows its share of the cores. NumPy would start a thread for each core in each worker.
+    "OMP_NUM_THREADS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     # Data too large for shared memory is slower from a file, which is no reason to refuse it.
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
@@ -38,11 +51,13 @@ _DEFAULTS = {
 class DriverProcess:
     """The launcher's end of Ray's driver."""
 
-    def __init__(self, pipe: Connection, log: Path) -> None:
+    def __init__(self, pipe: Connection, log: Path, close: Callable[[], None] = lambda: None) -> None:
         self._pipe, self._log = pipe, log
+        self.close = close
+        """Ends all of Ray's processes. It is harmless to repeat."""
         self.is_done = False
 
-    def submit(self, order: Order | More | Checkup) -> None:
+    def submit(self, order: HeadStart | Order | More | Checkup) -> None:
         with suppress(BrokenPipeError):  # `receive` explains it
             self._pipe.send(order)
 
@@ -78,8 +93,11 @@ def chosen_address(option: str | None) -> str | None:
 
 
 @contextmanager
-def start(address: str | None, data_bytes: int = 0) -> Iterator[DriverProcess]:
-    """Start Ray here, or join the cluster at `address`. No process outlives the context, or the caller."""
+def start(address: str | None) -> Iterator[DriverProcess]:
+    """On its first order the driver starts Ray here, or joins the cluster at `address`. Until then it only imports.
+
+    No process outlives the context, or the caller.
+    """
     with ExitStack() as stack:
         try:
             # Ray's sockets go in this folder, and the path of a socket is limited to about 100 bytes.
@@ -88,9 +106,8 @@ def start(address: str | None, data_bytes: int = 0) -> Iterator[DriverProcess]:
             ours, theirs = Pipe()
             stack.enter_context(ours)
             with theirs, (scratch / "driver.log").open("wb") as log, _children_deaf_to_sigterm():
-                arguments = str(theirs.fileno()), address or "", str(data_bytes)
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "monna_sweeps.launch.driver", *arguments],
+                    [sys.executable, "-m", "monna_sweeps.launch.driver", str(theirs.fileno()), address or ""],
                     env=_environment(scratch, address),
                     cwd=scratch,
                     pass_fds=[theirs.fileno()],
@@ -103,7 +120,7 @@ def start(address: str | None, data_bytes: int = 0) -> Iterator[DriverProcess]:
             raise ServiceError(f"Ray could not be started: {error}") from None
         stack.callback(process.wait)
         stack.callback(end_session, process.pid)
-        yield DriverProcess(ours, Path(log.name))
+        yield DriverProcess(ours, Path(log.name), stack.close)
 
 
 @contextmanager
@@ -117,7 +134,7 @@ def _children_deaf_to_sigterm() -> Iterator[None]:
 
 
 def _environment(scratch: Path, address: str | None) -> dict[str, str]:
-    environment = _DEFAULTS | ray_internals.WORKER_SETTINGS | os.environ
+    environment = _DEFAULTS | ray_internals.WORKER_SETTINGS | os.environ | ray_internals.TUNES_VARIABLES
     environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     if address:
         return environment

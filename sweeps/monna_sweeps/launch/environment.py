@@ -33,10 +33,15 @@ def certificates(variables: dict[str, str]) -> dict[str, bytes]:
     return {name: file.read_bytes() for name, file in files.items() if file.is_file()}
 
 
-def adopt(shared: Shared) -> None:
-    os.environ.update(shared.environment)
+def restore_home() -> None:
+    """A local Ray is started with another."""
     if home := os.environ.pop("MONNA_REAL_HOME", None):
         os.environ["HOME"] = home
+
+
+def adopt(shared: Shared) -> None:
+    os.environ.update(shared.environment)
+    restore_home()
     for name, content in shared.certificates.items():
         if not os.access(os.environ[name], os.R_OK):
             # A file with no name, so that no kill leaves a private key behind.

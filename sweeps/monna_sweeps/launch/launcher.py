@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from monna_sweeps.console import say
@@ -13,7 +13,7 @@ from monna_sweeps.errors import InputError, Interrupted, ServiceError, stopping_
 from monna_sweeps.launch import driver_process
 from monna_sweeps.launch.agenda import Agenda
 from monna_sweeps.launch.driver_process import DriverProcess
-from monna_sweeps.launch.messages import Notice, Order, Room, Started, Update, bytes_of
+from monna_sweeps.launch.messages import HeadStart, Notice, Order, Room, Started, Update, bytes_of
 from monna_sweeps.launch.orders import Supplies, load_data, shared_for
 from monna_sweeps.launch.progress import Progress
 from monna_sweeps.search.standing import Standing, standing_of
@@ -28,24 +28,26 @@ from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
 
-Driving = Callable[[Order], AbstractContextManager[DriverProcess]]
-"""Gives Ray's driver, and ends all of Ray's processes afterwards."""
-
 
 def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
     return train(sweep, location, data_dir, address).outcomes
 
 
-def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
-    """Train every unfinished trial that the sweep needs, once."""
-    standing = _trained(sweep, location, data_dir, address)
+def train(
+    sweep: Sweep, location: Location, data_dir: Path | None, address: str | None, driver: DriverProcess | None = None
+) -> Standing:
+    """Train every unfinished trial that the sweep needs, once. `driver` is one that was started ahead of time."""
+    address = driver_process.chosen_address(address)
+    with nullcontext(driver) if driver else driver_process.start(address) as driver:
+        standing = _trained(sweep, location, data_dir, address, driver)
     for warning in caveats(standing.outcomes):
         say(f"Warning: {warning}")
     return standing
 
 
-def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
-    address = driver_process.chosen_address(address)
+def _trained(
+    sweep: Sweep, location: Location, data_dir: Path | None, address: str | None, driver: DriverProcess
+) -> Standing:
     data_dir = data_dir.expanduser().resolve() if data_dir else None
     if not sweep.trials:
         raise InputError(f"{sweep.file}: every cell is skipped. The first: {sweep.cells[0].skipped}")
@@ -54,17 +56,10 @@ def _trained(sweep: Sweep, location: Location, data_dir: Path | None, address: s
         say(f"Note: {note}")
     # Missing data should be refused before there is a store to leave behind.
     data = load_data(sweep, sweep.trials, data_dir, {}) if location.is_missing else {}
-
-    with ExitStack() as ray:
+    if data:
         # A new store has every trial to train, so Ray can start while MLflow builds the database.
-        early = ray.enter_context(driver_process.start(address, bytes_of(data))) if data else None
-
-        @contextmanager
-        def driving(order: Order) -> Iterator[DriverProcess]:
-            with ray:
-                yield early or ray.enter_context(driver_process.start(address, order.data_bytes))
-
-        return _in_store(sweep, Experiment.open(location, sweep.name), data_dir, data, address, driving)
+        driver.submit(HeadStart(bytes_of(data)))
+    return _in_store(sweep, Experiment.open(location, sweep.name), data_dir, data, address, driver)
 
 
 def _in_store(
@@ -73,7 +68,7 @@ def _in_store(
     data_dir: Path | None,
     data: dict[str, dict],
     address: str | None,
-    driving: Driving,
+    driver: DriverProcess,
 ) -> Standing:
     location, experiment.connection.say = experiment.connection.location, say
     with experiment.lease.hold():
@@ -102,7 +97,7 @@ def _in_store(
             keeps_files_locally=experiment.keeps_files_locally,
             is_whole=not sweep.search,
         )
-        _train(order, experiment, agenda, supplies, Progress(outcomes), driving)
+        _train(order, experiment, agenda, supplies, Progress(outcomes), driver)
         _say_copied(agenda)
         ledger = Ledger(experiment)
         standing = standing_of(sweep, ledger.outcome)
@@ -117,11 +112,11 @@ def _say_copied(agenda: Agenda) -> None:
 
 
 def _train(
-    order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress, driving: Driving
+    order: Order, experiment: Experiment, agenda: Agenda, supplies: Supplies, progress: Progress, driver: DriverProcess
 ) -> None:
     with _signals_deferred(experiment.connection.hurry) as signals:
         try:
-            with driving(order) as driver, progress:
+            with closing(driver), progress:
                 driver.submit(order)
                 order.data.clear()
                 progress.expect(*agenda.course.size())

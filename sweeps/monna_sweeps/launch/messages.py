@@ -80,6 +80,13 @@ def bytes_of(data: dict[str, dict[str, Any]]) -> int:
 
 
 @dataclass(frozen=True)
+class HeadStart:
+    """An order will follow, so Ray can start meanwhile."""
+
+    data_bytes: int
+
+
+@dataclass(frozen=True)
 class More:
     """Further jobs, which a search has found that it needs."""
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from monna_sweeps.launch.messages import Checkup, More, Order
+from monna_sweeps.launch.messages import Checkup, HeadStart, More, Order
 from monna_sweeps.launch.session import end_session
 
 
@@ -20,7 +20,7 @@ class PipeToLauncher:
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._scratch = pipe, Path.cwd()
         self._lock = threading.Lock()
-        self.orders: queue.Queue[Order | Checkup] = queue.Queue()
+        self.orders: queue.Queue[HeadStart | Order | Checkup] = queue.Queue()
         self.more: queue.Queue[More] = queue.Queue()
         self.is_tuning = False
         self.wants_stop = threading.Event()
@@ -31,14 +31,15 @@ class PipeToLauncher:
 
     def listen(self) -> None:
         with suppress(EOFError, OSError):
-            self.orders.put(self._pipe.recv())
             while message := self._pipe.recv():
-                if isinstance(message, More):
+                if isinstance(message, HeadStart | Order | Checkup):
+                    self.orders.put(message)
+                elif isinstance(message, More):
                     self.more.put(message)
-                    continue
-                self.wants_stop.set()
-                if not self.is_tuning:
-                    self.send(None)
+                else:
+                    self.wants_stop.set()
+                    if not self.is_tuning:
+                        self.send(None)
         # The launcher was killed. Its trials must not write on while the next launcher starts.
         end_session(os.getpid())
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -5,6 +5,7 @@ The launcher needs the settings here, so this file does not import Ray.
 
 from __future__ import annotations
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ WORKER_SETTINGS = {
     # Ray's default would starve the trials whenever the machine does anything else.
     "RAY_worker_niceness": "0",
 }
+TUNES_VARIABLES = {"PL_DISABLE_FORK": "1"}
+"""What Tune adds to its actors' environment."""
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 """Ray asks the cloud's metadata addresses unless it finds this file in the home folder."""
 UNUSED_SERVICES = ("start_monitor", "start_log_monitor", "start_api_server")
@@ -28,6 +31,25 @@ def spare_local_services() -> None:
     node = sys.modules["ray._private.node"].Node
     for name in UNUSED_SERVICES:
         setattr(node, name, lambda *arguments, **options: None)
+
+
+def start_workers_with(script: str) -> str:
+    """Put a script in place of the one that sets up a worker's environment and starts it. Returns that one."""
+    constants = sys.modules["ray._private.ray_constants"]
+    original = Path(str(constants.__file__)).with_name("workers") / constants.SETUP_WORKER_FILENAME
+    vars(constants)["SETUP_WORKER_FILENAME"] = script
+    return str(original)
+
+
+def plain_worker(arguments: list[str], environment: dict[str, str]) -> list[str] | None:
+    """From that script's arguments, the worker's script and its own. None if there is anything to set up first."""
+    options = {name: value for name, _, value in (word.partition("=") for word in arguments)}
+    context = json.loads(options.get("--serialized-runtime-env-context", "{}"))
+    has_variables = context.pop("env_vars", {}).items() <= environment.items()
+    has_python = context.pop("py_executable", sys.executable) == sys.executable
+    if not (has_variables and has_python) or any(context.values()):
+        return None
+    return [word for word in arguments if not word.startswith(("--serialized-runtime-env-context=", "--language="))]
 
 
 def actor_of(trial: Any) -> Any:

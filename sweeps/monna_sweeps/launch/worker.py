@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
+from threadpoolctl import threadpool_limits
 
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch import environment
@@ -27,6 +28,15 @@ if TYPE_CHECKING:
 
 _SLICE_SECONDS = 1.0
 _LONGEST_PRINT = 10_000
+
+
+def import_libraries() -> None:
+    """What a worker spends seconds on before its first trial. Nothing here may touch a GPU or start a thread."""
+    import monna.plugins  # noqa: F401
+    import monna_sweeps.launch.runner  # noqa: F401
+    from monna_sweeps.store import mlflow_internals
+
+    mlflow_internals.load(with_database=True)
 
 
 class Worker(tune.Trainable):
@@ -57,6 +67,8 @@ class Worker(tune.Trainable):
             raise RuntimeError(f"torch cannot use the GPU of {ray.util.get_node_ip_address()}: {problem}.")
         self._device = "cuda" if gpus and not problem else "cpu"
         threads = max(1, int(context.get_assigned_resources()["CPU"]))
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        threadpool_limits(threads, user_api="blas")
         torch.set_num_threads(threads)
         self._tags = {
             "monna.node": context.get_node_id(),

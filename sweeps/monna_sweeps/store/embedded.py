@@ -34,6 +34,8 @@ def create(folder: Path) -> None:
         draft = new_draft(folder)
         # A sweep named `Default` lands in the experiment that MLflow makes by itself.
         mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), (FOLDER_TAG, "0"))
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
         draft.rename(folder / DATABASE)
 
 

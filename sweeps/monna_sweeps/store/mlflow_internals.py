@@ -76,10 +76,18 @@ def database_uri(database: Path) -> str:
 
 
 def create_database(uri: str, artifact_uri: str, tag: tuple[str, str]) -> None:
-    """Build the tables, tag the experiment that MLflow makes by itself, and leave the file closed."""
+    """Build the tables, tag the experiment that MLflow makes by itself, and leave the file closed.
+
+    It does not wait for the disk after each of the migrations' hundreds of statements: the caller must, at the end.
+    """
     from mlflow.entities import ExperimentTag
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from sqlalchemy import event
 
+    engine = SqlAlchemyStore._get_or_create_engine(uri)
+    engine.dispose()
+    unsynced = "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY"
+    event.listen(engine, "connect", lambda database, _: database.executescript(unsynced))
     store = SqlAlchemyStore(uri, artifact_uri)
     store.set_experiment_tag("0", ExperimentTag(*tag))
     store.engine.dispose()
