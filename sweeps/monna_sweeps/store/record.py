@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from monna_sweeps.store.mlflow_internals import latest_metrics
@@ -80,7 +81,7 @@ class Record:
         tags = self.tags | {ROUND: str(round), ENDING: "rounds"}
         return replace(self, state="FINISHED", tags=tags, latest=latest, has_later_files=max(ends) > round)
 
-    @property
+    @cached_property
     def round(self) -> int:
         """The furthest round that the store has heard of. The latest checkpoint may be older."""
         tagged = int(self.tags.get(ROUND, 0))
