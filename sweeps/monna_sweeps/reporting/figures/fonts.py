@@ -21,8 +21,9 @@ _FAMILY_NAMES = (1, 4, 16)
 @cache
 def install() -> TemporaryDirectory[str]:
     """The cache keeps the file for as long as the process lives."""
-    options = subset.Options(layout_features=["kern"], notdef_outline=True, name_IDs=["*"])
-    options.drop_tables += ["FFTM", "GSUB", "MATH"]
+    options = subset.Options(legacy_kern=True, notdef_outline=True, name_IDs=["*"])
+    # The `kern` table has the same pairs as GPOS, and is much quicker to cut.
+    options.drop_tables += ["FFTM", "GDEF", "GPOS", "GSUB", "MATH"]
     cutter, folder = subset.Subsetter(options), TemporaryDirectory(prefix="monna-")
     cutter.populate(unicodes=_LETTERS)
     with subset.load_font(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), options) as font:
