@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
+import os
 import re
 import textwrap
 from collections.abc import Callable
@@ -13,12 +14,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
+from matplotlib.transforms import Bbox
 
-from monna_sweeps.reporting.figures import fonts
+from monna_sweeps.reporting.figures import fonts, matplotlib_internals, png
 from monna_sweeps.store.outcomes import Outcome
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
@@ -104,18 +108,26 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
         # Outside the layout, and taken in by the bounding box.
         text = "\n".join(wrapped(note, int(16 * figure.get_figwidth())) for note in notes)
         figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
+    canvas, pdf = FigureCanvasAgg(figure), io.BytesIO()
+    with matplotlib_internals.measuring_once():
+        box = _laid_out(figure)
+        figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
+        # Only for the pixels that this leaves on the canvas.
+        figure.savefig(os.devnull, format="rgba", dpi=_DOTS_PER_INCH, bbox_inches=box)
+    pixels = np.asarray(canvas.buffer_rgba())
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
+    return Picture(stem, caption, png.encoded(pixels, _DOTS_PER_INCH), pdf.getvalue(), box.width)
+
+
+def _laid_out(figure: Figure) -> Bbox:
+    """Returns the box around all of it, in inches."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     # With any engine left, even the one called "none", each saving would draw the figure twice.
     figure.set_layout_engine(None)
     for legend in figure.legends:  # or it would follow the bounding box down onto the notes
         legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-    box = figure.get_tightbbox().padded(0.06)
-    png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=_DOTS_PER_INCH, bbox_inches=box)
-    figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
-    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
-    return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width)
+    return figure.get_tightbbox().padded(0.06)
 
 
 def is_wide(low: float, high: float) -> bool:

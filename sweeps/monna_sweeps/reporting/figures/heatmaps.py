@@ -98,7 +98,8 @@ def draw(heatmap: Heatmap) -> Picture:
         shades = means.clip(low, high)
         mesh = frame.pcolormesh(shades, cmap=colours, norm=norm, edgecolors="white", linewidth=is_numbered * 1)
         frame.invert_yaxis()
-        frame.set(title=wrapped(title, int(11 * width)), xlabel=heatmap.x_label)
+        frame.set_title(wrapped(title, int(11 * width)), y=1)
+        frame.set_xlabel(heatmap.x_label)
         frame.set_xticks([at + 0.5 for at in range(len(xs))][::across], xs[::across], rotation=90 * (not is_numbered))
         frame.set_yticks([], [])
         if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]

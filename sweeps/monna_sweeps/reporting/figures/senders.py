@@ -59,8 +59,11 @@ def _panels(
     marks = ""
     for frame, (title, outcome) in zip(frames, plan.panels.items(), strict=True):
         marks += (mark := DIVERGED * (outcome.status == "diverged"))
-        frame.set_title("\n".join(wrapped(line, 32) for line in title.splitlines()) + mark, size=10)
-        if stored := read(outcome, artifact):
+        stored = read(outcome, artifact)
+        title_lines = "\n".join(wrapped(line, 32) for line in title.splitlines())
+        # Without a height, a title is slowly checked against the numbers of its axes.
+        frame.set_title(title_lines + mark, size=10, y=None if stored else 1)
+        if stored:
             draw(frame, stored)
         else:
             frame.text(0.5, 0.5, "not recorded", ha="center", color="#555555")
