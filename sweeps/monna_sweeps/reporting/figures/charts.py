@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -43,12 +45,14 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     unit, heights = (100, _percent_heights(bands)) if kind.is_share else (1, _plain_heights(bands))
 
     for frame, panel, title in zip(frames, chart.panels, titles, strict=True):
+        _shade(frame, panel, looks, unit)
         for line, curve in panel.bands.items():
             _plot(frame, curve, looks[line], list(looks).index(line), last, unit)
         for bounded, x in panel.bounds.items():
             look = REFERENCE if bounded is None else {"color": looks[bounded]["color"], "linestyle": ":"}
             frame.axvline(x, linewidth=1.3, zorder=1, **look)
-        frame.set_title(title)
+        # Percentages have no multiplier above their axis, for which a title would have to make room.
+        frame.set_title(title, y=1 if kind.is_share else None)
         if is_wide(*heights):
             frame.set_yscale("log")
             label_plainly(frame.yaxis)
@@ -112,10 +116,27 @@ def _bounds(panel: Panel) -> list[str]:
     return notes
 
 
-def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int) -> None:
-    x, mean, deviation = curve.x, unit * curve.mean, unit * curve.deviation
+def _shade(frame: Axes, panel: Panel, looks: dict[str, dict[str, Any]], unit: int) -> None:
+    """All bands as one collection, which is much quicker to make and to draw than a `fill_between` for each."""
+    shapes = [
+        (outline, looks[line]["color"]) for line, curve in panel.bands.items() for outline in _outlines(curve, unit)
+    ]
+    outlines, colours = [outline for outline, _ in shapes], [colour for _, colour in shapes]
+    frame.add_collection(PolyCollection(outlines, facecolors=colours, alpha=0.16, linewidths=0), autolim=False)
+
+
+def _outlines(curve: Band, unit: int) -> Iterator[np.ndarray]:
+    """Of mean ± deviation, one for each stretch where both are known."""
+    mean, deviation = unit * curve.mean, unit * curve.deviation
     edges = np.array([mean - deviation, mean + deviation])
-    frame.fill_between(x, *(edges.clip(0, 100) if unit > 1 else edges), color=look["color"], alpha=0.16, linewidth=0)
+    edges = edges.clip(0, 100) if unit > 1 else edges
+    lower, upper = (np.column_stack([curve.x, edge]) for edge in edges)
+    for stretch in np.ma.clump_unmasked(np.ma.masked_where(~np.isfinite(edges).all(axis=0), curve.x)):
+        yield np.concatenate([lower[stretch], upper[stretch][::-1]])
+
+
+def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int) -> None:
+    x, mean = curve.x, unit * curve.mean
     if curve.ever_after is not None and x[-1] < last:
         onward = np.linspace(x[-1], last, _MARKERS_A_LINE + 1)[1:]
         x, mean = np.r_[x, onward], np.r_[mean, [unit * curve.ever_after] * len(onward)]
