@@ -11,11 +11,12 @@ from typing import Any
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.reporting import page
-from monna_sweeps.reporting.analysis.comparison import Histories, compare
+from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, compare
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.analysis.merging import merged
 from monna_sweeps.reporting.figures import curves, sections
 from monna_sweeps.reporting.tables import formats, latex, searches, tabulation
+from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.search.bisection import ASSUMPTION
 from monna_sweeps.search.standing import Standing, read_standing
 from monna_sweeps.spec import Sweep
@@ -55,33 +56,26 @@ def write(
         for outcome in standing.outcomes
         if outcome.record
     }
-    histories: Histories = {}
-    for standing, experiment in zip(standings, experiments, strict=True):
-        own = [each for each in comparison.shown if each.record and homes[each.record.run_id] is experiment]
-        histories |= read_histories(standing.sweep, location, own)
 
     def artifact(outcome: Outcome, name: str) -> Any:
         return outcome.record and homes[outcome.record.run_id].artifact(outcome.record, name)
 
-    accuracy, recall = tabulation.accuracy(comparison), tabulation.recall(comparison)
-    backdoor, breakdown = tabulation.backdoor(comparison, histories), searches.breakdown(comparison, whole.breakdowns)
-    others = [
-        backdoor,
-        breakdown,
-        tabulation.differences(comparison),
-        searches.selection(comparison),
-        tabulation.further_scores(comparison),
-        tabulation.own_metrics(comparison),
-        tabulation.graphs(sweep),
-        tabulation.weight(comparison, histories),
-        tabulation.trust(comparison),
-        recall,
-        tabulation.costs(comparison),
-        tabulation.gaps(sweep, outcomes),
-    ]
-    tables = [accuracy, *filter(None, others)]
-    kinds = curves.curves(comparison, histories)
-    gallery = sections.gallery(comparison, kinds, recall, artifact, meanwhile=experiments[0].connection.preload)
+    def read_curves() -> tuple[Histories, list[curves.Curves]]:
+        histories: Histories = {}
+        for standing, experiment in zip(standings, experiments, strict=True):
+            own = [each for each in comparison.shown if each.record and homes[each.record.run_id] is experiment]
+            histories |= read_histories(standing.sweep, location, own)
+        return histories, curves.curves(comparison, histories)
+
+    def tabulate_and_preload() -> tuple[list[Table], str]:
+        experiments[0].connection.preload()
+        return _tabulated(whole, comparison, histories, recall)
+
+    gallery, recall = sections.Gallery(), tabulation.recall(comparison)
+    sections.plan_final_scores(gallery, comparison, recall, artifact)
+    histories, kinds = gallery.draw_during(read_curves)
+    sections.plan_rounds(gallery, comparison, kinds, recall, artifact)
+    tables, summary = gallery.draw_during(tabulate_and_preload)
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
@@ -100,12 +94,35 @@ def write(
             experiments[0].log_files(f"{_RUN} of {sweep.name}" if standings[1:] else _RUN, Path(folder))
         except ServiceError as error:
             warnings.append(f"The report is written, but not logged to MLflow. {error}")
+    return Report(out / _PAGE, summary, warnings)
+
+
+def _tabulated(
+    whole: Standing, comparison: Comparison, histories: Histories, recall: Table | None
+) -> tuple[list[Table], str]:
+    """All tables, and the chief ones as text for a terminal."""
+    accuracy = tabulation.accuracy(comparison)
+    backdoor, breakdown = tabulation.backdoor(comparison, histories), searches.breakdown(comparison, whole.breakdowns)
+    others = [
+        backdoor,
+        breakdown,
+        tabulation.differences(comparison),
+        searches.selection(comparison),
+        tabulation.further_scores(comparison),
+        tabulation.own_metrics(comparison),
+        tabulation.graphs(whole.sweep),
+        tabulation.weight(comparison, histories),
+        tabulation.trust(comparison),
+        recall,
+        tabulation.costs(comparison),
+        tabulation.gaps(whole.sweep, whole.outcomes),
+    ]
     summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
     if backdoor:
         summary += f"\n{formats.as_text(backdoor)}"
     if breakdown:
         summary += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
-    return Report(out / _PAGE, summary, warnings)
+    return [accuracy, *filter(None, others)], summary
 
 
 def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> Standing:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import matplotlib
-import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -113,6 +112,8 @@ def _draw_one(frame: Axes, graph: monna.Graph, colours: np.ndarray, f: int) -> l
 
 
 def _layout(count: int, links: np.ndarray) -> np.ndarray:
+    import networkx as nx  # slow to import, and most reports have no graph
+
     network = nx.empty_graph(count)
     network.add_edges_from(links.tolist())
     return np.array(list(nx.spring_layout(network, pos=nx.spectral_layout(network), seed=0).values()))
