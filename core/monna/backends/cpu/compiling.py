@@ -16,8 +16,15 @@ from typing import Any
 import numba
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 _compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+
+
+def has_avx512() -> bool:
+    """Of the processor that Numba compiles for. It keeps a cache for each kind."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+avx512f" in features.split(",")
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:

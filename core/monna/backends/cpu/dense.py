@@ -9,8 +9,21 @@ from typing import Any
 import numpy as np
 
 from monna.backends.cpu.compiling import kernel, part
-from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store, total
-from monna.backends.cpu.products import TILE_ROWS, copy_run, product_into, tile_of_product
+from monna.backends.cpu.lanes import (
+    LANES,
+    WIDE,
+    aligned_zeros,
+    load,
+    load_like,
+    prefetch,
+    splat,
+    splat_like,
+    store,
+    total,
+    width_of,
+    zero_lanes,
+)
+from monna.backends.cpu.products import TILE_ROWS, copy_run, product_into, tile_like, tile_of_product
 
 # Their weights stay in the cache for all examples, and meanwhile the next ones are fetched.
 _CACHED_UNITS = 20
@@ -182,22 +195,24 @@ def _update_weights(
     spare: np.ndarray,
 ) -> None:
     """Each tile of the gradient goes from the registers into the step, so that memory and arithmetic overlap."""
+    ahead = TILE_ROWS * inputs
     for first in range(0, len(units), TILE_ROWS):
-        for j in range(0, inputs, LANES):
+        rest = inputs - inputs % WIDE if first + TILE_ROWS <= len(units) else 0
+        for j in range(0, rest, WIDE):
+            wide = tile_like(zero_lanes(flat, WIDE), flat, units, examples, values, first, j)
+            at = start + first * inputs + j
+            _update_lanes(wide[0], at, step, ahead)
+            _update_lanes(wide[1], at + inputs, step, ahead)
+            _update_lanes(wide[2], at + 2 * inputs, step, ahead)
+            _update_lanes(wide[3], at + 3 * inputs, step, ahead)
+            _update_lanes(wide[4], at + 4 * inputs, step, ahead)
+            _update_lanes(wide[5], at + 5 * inputs, step, ahead)
+        for j in range(rest, inputs, LANES):
             tile = tile_of_product(flat, units, examples, values, first, j)
-            if j + LANES <= inputs and first + TILE_ROWS <= len(units):
-                at, ahead = start + first * inputs + j, TILE_ROWS * inputs
-                _update_lanes(tile[0], at, step, ahead)
-                _update_lanes(tile[1], at + inputs, step, ahead)
-                _update_lanes(tile[2], at + 2 * inputs, step, ahead)
-                _update_lanes(tile[3], at + 3 * inputs, step, ahead)
-                _update_lanes(tile[4], at + 4 * inputs, step, ahead)
-                _update_lanes(tile[5], at + 5 * inputs, step, ahead)
-                continue
             for row in range(min(TILE_ROWS, len(units) - first)):
                 at = start + (first + row) * inputs + j
                 if j + LANES <= inputs:
-                    _update_lanes(tile[row], at, step, TILE_ROWS * inputs)
+                    _update_lanes(tile[row], at, step, ahead)
                 else:
                     store(spare, 0, tile[row])
                     _update(spare[: inputs - j], at, step)
@@ -213,18 +228,26 @@ def _sum_into_first(rows: np.ndarray) -> None:
 @part
 def _update_lanes(direction: Any, at: int, step: Step, ahead: int) -> None:
     model, gradient, momentum, decay, fresh, lr = step
-    prefetch(model, at + ahead)
+    for line in range(0, width_of(direction), LANES):
+        prefetch(model, at + ahead + line)
     if decay:
-        direction += splat(decay) * load(model, at)
+        direction += splat_like(decay, direction) * load_like(model, at, direction)
     if len(gradient):
         store(gradient, at, direction)
     if len(momentum):
-        prefetch(momentum, at + ahead)
-        running = load(momentum, at)
-        direction = running + splat(fresh) * (direction - running)
+        for line in range(0, width_of(direction), LANES):
+            prefetch(momentum, at + ahead + line)
+        running = load_like(momentum, at, direction)
+        direction = running + splat_like(fresh, direction) * (direction - running)
         store(momentum, at, direction)
     if lr:
-        store(model, at, load(model, at) - splat(lr) * direction)
+        store(model, at, load_like(model, at, direction) - splat_like(lr, direction) * direction)
+
+
+@kernel
+def step_along(direction: np.ndarray, step: Step) -> None:
+    """What `train` does with a gradient, for a model's first coordinates. It overwrites `direction`."""
+    _update(direction, 0, step)
 
 
 @part

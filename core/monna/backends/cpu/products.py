@@ -4,14 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from monna.backends.cpu.compiling import kernel, part, regrouped
-from monna.backends.cpu.lanes import LANES, aligned_zeros, load, prefetch, splat, store
+from monna.backends.cpu.compiling import kernel, part
+from monna.backends.cpu.lanes import (
+    LANES,
+    REGISTER,
+    WIDE,
+    aligned_zeros,
+    load,
+    load_like,
+    number_at,
+    prefetch,
+    splat_like,
+    store,
+    total,
+    zero_lanes,
+)
 
 TILE_ROWS = 6
 _PANEL = 4 * LANES
 
 
-@regrouped
+@kernel
 def centred_gram(vectors: np.ndarray, centre: np.ndarray, extras: np.ndarray) -> np.ndarray:
     """Inner products of the rows of [vectors - centre; extras], added up in float64 from block to block."""
     m, d = vectors.shape
@@ -19,7 +32,6 @@ def centred_gram(vectors: np.ndarray, centre: np.ndarray, extras: np.ndarray) ->
     padded = (rows + 2) // 3 * 3
     width = 512
     block = aligned_zeros((padded, width + 16), vectors)  # the margin keeps rows in different cache sets
-    zero = block[0, 0]
     gram = np.zeros((padded, padded))
     for start in range(0, d, width):
         size = min(width, d - start)
@@ -32,69 +44,89 @@ def centred_gram(vectors: np.ndarray, centre: np.ndarray, extras: np.ndarray) ->
             row, target = extras[i - m, start : start + size], block[i]
             for c in range(size):
                 target[c] = row[c]
+        for i in range(rows if size < width else 0):
+            for c in range(size, width):
+                block[i, c] = 0
         fetched = 0
-        # Three rows against three: nine sums and their operands just fit the vector registers.
         for i in range(0, padded, 3):
-            a0, a1, a2 = block[i], block[i + 1], block[i + 2]
             for j in range(0, i + 1, 3):
-                if fetched < m:  # a row of the next block with each tile
-                    for c in range(0, width, LANES):
-                        prefetch(vectors, fetched * d + start + width + c)
-                    fetched += 1
-                b0, b1, b2 = block[j], block[j + 1], block[j + 2]
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
-                for c in range(size):
-                    s00 += a0[c] * b0[c]
-                    s01 += a0[c] * b1[c]
-                    s02 += a0[c] * b2[c]
-                    s10 += a1[c] * b0[c]
-                    s11 += a1[c] * b1[c]
-                    s12 += a1[c] * b2[c]
-                    s20 += a2[c] * b0[c]
-                    s21 += a2[c] * b1[c]
-                    s22 += a2[c] * b2[c]
-                for cell, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
-                    gram[i + cell // 3, j + cell % 3] += total
+                # A row of the next block with each tile.
+                ahead = min(fetched, m - 1) * d + start + width
+                fetched += 1
+                for cell, product in enumerate(_inner_products(block, i, j, size, vectors, ahead)):
+                    gram[i + cell // 3, j + cell % 3] += product
     for i in range(rows):
         for j in range(i):
             gram[j, i] = gram[i, j]
     return gram[:rows, :rows].copy()
 
 
+@part
+def _inner_products(block: np.ndarray, i: int, j: int, size: int, later: np.ndarray, ahead: int) -> tuple[Any, ...]:
+    """Three rows from i against three from j: nine sums and their operands just fit AVX2's registers.
+
+    Meanwhile as many numbers of `later` are fetched, from `ahead` on.
+    """
+    stride, zero = block.shape[1], zero_lanes(block, REGISTER)
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
+    for c in range(0, size, REGISTER):
+        prefetch(later, ahead + c)
+        left, right = i * stride + c, j * stride + c
+        a0, b0 = load_like(block, left, zero), load_like(block, right, zero)
+        a1, b1 = load_like(block, left + stride, zero), load_like(block, right + stride, zero)
+        a2, b2 = load_like(block, left + 2 * stride, zero), load_like(block, right + 2 * stride, zero)
+        s00, s01, s02 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2
+        s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
+        s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
+    return total(s00), total(s01), total(s02), total(s10), total(s11), total(s12), total(s20), total(s21), total(s22)
+
+
 @kernel
 def squared_deviations(vectors: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """Per coordinate, the sum of the squared differences from `mean`."""
-    total = np.zeros_like(mean)
+    sums = np.zeros_like(mean)
     for start in range(0, len(mean), 2048):
-        centre, target = mean[start : start + 2048], total[start : start + 2048]
+        centre, target = mean[start : start + 2048], sums[start : start + 2048]
         for i in range(len(vectors)):
             row = vectors[i, start : start + 2048]
             for c in range(len(row)):
                 target[c] += (row[c] - centre[c]) * (row[c] - centre[c])
-    return total
+    return sums
+
+
+@part
+def tile_like(
+    zero: Any, flat: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray, i: int, j: int
+) -> tuple[Any, ...]:
+    """TILE_ROWS rows from i of a `gathered_product`, each a vector like `zero` from column j.
+
+    A short tile repeats its last row. A sum is taken in the same order, however wide the vector is.
+    """
+    last, stride = len(rows) - 1, right.strides[0] // right.itemsize
+    r0, r1, r2 = number_at(rows, i, 0), number_at(rows, min(i + 1, last), 0), number_at(rows, min(i + 2, last), 0)
+    r3, r4, r5 = (
+        number_at(rows, min(i + 3, last), 0),
+        number_at(rows, min(i + 4, last), 0),
+        number_at(rows, min(i + 5, last), 0),
+    )
+    s0 = s1 = s2 = s3 = s4 = s5 = zero
+    for t in range(len(columns)):
+        run, column = load_like(right, t * stride + j, zero), columns[t]
+        s0 += splat_like(number_at(flat, r0, column), zero) * run
+        s1 += splat_like(number_at(flat, r1, column), zero) * run
+        s2 += splat_like(number_at(flat, r2, column), zero) * run
+        s3 += splat_like(number_at(flat, r3, column), zero) * run
+        s4 += splat_like(number_at(flat, r4, column), zero) * run
+        s5 += splat_like(number_at(flat, r5, column), zero) * run
+    return s0, s1, s2, s3, s4, s5
 
 
 @part
 def tile_of_product(
     flat: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray, i: int, j: int
 ) -> tuple[Any, ...]:
-    """TILE_ROWS rows from i, and LANES columns from j, of a `gathered_product`. A short tile repeats its last row.
-
-    Six sums and their operands fill AVX2's registers.
-    """
-    last, stride = len(rows) - 1, right.strides[0] // right.itemsize
-    l0, l1, l2 = flat[rows[i] :], flat[rows[min(i + 1, last)] :], flat[rows[min(i + 2, last)] :]
-    l3, l4, l5 = flat[rows[min(i + 3, last)] :], flat[rows[min(i + 4, last)] :], flat[rows[min(i + 5, last)] :]
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(flat.dtype.type(0))
-    for t in range(len(columns)):
-        run, column = load(right, t * stride + j), np.uint64(columns[t])
-        s0 += splat(l0[column]) * run
-        s1 += splat(l1[column]) * run
-        s2 += splat(l2[column]) * run
-        s3 += splat(l3[column]) * run
-        s4 += splat(l4[column]) * run
-        s5 += splat(l5[column]) * run
-    return s0, s1, s2, s3, s4, s5
+    """A tile of LANES columns."""
+    return tile_like(zero_lanes(flat, LANES), flat, rows, columns, right, i, j)
 
 
 @part
@@ -105,16 +137,27 @@ def product_into(
     last, width, stride = len(rows) - 1, right.shape[1], out.strides[0] // out.itemsize
     # A panel of `right` stays in the cache for all rows.
     for panel in range(0, width, _PANEL):
+        end = min(width, panel + _PANEL)
+        rest = end - (end - panel) % WIDE
         for i in range(0, len(rows), TILE_ROWS):
-            for start in range(panel, min(width, panel + _PANEL), LANES):
+            for j in range(panel, rest, WIDE):
+                wide = tile_like(zero_lanes(flat, WIDE), flat, rows, columns, right, i, j)
+                store_tile(out, i * stride + first + j, stride, last - i, wide)
+            for start in range(rest, end, LANES):
                 j = min(start, width - LANES)  # the last tile may overlap the one before
-                s0, s1, s2, s3, s4, s5 = tile_of_product(flat, rows, columns, right, i, j)
-                store(out, i * stride + first + j, s0)
-                store(out, min(i + 1, last) * stride + first + j, s1)
-                store(out, min(i + 2, last) * stride + first + j, s2)
-                store(out, min(i + 3, last) * stride + first + j, s3)
-                store(out, min(i + 4, last) * stride + first + j, s4)
-                store(out, min(i + 5, last) * stride + first + j, s5)
+                narrow = tile_of_product(flat, rows, columns, right, i, j)
+                store_tile(out, i * stride + first + j, stride, last - i, narrow)
+
+
+@part
+def store_tile(out: np.ndarray, at: int, stride: int, last: int, tile: tuple[Any, ...]) -> None:
+    """Its rows after the `last` are repeats of that one."""
+    store(out, at, tile[0])
+    store(out, at + min(1, last) * stride, tile[1])
+    store(out, at + min(2, last) * stride, tile[2])
+    store(out, at + min(3, last) * stride, tile[3])
+    store(out, at + min(4, last) * stride, tile[4])
+    store(out, at + min(5, last) * stride, tile[5])
 
 
 @kernel
