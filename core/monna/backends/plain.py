@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from monna.backends import cuda
+from monna.backends.step import Step
 
 _BLOCK_ELEMENTS = 1 << 24
 _GRAM_COLUMNS = 1 << 16
@@ -27,6 +28,25 @@ class Convolutions(Protocol):
     def forward(self, images: Tensor, parameters: Sequence[Tensor], running_stats: Sequence[Tensor]) -> Tensor: ...
 
     def backward(self, errors: Tensor) -> list[Tensor]: ...
+
+    def features(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        """`forward` of layers without running statistics, for any number of images. No `backward` may follow."""
+
+    def descend(
+        self,
+        widths: Sequence[int],
+        models: Tensor,
+        parameters: Sequence[Tensor],
+        running_stats: Sequence[Tensor],
+        x: Tensor,
+        y: Tensor,
+        sizes: np.ndarray,
+        step: Step,
+    ) -> Tensor:
+        """A whole training step of each node, where dense layers of these `widths` follow. Returns the losses.
+
+        `parameters` are these layers' views of the `models`. They and the `running_stats` have a row for each node.
+        """
 
 
 class DenseStep(Protocol):
@@ -114,6 +134,12 @@ class Plain:
         for span, values in _blocks(vectors, received):
             out[:, span] = values.sort(1).values[:, trim : k - trim].mean(1)
         return out
+
+    def trimmed_mean_of_blends(self, factors: Tensor, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
+        """`received` lists rows of `factors @ vectors`. The vectors are finite."""
+        blends = vectors.new_empty(len(factors), vectors.shape[1])
+        self.combine(factors, vectors, vectors.new_zeros(len(vectors), dtype=torch.bool), blends)
+        return self.trimmed_mean(blends, received, trim)
 
     def mean_near_median(self, vectors: Tensor, received: Tensor, keep: int) -> Tensor:
         r, k = received.shape

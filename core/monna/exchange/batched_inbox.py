@@ -225,13 +225,15 @@ class BatchedInbox:
 
     def median(self) -> Tensor:
         """(r, d): each coordinate's middle value, or the midpoint of the middle two."""
-        return self.columnwise(ops.median)
+        return self.trimmed_mean((self.k - 1) // 2)
 
     def trimmed_mean(self, trim: int) -> Tensor:
         """(r, d): each coordinate's mean without its `trim` largest and `trim` smallest values."""
         if not 0 <= 2 * trim < self.k:
             raise ValueError(f"cannot trim {trim} from each end of k = {self.k} values.")
-        return self.columnwise(partial(ops.trimmed_mean, trim=trim))
+        if self.blend is None:
+            return ops.trimmed_mean(self.pool.vectors, self.received, trim)
+        return _stacked([self.pool.trimmed_mean(blends, received, trim) for blends, received in self._blends()])
 
     def mean_near_median(self, keep: int) -> Tensor:
         """(r, d): the mean of each coordinate's `keep` values nearest its median."""
@@ -241,8 +243,7 @@ class BatchedInbox:
 
     def columnwise(self, statistic: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """(r, d), from a function of some vectors and of the rows of them that each receiver holds."""
-        parts = [statistic(vectors, received) for vectors, received in self._explicit()]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return _stacked([statistic(vectors, received) for vectors, received in self._explicit()])
 
     def per_vector(self, statistic: Callable[[Tensor], Tensor]) -> Tensor:
         """(r, k, ...), from a function that takes vectors (m, d) to a row for each. A shared one is passed once."""
@@ -327,10 +328,16 @@ class BatchedInbox:
         if self.blend is None:
             yield self.pool.vectors, self.received
             return
+        for blends, received in self._blends():
+            yield self.pool.combine(blends), received
+
+    def _blends(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """For a few receivers at a time, rows of coefficients and which of them each receiver holds."""
+        assert self.blend is not None
         for blend in self.blend.split(max(1, _EXPLICIT_ELEMENTS // (self.k * self.pool.vectors.shape[1]))):
             # Under `nnm`, vectors that lie together often have the same neighbours.
             distinct, places = backends.of(blend).distinct_rows(blend.flatten(0, 1))
-            yield self.pool.combine(distinct), places.view(-1, self.k)
+            yield distinct, places.view(-1, self.k)
 
     def _one_hot(self, rows: Tensor) -> Tensor:
         zeros = rows.new_zeros(*rows.shape, len(self.pool.vectors), dtype=torch.float64)
@@ -343,6 +350,10 @@ class BatchedInbox:
 def about_centre(coefficients: Tensor) -> Tensor:
     """Coefficients of the pool's vectors, as those of the rows of `Pool.gram` that give the offset from the centre."""
     return torch.cat([coefficients, coefficients.sum(-1, keepdim=True) - 1], -1)
+
+
+def _stacked(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _submatrices(matrix: Tensor, rows: Tensor) -> Tensor:

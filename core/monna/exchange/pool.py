@@ -113,6 +113,13 @@ class Pool:
             return out
         return out.masked_fill_(((coefficients != 0) & spoilt).any(1, keepdim=True), torch.nan)
 
+    def trimmed_mean(self, coefficients: Tensor, received: Tensor, trim: int) -> Tensor:
+        """(r, d): of the rows of `combine(coefficients)` that each row of `received` lists."""
+        if not self.__dict__.get("_is_sound"):
+            return ops.trimmed_mean(self.combine(coefficients), received, trim)
+        factors = coefficients.to(self.vectors.dtype).contiguous()
+        return backends.of(self.vectors).trimmed_mean_of_blends(factors, self.vectors, received, trim)
+
 
 class _Moved(Pool):
     def __init__(self, source: Pool, origin: Tensor | None, scale: float, rows: Tensor | None) -> None:

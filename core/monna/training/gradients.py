@@ -13,19 +13,21 @@ from torch import Tensor, nn
 
 from monna import backends
 from monna.backends.plain import Convolutions, DenseStep
+from monna.backends.step import Step
 from monna.keys import Key
 from monna.ops import on_device
 from monna.torch_internals import has_hooks
 from monna.training import dense
 from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
-from monna.training.step import Step
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
 from monna.training.traits import logits
 
 VMAP_EXAMPLES = 2048
 # Few enough for their activations to stay in the cache.
 _CONVOLVED_EXAMPLES = 64
+# Enough for the dense layers' weights to be read seldom.
+_SCORED_EXAMPLES = 384
 
 
 class Looped:
@@ -33,6 +35,7 @@ class Looped:
 
     # Where the backend has one, the dense layers' gradient and all that follows it in a single pass.
     fused_step: DenseStep | None = None
+    can_descend = False
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
         self.flat, self.task = flat, task
@@ -59,7 +62,7 @@ class Looped:
         return losses
 
     def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
-        """Only with a `fused_step`. Updates `running_stats`, and returns the losses."""
+        """Only if it `can_descend`. Updates `running_stats`, and returns the losses."""
         assert self.fused_step
         return self.fused_step(models, batch.x.flatten(2), batch.y, batch.sizes, *step)
 
@@ -126,7 +129,8 @@ class Dense(Looped):
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
         super().__init__(flat, task)
-        self.fused_step = _dense_step(flat, 0)
+        self.fused_step = backends.of(flat.initial).dense_step(_widths(flat, 0))
+        self.can_descend = self.fused_step is not None
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -151,24 +155,16 @@ class Dense(Looped):
 class Convolutional(Looped):
     """A backend's convolutions and then dense layers, by hand and node after node."""
 
+    can_descend = True
+
     def __init__(self, flat: FlatModel, task: Task, convolutions: Convolutions) -> None:
         super().__init__(flat, task)
-        self.convolutions, self.fused_step = convolutions, _dense_step(flat, convolutions.parameter_count)
+        self.convolutions, self._widths = convolutions, _widths(flat, convolutions.parameter_count)
 
     def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
-        assert self.fused_step
         views = self.flat.parameters.views(models)[: self.convolutions.parameter_count]
-        running, losses = self.flat.running_stats.views(running_stats), []
-        convolved = sum(view[0].numel() for view in views)
-        for row, size in enumerate(batch.sizes):
-            own_views, own_running = ([view[row] for view in group] for group in (views, running))
-            features = self.convolutions.forward(batch.x[row, :size], own_views, own_running)
-            node, head, errors = slice(row, row + 1), slice(convolved, None), torch.empty_like(features)
-            x, y, head_step = features.view(1, size, -1), batch.y[node, :size], step.of(node, head)
-            losses.append(self.fused_step(models[node, head], x, y, batch.sizes[node], *head_step, errors[None]))
-            gradient = torch.cat([each.flatten() for each in self.convolutions.backward(errors)])
-            step.of(node, slice(convolved)).take(models[node, :convolved], gradient[None])
-        return torch.cat(losses)
+        running = self.flat.running_stats.views(running_stats)
+        return self.convolutions.descend(self._widths, models, views, running, batch.x, batch.y, batch.sizes, step)
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -188,7 +184,7 @@ class Convolutional(Looped):
         if self.flat.running_stats.size:
             return super().outputs_of_one(model, running_stats, x)
         views, head = self.flat.parameters.views(model), self.convolutions.parameter_count
-        features = (self.convolutions.forward(part, views[:head], []) for part in x.split(_CONVOLVED_EXAMPLES))
+        features = (self.convolutions.features(part, views[:head]) for part in x.split(_SCORED_EXAMPLES))
         layers = [view[None] for view in views[head:]]
         return torch.cat([dense.forward(part.flatten(1)[None], layers)[0][0] for part in features])
 
@@ -271,10 +267,10 @@ def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> b
     return True
 
 
-def _dense_step(flat: FlatModel, first: int) -> DenseStep | None:
-    """For the linear layers from that parameter on."""
+def _widths(flat: FlatModel, first: int) -> list[int]:
+    """Of the input and of each output, for the linear layers from that parameter on."""
     weights = list(flat.parameters.shapes.values())[first::2]
-    return backends.of(flat.initial).dense_step([weights[0][1], *(shape[0] for shape in weights)])
+    return [weights[0][1], *(shape[0] for shape in weights)]
 
 
 def _is_plain_sequence(flat: FlatModel) -> bool:

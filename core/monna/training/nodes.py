@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from monna import backends
+from monna.backends.step import Step
 from monna.exchange.context import Carries, TrialContext
 from monna.exchange.delivery import Delivery
 from monna.exchange.examples import Examples, LocalWork
@@ -19,7 +20,6 @@ from monna.training.gradients import Looped
 from monna.training.local import LocalSGD
 from monna.training.outliers import pulled_in
 from monna.training.schedules import Rate
-from monna.training.step import Step
 from monna.training.tasks import losses_of
 
 
@@ -222,7 +222,7 @@ class Nodes:
         settings, differentiator = self.settings, self._differentiator
         if momentum is not None:
             self.note_work(LocalWork(self._trial.lr, warmth=1 - settings.momentum ** (self._trial.round + 1)))
-        if differentiator.fused_step and not settings.clip_norm:
+        if differentiator.can_descend and not settings.clip_norm:
             decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
             wanted = momentum is not None and self._trial.record.is_on
             step = Step(decay, lr, momentum, settings.momentum, scratch if wanted else None)

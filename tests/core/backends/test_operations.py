@@ -21,7 +21,7 @@ def test_the_network_sorts_every_column_of_zeros_and_ones(k):
         torch.testing.assert_close(ops.trimmed_mean(x, torch.arange(k)[None], trim)[0], expected)
 
 
-@given(st.integers(1, 40), st.sampled_from([1, 7, 49, 65]), st.sampled_from([1, 8, 207, 209, 513, 1100]), st.data())
+@given(st.integers(1, 40), st.sampled_from([1, 7, 49, 65]), st.sampled_from([1, 8, 223, 225, 513, 1100]), st.data())
 def test_any_shape_with_repeats_and_ties(either_path, k, r, d, data):
     rng, trim = np.random.default_rng(k), data.draw(st.integers(0, (k - 1) // 2))
     x, received = rng.integers(-5, 5, (k + 1, d)).astype(np.float32), rng.integers(0, k + 1, (r, k))
@@ -33,6 +33,29 @@ def test_any_shape_with_repeats_and_ties(either_path, k, r, d, data):
     pool = Pool(arguments[0])
     np.testing.assert_allclose(pool.combine(torch.tensor(weights)), weights @ x, atol=1e-4)
     np.testing.assert_array_equal(pool.distances, ((x[:, None] - x) ** 2).sum(2))
+
+
+@pytest.mark.parametrize("is_spoilt", [False, True], ids=["finite", "one is not"])
+@pytest.mark.parametrize(("r", "k", "trim"), [(1, 1, 0), (1, 26, 5), (3, 26, 12), (49, 9, 2)])
+@pytest.mark.parametrize(("m", "count", "d"), [(1, 1, 1), (23, 13, 224), (3, 18, 225), (9, 5, 700)])
+def test_the_trimmed_mean_of_blends(either_path, m, count, d, r, k, trim, is_spoilt):
+    rng = np.random.default_rng(d)
+    x, factors = rng.standard_normal((m, d), np.float32), rng.normal(size=(count, m)) / m
+    received, factors[1:, 0] = rng.integers(0, count, (r, k)), 0
+    blends = factors @ x
+    if is_spoilt:
+        x[0, 0], blends[0] = np.nan, np.inf
+    pool = Pool(torch.tensor(x), torch.zeros(d))
+    assert pool.distances.isinf().any() == is_spoilt
+    expected = np.sort(blends[received], 1)[:, trim : k - trim].mean(1)
+    found = pool.trimmed_mean(torch.tensor(factors), torch.tensor(received), trim)
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_a_blend_that_is_nan_counts_as_the_largest(either_path):
+    pool, factors = Pool(torch.tensor([[1.0], [3.0]])), torch.tensor([[torch.nan, 0], [1, 0], [0, 1]])
+    assert pool.distances.isfinite().all()
+    assert pool.trimmed_mean(factors, torch.arange(3)[None], 1).item() == 3
 
 
 @pytest.mark.parametrize("count", range(8))

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import monna
+from monna.backends.step import Step
 from monna.keys import CPU, Key
 from monna.training import gradients
 from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
-from monna.training.step import Step
 from tests.core.plain import assert_close, statistics_of
 
 
@@ -112,6 +112,22 @@ def test_a_model_as_it_is_scored_equals_autograd(name):
     expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(reference.parameters()))])
     assert_close(way.outputs_of_one(flat.initial, flat.initial_running_stats, x), outputs.detach())
     assert_close(way.as_scored(flat.initial, flat.initial_running_stats, x, y, shares), expected)
+
+
+@pytest.mark.parametrize("count", [1, 12, 13, 401])
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [(lambda: monna.Trial(model="cnn").model((1, 28, 28), 4), (1, 28, 28)), (unpooled, (3, 9, 11))],
+    ids=["cnn", "unpooled"],
+)
+def test_any_number_of_images_is_scored_as_by_the_module(build, shape, count):
+    torch.manual_seed(0)
+    module, x = build(), torch.randn(count, *shape)
+    expected, example = copy.deepcopy(module).double()(x.double()).detach(), torch.zeros(2, *shape)
+    flat = FlatModel(module, example, CPU)
+    way = gradients.gradients_for(flat, example)
+    way.outputs_of_one(-flat.initial, flat.initial_running_stats, x)  # another model must leave nothing behind
+    assert_close(way.outputs_of_one(flat.initial, flat.initial_running_stats, x), expected)
 
 
 @pytest.mark.parametrize(("build", "expected"), [(built_in("cifar_cnn"), True), (Branching, False)])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monna.backends.cpu import dense, products, shared_sorts, sorting
-from monna.backends.cpu.convolution import Blocks
+from monna.backends.cpu.blocks import Blocks
 from monna.backends.cpu.lanes import LANES, aligned_empty
 from monna.backends.plain import Convolutions, DenseStep, PlainOnCpu, nan_last
 
@@ -64,6 +64,13 @@ class Compiled(PlainOnCpu):
         else:
             senders, slots = np.unique(received.numpy(), return_inverse=True)
             sorting.trim_each(vectors.numpy(), senders, slots.reshape(r, k), trim, out.numpy())
+        return out
+
+    def trimmed_mean_of_blends(self, factors: Tensor, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
+        if _shares_a_sort(factors, received):
+            return super().trimmed_mean_of_blends(factors, vectors, received, trim)
+        out = vectors.new_empty(len(received), vectors.shape[1])
+        sorting.trim_blends(factors.numpy(), vectors.numpy(), received.contiguous().numpy(), trim, out.numpy())
         return out
 
     def mean_near_median(self, vectors: Tensor, received: Tensor, keep: int) -> Tensor:

@@ -4,39 +4,13 @@ Within a block, images are NumPy arrays (batch, height, width, channels).
 """
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from monna.backends.cpu import pooling
 from monna.backends.cpu.windows import convolution, widened, zeros
-
-
-class Blocks:
-    """Those that `layers` start with. A diverging model overflows here, and is noticed after the round."""
-
-    def __init__(self, layers: Sequence[nn.Module]) -> None:
-        self.blocks, rest = leading_blocks(layers)
-        self.depth = len(layers) - len(rest)
-        self.parameter_count = sum(block.parameter_count for block in self.blocks)
-
-    @np.errstate(all="ignore")
-    def forward(self, images: Tensor, parameters: Sequence[Tensor], running_stats: Sequence[Tensor]) -> Tensor:
-        weights, running = map(Tensor.numpy, parameters), map(Tensor.numpy, running_stats)
-        values = images.permute(0, 2, 3, 1).numpy()
-        for block in self.blocks:
-            own = list(islice(weights, block.parameter_count)), list(islice(running, block.statistic_count))
-            values = block.forward(values, *own)
-        return torch.from_numpy(np.ascontiguousarray(values.transpose(0, 3, 1, 2)))
-
-    @np.errstate(all="ignore")
-    def backward(self, errors: Tensor) -> list[Tensor]:
-        values, gradients = errors.permute(0, 2, 3, 1).numpy(), list[np.ndarray]()
-        for block in reversed(self.blocks):
-            gradients[:0], values = block.backward(values, inputs_too=block is not self.blocks[0])
-        return [torch.from_numpy(np.ascontiguousarray(gradient)) for gradient in gradients]
 
 
 class Block:
@@ -62,8 +36,14 @@ class Block:
             running[2][...] += 1
         else:
             self.scale, shift = widened(np.ones_like(bias)), bias
-        pooled, self.winners = pooling.pool(self.raw, self.scale, widened(shift))
+        self.shift = widened(shift)
+        pooled, self.winners = pooling.pool(self.raw, self.scale, self.shift)
         return pooled[..., :outputs]
+
+    def again(self, images: np.ndarray) -> np.ndarray:
+        """`forward` with the same parameters, for a block without BatchNorm. No `backward` may follow."""
+        pooled, _ = pooling.pool(self.convolution.outputs_for(images), self.scale, self.shift)
+        return pooled[..., : len(self.weights)]
 
     def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         """The parameters' gradients, and the errors of the inputs if they are wanted."""
@@ -95,11 +75,16 @@ class Unpooled(Block):
     def forward(
         self, images: np.ndarray, parameters: Sequence[np.ndarray], running: Sequence[np.ndarray]
     ) -> np.ndarray:
-        self.weights, bias = parameters
+        self.weights, self.shift = parameters[0], widened(parameters[1])
         self.convolution = convolution(images, self.weights, self.margin)
-        self.raw = self.convolution.outputs()
-        torch.from_numpy(self.raw).add_(torch.from_numpy(widened(bias))).relu_()
-        return self.raw[..., : len(bias)]
+        return self._activated(self.convolution.outputs())
+
+    def again(self, images: np.ndarray) -> np.ndarray:
+        return self._activated(self.convolution.outputs_for(images))
+
+    def _activated(self, raw: np.ndarray) -> np.ndarray:
+        self.raw = torch.from_numpy(raw).add_(torch.from_numpy(self.shift)).relu_().numpy()
+        return self.raw[..., : len(self.weights)]
 
     def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         errors = widened(errors)

@@ -3,10 +3,21 @@
 import numpy as np
 
 from monna.backends.cpu.compiling import kernel, part
-from monna.backends.cpu.lanes import LANES, aligned_zeros, if_less, load, splat, store
-from monna.backends.cpu.products import copy_run
+from monna.backends.cpu.lanes import (
+    LANES,
+    WIDE,
+    aligned_zeros,
+    if_less,
+    load,
+    load_like,
+    prefetch,
+    splat,
+    store,
+    zero_lanes,
+)
+from monna.backends.cpu.products import TILE_ROWS, copy_run, store_tile, tile_like
 
-_WIDTH = 208  # no power of two, which keeps rows in different cache sets
+_WIDTH = 224  # no power of two, which keeps rows in different cache sets
 
 
 @kernel
@@ -37,6 +48,11 @@ def _load(block: np.ndarray, vectors: np.ndarray, senders: np.ndarray, start: in
 @part
 def _load_nan_last(block: np.ndarray, vectors: np.ndarray, senders: np.ndarray, start: int, size: int) -> None:
     _load(block, vectors, senders, start, size)
+    _put_nan_last(block)
+
+
+@part
+def _put_nan_last(block: np.ndarray) -> None:
     infinity, zero = splat(block.dtype.type(np.inf)), splat(block.dtype.type(0))
     for c in range(0, block.size, LANES):
         values = load(block, c)
@@ -58,13 +74,14 @@ def _sort_columns(block: np.ndarray, network: np.ndarray) -> None:
 @part
 def _peel_columns(block: np.ndarray, trim: int) -> None:
     """Moves each column's middle values to the rows that a sort would, in no order. Its extremes stay in registers."""
+    wide = zero_lanes(block, WIDE)  # each comparison waits for the one before, so two registers take turns
     for done in range(trim):
         first, last = done * _WIDTH, (len(block) - 1 - done) * _WIDTH
-        for c in range(0, _WIDTH, LANES):
-            a, b = load(block, first + c), load(block, last + c)
+        for c in range(0, _WIDTH, WIDE):
+            a, b = load_like(block, first + c, wide), load_like(block, last + c, wide)
             low, high = if_less(a, b, a, b), if_less(b, a, a, b)
             for at in range(first + _WIDTH + c, last, _WIDTH):
-                value = load(block, at)
+                value = load_like(block, at, wide)
                 low, value = if_less(low, value, low, value), if_less(value, low, low, value)
                 high, value = if_less(value, high, high, value), if_less(high, value, high, value)
                 store(block, at, value)
@@ -76,22 +93,56 @@ def trim_each(vectors: np.ndarray, senders: np.ndarray, slots: np.ndarray, trim:
     k, d = slots.shape[1], vectors.shape[1]
     network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
     shared = aligned_zeros((len(senders), _WIDTH), vectors)
-    kept, peels = splat(vectors.dtype.type(k - 2 * trim)), 2 * trim * (k - trim) < 3 * len(network)
     for start in range(0, d, _WIDTH):
         size = min(_WIDTH, d - start)
         _load_nan_last(shared, vectors, senders, start, size)
         for receiver in range(len(slots)):
             _load(block, shared, slots[receiver], 0, _WIDTH)
-            if peels:
-                _peel_columns(block, trim)
-            else:
-                _sort_columns(block, network)
-            for c in range(0, _WIDTH, LANES):
-                total = load(block, trim * _WIDTH + c)
-                for rank in range(trim + 1, k - trim):
-                    total += load(block, rank * _WIDTH + c)
-                store(block, c, total / kept)
+            _trim_into_first(block, network, trim)
             copy_run(block, 0, out, receiver * d + start, size)
+
+
+@kernel
+def trim_blends(factors: np.ndarray, vectors: np.ndarray, slots: np.ndarray, trim: int, out: np.ndarray) -> None:
+    """The same where receiver i holds the rows `slots[i]` of `factors @ vectors`, which never leave the cache."""
+    (count, m), k, d = factors.shape, slots.shape[1], vectors.shape[1]
+    network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
+    sent, blends = aligned_zeros((m, _WIDTH), vectors), aligned_zeros((count, _WIDTH), vectors)
+    flat, rows, senders = factors.ravel(), np.arange(count) * m, np.arange(m)
+    tiles = -(-count // TILE_ROWS)
+    for start in range(0, d, _WIDTH):
+        size = min(_WIDTH, d - start)
+        _load(sent, vectors, senders, start, size)
+        for tile in range(tiles):
+            first = tile * TILE_ROWS
+            for j in range(0, _WIDTH, WIDE):
+                # A share of the next block with each tile: asking for more at once would stall the arithmetic.
+                for sender in range(tile, m, tiles):
+                    for c in range(j, j + WIDE, LANES):
+                        prefetch(vectors, sender * d + start + _WIDTH + c)
+                sums = tile_like(zero_lanes(flat, WIDE), flat, rows, senders, sent, first, j)
+                store_tile(blends, first * _WIDTH + j, _WIDTH, count - 1 - first, sums)
+        _put_nan_last(blends)
+        for receiver in range(len(slots)):
+            _load(block, blends, slots[receiver], 0, _WIDTH)
+            _trim_into_first(block, network, trim)
+            copy_run(block, 0, out, receiver * d + start, size)
+
+
+@part
+def _trim_into_first(block: np.ndarray, network: np.ndarray, trim: int) -> None:
+    """Leaves each column's trimmed mean in the first row."""
+    k = len(block)
+    if 2 * trim * (k - trim) < 3 * len(network):
+        _peel_columns(block, trim)
+    else:
+        _sort_columns(block, network)
+    kept = splat(block.dtype.type(k - 2 * trim))
+    for c in range(0, _WIDTH, LANES):
+        total = load(block, trim * _WIDTH + c)
+        for rank in range(trim + 1, k - trim):
+            total += load(block, rank * _WIDTH + c)
+        store(block, c, total / kept)
 
 
 @kernel

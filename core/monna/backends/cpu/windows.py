@@ -21,30 +21,42 @@ class Direct:
     def __init__(self, images: np.ndarray, weights: np.ndarray, margin: int) -> None:
         self.weights, self.margin, self.size = weights, margin, weights.shape[2]
         self.padded = _padded(images, margin, margin)
+        self._forwards = self._kernels(weights.transpose(2, 3, 1, 0))
 
     def outputs(self) -> np.ndarray:
-        return _convolved(self.padded[None], widened(self.weights.transpose(2, 3, 1, 0))[None])[0]
+        return _convolved(self.padded[None], self._forwards)[0]
+
+    def outputs_for(self, images: np.ndarray) -> np.ndarray:
+        """Other images of the same size take the place of the first."""
+        self.padded = _padded(images, self.margin, self.margin)
+        return self.outputs()
 
     def gradients(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
         """Of the weights, and of the images if they are wanted."""
         outputs, channels, size, _ = self.weights.shape
         weights = _of_kernels(self.padded[None], errors[None], size, size)[0]
         if inputs_too:
-            flipped, margin = widened(self.weights[:, :, ::-1, ::-1].transpose(2, 3, 0, 1)), size - 1 - self.margin
-            errors = _convolved(_padded(errors[..., :outputs], margin, margin)[None], flipped[None])[0]
+            flipped, margin = (
+                self._kernels(self.weights[:, :, ::-1, ::-1].transpose(2, 3, 0, 1)),
+                size - 1 - self.margin,
+            )
+            errors = _convolved(_padded(errors[..., :outputs], margin, margin)[None], flipped)[0]
         return weights.transpose(3, 2, 0, 1), errors[..., :channels]
+
+    def _kernels(self, kernels: np.ndarray) -> np.ndarray:
+        return widened(kernels)[None]
 
 
 class Transformed(Direct):
     """The same, with each column of the images transformed. Each row of the result then meets one row of a kernel."""
 
+    def __init__(self, images: np.ndarray, weights: np.ndarray, margin: int) -> None:
+        self._by = fourier.transforms(images.shape[1], weights.shape[2], margin)
+        super().__init__(images, weights, margin)
+
     def outputs(self) -> np.ndarray:
-        images = self.padded[:, self.margin : -self.margin or None]
-        self._by = fourier.transforms(images.shape[1], self.size, self.margin)
-        self._rows = _to_rows(self._by.of_inputs, images)
-        return _from_rows(
-            self._by.to_outputs, _convolved(self._rows, self._kernels(self.weights.transpose(2, 3, 1, 0)))
-        )
+        self._rows = _to_rows(self._by.of_inputs, self.padded[:, self.margin : -self.margin or None])
+        return _from_rows(self._by.to_outputs, _convolved(self._rows, self._forwards))
 
     def gradients(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
         (outputs, channels, size, _), by = self.weights.shape, self._by
