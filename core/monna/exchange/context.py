@@ -180,7 +180,8 @@ class TrialContext:
         self.calls.clear()
         self.records.begin(round, models)
         if self.remembers != "nothing":
-            self.previous = models.clone() if self.remembers == "models" else models.mean(0, keepdim=True)
+            is_whole = self.remembers == "models" or len(models) == 1
+            self.previous = models.clone() if is_whole else models.mean(0, keepdim=True)
 
     def for_init(self, *labels: object) -> Context:
         settings, device = self.settings, self.initial_model.device

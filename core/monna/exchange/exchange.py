@@ -49,7 +49,7 @@ class Exchange:
         self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane, carries)
         self._checked: set[tuple[int, int]] = set()
 
-        self._rows = self._allocated(0)
+        self._rows, self._lasting = self._allocated(0), self._allocated(0)
         if trial.has_server:
             trial.state[self._pivot_name] = self._allocated(1).zero_()
         else:
@@ -75,9 +75,31 @@ class Exchange:
         if delivery is None:
             raise ValueError("A server's outbox needs the delivery, which says who trains.")
         # The pivot, the messages, and room for stand-ins.
-        if len(self._rows) < (needed := 1 + (2 if self._trial.settings.attackers else 1) * len(delivery.clients)):
+        if len(self._rows) < (needed := 1 + (1 if len(delivery.honest) else 2) * len(delivery.clients)):
             self._rows = self._allocated(needed)
         return self._rows[1 : 1 + len(delivery.trainers)]
+
+    def lasting(self, delivery: Delivery) -> Tensor:
+        """For a server, a row for each trainer that sending leaves as it is, such as a momentum. Ask for it once.
+
+        Where nothing on the way would change them, they leave without a copy.
+        """
+        if not (self._trial.has_server and self._leaves_as_sent(delivery)):
+            return self._allocated(len(delivery.trainers))
+        self._lasting = self._allocated(1 + len(delivery.clients))
+        return self._lasting[1 : 1 + len(delivery.trainers)]
+
+    def _leaves_as_sent(self, delivery: Delivery) -> bool:
+        """Codecs and forgers write over the trainers' rows, and a plug-in might."""
+        attackers = self._route.attackers
+        is_forged_over = attackers.forges and len(delivery.trainers) > len(delivery.honest)
+        is_built_in = all(step.entry.built_in for step in self._route.defence.steps)
+        return is_built_in and not (self._link.codecs or is_forged_over)
+
+    def _is_lasting(self, messages: Tensor, delivery: Delivery) -> bool:
+        rows = self._lasting[1:]
+        is_there = messages.data_ptr() == rows.data_ptr() and messages.is_contiguous()
+        return is_there and len(rows) == len(delivery.clients) and self._leaves_as_sent(delivery)
 
     def __call__(
         self, messages: Tensor, delivery: Delivery, *, out: Tensor | None = None, rate: float | None = None
@@ -88,6 +110,8 @@ class Exchange:
         `messages`. `rate` is the step that gradients lead to, if that is not the round's lr.
         """
         self._check(messages, delivery)
+        if len(self._lasting) and self._is_lasting(messages, delivery):
+            return self._to_server(self._lasting, delivery, out, rate)
         outbox = self.outbox(delivery)
         if self.holds_models and messages.data_ptr() != outbox.data_ptr():
             raise ValueError(
@@ -95,7 +119,7 @@ class Exchange:
             )
         outbox.copy_(messages.detach())  # torch skips a copy onto itself
         if self._trial.has_server:
-            return self._to_server(delivery, out, rate)
+            return self._to_server(self._rows, delivery, out, rate)
         honest = len(delivery.honest)
         out = self._allocated(len(outbox)) if out is None else out
         if len(outbox) > honest:
@@ -103,21 +127,20 @@ class Exchange:
         if self._unsent:
             self._rows[self._unsent : 2 * self._unsent] = outbox
         groups = [self._among_rows(group, self._unsent) for group in delivery.groups]
-        self._route(
-            self._transit(delivery, self._unsent, groups, delivery.honest, rate), self._link, out[:honest], None
-        )
+        transit = self._transit(self._rows, delivery, self._unsent, groups, delivery.honest, rate)
+        self._route(transit, self._link, out[:honest], None)
         return out
 
-    def _to_server(self, delivery: Delivery, out: Tensor | None, rate: float | None) -> Tensor:
+    def _to_server(self, rows: Tensor, delivery: Delivery, out: Tensor | None, rate: float | None) -> Tensor:
         """The pivot is the server's model if the messages are models, and otherwise its previous aggregate."""
         state, attackers = self._trial.state, self._route.attackers
         reference = state["models"][:1] if self._carries == "models" else None
-        self._rows[:1] = self.pivot if reference is None else reference
+        rows[:1] = self.pivot if reference is None else reference
         stand_ins = len(delivery.attackers) if attackers.forges and not len(delivery.honest) else 0
         if stand_ins and attackers.poisons:
-            self._rows[1 + stand_ins : 1 + 2 * stand_ins] = self._rows[1 : 1 + stand_ins]
+            rows[1 + stand_ins : 1 + 2 * stand_ins] = rows[1 : 1 + stand_ins]
         groups = [self._among_rows(group, 1 + stand_ins) for group in delivery.groups]
-        transit = self._transit(delivery, 1 + stand_ins, groups, np.zeros(1, dtype=int), rate, stand_ins)
+        transit = self._transit(rows, delivery, 1 + stand_ins, groups, np.zeros(1, dtype=int), rate, stand_ins)
         aggregate = self._route(transit, self._link, self.pivot, reference)
         return aggregate.clone() if out is None else out.copy_(aggregate)
 
@@ -129,6 +152,7 @@ class Exchange:
 
     def _transit(
         self,
+        rows: Tensor,
         delivery: Delivery,
         unsent: int,
         groups: list[Group],
@@ -141,7 +165,7 @@ class Exchange:
         trial.calls[self._name] += 1
         labels = (self._name,) if trial.has_server and not call else (self._name, call)
         return Transit(
-            rows=self._rows[: unsent + len(delivery.honest) + len(delivery.attackers)],
+            rows=rows[: unsent + len(delivery.honest) + len(delivery.attackers)],
             unsent=unsent,
             honest=delivery.honest,
             attackers=delivery.attackers,
@@ -153,7 +177,7 @@ class Exchange:
             shuffles=self._route.shuffles,
             stand_ins=stand_ins,
             graph=delivery.graph,
-            room=self._rows if delivery.graph else None,
+            room=rows if delivery.graph else None,
         )
 
     def _check(self, messages: Tensor, delivery: Delivery) -> None:

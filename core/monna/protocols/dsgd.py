@@ -22,19 +22,22 @@ class Dsgd(Protocol):
     def start(self, nodes: Nodes) -> None:
         self.exchange, self.broadcast = nodes.open_exchange("gradients"), nodes.open_broadcast()
         self.model = nodes.keep_models()
-        self.momentum = nodes.keep("momentum", nodes.zeros(nodes.settings.trainers))
         self.everyone = Delivery.to_server(nodes.settings)
+        self.momentum = nodes.keep("momentum", self.exchange.lasting(self.everyone).zero_())
 
     def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
-        settings, key, messages = nodes.settings, nodes.key(round), self.exchange.outbox(self.everyone)
+        settings, key, outbox = nodes.settings, nodes.key(round), self.exchange.outbox(self.everyone)
         honest, trainers = settings.honest, settings.trainers
         models = self.broadcast(self.model, settings.senders).expand(trainers, -1)
         running_stats = nodes.state["statistics"].repeat(trainers, 1)
-        losses = nodes.descend(models, running_stats, nodes.batch(trainers, round), 0, messages, self.momentum)
-        for name, tensor in (("gradients", messages), ("momentum", self.momentum), ("losses", losses)):
+        losses = nodes.descend(models, running_stats, nodes.batch(trainers, round), 0, outbox, self.momentum)
+        for name, tensor in (("gradients", outbox), ("momentum", self.momentum), ("losses", losses)):
             nodes.record(name, tensor[:honest])
 
-        nodes.privacy.at_client(messages.copy_(self.momentum), key)
+        messages = self.momentum
+        if settings.privacy:
+            messages = outbox.copy_(messages)
+            nodes.privacy.at_client(messages, key)
         aggregate = self.exchange(messages, self.everyone, out=self.exchange.pivot)
         nodes.privacy.at_server(aggregate, settings.senders, key)
         self.model.sub_(aggregate, alpha=lr)

@@ -91,6 +91,41 @@ def test_dsgd_equals_a_plain_loop(rule, attack, either_path):
     assert_close(simulation.state_dict()["statistics"][0], statistics)
 
 
+@pytest.mark.parametrize(
+    ("settings", "is_copied"),
+    [
+        ({"attack": "sign_flip", "pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}, False),
+        ({"attack": "label_flip"}, False),
+        ({"attack": {"name": "backdoor", "boost": 5}}, True),
+        ({"attack": "sign_flip", "uplink": {"name": "linear", "bits": 2}}, True),
+        ({"attack": "sign_flip", "privacy": {"name": "gaussian", "clip": 0.1, "noise_multiplier": 1}}, True),
+        ({"attack": "sign_flip", "aggregator": "in_place"}, True),
+    ],
+)
+def test_sending_leaves_dsgd_s_momentum_alone(settings, is_copied, either_path):
+    monna.aggregator("in_place")(
+        lambda inbox: inbox.columnwise(lambda vectors, received: vectors.mul_(2)[received[:, 0]])
+    )
+    simulation = simulate(0, "dsgd", settings | {"f": 2, "momentum": 0.5})
+    plain, momenta = Plain(simulation), 0
+    for t in range(3):
+        model, draws = model_of(simulation).double(), [plain.nodes.batches.draw(i, t) for i in range(6)]
+        momenta = 0.5 * momenta + 0.5 * torch.stack(
+            [plain.gradient(model, plain.start_statistics, each)[0] for each in draws]
+        )
+        outbox = simulation._protocol.exchange.outbox(simulation._protocol.everyone).fill_(torch.nan)
+        simulation.run(1)
+        assert_close(simulation.state_dict()["momentum"][:6], momenta)
+        if plain.nodes._differentiator.can_descend:
+            assert outbox.isfinite().all() == is_copied
+
+
+def test_a_poisoner_s_momentum_is_not_what_it_forges():
+    plain, boosted = (simulate(1, "dsgd", {"f": 2, "attack": {"name": "backdoor", "boost": boost}}) for boost in (1, 5))
+    assert not model_of(plain).equal(model_of(boosted))
+    assert plain.state_dict()["momentum"].equal(boosted.state_dict()["momentum"])
+
+
 def test_fedprox_at_zero_is_fedavg():
     assert simulate(0, "fedavg", prox_mu=0).trial.id == simulate(0, "fedavg").trial.id
     # A vanishing μ takes the proximal code's path.
