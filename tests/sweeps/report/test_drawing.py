@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from PIL import Image
 
@@ -101,3 +102,13 @@ def test_a_drawn_figure_is_freed_and_other_work_is_done_once():
     gallery.plan("accuracy", "accuracy", [curves.Chart("", [])], draw)
     assert gallery.draw_during(work) is work.return_value
     assert (figures[0](), work.call_count, gc.get_freeze_count()) == (None, 1, 0)
+
+
+def test_copied_panels_are_drawn_as_new_ones(monkeypatch):
+    def new_panels(count, width, height, margin):
+        figure = Figure(figsize=(count * width + margin[0], height + margin[1]), layout="constrained")
+        return figure, [figure.add_subplot(1, count, index + 1) for index in range(count)]
+
+    first, again = drawn(), drawn()
+    monkeypatch.setattr(drawing, "panels", new_panels)
+    assert first == again == drawn()

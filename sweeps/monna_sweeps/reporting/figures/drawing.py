@@ -6,11 +6,13 @@ import io
 import itertools
 import math
 import os
+import pickle
 import re
 import textwrap
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import matplotlib.style
@@ -52,6 +54,7 @@ _STYLE = {
     "lines.markersize": 4.5,
 }
 _DOTS_PER_INCH = 200
+_USUAL_TICKS = 7
 _UNBROKEN = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
 
 Artifacts = Callable[[Outcome, str], Any]
@@ -88,8 +91,25 @@ def panels(count: int, width: float, height: float, margin: tuple[float, float])
     """At most four a row, each of that size in inches. `margin` is the room for what they share."""
     rows = math.ceil(count / 4)
     columns = math.ceil(count / rows)
-    figure = Figure(figsize=(columns * width + margin[0], rows * height + margin[1]), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    _, pickled = _blank(rows, columns, count)
+    figure = pickle.loads(pickled)
+    figure.set_size_inches(columns * width + margin[0], rows * height + margin[1])
+    return figure, figure.axes
+
+
+@cache
+def _blank(rows: int, columns: int, count: int) -> tuple[Figure, bytes]:
+    """Empty panels with their ticks, which are six times as quick to unpickle as to make.
+
+    The original must live on: a copy's transforms know each other by its ids, which no new object may take.
+    """
+    with styled():
+        figure = Figure(layout="constrained")
+        for index in range(count):
+            frame = figure.add_subplot(rows, columns, index + 1)
+            frame.xaxis.get_major_ticks(_USUAL_TICKS)
+            frame.yaxis.get_major_ticks(_USUAL_TICKS)
+    return figure, pickle.dumps(figure)
 
 
 def wrapped(text: str, width: int) -> str:
