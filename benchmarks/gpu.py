@@ -45,7 +45,7 @@ NEEDS: dict[str, dict[str, Any]] = {
     "aligned": {"trusted": 20},
 }
 # Each device draws noise of its own, so these are compared only with themselves.
-NOISY = ("gaussian", "flame")
+NOISY = ("gaussian", "flame", "uplink qsgd", "uplink lattice", "privacy")
 
 PAPER = {"attack": "sign_flip", "aggregator": "nna", "momentum": 0.99, "rounds": 10**6}
 TIMED = [
@@ -59,7 +59,7 @@ Settings = dict[str, Any]
 
 
 def cases() -> Iterator[tuple[str, Settings]]:
-    """Every protocol with a dense and a convolutional model, then every rule and attack."""
+    """Every protocol with a dense and a convolutional model, then every other component that computes."""
     for name in registry.protocol.entries:
         for model in ("mlp", "cnn_bn"):
             yield f"{name}, {model}", {"protocol": {"name": name, **OPTIONS.get(name, {})}, "model": model}
@@ -67,6 +67,13 @@ def cases() -> Iterator[tuple[str, Settings]]:
         yield name, {"aggregator": name, "trusted": 20}
     for name in registry.attack.entries:
         yield name, {"attack": name, "aggregator": "trimmed_mean"} | NEEDS.get(name, {})
+    for name in registry.pre_aggregator.entries:
+        yield name, {"pre_aggregators": [name], "aggregator": "mean"}
+    for name in registry.codec.entries:
+        yield f"uplink {name}", {"protocol": {"name": "fedavg", **OPTIONS["fedavg"]}, "uplink": name}
+    for name in registry.augmentation.entries:
+        yield name, {"augmentation": [name]}
+    yield "privacy", {"protocol": "dsgd", "privacy": {"clip": 1, "epsilon": 8, "delta": 1e-5}, "rounds": 10}
 
 
 def made_up(shape: tuple[int, ...], train: int, test: int) -> monna.Data:

@@ -80,4 +80,4 @@ def test_the_gpu_check_needs_no_ray_mlflow_numba_or_data(tmp_path, monkeypatch):
 def test_the_gpu_check_has_a_valid_trial_for_every_component():
     program = "from benchmarks.gpu import *; print(len([monna.Trial(**SMALL | each) for _, each in cases()]))"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == f"{2 * 9 + 27 + 21}\n", done.stderr
+    assert done.stdout == f"{2 * 9 + 27 + 21 + 4 + 8 + 1 + 1}\n", done.stderr
