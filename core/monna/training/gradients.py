@@ -184,9 +184,10 @@ class Convolutional(Looped):
         if self.flat.running_stats.size:
             return super().outputs_of_one(model, running_stats, x)
         views, head = self.flat.parameters.views(model), self.convolutions.parameter_count
-        features = (self.convolutions.features(part, views[:head]) for part in x.split(_SCORED_EXAMPLES))
-        layers = [view[None] for view in views[head:]]
-        return torch.cat([dense.forward(part.flatten(1)[None], layers)[0][0] for part in features])
+        layers, outputs = [view[None] for view in views[head:]], model.new_empty(len(x), self._widths[-1])
+        for part, out in zip(x.split(_SCORED_EXAMPLES), outputs.split(_SCORED_EXAMPLES), strict=True):
+            out.copy_(dense.forward(self.convolutions.features(part, views[:head]).flatten(1)[None], layers)[0][0])
+        return outputs
 
     def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         if self.flat.running_stats.size:
