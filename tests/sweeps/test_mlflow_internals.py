@@ -3,7 +3,9 @@
 import math
 import re
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
@@ -100,6 +102,25 @@ def test_the_tables_give_what_the_client_does(tmp_path):
         theirs = client.get_experiment(stored.experiment_id)
         assert stored._asdict() == {name: getattr(theirs, name) for name in stored._fields}
     assert [each.name for each in Experiment.all(Location(tmp_path))] == ["other", "it's 100%"]
+
+
+def test_a_run_made_in_the_tables_is_as_the_clients(tmp_path):
+    experiment, tag = Experiment.open(Location(tmp_path), "it's 100%"), ("key", "value")
+    client, file = experiment.connection.client, tmp_path / DATABASE
+    theirs = client.create_run(experiment.id, tags=dict([tag]), run_name="é").info.run_id
+    mlflow_tables.create_run(file, experiment.id, "é", tag)
+    (ours,) = {run.run_id for run in mlflow_tables.runs(file, [experiment.id], None, tag)} - {theirs}
+
+    def rows(run_id):
+        """All in the database that names the run, but for its id and its times."""
+        with closing(sqlite3.connect(file)) as database:
+            lines = [line.replace(run_id, "RUN") for line in database.iterdump() if run_id in line]
+        return sorted(re.sub(r"\b\d{13}\b", "TIME", line) for line in lines)
+
+    assert rows(ours) == rows(theirs) != []
+    client.set_terminated(theirs)
+    mlflow_tables.finish_run(file, ours)
+    assert rows(ours) == rows(theirs)
 
 
 def test_the_schema_is_known_without_importing_mlflow(experiment):

@@ -134,18 +134,18 @@ def results(
     from monna_sweeps.cli import views
     from monna_sweeps.everyday import reading
     from monna_sweeps.reporting.tables.rows import json_pieces, table_lines, write_csv
-    from monna_sweeps.store.outcomes import read_histories
+    from monna_sweeps.store.outcomes import each_history
     from monna_sweeps.store.record import Point
 
     location = Location.choose(store, tracking_uri)
     standing = _read(file, set, location)
     sweep, outcomes = standing.sweep, standing.outcomes
-    curves = read_histories(sweep, location, outcomes) if history else {}
     trials = [] if history else reading.rows(sweep, outcomes)
 
     def rows() -> Iterator[dict[str, Any]]:
         yield from trials
-        yield from ({"trial_id": trial, **point._asdict()} for trial, points in curves.items() for point in points)
+        for trial, points in each_history(sweep, location, outcomes) if history else ():
+            yield from ({"trial_id": trial, **point._asdict()} for point in points)
 
     if format is Format.json:
         sys.stdout.writelines(json_pieces(rows()))

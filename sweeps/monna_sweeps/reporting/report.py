@@ -67,15 +67,11 @@ def write(
             histories |= read_histories(standing.sweep, location, own)
         return histories, curves.curves(comparison, histories)
 
-    def tabulate_and_preload() -> tuple[list[Table], str]:
-        experiments[0].connection.preload()
-        return _tabulated(whole, comparison, histories, recall)
-
     gallery, recall = sections.Gallery(), tabulation.recall(comparison)
     sections.plan_final_scores(gallery, comparison, recall, artifact)
     histories, kinds = gallery.draw_during(read_curves)
     sections.plan_rounds(gallery, comparison, kinds, recall, artifact)
-    tables, summary = gallery.draw_during(tabulate_and_preload)
+    tables, summary = gallery.draw_during(lambda: _tabulated(whole, comparison, histories, recall))
     warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}

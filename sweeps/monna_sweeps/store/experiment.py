@@ -175,11 +175,15 @@ class Experiment:
 
     def log_files(self, name: str, folder: Path) -> str:
         """Make a folder's files those of the run called `name`, which is no trial, and return its id."""
-        client, tag = self.connection.client, {"monna.files": _digest(name)}
+        database, tag = self.connection.database, ("monna.files", _digest(name))
 
         def find_or_create() -> Record:
-            found = client.search_runs([self.id], f"tags.`monna.files` = '{_digest(name)}'")
-            return Record.of(found[0] if found else client.create_run(self.id, tags=tag, run_name=name))
+            if found := self._own(tag=tag):
+                return found[-1]
+            if not database:
+                return Record.of(self.connection.client.create_run(self.id, tags=dict([tag]), run_name=name))
+            mlflow_tables.create_run(database, self.id, name, tag)
+            return self._own(tag=tag)[-1]
 
         if self.is_copy:
             raise ServiceError("The store is of an older MLflow, and stays so until `monna run` migrates it.")
@@ -191,7 +195,10 @@ class Experiment:
             run.files.write(path, file.read_bytes())
         for stale in set(run.files.all_names()) - files.keys():
             run.files.discard(stale)
-        self.connection.call(lambda: client.set_terminated(run.id))
+        if database:
+            self.connection.call(partial(mlflow_tables.finish_run, database, run.id))
+        else:
+            self.connection.call(lambda: self.connection.client.set_terminated(run.id))
         return run.id
 
     def _own(self, status: str | None = None, tag: tuple[str, str] | None = None) -> list[Record]:

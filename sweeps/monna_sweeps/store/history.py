@@ -12,6 +12,9 @@ from monna_sweeps.store.mlflow_internals import MOST_POINTS, MOST_RUNS, Row, bul
 from monna_sweeps.store.mlflow_tables import Measurement
 from monna_sweeps.store.record import Point, Record, restored
 
+FEW_RUNS = 8
+"""Read at once from an embedded store. More would take memory, and keep a running sweep from writing."""
+
 
 def read(connection: Connection, experiment_id: str, records: list[Record]) -> dict[str, list[Point]]:
     """As release 0.1 called it."""
@@ -20,8 +23,12 @@ def read(connection: Connection, experiment_id: str, records: list[Record]) -> d
 
 def of_runs(connection: Connection, records: list[Record]) -> dict[str, list[Point]]:
     if file := connection.database:
-        curves = ((each.run_id, connection.call(partial(mlflow_tables.points, file, each.run_id))) for each in records)
-        return {run_id: _once_each(found) for run_id, found in curves}
+        run_ids = [stored.run_id for stored in records]
+        curves: dict[str, list[Point]] = {}
+        for start in range(0, len(run_ids), FEW_RUNS):
+            found = connection.call(partial(mlflow_tables.points_of_each, file, run_ids[start : start + FEW_RUNS]))
+            curves |= {run_id: _once_each(measured) for run_id, measured in found.items()}
+        return curves
     points: dict[str, list[Measurement]] = {stored.run_id: [] for stored in records}
     for run_id, step, metric, value in _ask(connection, records):
         points[run_id].append((step, metric, value))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import sqlite3
 import sys
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -86,9 +88,34 @@ def runs(file: Path, experiment_ids: list[str], status: str | None, tag: tuple[s
 
 
 def points(file: Path, run_id: str) -> list[Measurement]:
-    """All of a run in one query, where MLflow's API takes one for each metric."""
+    return points_of_each(file, [run_id])[run_id]
+
+
+def points_of_each(file: Path, run_ids: list[str]) -> dict[str, list[Measurement]]:
+    """To open the database takes longer than to read a run. MLflow's API takes a query for each run and metric."""
+    query = f"SELECT {_MEASUREMENT} FROM metrics WHERE run_uuid = ?"
     with _transaction(file) as database:
-        return _measurements(database.execute(f"SELECT {_MEASUREMENT} FROM metrics WHERE run_uuid = ?", [run_id]))
+        return {run_id: _measurements(database.execute(query, [run_id])) for run_id in run_ids}
+
+
+def create_run(file: Path, experiment_id: str, name: str, tag: tuple[str, str]) -> None:
+    """With the rows that MLflow's client would write."""
+    run_id = uuid.uuid4().hex
+    with _transaction(file) as database:
+        database.execute(
+            "INSERT INTO runs (run_uuid, name, start_time, experiment_id, artifact_uri, status, lifecycle_stage, "
+            "user_id, source_type, source_name, source_version, entry_point_name) "
+            "SELECT :run, :name, :now, experiment_id, artifact_location || '/' || :run || '/artifacts', 'RUNNING', "
+            "'active', 'unknown', 'UNKNOWN', '', '', '' FROM experiments WHERE experiment_id = :experiment",
+            {"run": run_id, "name": name, "now": _now_in_ms(), "experiment": experiment_id},
+        )
+        tags = [(run_id, *tag), (run_id, "mlflow.runName", name)]
+        database.executemany("INSERT INTO tags (run_uuid, key, value) VALUES (?, ?, ?)", tags)
+
+
+def finish_run(file: Path, run_id: str) -> None:
+    with _transaction(file) as database:
+        database.execute("UPDATE runs SET status = 'FINISHED', end_time = ? WHERE run_uuid = ?", [_now_in_ms(), run_id])
 
 
 def move_artifacts(file: Path, tag: str, new_uri: Callable[[str], str]) -> None:
@@ -107,6 +134,10 @@ def move_artifacts(file: Path, tag: str, new_uri: Callable[[str], str]) -> None:
                     "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
                     values,
                 )
+
+
+def _now_in_ms() -> int:
+    return int(time.time() * 1000)
 
 
 def _measurements(rows: Iterable[Any]) -> list[Measurement]:

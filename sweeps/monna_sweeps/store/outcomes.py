@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from monna import corrections
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.history import FEW_RUNS
 from monna_sweeps.store.location import Location
+from monna_sweeps.store.mlflow_internals import MOST_RUNS
 from monna_sweeps.store.record import Point, Record
 
 StoredStatus = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
@@ -97,12 +100,18 @@ def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> Stor
 
 def read_histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
     """Each trial's points by its id, in the order of rounds."""
-    experiment = Experiment.find(location, sweep.name)
-    stored = experiment.histories(outcome.record for outcome in outcomes if outcome.record) if experiment else {}
-    return {
-        outcome.planned.id: list(filter(outcome.counts, stored[outcome.record.run_id])) if outcome.record else []
-        for outcome in outcomes
-    }
+    return dict(each_history(sweep, location, outcomes))
+
+
+def each_history(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> Iterator[tuple[str, list[Point]]]:
+    """The same, with only a few trials' points in memory at a time."""
+    experiment, size = Experiment.find(location, sweep.name), FEW_RUNS if location.folder else MOST_RUNS
+    for start in range(0, len(outcomes), size):
+        some = outcomes[start : start + size]
+        stored = experiment.histories(outcome.record for outcome in some if outcome.record) if experiment else {}
+        for outcome in some:
+            points = stored[outcome.record.run_id] if outcome.record else []
+            yield outcome.planned.id, list(filter(outcome.counts, points))
 
 
 def lowered_rounds(outcomes: list[Outcome]) -> str | None:

@@ -9,6 +9,7 @@ import os
 import pickle
 import re
 import textwrap
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -23,8 +24,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Bbox
+from PIL import Image
 
-from monna_sweeps.reporting.figures import fonts, matplotlib_internals, png
+from monna_sweeps.reporting.figures import fonts, matplotlib_internals
 from monna_sweeps.store.outcomes import Outcome
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the distinction for print.
@@ -128,15 +130,17 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
         # Outside the layout, and taken in by the bounding box.
         text = "\n".join(wrapped(note, int(16 * figure.get_figwidth())) for note in notes)
         figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
-    canvas, pdf = FigureCanvasAgg(figure), io.BytesIO()
+    canvas, png, pdf = FigureCanvasAgg(figure), io.BytesIO(), io.BytesIO()
     with matplotlib_internals.measuring_once():
         box = _laid_out(figure)
         figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
         # Only for the pixels that this leaves on the canvas.
         figure.savefig(os.devnull, format="rgba", dpi=_DOTS_PER_INCH, bbox_inches=box)
-    pixels = np.asarray(canvas.buffer_rgba())
+    # Without alpha and by run lengths, it takes about half the time.
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels.save(png, "png", dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH), compress_type=zlib.Z_RLE)
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
-    return Picture(stem, caption, png.encoded(pixels, _DOTS_PER_INCH), pdf.getvalue(), box.width)
+    return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width)
 
 
 def _laid_out(figure: Figure) -> Bbox:
