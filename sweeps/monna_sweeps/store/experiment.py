@@ -19,17 +19,17 @@ from monna_sweeps.store.lease import FileLease, TagLease
 from monna_sweeps.store.location import DATABASE, Location
 from monna_sweeps.store.record import Point, Record
 from monna_sweeps.store.run import Run, furthest
-from monna_sweeps.store.searching import search
+from monna_sweeps.store.searching import active_experiments, experiment_named, search
 
 if TYPE_CHECKING:
-    from mlflow import entities
+    from monna_sweeps.store.searching import AnyExperiment
 
 # Without this tag the UI opens in its mode for language models, which shows no runs.
 _KIND = {mlflow_internals.KIND_TAG: mlflow_internals.MACHINE_LEARNING_KIND}
 
 
 class Experiment:
-    def __init__(self, connection: Connection, stored: entities.Experiment | mlflow_tables.StoredExperiment) -> None:
+    def __init__(self, connection: Connection, stored: AnyExperiment) -> None:
         if stored.lifecycle_stage == "deleted":
             uri = embedded.uri(folder / DATABASE) if (folder := connection.location.folder) else connection.location
             raise InputError(
@@ -55,7 +55,7 @@ class Experiment:
         if location.is_missing:
             return None
         connection = _connect(location)
-        stored = connection.call(partial(_named, connection, name))
+        stored = connection.call(partial(experiment_named, connection, name))
         return cls(connection, stored) if stored else None
 
     @classmethod
@@ -68,12 +68,7 @@ class Experiment:
     def all(cls, location: Location) -> list[Experiment]:
         """Those that a sweep may have made, the newest first."""
         connection = _connect(location)
-        found: Iterable[entities.Experiment | mlflow_tables.StoredExperiment]
-        if file := connection.database:
-            every = connection.call(partial(mlflow_tables.experiments, file))
-            found = [each for each in every if each.lifecycle_stage == "active"]
-        else:
-            found = connection.call(lambda: connection.client.search_experiments(order_by=["creation_time DESC"]))
+        found = connection.call(partial(active_experiments, connection))
         return [cls(connection, stored) for stored in found if _KIND.items() <= stored.tags.items()]
 
     @classmethod
@@ -91,8 +86,8 @@ class Experiment:
                 tags | {embedded.FOLDER_TAG: subfolder},
             )
 
-        def find_or_create() -> entities.Experiment | mlflow_tables.StoredExperiment:
-            if stored := _named(connection, name):
+        def find_or_create() -> AnyExperiment:
+            if stored := experiment_named(connection, name):
                 return stored
             from mlflow.exceptions import MlflowException
 
@@ -203,12 +198,6 @@ class Experiment:
 
     def _own(self, status: str | None = None, tag: tuple[str, str] | None = None) -> list[Record]:
         return [stored for _, stored in search(self.connection, [self.id], status, tag)]
-
-
-def _named(connection: Connection, name: str) -> entities.Experiment | mlflow_tables.StoredExperiment | None:
-    if connection.database:
-        return next((each for each in mlflow_tables.experiments(connection.database) if each.name == name), None)
-    return connection.client.get_experiment_by_name(name)
 
 
 def _connect(location: Location, *, to_write: bool = False) -> Connection:

@@ -1,13 +1,33 @@
-"""Finding runs: in an embedded store's tables, or else through MLflow's client."""
+"""Finding experiments and runs: in an embedded store's tables, or else through MLflow's client."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from monna_sweeps.store import mlflow_tables
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.record import Record
+
+if TYPE_CHECKING:
+    from mlflow import entities
+
+    AnyExperiment = entities.Experiment | mlflow_tables.StoredExperiment
+
+
+def active_experiments(connection: Connection) -> list[AnyExperiment]:
+    """The newest first."""
+    if file := connection.database:
+        return [each for each in mlflow_tables.experiments(file) if each.lifecycle_stage == "active"]
+    return list(connection.client.search_experiments(order_by=["creation_time DESC"]))
+
+
+def experiment_named(connection: Connection, name: str) -> AnyExperiment | None:
+    """Even a deleted one."""
+    if file := connection.database:
+        return next((each for each in mlflow_tables.experiments(file) if each.name == name), None)
+    return connection.client.get_experiment_by_name(name)
 
 
 def search(
