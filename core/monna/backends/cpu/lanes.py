@@ -16,7 +16,7 @@ from numba.extending import models, overload, register_model
 from monna.backends.cpu.compiling import has_avx512, kernel
 
 LANES = 16
-# How many single numbers a register holds.
+# How many float32 numbers a register holds.
 REGISTER = 16 if has_avx512() else 8
 # Six sums of this many numbers fit the registers, beside their operands.
 WIDE = 2 * REGISTER

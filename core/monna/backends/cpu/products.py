@@ -103,12 +103,8 @@ def tile_like(
     A short tile repeats its last row. A sum is taken in the same order, however wide the vector is.
     """
     last, stride = len(rows) - 1, right.strides[0] // right.itemsize
-    r0, r1, r2 = number_at(rows, i, 0), number_at(rows, min(i + 1, last), 0), number_at(rows, min(i + 2, last), 0)
-    r3, r4, r5 = (
-        number_at(rows, min(i + 3, last), 0),
-        number_at(rows, min(i + 4, last), 0),
-        number_at(rows, min(i + 5, last), 0),
-    )
+    r0, r1, r2 = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)]
+    r3, r4, r5 = rows[min(i + 3, last)], rows[min(i + 4, last)], rows[min(i + 5, last)]
     s0 = s1 = s2 = s3 = s4 = s5 = zero
     for t in range(len(columns)):
         run, column = load_like(right, t * stride + j, zero), columns[t]
@@ -166,7 +162,7 @@ def gathered_product(
 ) -> None:
     """out[b] = left @ right[b], where left[i, t] is flat[b, rows[i] + columns[t]] and is never written out.
 
-    A single row of `flat` serves all. The rows of `right` and `out` are contiguous, and at least LANES long.
+    A single row of `flat` serves all. All rows are contiguous, and those of `right` and `out` at least LANES long.
     """
     for b in range(len(out)):
         product_into(flat[b % len(flat)], rows, columns, right[b], out[b], 0)
