@@ -28,7 +28,7 @@ def train(
 def gathered_product(
     flat: np.ndarray, rows: np.ndarray, columns: np.ndarray, right: np.ndarray, out: np.ndarray
 ) -> None:
-    products.gathered_product(flat[None], rows, columns, right[None], out[None])
+    products.gathered_product(np.ascontiguousarray(flat)[None], rows, columns, right[None], out[None])
 
 
 def pool(images: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ class Block:
     """`forward` keeps what `backward` needs, so the two take turns."""
 
     def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d | None) -> None:
-        self.margin, self.norm = int(convolution.padding[0]), norm
+        self.size, self.margin, self.norm = convolution.kernel_size[0], int(convolution.padding[0]), norm
         self.parameter_count, self.statistic_count = (4, 3) if norm else (2, 0)
 
     def forward(
