@@ -47,14 +47,14 @@ lint: dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.peers
-	$(BIN)/python -m benchmarks.against_release
+	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.defences
 	$(BIN)/python -m benchmarks.csv_loading
 	$(BIN)/python -m benchmarks.sweep_overhead
-	$(BIN)/python -m benchmarks.commands
 
 leaderboard: install
 	$(BIN)/python -m benchmarks.leaderboard
