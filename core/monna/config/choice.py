@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Generic
 
@@ -43,6 +43,10 @@ class Choice(Generic[S]):
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults, and all that name files, whose content may."""
+        return dict(self._changed)
+
+    @cached_property
+    def _changed(self) -> dict[str, Any]:
         implied = dict(self.implied)
         return {
             key: value
@@ -59,7 +63,7 @@ class Choice(Generic[S]):
         """The name under `key` and every option under `key.option`, as scalars."""
         flat: dict[str, Any] = {key: self.name}
         rivals = self.spec.either
-        unused = set(rivals) - self.changed().keys() if self.changed().keys() & set(rivals) else ()
+        unused = set(rivals) - self._changed.keys() if self._changed.keys() & set(rivals) else ()
         for option, value in self.options.items():
             if isinstance(value, Choice):
                 flat |= value.flat(f"{key}.{option}")
@@ -99,7 +103,7 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
         )
         raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(written, entries)}")
     implied = default.options if entry.name == default.name else ()
-    if not given and not any(names_files(option.default) for option in entry.schema.model_fields.values()):
+    if not given and not _has_default_files(entry):
         return _bare(entry, implied, key)
     return _validated(entry, given, implied, key, folder)
 
@@ -107,6 +111,11 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
 def unregistered(kind: Kind[S], target: Callable[..., Any]) -> Choice[S]:
     """A function or class that no decorator has seen, with its default options."""
     return _validated(kind.describe(target, None, {}), {}, (), kind.name, None)
+
+
+@lru_cache(maxsize=512)
+def _has_default_files(entry: Entry) -> bool:
+    return any(names_files(option.default) for option in entry.schema.model_fields.values())
 
 
 @lru_cache(maxsize=512)

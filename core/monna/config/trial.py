@@ -58,6 +58,9 @@ class Footprint:
     memory_bytes: int
 
 
+_FIELD_DEFAULTS = {key: field.default for key, field in Settings.model_fields.items()}
+
+
 class _Counts(pydantic.BaseModel):
     honest: Count
     f: Index
@@ -175,7 +178,7 @@ class Trial(Settings):
         return Footprint(_FLOAT_BYTES * state, changing + 2 * building.constant_bytes(self.model, facts))
 
     def _changed(self) -> dict[str, Any]:
-        defaults = {key: field.default for key, field in Settings.model_fields.items()} | {"f_declared": self.f}
+        defaults = _FIELD_DEFAULTS | {"f_declared": self.f}
         for key in _components(self.protocol):
             defaults[key] = choose(_default(key, self.protocol, self.dataset), None, key)
         return {key: value for key, value in self if value != defaults[key]}

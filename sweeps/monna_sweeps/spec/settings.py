@@ -40,6 +40,8 @@ def value_in(part: dict[str, Any], key: str, otherwise: Any) -> Any:
     """`a.b.c` may be given as such, as `a: {b: {c: ...}}`, or in any form between."""
     if key in part:
         return part[key]
+    if "." not in key:
+        return otherwise
     nested = (
         value_in(stage, key.removeprefix(f"{name}."), _UNSET)
         for name, value in part.items()
