@@ -92,8 +92,8 @@ def rows(folder: Path, release: Path) -> Iterator[list[str]]:
     yield row(
         "`status` on 4 trials", command("status", small, store), 9, lambda tree: seconds(tree, "-c", "import torch")
     )
-    yield row("`status` on 1,080 trials", command("status", large, store), 5)
-    yield row("`run`, until the first trial, new store", partial(until_first_trial, small), 3)
+    yield row("`status` on 1,080 trials", command("status", large, store), 9)
+    yield row("`run`, until the first trial, new store", partial(until_first_trial, small), 5)
     yield row("`report` on 1,080 trials", command("report", large, store, "--out", folder / "report"), 3)
 
 

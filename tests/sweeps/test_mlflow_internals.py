@@ -123,6 +123,21 @@ def test_a_run_made_in_the_tables_is_as_the_clients(tmp_path):
     assert rows(ours) == rows(theirs)
 
 
+def test_a_new_store_is_the_same_from_the_kept_database_and_without_a_home_to_keep_it_in(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    dumps = []
+    for name, home in [("first", "home"), ("second", "home"), ("third", "a file")]:
+        monkeypatch.setenv("HOME", str(tmp_path / home))
+        experiment = Experiment.open(Location(tmp_path / name), "Default")
+        assert experiment.artifact_uri == (tmp_path / name / "artifacts" / "0").as_uri()
+        assert experiment.connection.client.create_run(experiment.id).info.status == "RUNNING"
+        with closing(sqlite3.connect(tmp_path / name / DATABASE)) as database:
+            dumps.append(set(database.execute("SELECT type, name FROM sqlite_master")))
+    assert dumps[0] == dumps[1] == dumps[2]
+    (kept,) = (tmp_path / "home/.cache/monna").iterdir()
+    assert str(tmp_path).encode() not in kept.read_bytes()
+
+
 def test_the_schema_is_known_without_importing_mlflow(experiment):
     made = mlflow_tables.schema_of(experiment.connection.database)
     assert mlflow_internals.current_schema() == mlflow_internals.schemas()[0] == made

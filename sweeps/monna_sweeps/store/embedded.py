@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
+from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,11 +35,30 @@ def create(folder: Path) -> None:
         if (folder / DATABASE).exists():
             return
         draft = new_draft(folder)
-        # A sweep named `Default` lands in the experiment that MLflow makes by itself.
-        mlflow_internals.create_database(uri(draft), (folder / "artifacts").as_uri(), (FOLDER_TAG, "0"))
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        _write_empty(draft)
+        relocate(folder, draft)
+        _flush(draft)
         draft.rename(folder / DATABASE)
+
+
+def _write_empty(draft: Path) -> None:
+    """MLflow's migrations take over a second, so their result is kept for the next new store."""
+    kept = Path(f"~/.cache/monna/empty-mlflow-{version('mlflow')}.db").expanduser()
+    if os.access(kept, os.R_OK):
+        shutil.copyfile(kept, draft)
+        return
+    # A sweep named `Default` lands in the experiment that MLflow makes by itself.
+    mlflow_internals.create_database(uri(draft), "mlflow-artifacts:/", (FOLDER_TAG, "0"))
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        copy = shutil.copyfile(draft, kept.with_name(draft.name))
+        _flush(copy)
+        copy.rename(kept)
+
+
+def _flush(file: Path) -> None:
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
 
 
 def new_draft(folder: Path) -> Path:
