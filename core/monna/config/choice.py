@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic
 
@@ -43,10 +43,6 @@ class Choice(Generic[S]):
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults, and all that name files, whose content may."""
-        return dict(self._changed)
-
-    @cached_property
-    def _changed(self) -> dict[str, Any]:
         implied = dict(self.implied)
         return {
             key: value
@@ -63,7 +59,7 @@ class Choice(Generic[S]):
         """The name under `key` and every option under `key.option`, as scalars."""
         flat: dict[str, Any] = {key: self.name}
         rivals = self.spec.either
-        unused = set(rivals) - self._changed.keys() if self._changed.keys() & set(rivals) else ()
+        unused = set(rivals) - self.changed().keys() if self.changed().keys() & set(rivals) else ()
         for option, value in self.options.items():
             if isinstance(value, Choice):
                 flat |= value.flat(f"{key}.{option}")
