@@ -60,3 +60,14 @@ for command in (["status"], ["plan"], ["results"], ["results", "--history"]):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "1 trials: 1 finished" in done.stdout and "train_loss" in done.stdout
+
+
+def test_a_reading_command_leaves_with_all_its_output_and_no_temporary_folder(project, tmp_path):
+    (project.folder / "untidy.py").write_text("import tempfile\nfolder = tempfile.TemporaryDirectory(prefix='left-')")
+    project.write("plugins: [untidy.py]\ntrial: {n: 3, rounds: 2}")
+    project.environment["TMPDIR"] = str(tmp_path)
+    ended = project.start("status").wait()
+    assert (ended.code, list(tmp_path.glob("left-*"))) == (0, [])
+    assert ended.out == project.ask("status").out
+    project.write("trial: {nn: 3}")
+    assert project.start("status").wait().code == 2
