@@ -24,6 +24,8 @@ ABSOLUTE = 1e-6
 # Counts get no allowance: `record.py` refuses a case in which rounding changes a prediction or a quantiser's level.
 
 SAMPLE = 16
+ADDED_METRICS = {"final_test_balanced_accuracy", "final_val_balanced_accuracy", "final_test_majority_share"}
+"""Since the latest release."""
 
 
 @cache
@@ -72,8 +74,8 @@ def outcome(trial, state=None, before_round=lambda simulation: None):
 def differences(found, expected, where="", scale=0.0):
     """A line for each place in which two JSON values differ by more than rounding."""
     if isinstance(expected, dict) and isinstance(found, dict):
-        # Artifacts may be added. The names of metrics and of the state are fixed.
-        added = set() if where.endswith("/artifacts") else found.keys() - expected.keys()
+        # Artifacts may be added. The names of the state are fixed, and those of metrics but for the listed ones.
+        added = set() if where.endswith("/artifacts") else found.keys() - expected.keys() - ADDED_METRICS
         lines = [f"{where}/{key}: new" for key in sorted(added)]
         if "norm" in expected and math.isfinite(expected["norm"]):
             scale = expected["norm"] / math.sqrt(max(1, math.prod(expected["shape"])))

@@ -29,9 +29,9 @@ JOLT = 3e-7
 JOLTED_RUNS = 6
 
 
-def write(name, entries):
+def write(file, entries):
     lines = [f"{json.dumps(key)}:{json.dumps(_short(value), separators=(',', ':'))}" for key, value in entries.items()]
-    (RECORDED / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _short(value):
@@ -60,30 +60,38 @@ def unsteadiness(trial, expected):
 
 
 def outcomes(trials):
-    found = {}
+    found, problems = {}, []
     for name, trial in trials.items():
         found[name] = outcome(trial)
         if lines := unsteadiness(trial, found[name]):
-            sys.exit(f"Rounding decides {name}, so give it another seed. {lines[0]}")
+            problems.append(f"Rounding decides {name}, so give it another seed. {lines[0]}")
+    if problems:
+        sys.exit("\n".join(problems))
     return found
 
 
-def record_curves():
-    write("curves", outcomes({name: monna.Trial(**settings) for name, settings in cases.BUILT_IN.items()}))
-    for name, settings in cases.CHECKPOINTED.items():
+def write_curves(folder, trials, checkpointed):
+    write(folder / "curves.json", outcomes({name: monna.Trial(**settings) for name, settings in trials.items()}))
+    for name, settings in checkpointed.items():
         simulation = monna.Simulation(monna.Trial(**settings))
         simulation.run(cases.CHECKPOINT_ROUND)
-        (RECORDED / f"{name}.safetensors").write_bytes(safetensors.torch.save(simulation.state_dict()))
+        (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(simulation.state_dict()))
+
+
+def record_curves():
+    write_curves(RECORDED, cases.BUILT_IN, cases.CHECKPOINTED)
 
 
 def record_plugins():
     monna.plugins.use(cases.PLUGINS)
-    write("plugins", outcomes({name: monna.Trial(**settings) for name, settings in cases.PLUGGED_IN.items()}))
+    trials = {name: monna.Trial(**settings) for name, settings in cases.PLUGGED_IN.items()}
+    write(RECORDED / "plugins.json", outcomes(trials))
     monna.plugins.use([])
 
 
 def record_scripts():
-    write("scripts", {file.stem: script_results(file.stem) for file in sorted(cases.HERE.glob("scripts/*.py"))})
+    files = sorted(cases.HERE.glob("scripts/*.py"))
+    write(RECORDED / "scripts.json", {file.stem: script_results(file.stem) for file in files})
 
 
 def record_names():
@@ -100,7 +108,7 @@ def record_sweep():
         unfinished = {row["trial_id"] for row in rows if row["status"] in ("interrupted", "failed")}
         trials = {planned.id: planned.trial for planned in spec.load(project.file).trials if planned.id in unfinished}
         found = {"rows": rows, "histories": store.histories(project), "accuracy": store.accuracy_table(project)}
-        write("store", found | {"undisturbed": outcomes(trials)})
+        write(RECORDED / "store.json", found | {"undisturbed": outcomes(trials)})
     monna.plugins.use([])
 
 
@@ -113,15 +121,15 @@ PARTS = {
 }
 
 
-def main(parts):
+def main(release, parts, wanted):
     for package in interface.PACKAGES:
         folder = Path(package.__file__).parent
-        if subprocess.run(["git", "diff", "--quiet", RELEASE, "--", "."], cwd=folder, check=False).returncode:
-            sys.exit(f"{folder} is not as it was at {RELEASE}. Put a checkout of the release on PYTHONPATH.")
+        if subprocess.run(["git", "diff", "--quiet", release, "--", "."], cwd=folder, check=False).returncode:
+            sys.exit(f"{folder} is not as it was at {release}. Put a checkout of the release on PYTHONPATH.")
     torch.set_num_threads(1)
-    for part in parts or PARTS:
-        PARTS[part]()
+    for part in wanted or parts:
+        parts[part]()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(RELEASE, PARTS, sys.argv[1:])

@@ -22,26 +22,31 @@ def make():
         for file in SOURCES:
             shutil.copy(file, folder)
         project = project_in(folder)
-        try:
-            _run_until_stalled(project)
-        finally:
-            project.close()
-        _scrub(project.store)
-        kept = [folder / file.name for file in SOURCES] + sorted(project.store.rglob("[!.]*"))
-        with zipfile.ZipFile(ARCHIVE, "w") as archive:
-            for file in filter(Path.is_file, kept):
-                assert str(folder).encode() not in file.read_bytes(), file
-                entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
-                archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+        run_until_stalled(project)
+        pack(project, SOURCES, ARCHIVE)
 
 
-def _run_until_stalled(project):
+def pack(project, sources, archive_file):
+    folder = project.folder
+    _scrub(project.store)
+    kept = [folder / file.name for file in sources] + sorted(project.store.rglob("[!.]*"))
+    with zipfile.ZipFile(archive_file, "w") as archive:
+        for file in filter(Path.is_file, kept):
+            assert str(folder).encode() not in file.read_bytes(), file
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
+            archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+
+
+def run_until_stalled(project):
     cue = project.folder / "stalled"
     project.environment["MONNA_TEST_HINDER"] = str(cue)
-    launch = project.start()
-    launch.until(cue.exists)
-    launch.process.send_signal(signal.SIGINT)
-    ended = launch.wait()
+    try:
+        launch = project.start()
+        launch.until(cue.exists)
+        launch.process.send_signal(signal.SIGINT)
+        ended = launch.wait()
+    finally:
+        project.close()
     assert ended.code == 130, ended.err
 
 
