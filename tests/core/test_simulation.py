@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import balanced_accuracy_score
 
 import monna
 from tests.core.plain import Plain
@@ -36,10 +37,13 @@ def test_metrics_equal_a_plain_evaluation():
         "test_loss": losses[own].mean(),
         "final_test_accuracy": right.mean(),
         "final_test_accuracy_worst": right.mean(1).min(),
+        "final_test_balanced_accuracy": np.mean([balanced_accuracy_score(y, each.argmax(1)) for each in logits]),
+        "final_test_majority_share": 48 / 360,
         "final_test_loss": losses.mean(),
     }
     metrics |= simulation.evaluate()
-    assert metrics.keys() - expected.keys() == {"val_accuracy", "val_loss", "final_val_accuracy", "uplink_bits"}
+    of_validation = {"val_accuracy", "val_loss", "final_val_accuracy", "final_val_balanced_accuracy"}
+    assert metrics.keys() - expected.keys() == of_validation | {"uplink_bits"}
     for name, value in expected.items():
         assert metrics[name] == pytest.approx(float(value), rel=1e-5), name
 
@@ -75,7 +79,33 @@ def test_divergence_ends_the_trial_at_chance(protocol):
     resumed.load_state_dict(simulation.state_dict())
     for ended in (simulation, resumed):
         assert (ended.round, ended.diverged, ended.finished) == (1, True, True)
-        assert sorted(ended.evaluate().values()) == [0.1, 0.1, 0.1, math.log(10)]
+        assert ended.evaluate() == {
+            "final_test_accuracy": 0.1,
+            "final_test_accuracy_worst": 0.1,
+            "final_test_balanced_accuracy": 0.1,
+            "final_test_majority_share": 48 / 360,
+            "final_test_loss": math.log(10),
+            "final_val_accuracy": 0.1,
+            "final_val_balanced_accuracy": 0.1,
+        }
+
+
+def test_naming_the_commonest_class_has_the_balanced_accuracy_of_a_guess_among_the_test_set_s_classes():
+    x, y = torch.zeros(100, 3), torch.tensor([0] * 88 + [1] * 10 + [2] * 2)
+    simulation = monna.Simulation(monna.Trial(n=2, momentum=0, rounds=20), data=monna.Data(x, y, x[:98], y[:98]))
+    simulation.run()
+    metrics = simulation.evaluate()
+    assert metrics["final_test_accuracy"] == metrics["final_test_majority_share"] == 88 / 98
+    assert metrics["final_test_balanced_accuracy"] == 0.5
+
+
+def test_a_task_keeps_its_own_balanced_accuracy():
+    @monna.task
+    class Own(monna.Task):
+        def scores(self, outputs, y):
+            return {"balanced_accuracy": 7.0}
+
+    assert monna.Simulation(monna.Trial(task="own")).evaluate()["final_test_balanced_accuracy"] == 7
 
 
 def test_snapshots_and_states_are_copies():

@@ -40,6 +40,12 @@ class Scores:
         return _accuracy(self.confusion)
 
     @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that the set has."""
+        right, examples = self.confusion.diag().double(), self.confusion.sum(1)
+        return float((right / examples)[examples > 0].mean())
+
+    @property
     def loss(self) -> float:
         return self.means()["loss"]
 
@@ -109,6 +115,8 @@ class Evaluation:
             else:
                 least, most = test.values[name].aminmax()
                 metrics[f"test_{name}_worst"] = float(most if self._task.lower_is_better else least)
+        if self._task.has_classes:
+            metrics = self._of_balance({name: each.balanced_accuracy for name, each in scores.items()}) | metrics
         return {f"final_{name}": value for name, value in metrics.items()}
 
     def blind_curves(self) -> dict[str, float]:
@@ -118,7 +126,15 @@ class Evaluation:
     def blind_finals(self) -> dict[str, float]:
         metrics = self.blind_curves() | {"test_loss": self._blind("loss")}
         metrics |= {f"test_{score}_worst": self._blind(score) for score in self._headlines}
+        if self._task.has_classes:
+            metrics = self._of_balance(dict.fromkeys(self.sets, 1 / self._classes)) | metrics
         return {f"final_{name}": value for name, value in metrics.items()}
+
+    def _of_balance(self, accuracies: Mapping[str, float]) -> dict[str, float]:
+        """What shows that a model only names the commonest class. A task's own scores of these names come first."""
+        _, labels = self.sets["test"]
+        metrics = {f"{name}_balanced_accuracy": accuracy for name, accuracy in accuracies.items()}
+        return metrics | {"test_majority_share": int(labels.bincount().max()) / len(labels)}
 
     def _blind(self, score: str) -> float:
         task = self._task
