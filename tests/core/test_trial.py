@@ -69,10 +69,14 @@ def revise(monkeypatch, kind, name):
 @pytest.mark.parametrize(
     ("kind", "name", "settings"),
     [
-        (registry.server_optimizer, "sgd", {"protocol": "fedavg"}),
+        (registry.server_optimizer, "sgd", {"protocol": {"name": "fedavg", "local_steps": 2}}),
         (registry.server_optimizer, "sgd", {"protocol": {"name": "scaffold", "local_steps": 2}}),
-        (registry.selection, "uniform", {"protocol": "fedavg"}),
-        (registry.lr_schedule, "plateau", {"protocol": "adaptive_fedavg", "lr_schedule": "constant"}),
+        (registry.selection, "uniform", {"protocol": {"name": "fedavg", "local_steps": 2}}),
+        (
+            registry.lr_schedule,
+            "plateau",
+            {"protocol": {"name": "adaptive_fedavg", "local_steps": 2}, "lr_schedule": "constant"},
+        ),
         (registry.task, "classification", {}),
     ],
 )

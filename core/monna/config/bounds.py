@@ -1,6 +1,7 @@
 """What a rule needs of k and f."""
 
 import re
+from collections.abc import Sequence
 
 from monna.config.choice import Choice
 from monna.config.specs import RuleSpec
@@ -15,6 +16,18 @@ def least_k(bound: str, f: int) -> int:
     if not match:
         raise SettingError("bound", f"{bound!r} is not of the form 'k > 2f' or 'k >= 2f + 3'.")
     return max(1, int(match[2] or 1) * f + int(match[3] or 0) + (match[1] == ">"))
+
+
+def check_defence(pre_aggregators: Sequence[Choice[RuleSpec]], rule: Choice[RuleSpec], k: int, f: int) -> None:
+    """Refuse an inbox of k vectors, f of them assumed bad, if some step cannot serve it."""
+    for step in pre_aggregators:
+        check_bound(step, "pre_aggregators", k, f)
+        k = count_after(step, k)
+    check_bound(rule, "aggregator", k, f)
+
+
+def count_after(step: Choice[RuleSpec], k: int) -> int:
+    return step.spec.count(k, **step.options) if step.spec.count else k
 
 
 def check_bound(step: Choice[RuleSpec], key: str, k: int, f: int) -> None:

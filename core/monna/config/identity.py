@@ -8,8 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from monna.config import defaults
 from monna.config.choice import Choice, as_written, names_files
-from monna.config.registry import Source
+from monna.config.registry import Default, Source
 from monna.errors import SettingError
 
 
@@ -31,29 +32,45 @@ def of_code(source: Source) -> str:
         return source.digest
 
 
-def identity_of(choice: Choice, digest: Callable[[Source], str] = of_text) -> dict[str, Any]:
-    source = choice.entry.source
-    marked = {key: choice.options[key] for key in choice.entry.nested if _is_marked(choice.options[key], source)}
-    options = {key: _of_option(value, digest) for key, value in (marked | choice.changed()).items()}
-    marks = {"@source": source and digest(source), "@revision": choice.spec.revision}
-    return {"name": choice.name, **options, **{key: mark for key, mark in marks.items() if mark}}
+def identity_of(
+    choice: Choice, digest: Callable[[Source], str] = of_text, implied: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Its name, and whatever sets it apart from the frozen default of that name. `implied` options overrule those."""
+    identity: dict[str, Any] = {"name": choice.name}
+    source, frozen = choice.entry.source, {**defaults.options_of(choice.entry), **(implied or {})}
+    for key, value in choice.options.items():
+        if isinstance(value, Choice):
+            if not _is_default(value, frozen[key], source):
+                identity[key] = identity_of(value, digest, _implied(value, frozen[key]))
+        elif names_files(value) or value != frozen[key]:
+            identity[key] = _of_option(value)
+    if source:
+        identity["@source"] = digest(source)
+    if choice.spec.revision:
+        identity["@revision"] = choice.spec.revision
+    return identity
 
 
-def _is_marked(nested: Choice, counted: Source | None) -> bool:
-    """Whether a nested component can change while its name stays, so that it counts even as the default."""
-    return any(
-        member.spec.revision
-        or member.entry.source not in (None, counted)
-        or any(map(names_files, member.options.values()))
-        for member in nested.family()
+def _implied(nested: Choice, default: Default) -> dict[str, Any]:
+    return dict(default.options) if nested.name == default.name else {}
+
+
+def _is_default(nested: Choice, default: Default, counted: Source | None) -> bool:
+    """Whether the id can leave a nested component out. The text of the source `counted` is in the id already."""
+    if nested.name != default.name or nested.spec.revision or nested.entry.source not in (None, counted):
+        return False
+    frozen = {**defaults.options_of(nested.entry), **dict(default.options)}
+    return all(
+        _is_default(value, frozen[key], counted)
+        if isinstance(value, Choice)
+        else value == frozen[key] and not names_files(value)
+        for key, value in nested.options.items()
     )
 
 
-def _of_option(value: Any, digest: Callable[[Source], str]) -> Any:
-    if isinstance(value, Choice):
-        return identity_of(value, digest)
+def _of_option(value: Any) -> Any:
     if not isinstance(value, Path):
-        return [_of_option(item, digest) for item in value] if names_files(value) else as_written(value)
+        return [_of_option(item) for item in value] if names_files(value) else as_written(value)
     if not value.exists():
         raise SettingError("path", f"{value} does not exist.")
     files = sorted(path for path in value.rglob("*") if path.is_file()) if value.is_dir() else [value]

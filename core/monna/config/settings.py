@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, InstanceOf
 
+from monna.config.bounds import check_defence
 from monna.config.choice import Choice
 from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Positive
 from monna.config.specs import AttackSpec, AugmentationSpec, DatasetSpec, PartitionSpec, RuleSpec
+from monna.errors import BoundError
 
 MOST_NODES = 1_000_000
 # Programs write 10**9 for as many as there are.
@@ -84,6 +86,14 @@ class Settings(BaseModel):
     def defence_remembers(self) -> bool:
         """Whether the rule or a pre-aggregator is a class, and so may have a state."""
         return any(isinstance(step.entry.target, type) for step in (self.aggregator, *self.pre_aggregators))
+
+    def can_defend(self, k: int, f: int) -> bool:
+        """Whether the pre-aggregators and the rule accept k vectors, of which f are assumed bad."""
+        try:
+            check_defence(self.pre_aggregators, self.aggregator, k, f)
+        except BoundError:
+            return False
+        return True
 
     def components(self) -> list[Choice]:
         """Every component in use, nested ones included."""

@@ -33,6 +33,8 @@ class Spec:
     """Options of which at most one may be given."""
     needs: Callable[..., None] | None = None
     """Of the settings. Raises `BoundError`, with the reason, where the component makes no sense."""
+    equivalent: Callable[..., Mapping[str, Any]] | None = None
+    """Of the settings and the options: other values of options that give this trial the same result, for its id."""
 
 
 @dataclass(frozen=True)

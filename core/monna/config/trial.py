@@ -1,14 +1,13 @@
 """A trial's validated settings, and its identity."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 import pydantic
 
-from monna.config import registry
+from monna.config import defaults, registry
 from monna.config.bases import check_base, check_methods
 from monna.config.choice import Choice, choose
 from monna.config.identity import hashed, identity_of, of_code, of_text
@@ -178,10 +177,10 @@ class Trial(Settings):
         return Footprint(_FLOAT_BYTES * state, changing + 2 * building.constant_bytes(self.model, facts))
 
     def _changed(self) -> dict[str, Any]:
-        defaults = _FIELD_DEFAULTS | {"f_declared": self.f}
+        present = _FIELD_DEFAULTS | {"f_declared": self.f}
         for key in _components(self.protocol):
-            defaults[key] = choose(_default(key, self.protocol, self.dataset), None, key)
-        return {key: value for key, value in self if value != defaults[key]}
+            present[key] = choose(_default(key, self.protocol, self.dataset), None, key)
+        return {key: value for key, value in self if value != present[key]}
 
     def _check_together(self) -> None:
         protocol = self.protocol()
@@ -238,12 +237,14 @@ def code_id(trial: Trial) -> str:
 
 
 def _id(trial: Trial, digest: Callable[[Source], str]) -> str:
-    identify = partial(identity_of, digest=digest)
-    identity = {key: _described(value, identify) for key, value in trial._changed().items()}
-    # A built-in's revision, or a plug-in's text, counts even where the choice is the default.
-    wholes = {key: identify(getattr(trial, key)) for key in _components(trial.protocol)}
-    identity |= {key: whole for key, whole in wholes.items() if len(whole) > 1}
-    identity.pop("rounds", None)
+    def identify(choice: Choice) -> dict[str, Any]:
+        if equivalent := choice.spec.equivalent:
+            choice = replace(choice, options={**choice.options, **equivalent(trial, **choice.options)})
+        return identity_of(choice, digest)
+
+    frozen = defaults.of_trial(trial.protocol.entry, trial.dataset.entry) | {"f_declared": trial.f}
+    settings = {key: _described(value, identify) for key, value in trial if key != "rounds"}
+    identity = {key: value for key, value in settings.items() if value != frozen[key]}
     if trial.privacy and trial.privacy.options.get("epsilon"):
         identity["rounds"] = trial.rounds  # the budget is spread over them
     return hashed(identity)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from monna import logbook
-from monna.config.bounds import check_bound
+from monna.config.bounds import check_defence, count_after
 from monna.config.choice import Choice
 from monna.config.specs import AggregatorSpec, RuleSpec
 from monna.exchange.as_updates import AsUpdates
@@ -100,11 +100,7 @@ class Defence:
         return replace(self, memories=memories)
 
     def check(self, k: int, f: int) -> None:
-        """Refuse an inbox of k vectors, f of them assumed bad, if some step cannot serve it."""
-        for step in self.pre_aggregators:
-            check_bound(step, "pre_aggregators", k, f)
-            k = _count_after(step, k)
-        check_bound(self.rule, "aggregator", k, f)
+        check_defence(self.pre_aggregators, self.rule, k, f)
 
     def serve(self, inboxes: Sequence[BatchedInbox], advance: bool) -> Aggregates:
         return Aggregates.of(inboxes, [self(inbox, advance) for inbox in inboxes])
@@ -149,7 +145,7 @@ class Defence:
         step = self.pre_aggregators[place]
         if _is_batched(step):
             return step(inbox)
-        rows = (_count_after(step, inbox.k),)
+        rows = (count_after(step, inbox.k),)
         if place in self.memories:
             return inbox.replaced(self._remembering(place, inbox, rows, advance)[0])
         ((vectors, pivot),) = inbox.each()
@@ -200,10 +196,6 @@ class Defence:
 
 def _is_batched(step: Step) -> bool:
     return not step.entry.is_a(Rule) and step.entry.parameters[0] == "inbox"
-
-
-def _count_after(step: Step, k: int) -> int:
-    return step.spec.count(k, **step.options) if step.spec.count else k
 
 
 def as_result(title: str, returned: Any) -> Tensor:
