@@ -19,6 +19,9 @@ import torch
 
 import monna
 from monna_sweeps import cli, spec
+from monna_sweeps.launch import orders
+from monna_sweeps.launch.agenda import Agenda
+from monna_sweeps.launch.runner import Runner
 from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -160,6 +163,21 @@ class Project:
     def ask(self, command, *options):
         with mock.patch.dict(os.environ, self.environment):
             return ask(command, self.file, *self._where, *options)
+
+    def train(self, *overrides, rounds=None):
+        """As `monna run`, with the workers' runner in this process. After `rounds` further rounds it is interrupted."""
+        sweep = spec.load(self.file, overrides)
+        experiment = Experiment.open(self.experiment().connection.location, sweep.name)
+        agenda, shared = Agenda(sweep, experiment), orders.shared_for(sweep, experiment)
+        for outcome in agenda.more():
+            if outcome.is_done:
+                continue
+            job = orders.job_for(outcome, None)
+            runner = Runner(job, shared, experiment.connection, outcome.planned.trial.load_data)
+            for seconds in [0] * rounds if rounds else [math.inf]:
+                runner.advance(seconds)
+            runner.pause()
+        experiment.mark_interrupted()
 
     def rows(self, *options):
         answer = self.ask("results", "--format", "json", *options)

@@ -3,6 +3,7 @@
 import math
 import shutil
 
+from monna import corrections
 from tests.sweeps.project import ROOT
 from tests.sweeps.report.stores import read_csv
 from tests.sweeps.test_results import runners
@@ -31,7 +32,7 @@ def test_what_happened_in_a_trial_outlasts_a_resume_and_is_said(project):
         project.client.set_terminated(row["run_id"], "KILLED")
     assert {runner.advance(math.inf).status for runner in runners(project)} == {"finished"}
 
-    assert {(row["revision"], row["predates"]) for row in project.rows()} == {(2, None)}
+    assert {(row["revision"], row["predates"]) for row in project.rows()} == {(corrections.REVISION, None)}
     report = project.ask("report", "--out", project.folder / "report")
     for said in (project.ask("run").err, report.err, (project.folder / "report" / "report.html").read_text()):
         assert "Never attacked: 2 trials (Alone; Early)" in said

@@ -135,7 +135,7 @@ def test_a_comment_in_a_plug_in_trains_nothing_again(project):
     (project.folder / "mine.py").write_text("# Mine.\n" + rule.replace("vectors[0]", "vectors[ 0 ]  # its own"))
     (project.folder / "factor.py").write_text("HALF = 0.5  # of it\n")
     ended = project.ask("run", *NO_RAY)
-    assert (ended.code, "Copied 1 finished" in ended.err) == (0, True), ended.err
+    assert (ended.code, "1 of 1 trials are done" in ended.err) == (0, True), ended.err
     assert project.rows()[0]["final_test_loss"] == before["final_test_loss"]
     project.assert_undisturbed()
 

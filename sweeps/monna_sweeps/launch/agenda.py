@@ -10,7 +10,7 @@ from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
-from monna_sweeps.store.reuse import take_over
+from monna_sweeps.store.reuse import hand_over, take_over
 
 # With this many trials in line for each worker, asking the search for more can wait.
 _PLENTY = 4
@@ -55,6 +55,8 @@ class Agenda:
 
     def _take_up(self, trials: list[PlannedTrial]) -> list[Outcome]:
         self._seen |= {planned.id for planned in trials}
+        for planned in trials:
+            hand_over(self._experiment, self.ledger, planned)
         if trials and (copied := take_over(self._experiment, list(map(self.ledger.outcome, trials)))):
             self.copied += copied
             for planned in trials:

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 
 import monna
-from monna import corrections
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
@@ -103,12 +102,8 @@ class Runner:
         simulation = monna.Simulation(trial, device=self._device, data=self._load_data())
         if state is not None:
             simulation.load_state_dict(state)
-        else:
-            if self._run.reached and not self._remarks:
-                self._remarks.append(
-                    f"it had reached round {self._run.reached} but has no checkpoint, so it starts anew."
-                )
-            self._run.note_revision(corrections.REVISION)
+        elif self._run.reached and not self._remarks:
+            self._remarks.append(f"it had reached round {self._run.reached} but has no checkpoint, so it starts anew.")
         if not self._job.is_new:
             self._run.tag({"monna.resumed_from": str(simulation.round)})
         self._rounds = trial.rounds

@@ -29,8 +29,8 @@ def caveats(outcomes: list[Outcome]) -> list[str]:
         )
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.predates):
         warnings.append(
-            f"Trained before the correction `{name}`, which may change the result: {_counted(_those(outcomes, name))}. "
-            "To train them again, delete their runs or give the sweep another `name`. See docs/upgrading.md."
+            f"Pending again: {_counted(_those(outcomes, name))}, trained before the correction `{name}`, which "
+            "CHANGELOG.md explains. `monna run` trains them anew, and their old runs stay in the store."
         )
     return warnings
 

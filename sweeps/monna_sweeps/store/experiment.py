@@ -124,12 +124,10 @@ class Experiment:
             by_trial[stored.tags[record.TRIAL_ID]].append(stored)
         return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
 
-    def record(self, trial_id: str) -> Record | None:
-        found = self._own(tag=(record.TRIAL_ID, trial_id))
-        return furthest(found) if found else None
-
-    def trial_runs(self) -> list[Record]:
-        return [stored for stored in self._own() if stored.tags.get(record.TRIAL_ID)]
+    def trial_runs(self, trial_id: str | None = None) -> list[Record]:
+        """Of all trials, or of one."""
+        found = self._own(tag=(record.TRIAL_ID, trial_id) if trial_id else None)
+        return [stored for stored in found if stored.tags.get(record.TRIAL_ID)]
 
     def finished_in(self, experiment_ids: list[str], tag: str, digest: str) -> list[tuple[str, Record]]:
         """The finished runs with that tag in some experiments of this store, each with its experiment's id."""

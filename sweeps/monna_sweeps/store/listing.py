@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
 
 import monna
 from monna.config.trial import code_id
@@ -13,8 +12,8 @@ from monna_sweeps.spec.measure import Measure, mean_of
 from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
-from monna_sweeps.store.outcomes import Outcome, outcome_of
-from monna_sweeps.store.record import CODE_ID, GROUP_MEAN, STATUS, Record
+from monna_sweeps.store.outcomes import Outcome
+from monna_sweeps.store.record import CODE_ID, GROUP_MEAN, STATUS, TRIAL_ID, Record
 from monna_sweeps.store.run import Run
 
 _LONGEST_NAME = 250
@@ -30,15 +29,17 @@ def labels(planned: PlannedTrial) -> dict[str, str]:
 def reconcile(experiment: Experiment, ledger: Ledger, trials: list[PlannedTrial]) -> None:
     """Only the holder of the lease may call this, while none of its trials runs."""
     experiment.renew_view()
-    # Not as `results` rewinds them: MLflow shows the numbers of a run's latest round.
-    outcomes = [outcome_of(each, ledger.records[each.id]) for each in trials if each.id in ledger.records]
-    means = _group_means(outcomes) if len(ledger.records) >= view.RUNS_LOADED else {}
+    outcomes = [outcome for outcome in map(ledger.outcome, trials) if outcome.record]
+    means = _group_means(outcomes) if len(ledger.runs) >= view.RUNS_LOADED else {}
+    others = dict(ledger.runs)
     for outcome in outcomes:
-        planned, run = outcome.planned, Run(experiment.connection, ledger.records[outcome.planned.id])
-        state = {STATUS: outcome.status, GROUP_MEAN: means.get(planned.group, "")}
+        assert outcome.record
+        planned, stored = outcome.planned, others.pop(outcome.record.run_id)
+        run = Run(experiment.connection, stored)
+        state = {STATUS: outcome.status, GROUP_MEAN: means.get(planned.group, ""), TRIAL_ID: planned.id}
         run.tag(labels(planned) | state | {"rounds": str(max(planned.trial.rounds, outcome.round))})
         run.mark_waiting(outcome.status == "pending")
-    _set_apart(experiment, ledger.records, trials)
+    _set_apart(experiment, list(others.values()), trials)
 
 
 def _group_means(outcomes: list[Outcome]) -> dict[str, str]:
@@ -50,13 +51,13 @@ def _group_means(outcomes: list[Outcome]) -> dict[str, str]:
     return {group: f"{mean_of(each):.4g} over {len(each)} seeds" for group, each in scores.items() if each[1:]}
 
 
-def _set_apart(experiment: Experiment, records: Mapping[str, Record], trials: list[PlannedTrial]) -> None:
+def _set_apart(experiment: Experiment, records: list[Record], trials: list[PlannedTrial]) -> None:
     """Runs of settings that the file had before, which would be averaged with today's of the same `group`."""
     groups, current = {planned.group: planned.trial for planned in trials}, {planned.id for planned in trials}
-    taken = {stored.tags.get("group") for stored in records.values()}
-    for trial_id, stored in records.items():
-        group = stored.tags.get("group", "")
-        if trial_id in current or group not in groups or _is_other_seed(trial_id, stored, groups[group]):
+    taken = {stored.tags.get("group") for stored in records}
+    for stored in records:
+        trial_id, group = stored.tags[TRIAL_ID], stored.tags.get("group", "")
+        if group not in groups or (trial_id not in current and _is_other_seed(trial_id, stored, groups[group])):
             continue
         suffixes = (f" (superseded {number})" for number in itertools.count(1))
         suffix = next(suffix for suffix in suffixes if group + suffix not in taken)

@@ -26,6 +26,8 @@ class Outcome:
     planned: PlannedTrial
     status: StoredStatus
     record: Record | None = None
+    predates: tuple[str, ...] = ()
+    """The corrections of the simulator for which its stored run does not count, so that it is pending."""
 
     @property
     def is_done(self) -> bool:
@@ -51,15 +53,6 @@ class Outcome:
         return {point.metric: point.value for point in latest if self.is_done or not point.is_final}
 
     @property
-    def predates(self) -> list[str]:
-        """The corrections of the simulator that came after some of its rounds, and may change its result."""
-        if self.record is None or not self.record.round:
-            return []
-        names = corrections.since(self.record.revision, self.planned.trial)
-        has_no_loss = self.status == "finished" and not math.isfinite(self.metrics.get("final_test_loss", 0))
-        return [*names, corrections.OVERFLOW] if has_no_loss else names
-
-    @property
     def was_spared(self) -> bool:
         """Whether it ran to its end with attackers, and no honest node ever got a message of theirs."""
         trial = self.planned.trial
@@ -83,7 +76,20 @@ def join_outcomes(sweep: Sweep, records: dict[str, Record], *, is_live: bool = F
 
 
 def outcome_of(planned: PlannedTrial, record: Record | None, *, is_live: bool = False) -> Outcome:
+    if record and (names := corrections_after(record, planned)):
+        return Outcome(planned, "pending", predates=names)
     return Outcome(planned, _status(planned, record, is_live), record)
+
+
+def corrections_after(record: Record, planned: PlannedTrial) -> tuple[str, ...]:
+    """Those that came after some of the run's rounds, and may change its result."""
+    if not record.round:
+        return ()
+    names = corrections.since(record.revision, planned.trial)
+    loss = record.latest.get("final_test_loss")
+    if record.revision == 0 and record.ending != "diverged" and loss and not math.isfinite(loss.value):
+        return (*names, corrections.OVERFLOW)
+    return tuple(names)
 
 
 def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> StoredStatus:

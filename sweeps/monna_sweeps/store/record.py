@@ -22,6 +22,8 @@ ERROR = "monna.error"
 REVISION = "monna.revision"
 EVENTS = "monna.events"
 CODE_ID = "monna.code_id"
+REPLACED = "monna.replaced"
+"""Why a run is never resumed again: it predates a correction, or its trial has another run."""
 STATUS, GROUP_MEAN = "status", "group_mean"
 """For people who read MLflow's list. Nothing reads them back."""
 PACE = "monna.seconds_a_round"
@@ -88,6 +90,10 @@ class Record:
         # A finished trial that diverged may have later points, and a late request may have put its tag back.
         counted = [point for point in self.latest.values() if point.is_final or self.state != "FINISHED"]
         return max([tagged, *(point.round for point in counted)])
+
+    @property
+    def progress(self) -> tuple[int, bool]:
+        return self.round, self.state == "FINISHED"
 
     @property
     def ending(self) -> str:

@@ -1,36 +1,57 @@
-"""Taking over the trials that the store has finished for another sweep, or before a plug-in's comments changed."""
+"""What a launch builds on: a trial's own current run, or a copy of one that another sweep has finished."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 
 from monna.config.trial import code_id
+from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store.copying import copy_finished
 from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.outcomes import Outcome, outcome_of
-from monna_sweeps.store.record import CODE_ID, COPIED_FROM, TRIAL_ID, Record
+from monna_sweeps.store.ledger import Ledger
+from monna_sweeps.store.outcomes import Outcome, corrections_after, outcome_of
+from monna_sweeps.store.record import CODE_ID, COPIED_FROM, REPLACED, TRIAL_ID, Record
 from monna_sweeps.store.run import Run
+
+
+def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> None:
+    """Leave an unfinished trial's current run, if it has one, as the only one that a worker finds by its id."""
+    outcome = ledger.outcome(planned)
+    if outcome.is_done:
+        return
+    runs = ledger.runs_of(planned)
+    for stored in runs:
+        if outcome.record and stored.run_id == outcome.record.run_id:
+            reason = ""
+        elif names := corrections_after(stored, planned):
+            reason = f"predates {' '.join(names)}"
+        else:
+            reason = "its trial has another run"
+        Run(experiment.connection, stored).tag({TRIAL_ID: planned.id, REPLACED: reason})
+    if runs:
+        ledger.refresh(planned.id)
 
 
 def take_over(experiment: Experiment, outcomes: list[Outcome]) -> Counter[str]:
     """Copies them into the experiment, whose lease must be held. Returns how many came from each sweep, by its name."""
-    every = {each.id: each for each in [experiment, *Experiment.all(experiment.connection.location)]}
-    others = [each for each in every if each != experiment.id]
+    others = {each.id: each for each in Experiment.all(experiment.connection.location) if each.id != experiment.id}
+    if not others:
+        return Counter()
     twins: dict[str, list[tuple[Outcome, Record]]] = defaultdict(list)
     for outcome in filter(_is_untrained, outcomes):
         planned = outcome.planned
-        found = experiment.finished_in(others, TRIAL_ID, planned.id) if others else []
+        found = experiment.finished_in(list(others), TRIAL_ID, planned.id)
         if planned.trial.plugin_files():
-            found += experiment.finished_in(list(every), CODE_ID, code_id(planned.trial))
+            found += experiment.finished_in(list(others), CODE_ID, code_id(planned.trial))
         if twin := next((pair for pair in found if _is_the_same(outcome_of(planned, pair[1]))), None):
             twins[twin[0]].append((outcome, twin[1]))
     for source_id, pairs in twins.items():
-        histories = every[source_id].histories(stored for _, stored in pairs)
+        histories = others[source_id].histories(stored for _, stored in pairs)
         for outcome, stored in pairs:
             planned, is_new = outcome.planned, outcome.record is None
             run = Run.open(experiment.connection, experiment.id, planned.id, planned.name[:250], is_new=is_new)
-            copy_finished(every[source_id], stored, histories[stored.run_id], run, planned)
-    return Counter({every[source_id].name: len(pairs) for source_id, pairs in twins.items()})
+            copy_finished(others[source_id], stored, histories[stored.run_id], run, planned)
+    return Counter({others[source_id].name: len(pairs) for source_id, pairs in twins.items()})
 
 
 def _is_untrained(outcome: Outcome) -> bool:
@@ -41,4 +62,4 @@ def _is_untrained(outcome: Outcome) -> bool:
 
 def _is_the_same(twin: Outcome) -> bool:
     """As training would give today."""
-    return twin.is_done and not twin.is_past_rounds and not twin.predates
+    return twin.is_done and not twin.is_past_rounds

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from monna import corrections
 from monna_sweeps.errors import Superseded
 from monna_sweeps.store import record
 from monna_sweeps.store.artifacts import artifacts_at
@@ -42,8 +43,8 @@ class Run:
             # A creation that seemed to fail may have succeeded.
             if next(attempts) or not is_new:
                 found = client.search_runs([experiment_id], f"tags.`{record.TRIAL_ID}` = '{trial_id}'")
-                if found:
-                    return furthest([Record.of(run) for run in found])
+                if resumable := [Record.of(run) for run in found if not run.data.tags.get(record.REPLACED)]:
+                    return furthest(resumable)
             return Record.of(client.create_run(experiment_id, tags={record.TRIAL_ID: trial_id}, run_name=name))
 
         return cls(connection, connection.call(find_or_create))
@@ -54,6 +55,8 @@ class Run:
         # A param cannot change, and a path among them does when the sweep's folder moves.
         new = {key: str(value) for key, value in params.items() if key not in self._stored.params}
         cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: "", record.STATUS: "running"}
+        if not (self._stored.round or cleared[record.COPIED_FROM]):
+            cleared[record.REVISION] = str(corrections.REVISION)
         if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
             self.files.discard(_ERROR_FILE)
         self._send(params=new, tags=self._changed(cleared | {record.ATTEMPT: self._attempt}))
@@ -66,11 +69,6 @@ class Run:
                 raise Superseded("Another worker has taken this trial over.")
 
         self._connection.after_silence = check
-
-    def note_revision(self, revision: int) -> None:
-        """For training from round 0. If an earlier attempt logged points, they stay, and so does its revision."""
-        if not self._stored.latest:
-            self._notes[record.REVISION] = str(revision)
 
     def note_pace(self, seconds_a_round: float) -> None:
         self._notes[record.PACE] = f"{seconds_a_round:.3g}"
@@ -139,8 +137,7 @@ class Run:
 
 
 def furthest(records: list[Record]) -> Record:
-    """A trial has two runs only if one was deleted, trained again and then restored."""
-    return max(records, key=lambda stored: (stored.round, stored.state == "FINISHED", stored.run_id))
+    return max(records, key=lambda stored: (not stored.tags.get(record.REPLACED), stored.progress, stored.run_id))
 
 
 def _storable(text: str) -> str:

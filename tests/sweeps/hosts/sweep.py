@@ -28,5 +28,5 @@ def assert_as_if_undisturbed(project):
     for planned in trials:
         points, checkpoint, _ = simulate(planned.trial)
         assert [(r["round"], r["metric"], r["value"]) for r in shown if r["trial_id"] == planned.id] == points
-        files = experiment.files(experiment.record(planned.id))
+        files = experiment.files(experiment.records()[planned.id])
         assert files.read(max(files.names("checkpoints"))) == checkpoint

@@ -130,4 +130,4 @@ def test_a_sweep_outlasts_lost_hosts_a_new_one_and_restarts_of_its_store(project
 
         experiment = project.experiment()
         Run.open(experiment.connection, experiment.id, "other", "other", is_new=True).fail("a NUL: \0")
-        assert experiment.record("other").error == "a NUL: ␀"
+        assert experiment.records()["other"].error == "a NUL: ␀"
