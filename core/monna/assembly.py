@@ -18,7 +18,7 @@ from monna.training import building, dealing
 from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
 from monna.training.data import Data
-from monna.training.evaluation import Evaluation, FurtherSet
+from monna.training.evaluation import Evaluation, FurtherSet, Pair
 from monna.training.flat_model import FlatModel
 from monna.training.gradients import gradients_for
 from monna.training.nodes import Nodes
@@ -26,6 +26,8 @@ from monna.training.objective import TrainingObjective
 from monna.training.poisoning import Poisoning, poisoning_for
 from monna.training.protocol import Protocol
 from monna.training.tasks import Task
+
+_BACKDOOR = "backdoor_success"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     if len(split.validation):
         sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
     further, optimum = _further_sets(task, poisoning, *sets["test"]), _optimum(trial, data, split)
-    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum), flat)
+    further_val = _backdoor_on_validation(poisoning, further, sets)
+    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum, further_val), flat)
 
 
 def _optimum(trial: Trial, data: Data, split: dealing.Split) -> Tensor | None:
@@ -90,3 +93,17 @@ def _further_sets(task: Task, poisoning: Poisoning, x: Tensor, y: Tensor) -> dic
     # An attack's success is a share, whatever the task ranks by.
     of_attack = "accuracy" if task.has_classes else task.score
     return further | {name: (pair, of_attack) for name, pair in poisoning.test_sets(x, y).items()}
+
+
+def _backdoor_on_validation(
+    poisoning: Poisoning, further: dict[str, FurtherSet], sets: dict[str, Pair]
+) -> dict[str, FurtherSet]:
+    """With this, the choice of a rate can count a backdoor without reading the test set."""
+    if _BACKDOOR not in further or "val" not in sets:
+        return {}
+    try:
+        x, y = poisoning.test_sets(*sets["val"])[_BACKDOOR]
+    except (ValueError, LookupError):  # The attack was written for the test set, and misses some of its examples.
+        return {}
+    _, score = further[_BACKDOOR]
+    return {_BACKDOOR: ((x, y), score)} if len(y) else {}

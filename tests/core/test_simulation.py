@@ -214,3 +214,22 @@ def test_a_module_is_a_plain_copy_of_one_model(protocol, node):
     assert torch.equal(simulation.step().mixed, twin.step().mixed)
     with pytest.raises(ValueError, match="There is no model 3"):
         simulation.module(3)
+
+
+def test_a_backdoor_s_success_is_also_measured_on_the_validation_set():
+    attack = {"name": "backdoor", "target": 3, "share": 0.3}
+    simulation = monna.Simulation(monna.Trial(protocol="fedavg", n=5, f=1, attack=attack, rounds=2))
+    simulation.run()
+    x, y = simulation._evaluation.sets["val"]
+    stamped = x[y != 3]
+    stamped[..., :3, :3] = simulation.trial.load_data().train_x.max()
+    expected = (simulation.module()(stamped).argmax(1) == 3).double().mean().item()
+    assert 0 < expected < 1
+    assert simulation.evaluate()["final_val_backdoor_success"] == pytest.approx(expected)
+
+
+def test_a_validation_set_without_the_backdoor_s_source_has_no_success():
+    trial = monna.Trial(f=1, attack={"name": "backdoor", "source": 1}, validation=0.001)
+    metrics = monna.Simulation(trial).evaluate()
+    assert "final_test_backdoor_success" in metrics
+    assert "final_val_backdoor_success" not in metrics

@@ -75,7 +75,10 @@ def _accuracy(confusion: Tensor) -> float:
 
 
 class Evaluation:
-    """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` test sets."""
+    """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` test sets.
+
+    The `further_val` sets are made from the validation set, and scored only at the end.
+    """
 
     def __init__(
         self,
@@ -84,10 +87,12 @@ class Evaluation:
         sets: Mapping[str, Pair],
         further: Mapping[str, FurtherSet],
         optimum: Tensor | None = None,
+        further_val: Mapping[str, FurtherSet] | None = None,
     ) -> None:
         self._model, self._task, self._state, self._optimum = model, model.task, state, optimum
         self.sets, self._classes = sets, model.flat.output_shape[1]
-        self._further = {name: (self._checked(name, *pair), score) for name, (pair, score) in further.items()}
+        self._further = self._checked_sets("test", further)
+        self._further_val = self._checked_sets("val", further_val or {})
         # Accuracy is logged in full also where another score ranks.
         self._headlines = dict.fromkeys(["accuracy"] * self._task.has_classes + [self._task.score])
 
@@ -99,14 +104,11 @@ class Evaluation:
         if self._optimum is not None:
             distances = (self._state["models"].cpu().double() - self._optimum).square().sum(1)
             metrics[_DISTANCE] = float(distances.mean().sqrt())
-        further = {
-            f"test_{name}": self.score(*pair, sliced=sliced).means()[score]
-            for name, (pair, score) in self._further.items()
-        }
-        return joined(metrics, further)
+        return joined(metrics, self._of_further(self._further, sliced))
 
     def finals(self, scores: Mapping[str, Scores]) -> dict[str, float]:
         metrics, test = self.curves(scores, sliced=False), scores["test"]
+        metrics |= self._of_further(self._further_val, sliced=False)
         if self._task.score != "loss":
             metrics.pop("val_loss", None)
         for name in self._headlines:
@@ -129,6 +131,9 @@ class Evaluation:
         if self._task.has_classes:
             metrics = self._of_balance(dict.fromkeys(self.sets, 1 / self._classes)) | metrics
         return {f"final_{name}": value for name, value in metrics.items()}
+
+    def _of_further(self, sets: Mapping[str, FurtherSet], sliced: bool) -> dict[str, float]:
+        return {name: self.score(*pair, sliced=sliced).means()[score] for name, (pair, score) in sets.items()}
 
     def _of_balance(self, accuracies: Mapping[str, float]) -> dict[str, float]:
         """What shows that a model only names the commonest class. A task's own scores of these names come first."""
@@ -170,8 +175,12 @@ class Evaluation:
         pairs = y * self._classes + per_example("prediction", self._task.predict(outputs.clone()), y)
         return torch.bincount(pairs, minlength=self._classes**2).view(self._classes, self._classes)
 
-    def _checked(self, name: str, x: Tensor, y: Tensor) -> Pair:
-        like_x, like_y = self.sets["test"]
+    def _checked_sets(self, origin: str, sets: Mapping[str, FurtherSet]) -> dict[str, FurtherSet]:
+        """By the names of their metrics."""
+        return {f"{origin}_{name}": (self._checked(origin, name, *pair), score) for name, (pair, score) in sets.items()}
+
+    def _checked(self, origin: str, name: str, x: Tensor, y: Tensor) -> Pair:
+        like_x, like_y = self.sets[origin]
         x, y = torch.as_tensor(x).detach().to(like_x), torch.as_tensor(y).to(like_y)
         if not (
             name.isidentifier()
