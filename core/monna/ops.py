@@ -19,9 +19,9 @@ __all__ = [
 ]
 
 
-def on_device(array: np.ndarray, like: Tensor) -> Tensor:
+def on_device(array: np.ndarray, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Host-side draws and indices, sent without waiting for the device."""
-    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, non_blocking=True)
+    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, dtype, non_blocking=True)
 
 
 def is_free_to_read(tensor: Tensor) -> bool:

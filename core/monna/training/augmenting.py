@@ -36,7 +36,7 @@ class Augmenting:
             keys = [key("augment", node, *[place] * bool(place)) for node in nodes]
             if stage.spec.draws:
                 draws = np.concatenate([each.rng().random((x.shape[1], stage.spec.draws)) for each in keys])
-                x = _changed(stage, x.flatten(0, 1), draws=on_device(draws, x)).unflatten(0, x.shape[:2])
+                x = _changed(stage, x.flatten(0, 1), draws=on_device(draws, x, torch.float64)).unflatten(0, x.shape[:2])
                 continue
             for examples, size, own in zip(x, sizes, keys, strict=True):
                 with own.for_users(x.device):
