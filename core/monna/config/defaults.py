@@ -90,6 +90,8 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
         "cifar10": {"augment": False},
         "cifar100": {"augment": False},
         "csv": {
+            "header": None,
+            "missing": None,
             "client": None,
             "test_path": None,
             "test_share": 0.2,

@@ -1,12 +1,14 @@
 """Users' tables: the options, and the checks that read nothing."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from monna import Data, SettingError, dataset
+from monna.datasets.csv_layout import Roles, tidy
 
 MOST_BYTES = 2 * 10**9
 # A header such as 2024 is a number to YAML, and one name is a list of one.
@@ -35,20 +37,27 @@ def csv(
     categorical: Names = (),
     encoding: str = "utf-8-sig",
     decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    missing: Literal["drop", "mean", "zero"] | None = None,
 ) -> Data:
-    """A table with a header. `features` are by default all columns but `label` and `client`, sorted by name.
+    """A table. `features` are by default all columns but `label` and `client`, sorted by name.
 
-    Numbers are standardised, and text gets an input for each category. Without `test_path`, a fixed `test_share` of
-    the rows is the test set.
+    With `header: false`, a column's name is its number, counted from 1. `missing` drops the rows that lack a value, or
+    fills it in. Numbers are standardised, and text gets an input for each category. Without `test_path`, a fixed
+    `test_share` of the rows is the test set.
     """
-    from monna.datasets import sheets, tabular  # with pandas, which takes long to import
+    from monna.datasets import csv_frame, tabular  # with pandas, which takes long to import
 
-    label, client = sheets.tidy(label), client and sheets.tidy(client)
-    roles = sheets.Roles(
-        label, client, features and tuple(map(sheets.tidy, features)), set(map(sheets.tidy, categorical))
+    roles = Roles(
+        tidy(label), client and tidy(client), features and tuple(map(tidy, features)), {*map(tidy, categorical)}
     )
-    read = [sheets.read(path, roles, encoding, decimal)]
+    read = partial(csv_frame.read, encoding=encoding, header=header, decimal=decimal, missing=missing)
+    frames = [read(path, roles)]
+    features = tabular.features_of(frames[0], roles, has_header=header is not False)
     if test_path:
-        as_in_training = replace(roles, features=tuple(tabular.features_of(read[0], roles)))
-        read.append(sheets.read(test_path, as_in_training, encoding, decimal))
-    return tabular.as_data(read, roles, test_share, has_classes)
+        frames.append(read(test_path, replace(roles, features=features)))
+        train_width, test_width = (frame.columns[-1] for frame in frames)
+        if header is False and train_width != test_width:
+            problem = f"{test_path} has {test_width} columns and {path} has {train_width}."
+            raise SettingError("dataset.test_path", f"{problem} Without a header, both need the same.")
+    return tabular.as_data(frames, roles, features, test_share=test_share, missing=missing, has_classes=has_classes)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import monna
-from monna.datasets import tables
+from monna.datasets import tables, tabular
 
 CLEAN = """ward,age,colour,dose,outcome
 A,30,red,1.5,well
@@ -76,22 +76,22 @@ def test_the_test_file_is_matched_by_name_and_scaled_as_the_training_file(tmp_pa
         ("\nB,40", "\n\n\nB,", "row 5, column 'age': the value is missing"),
         ("B,40", ",40", "row 3, column 'ward': the value is missing"),
         (",ill\nA", "\nA", "row 3, column 'outcome': the value is missing"),
-        ("50", "NA", "row 4, column 'age': 'NA' looks like a missing value"),
-        ("blue", "#N/A", "row 3, column 'colour': '#N/A' looks like a missing"),
+        ("50", "NA", "row 4, column 'age': the value is missing, or a mark"),
+        ("blue", "#N/A", "row 3, column 'colour': the value is missing"),
         ("50", "fifty", "row 4, column 'age': 'fifty' is not a number"),
         ("50", "inf", "row 4, column 'age': inf is not a finite"),
         ("0,", "0%,", "row 2, column 'age': '30%' is not a plain number"),
         ("2.25", '"1,200"', "row 3, column 'dose': '1,200' is not a plain number"),
         ("50,red", "50,Red", "differs from another value only in case"),
-        ("1.5,well", "1,5,well", "row 2, .* more cells than the header"),
+        ("1.5,well", "1,5,well", "row 2, .* more cells than the table has columns"),
         ("0.5,ill", "0,5,ill", "line 4"),
         ("dose", "age", "2 columns named 'age'"),
         ("age", "", r"\(column 2\) .* has no name"),
         ("outcome", "Outcomes", "Did you mean 'Outcomes'"),
         ("2.25,ill", "2.25,ill.", "row 3, column 'outcome': 'ill.' differs from another"),
         ("A,50", "a,50", "row 4, column 'ward': 'a' differs from another"),
-        ("A,50", "#N/A,50", "row 4, column 'ward': '#N/A' looks like a missing"),
-        ("blue", "n.a.", "'n.a.' looks like a missing"),
+        ("A,50", "#N/A,50", "row 4, column 'ward': the value is missing"),
+        ("blue", "n.a.", "row 3, column 'colour': the value is missing.*under `categorical`"),
         ("ward", "wards", "no column 'ward'. Did you mean 'wards'"),
         (CLEAN, CLEAN.partition("\n")[0], "no row below its header"),
         (CLEAN, "\n", "is a header"),
@@ -199,9 +199,176 @@ def test_a_value_that_swamps_its_column_is_named(tmp_path):
     assert trial_of(tmp_path, text).notes()[0].startswith("a.csv, row 9, column 'x': -9999 lies so far out")
 
 
-def test_too_many_numbers_are_refused_from_the_first_rows(tmp_path):
-    trial = trial_of(tmp_path, table(lambda row: [f"kind {row % 400}", str(row % 2)], rows=1000), test_path=None)
-    with (tmp_path / "a.csv").open("ab") as file:
-        file.truncate(10**8)
-    with pytest.raises(monna.SettingError, match=r"about 7,...,... rows of 400 inputs"):
-        trial.check()
+def test_too_many_numbers_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tabular, "MOST_NUMBERS", 39)
+    with pytest.raises(monna.SettingError, match="8 rows of 5 inputs are over the limit"):
+        trial_of(tmp_path, CLEAN.replace("30", "31")).check()
+
+
+def assert_same(data, expected):
+    np.testing.assert_equal(data.arrays(), expected.arrays())
+
+
+BARE = CLEAN.partition("\n")[2]
+WITHOUT_HEADER = {"header": False, "label": 5, "client": 1}
+HABERMAN = "30,64,3,1\n30,62,1,1\n31,65,0,2\n33,58,10,1\n34,59,0,2\n38,69,21,2\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BARE,
+        "|1x3 Cross validator\n" + BARE.replace(",", ", ") + "\n",
+        "Wards,,,,\n\n" + BARE,
+        BARE.replace(",", ";").replace(".", ","),
+        BARE.replace(",", "\t"),
+        BARE.replace(",", "|"),
+        BARE.replace("\n", ",\r\n"),
+    ],
+    ids=["clean", "as UCI's adult.test", "title", "decimal commas", "tabs", "bars", "trailing commas"],
+)
+def test_a_file_with_no_header_is_the_same_table(text, tmp_path):
+    expected = trial_of(tmp_path, CLEAN).load_data()
+    assert_same(trial_of(tmp_path, text, BARE, **WITHOUT_HEADER).load_data(), expected)
+
+
+def test_numbered_columns_keep_the_order_of_the_file(tmp_path):
+    text = "".join(",".join("01"[row == column] for column in range(12)) + "\n" for row in range(12))
+    data = trial_of(tmp_path, text, header=False, label=12, client=None).load_data()
+    assert data.train_x.argmax(0).tolist() == list(range(11))
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        (HABERMAN, 3),
+        (HABERMAN, 4),
+        (HABERMAN, 2),
+        (HABERMAN, "survival"),
+        ("39,State-gov,13,no\n50,Private,4,no\n38,Private,9,yes\n53,Federal,7,no\n", 4),
+        ("5.1,3.5,setosa\n4.9,3.5,setosa\n5.1,3.2,virginica\n", "setosa"),
+    ],
+)
+def test_an_example_is_not_taken_for_the_header(text, label, tmp_path):
+    with pytest.raises(monna.SettingError, match="If the file has no header, set `header: false`"):
+        trial_of(tmp_path, text, label=label, client=None).check()
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("0,1,2,3", {"label": 3}),
+        ("1,2,3,4", {"label": 4}),
+        ("2021,2019,2020,2024", {"label": 2024}),
+        ("age,2,3,4", {"label": 4}),
+        ("7,5,0,3", {"label": 3, "header": True}),
+    ],
+)
+def test_a_header_may_hold_numbers(header, options, tmp_path):
+    data = trial_of(tmp_path, f"{header}\n{HABERMAN}", client=None, **options).load_data()
+    assert data.train_y.tolist() == [0, 0, 1, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "options", "message"),
+    [
+        (CLEAN, BARE, {}, "row 1, column '1': 'ward' starts a row of names. Remove `header: false`"),
+        (BARE, BARE, {"label": 0}, "no column '0'. Choose from: 1, 2, 3, 4, 5"),
+        (BARE, BARE, {"label": "outcome"}, "no column 'outcome'. Choose from: 1, 2, 3, 4, 5"),
+        (BARE, BARE.replace("A,", "").replace("B,", ""), {}, "b.csv has 4 columns and .*a.csv has 5"),
+        (BARE.replace(",", " "), BARE, {}, "is no table with commas"),
+    ],
+)
+def test_what_header_false_cannot_mean(train, test, options, message, tmp_path):
+    with pytest.raises(monna.SettingError, match=message):
+        trial_of(tmp_path, train, test, **WITHOUT_HEADER | options).check()
+
+
+INCOMES = "age,sector,outcome\n30,State,<=50K\n40,Private,>50K\n50,State,<=50K\n"
+
+
+@pytest.mark.parametrize("test", [INCOMES.replace("K", "K."), INCOMES.replace("K", "k").replace("State", "STATE")])
+def test_the_test_file_is_read_as_the_training_file_spells_its_words(test, tmp_path):
+    expected = trial_of(tmp_path, INCOMES, client=None).load_data()
+    assert_same(trial_of(tmp_path, INCOMES, test, client=None).load_data(), expected)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        (INCOMES.replace("K", "K."), "row 2, .* take the label out of `categorical`"),
+        (INCOMES.replace("<=50K", "low").replace(">50K", "high"), "'low' is not in a.csv. Write the values alike"),
+    ],
+)
+def test_categorical_lets_no_test_labels_through_that_cannot_be_predicted(test, message, tmp_path):
+    with pytest.raises(monna.SettingError, match=message):
+        trial_of(tmp_path, INCOMES, test, client=None, categorical="outcome").check()
+
+
+def test_categories_that_are_numbers_match_across_files_with_gaps(tmp_path):
+    train, test = "x,outcome\n3,a\n?,b\n7,b\n3,a\n", "x,outcome\n7,a\n,b\n3,b\n"
+    data = trial_of(tmp_path, train, test, client=None, categorical="x", missing="zero").load_data()
+    assert data.test_x.tolist() == [[0, 1], [0, 0], [1, 0]]
+
+
+def test_the_refusal_of_a_missing_value_names_the_ways_out(tmp_path):
+    with pytest.raises(monna.SettingError, match=r"`missing: drop` .* `missing: mean` or `missing: zero`"):
+        trial_of(tmp_path, CLEAN.replace("40", "?")).check()
+
+
+@pytest.mark.parametrize("mark", ["", "?", " ? ", "NA", "#DIV/0!"])
+@pytest.mark.parametrize(("missing", "filled"), [("mean", "50"), ("zero", "0")])
+def test_a_missing_number_is_filled_in_from_the_training_file(mark, missing, filled, tmp_path):
+    train, test = CLEAN.replace("30", "{}"), CLEAN.replace("50", "{}").replace("60", "900")
+    expected = trial_of(tmp_path, train.format(filled), test.format(filled)).load_data()
+    assert_same(trial_of(tmp_path, train.format(mark), test.format(mark), missing=missing).load_data(), expected)
+
+
+def test_held_out_rows_have_no_part_in_the_mean(tmp_path):
+    text = table(lambda row: ["?" if row % 3 == 0 else str(row**2), str(row % 3)])
+    data = trial_of(tmp_path, text, test_path=None, missing="mean").load_data()
+    filled = torch.cat([data.train_x[data.train_y == 0], data.test_x[data.test_y == 0]])
+    torch.testing.assert_close(filled, torch.zeros(20, 1))
+
+
+@pytest.mark.parametrize(("missing", "inputs"), [("mean", [0.25, 0.25, 0.5]), ("zero", [0, 0, 0])])
+def test_a_missing_category_gets_the_shares_of_the_training_rows_or_none(missing, inputs, tmp_path):
+    data = trial_of(tmp_path, CLEAN, CLEAN.replace("blue", "?"), features="colour", missing=missing).load_data()
+    assert data.test_x[1].tolist() == inputs
+
+
+@pytest.mark.parametrize("row", ["A,?,red,1,ill", "A,35,,1,ill", "C,35,pink,1,?", "?,35,red,,dead"])
+def test_drop_gives_the_file_without_those_rows(row, tmp_path):
+    expected = trial_of(tmp_path, CLEAN).load_data()
+    data = trial_of(tmp_path, CLEAN.replace("B,40", f"{row}\nB,40"), missing="drop").load_data()
+    assert_same(data, expected)
+    assert data.notes[0].startswith("`missing: drop` leaves out 1 of the 5 rows of a.csv.")
+
+
+@pytest.mark.parametrize(
+    ("text", "missing", "message"),
+    [
+        (CLEAN.replace("0.5,ill", "0.5,?"), "mean", "row 4, column 'outcome': .* cannot be filled in"),
+        ("outcome,ward,x,y\na,A,1,2\nb,B,3\n", "zero", "row 3, column 'y': the row ends early"),
+        ("outcome,ward,x,y\na,A,1,\nb,B,3,?\n", "mean", "column 'y' .* has no value in a training row"),
+        ("outcome,ward,x,y\na,A,1,\nb,B,?,3\n", "drop", "every row of .* lacks a value: 1 in 'x', 1 in 'y'"),
+        (table(lambda row: [str(row or "?"), str(row % 2)]) + "All,1770,30\n", "drop", "row 62, .* it is the sum"),
+    ],
+)
+def test_what_missing_does_not_mend(text, missing, message, tmp_path):
+    with pytest.raises(monna.SettingError, match=message):
+        trial_of(tmp_path, text, missing=missing).check()
+
+
+@pytest.mark.parametrize("counts", [[1] * 5, [0, 1, 0] * 5, [1] * 40, [1, 2, 3, 4, 5]])
+@pytest.mark.parametrize("classes", ["01", ["no", "yes"]])
+def test_counts_that_add_up_to_the_last_by_chance_are_no_totals(counts, classes, tmp_path):
+    counts = [*counts, sum(counts)]
+    text = "x,outcome\n" + "".join(f"{count},{classes[row % 2]}\n" for row, count in enumerate(counts))
+    assert len(trial_of(tmp_path, text, client=None).load_data().train_y) == len(counts)
+
+
+@pytest.mark.parametrize("last", ["Total,5,1", "Gesamt,5,2", "Gesamt,5,0.4"])
+def test_a_row_of_totals_under_small_counts_is_refused(last, tmp_path):
+    with pytest.raises(monna.SettingError, match="row 7, column 'x': it is the sum"):
+        trial_of(tmp_path, table(lambda row: ["1", str(row % 2)], rows=5) + last).check()
