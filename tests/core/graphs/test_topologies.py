@@ -150,6 +150,8 @@ def test_the_largest_covered_f_is_the_last_that_is_covered_on_an_irregular_graph
         CLEAN.replace(" ", ".000000000000000000e+00 ").replace("\n", ".0\r"),
         'From,To\n"n1","n2"\nn2, n10\nn10,n11\nn11,n1\nn1,n10\n',
         '"V1","V2"\nRoom #1,"Room #2"\nRoom #2,Room #3\nRoom #3,Room #4\nRoom #4,Room #1\nRoom #1,Room #3\n',
+        "0 0\n" + CLEAN + "2 2 {}\n",
+        CLEAN.replace("\n", " {'weight': np.float64(0.5), 'colour': '#f00'}\n"),
         "(0, 1),\n(1, 2),\n[2, 3]\n(3, 0)\n(0, 2)\n",
         "Aix,Bad Ems\nBad Ems,Cork\nCork,Dún\nDu\u0301n,Aix\nAix,Cork\n",
     ],
@@ -163,13 +165,13 @@ def test_an_edge_list_as_people_save_it(content, tmp_path):
     [
         (CLEAN + "\n3\n", "line 7: expected two nodes, but found 1"),
         ("0 1 0.5\n", "line 1: .*Weights come from"),
-        (CLEAN + "2 2\n", "line 6: node 2 is linked to itself"),
+        ("0 1 2 3\n1 2\n2 3\n", "line 1: expected two nodes, but found 4"),
         (CLEAN.replace("2 3", "2 3x"), "line 3: '3x' is no whole number"),
         (CLEAN.replace("0 1", "O 1"), "line 1: 'O' is no whole number"),
         (CLEAN.replace("2 3", "2 -3"), "line 3: '-3' is no whole number"),
         ("a b\nb c\nC d\n", "line 3: 'C' was spelt 'c' before"),
         ("4 5\n" + CLEAN, "line 1: it could be a link, or count the nodes"),
-        (CLEAN + "1 33\n", r"5 nodes, where the trial needs 4. Named only once: 33 \(line 6\)"),
+        (CLEAN + "1 33\n", r"5 nodes, where the trial needs 4. .* as a misspelt node would: 33\."),
         ("# nothing\n", "lists no link"),
         (CLEAN.encode("utf-16"), "is not utf-8 text"),
         ("a b\nc d\n", "nodes c and d cannot reach node a"),
@@ -179,6 +181,44 @@ def test_an_edge_list_as_people_save_it(content, tmp_path):
 def test_a_bad_edge_list(content, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
         listed(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("write", "name"), [(nx.write_edgelist, "a.txt"), (nx.write_gml, "a.gml"), (nx.write_graphml, "a.GraphML")]
+)
+@pytest.mark.parametrize("kind", [nx.Graph, nx.MultiGraph, nx.DiGraph])
+def test_what_networkx_writes_is_the_same_graph(write, name, kind, tmp_path):
+    club = nx.karate_club_graph()
+    saved = kind(nx.relabel_nodes(club, {node: 33 - node for node in club}))
+    saved.add_edge(5, 5)
+    write(saved, tmp_path / name)
+    links = graph_on({"name": "edges", "path": tmp_path / name}, n=34).links
+    assert links.tolist() == sorted(sorted([33 - one, 33 - other]) for one, other in club.edges)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [(['label "Köln"', 'label "Bonn"'], ("Bonn", "Köln")), (['label "A"'] * 2, ("1", "2")), (["", ""], ("1", "2"))],
+)
+def test_gml_nodes_go_by_their_labels_or_else_their_ids(labels, names, tmp_path):
+    text = "graph [\nnode [ id 1 {} ]\nnode [ id 2 {} ]\nedge [ source 1 target 2 ]\n]".format(*labels)
+    (tmp_path / "a.gml").write_text(text, encoding="utf-8-sig")
+    assert graph_on({"name": "edges", "path": tmp_path / "a.gml"}, n=2).names == names
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.gml", CLEAN, "NetworkX cannot read .*a.gml"),
+        ("a.graphml", CLEAN, "NetworkX cannot read .*a.graphml"),
+        ("a.gml", "\n".join(nx.generate_gml(nx.cycle_graph(4, nx.DiGraph))), "one-way links"),
+    ],
+    ids=["GML", "GraphML", "directed"],
+)
+def test_a_bad_graph_file(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(monna.SettingError, match=message):
+        graph_on({"name": "edges", "path": tmp_path / name}, n=4)
 
 
 def test_an_edited_edge_list_is_read_again(tmp_path):
