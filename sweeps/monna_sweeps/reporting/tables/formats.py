@@ -57,8 +57,12 @@ def as_text(table: Table) -> str:
 
 def _note(entry: Entry) -> str:
     if score := entry.score:
-        diverged = f"{score.diverged} diverged" * bool(score.diverged)
-        return ", ".join(filter(None, ["bound" * score.is_bound, score.shortfall, diverged]))
+        notes = ["bound"] if score.is_bound else []
+        if score.shortfall:
+            notes.append(score.shortfall)
+        if score.diverged:
+            notes.append(f"{score.diverged} diverged")
+        return ", ".join(notes)
     return ", ".join(word for mark, word in _NOTES.items() if mark in entry.marks)
 
 

@@ -6,12 +6,16 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from rich.cells import cell_len
 
 Rows = Sequence[dict[str, Any]]
+
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def as_table(rows: Rows) -> str:
@@ -57,7 +61,7 @@ def as_csv(rows: Rows, columns: Sequence[str]) -> str:
 
 def write_csv(stream: TextIO, rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(inert, columns))
     writer.writerows([inert(row[column]) for column in columns] for row in rows)
 
 
@@ -70,13 +74,17 @@ def json_pieces(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
     yield "["
     for place, row in enumerate(rows):
         finite = {key: None if _is_not_finite(value) else value for key, value in row.items()}
-        yield ",\n " * bool(place) + json.dumps(finite)
+        if place:
+            yield ",\n "
+        yield json.dumps(finite)
     yield "]\n"
 
 
 def inert(value: Any) -> Any:
-    """A spreadsheet would run text such as `=1+1` as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    """A spreadsheet would run text such as `=1+1` or `-1+A1` as a formula, but `-1` is only a number."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
 
 
 def _is_not_finite(value: Any) -> bool:
