@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 import monna
 from monna_sweeps import spec
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec import document
 from tests.sweeps.project import ask
 
 CLEAN = """\
@@ -28,7 +32,7 @@ def ids(sweep):
     [
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("[0.001, 1.0]", "[0.001,0.001,1,1]"),
-        CLEAN.replace("f: 3", "f:\t3\t# three\n\t# more\n\t"),
+        CLEAN.replace("f: 3", "f: 3  # a\ttab").replace(", 1.0", ",\t1.0"),
         CLEAN.replace("0.001", "0.0010"),
         CLEAN.replace("0.001", ".001, 1E-3"),
         CLEAN.replace("1.0", "1"),
@@ -107,7 +111,7 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         ("grid: {rounds: [10, 20]}", "two cells differ only in `rounds`"),
         ("grid: {uplink.bits: [2, 4]}", "`uplink` has 0"),
         ("plugins: [absent.py]", "absent.py: No such file"),
-        ("trial:\n\tlr: 0.1", "Indent with spaces"),
+        ("trial:\n  lr: 0.1\t# tuned", "line 2, column 10: replace the tab with a space"),
         ("name:\xa0a\ngrid: {}", "non-breaking space"),
         ("trial: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("name: caf\xe9".encode("latin-1"), "UTF-8"),
@@ -140,6 +144,42 @@ def test_missing_data_with_no_network_is_refused_before_there_is_a_store(project
     assert "download" in refusal.err
     assert "Traceback" not in refusal.err
     assert not project.store.exists()
+
+
+@pytest.mark.parametrize("written", ['key: "a\tb"', "key: 'a\tb'", 'key: ["a\tb"]'])
+def test_a_tab_in_quotes_stays(written):
+    assert document.parse(written.encode()).content["key"] in ("a\tb", ["a\tb"])
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        '{"n,f": [[10, 2], [20, 4]]}',
+        "{n,f: [[10, 2], [20, 4]]}",
+        "{[n, f]: [[10, 2], [20, 4]]}",
+        "{n f: [[10, 2], [20, 4]]}",
+        "{size: [{n: 10, f: 2}, {n: 20, f: 4}]}",
+        "[{n: 10, f: 2}, {n: 20, f: 4}]",
+    ],
+)
+def test_the_advice_on_settings_that_vary_together_works(project, grid):
+    with pytest.raises(InputError) as refusal:
+        load(project, f"trial: {{attack: sign_flip}}\ngrid: {grid}")
+    advised = re.search("`(methods: .*?)`", str(refusal.value))[1]
+    sweep = load(project, f"trial: {{attack: sign_flip}}\n{advised}")
+    assert [(planned.trial.n, planned.trial.f) for planned in sweep.trials] == [(10, 2), (20, 4)]
+
+
+@pytest.mark.parametrize(
+    ("grid", "advice"),
+    [
+        ("{lr: [[0.1, 0.2]]}", "drop the inner brackets"),
+        ("{partition: [{name: dirichlet, alpha: [1, 2]}]}", "List `partition` once for each of these values"),
+    ],
+)
+def test_an_axis_is_not_told_to_become_one(project, grid, advice):
+    with pytest.raises(InputError, match=advice):
+        load(project, f"grid: {grid}")
 
 
 def test_integers_may_be_listed_without_spaces(project):

@@ -14,13 +14,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from monna_sweeps.errors import InputError
+from monna_sweeps.spec.schema import TOGETHER
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 200_000
 
 _TEXT = "tag:yaml.org,2002:str"
 _MERGE = "tag:yaml.org,2002:merge"
-_UNINDENTED = re.compile(rb"^(?: *\S.*|[ \t]*(?:#.*|\r)?)$", re.MULTILINE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _GLUED = re.compile(r"[ \t]*([\w.]+):(\S.*)")
 _INTEGER = re.compile(r"[-+]?\d+")
@@ -41,7 +41,7 @@ def parse(source: bytes, key: str = "") -> Document:
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(_without_inner_tabs(source))
+            root = yaml.compose(source)
             if root is None:
                 return Document(None, {})
             commas: dict[str, str] = {}
@@ -50,14 +50,7 @@ def parse(source: bytes, key: str = "") -> Document:
                 _keep_names_as_written(root)
             return Document(yaml.constructor.construct_document(root), commas)
     except MarkedYAMLError as error:
-        problem = " ".join(filter(None, [error.context, error.problem]))
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
-        hint += " The file has a non-breaking space; retype it as a space." if "\xa0".encode() in source else ""
-        line = (error.problem_mark or error.context_mark).line + 1
-        for near in source.decode(errors="replace").splitlines()[max(0, line - 2) : line]:
-            if glued := _GLUED.fullmatch(near):
-                hint += f" Put a space after the colon: `{glued[1]}: {glued[2]}`."
-        raise InputError(f"line {line}: not valid YAML: {problem}.{hint}") from None
+        raise InputError(_explained(error, source)) from None
     except RecursionError:
         raise InputError("values are nested too deeply, or an alias refers to itself.") from None
     except InputError:
@@ -76,9 +69,21 @@ def dumped(content: Any) -> bytes:
     return stream.getvalue()
 
 
-def _without_inner_tabs(source: bytes) -> bytes:
-    """YAML allows a tab wherever it does not indent, and the parser does not. UTF-16 is left as it is."""
-    return source if b"\0" in source else _UNINDENTED.sub(lambda line: line[0].replace(b"\t", b" "), source)
+def _explained(error: MarkedYAMLError, source: bytes) -> str:
+    """The parser's complaint, with the slip that probably lies behind it."""
+    mark = error.problem_mark or error.context_mark
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    if "'\\t'" in problem:
+        advice = "Indent with spaces, and put a tab that is part of a text in quotes."
+        return f"line {mark.line + 1}, column {mark.column + 1}: replace the tab with a space. {advice}"
+    message = f"line {mark.line + 1}: not valid YAML: {problem}."
+    text = source.decode(errors="replace")
+    if "\xa0" in text:
+        message += " The file has a non-breaking space; retype it as a space."
+    for near in text.splitlines()[max(0, mark.line - 1) : mark.line + 1]:
+        if glued := _GLUED.fullmatch(near):
+            message += f" Put a space after the colon: `{glued[1]}: {glued[2]}`."
+    return message
 
 
 def _inspect(node: Node, key: str, sizes: dict[int, int], commas: dict[str, str]) -> int:
@@ -104,9 +109,11 @@ def _check_keys(mapping: MappingNode) -> None:
     for key, value in mapping.value:
         line = key.start_mark.line + 1
         if not isinstance(key, ScalarNode):
-            raise InputError(f"line {line}: a key must be a name, not a list or a mapping.")
+            raise InputError(f"line {line}: a key must be a name, not a list or a mapping. {TOGETHER}")
         if previous and _is_tight(previous, key):
             raise InputError(f"line {line}: {decimal_comma(f'{previous.value},{key.value}')}")
+        if previous and previous.value == "" and key.start_mark.index == previous.end_mark.index + 1:
+            raise InputError(f"line {line}: `{list(lines)[-1]},{key.value}` is not one key. {TOGETHER}")
         if value.value == "" and (glued := _GLUED.fullmatch(key.value)):
             raise InputError(f"line {line}: put a space after the colon: `{glued[1]}: {glued[2]}`.")
         if key.value in lines:

@@ -13,6 +13,7 @@ from typing import Any
 import monna
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, suites
+from monna_sweeps.spec.keys import is_under
 from monna_sweeps.spec.methods import Method, methods_of
 from monna_sweeps.spec.settings import STAGE_LISTS, merge, value_in
 
@@ -84,7 +85,8 @@ class Grid:
         except monna.SettingError as error:
             _refuse_commas({key: spelling for key, spelling in self._ambiguous.items() if key == error.key})
             where = f"method `{method.label}`: " if method.label else ""
-            raise InputError(f"{where}{error}{_hint(error.key, self._trial | method.settings | values)}") from None
+            hint = _hint(error.key, self._trial | method.settings | values, is_axis=is_under(error.key, *values))
+            raise InputError(f"{where}{error}{hint}") from None
         if self._ambiguous:
             flat = trial.flat()
             _refuse_commas({key: text for key, text in self._ambiguous.items() if isinstance(flat.get(key), float)})
@@ -96,11 +98,12 @@ def _refuse_commas(spellings: dict[str, str]) -> None:
         raise InputError(f"grid.{key}: {document.decimal_comma(spelling)} For two values, put a space after the comma.")
 
 
-def _hint(key: str, settings: dict[str, Any]) -> str:
+def _hint(key: str, settings: dict[str, Any], is_axis: bool) -> str:
     """Name the slip of the pen that the simulator, which sees only values, cannot."""
+    setting, _, option = key.partition(".")
     value = settings.get(key)
-    if value is None and isinstance(component := settings.get(key.partition(".")[0]), dict):
-        value = component.get(key.partition(".")[2])
+    if value is None and isinstance(component := settings.get(setting), dict):
+        value = component.get(option)
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?", value):
         return f" {document.decimal_comma(value)}"
     if isinstance(value, str) and (ends := re.fullmatch(r"(\d+) *(?:-|–|\.\.\.?|:|to) *(\d+)", value)):
@@ -109,6 +112,12 @@ def _hint(key: str, settings: dict[str, Any]) -> str:
         return f" There are no ranges. List the values under `grid`, as in [{', '.join([*listed, *more])}]."
     if isinstance(value, str) and value.lower() in ("none", "off", "no"):
         return " To leave it unset, write null."
+    if is_axis and isinstance(value, list | dict) and setting not in monna.Settings.model_fields:
+        return f" {schema.TOGETHER}"
     if isinstance(value, list) and key not in STAGE_LISTS:
-        return f" To try several values, make `{key}` a key of `grid`."
+        if is_axis and key in settings:
+            return f" An axis is one flat list, so drop the inner brackets. {schema.TOGETHER}"
+        if is_axis:
+            return f" List `{setting}` once for each of these values."
+        return f" To try several values, make `{key}` a key of `grid`, and remove it from where it is."
     return ""

@@ -11,6 +11,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from monna.errors import nearest
 from monna_sweeps.errors import InputError
 
+TOGETHER = (
+    "To vary settings together, give each combination a method of its own, as in "
+    "`methods: {small: {n: 10, f: 2}, large: {n: 20, f: 4}}`, and set them nowhere under `grid`."
+)
+_SEVERAL_KEYS = re.compile(r"[,;/+&|]")
+
 
 def one_line(text: str) -> str:
     if not 0 < len(text.strip()) <= 200 or any(unicodedata.category(letter) == "Cc" for letter in text):
@@ -29,6 +35,15 @@ def _axis(values: list[Any]) -> list[Any]:
     return values
 
 
+def _one_key_an_axis(grid: Any) -> Any:
+    if isinstance(grid, list):
+        raise ValueError(f"expected a mapping from each setting to its values, not a list. {TOGETHER}")
+    for key in grid if isinstance(grid, dict) else ():
+        if _SEVERAL_KEYS.search(str(key)):
+            raise ValueError(f"`{key}` is not one setting, as an axis must be. {TOGETHER}")
+    return {} if grid is None else grid
+
+
 def _share_of_gpu(value: Any) -> Any:
     if value != "auto" and not (type(value) in (int, float) and (value == 0 or 0.01 <= value <= 1)):
         raise ValueError("it must be auto, 0, or a share of one GPU from 0.01 to 1")
@@ -38,6 +53,7 @@ def _share_of_gpu(value: Any) -> Any:
 Label = Annotated[str, AfterValidator(one_line)]
 Settings = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 Axis = Annotated[list[Any], BeforeValidator(_listed), AfterValidator(_axis)]
+Axes = Annotated[dict[str, Axis], BeforeValidator(_one_key_an_axis)]
 
 
 class Section(BaseModel):
@@ -84,7 +100,7 @@ class Search(Section):
 
 
 class _OwnGrid(BaseModel):
-    grid: Annotated[dict[str, Axis], BeforeValidator(lambda value: {} if value is None else value)] = {}
+    grid: Axes = {}
 
 
 def _with_checked_grid(settings: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +112,7 @@ class SweepFile(Section):
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
     trial: Settings = {}
     methods: dict[Label, Annotated[Settings, AfterValidator(_with_checked_grid)]] = {}
-    grid: dict[str, Axis] = {}
+    grid: Axes = {}
     search: Search | None = None
     resources: Resources = Resources.model_validate({})
     checkpoint: Cadence = Cadence.model_validate({})
@@ -113,7 +129,8 @@ def validate(content: dict[str, Any]) -> SweepFile:
         if value is not None and not isinstance(value, dict | list):
             key = f"{key!r}" if not key.isprintable() else key
             message = f"{message} (got {value!r})"
-            message += ". Put a space after the colon" * bool(re.match(r"[\w.]+:\S", str(value)))
+            if re.match(r"[\w.]+:\S", str(value)):
+                message += ". Put a space after the colon"
         raise InputError(f"{key}{': ' if key else ''}{message}{'' if message.endswith('?') else '.'}") from None
 
 
