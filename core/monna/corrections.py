@@ -1,20 +1,23 @@
-"""Corrections of the simulator that left trials their ids. docs/upgrading.md explains each.
+"""Corrections of the simulator that left trials their ids. CHANGELOG.md explains each.
 
-A stored run records the revision that trained it, so those from before a correction can be told apart.
+A stored run records the revision that trained it, so a trial whose run is from before a correction is trained again.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from monna.config.choice import Choice
 from monna.config.settings import Settings
 
-REVISION = 2
+REVISION = 3
 OVERFLOW = "overflow_diverges"
 """Of revision 1. It shows in a result, as a finished trial with no finite loss, and not in the settings."""
 
 # These choose among equals by slot, and meet equals without any help.
 _TIED_RULES = ("bulyan", "mda")
 _CLIPPING_STEPS = ("arc", "clipping")
+_ONCE_SEARCHED_APART = 24
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,39 @@ def _averages_statistics(settings: Settings) -> bool:
     return may_have_some and settings.defends and settings.protocol().has_server
 
 
+def _mentions(choice: Choice, pattern: str) -> bool:
+    """What a plug-in calls cannot be told from the settings, so its text has to do."""
+    source = choice.entry.source
+    texts = [source.text, *(sibling.text for sibling in source.siblings.values())] if source else []
+    return any(re.search(pattern, text) for text in texts)
+
+
+def _shared_one_z(settings: Settings) -> bool:
+    attack = settings.attack
+    is_ascent_apart = attack.options.get("apart") and attack.options.get("z") == "search"
+    has_many_peers = settings.honest > _ONCE_SEARCHED_APART and not settings.protocol().has_server
+    return has_many_peers and not settings.topology and bool(is_ascent_apart or _mentions(attack, r"\bapart\s*="))
+
+
+def _searched_blindly(settings: Settings) -> bool:
+    attack, steps = settings.attack, (*settings.pre_aggregators, settings.aggregator)
+    seeks_z = _mentions(attack, r"\.(strongest|push)\(")
+    tries_messages = attack.options.get("boost") == "search" or _mentions(attack, r"\.defend\(")
+    may_draw = any(step.spec.random or _mentions(step, r"rand|\.key\b|\.shuffles\(") for step in steps)
+    return (seeks_z and may_draw) or ((seeks_z or tries_messages) and bool(settings.uplink))
+
+
+def _calls_clipping_by_name(settings: Settings) -> bool:
+    """As through `monna.aggregate`, where the id does not show that the default radius has changed."""
+    return any(_mentions(choice, r"""["'](centered_)?clipping["']""") for choice in settings.components())
+
+
 CORRECTIONS = (
     Correction("shuffled_slots", 1, _goes_by_slots),
     Correction("bounded_statistics", 2, _averages_statistics),
+    Correction("own_z_for_each", 3, _shared_one_z),
+    Correction("search_sees_the_channel", 3, _searched_blindly),
+    Correction("radius_follows_the_scale", 3, _calls_clipping_by_name),
 )
 
 

@@ -43,7 +43,7 @@ def geometric_median(x, f, pivot):
     return point
 
 
-def centered_clipping(x, f, pivot, radius=100.0, iterations=1):
+def centered_clipping(x, f, pivot, radius="median", iterations=1):
     for _ in range(iterations):
         pivot = pivot + clipping(x - pivot, f, radius).mean(0)
     return pivot
@@ -206,7 +206,8 @@ RULES = {
 }
 
 
-def clipping(x, f, radius=2.0):
+def clipping(x, f, radius="median"):
+    radius = np.sort(lengths(x))[len(x) // 2] if radius == "median" else radius
     return np.stack([row if lengths(row) <= radius else row * radius / lengths(row) for row in x])
 
 

@@ -24,7 +24,12 @@ ABSOLUTE = 1e-6
 # Counts get no allowance: `record.py` refuses a case in which rounding changes a prediction or a quantiser's level.
 
 SAMPLE = 16
-ADDED_METRICS = {"final_test_balanced_accuracy", "final_val_balanced_accuracy", "final_test_majority_share"}
+ADDED_METRICS = {
+    "final_test_balanced_accuracy",
+    "final_val_balanced_accuracy",
+    "final_test_majority_share",
+    "final_val_backdoor_success",
+}
 """Since the latest release."""
 
 

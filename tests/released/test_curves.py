@@ -8,6 +8,7 @@ import safetensors.torch
 import monna
 from monna import corrections
 from tests.released.cases import BUILT_IN, CHECKPOINT_ROUND, CHECKPOINTED
+from tests.released.old_defaults import spelt_out
 from tests.released.outcome import RECORDED, differences, outcome, recorded, without_kernels, without_shuffling
 
 # These rules meet ties, which at the release went to the honest nodes. Nothing else about them has moved.
@@ -16,7 +17,7 @@ CORRECTED = ["rule-bulyan-monna", "rule-bulyan-dsgd", "rule-mda-monna"]
 
 def as_released(name):
     with without_shuffling() if name in CORRECTED else nullcontext():
-        return outcome(monna.Trial(**BUILT_IN[name]))
+        return outcome(monna.Trial(**spelt_out(BUILT_IN[name])))
 
 
 def test_no_recorded_case_is_dropped():
@@ -36,7 +37,7 @@ def test_a_trial_gives_the_same_without_the_kernels(name):
 
 @pytest.mark.parametrize("name", CORRECTED)
 def test_a_trial_that_has_moved_keeps_its_id_and_names_its_correction(name):
-    trial, expected = monna.Trial(**BUILT_IN[name]), recorded("curves")[name]
+    trial, expected = monna.Trial(**spelt_out(BUILT_IN[name])), recorded("curves")[name]
     assert trial.id == expected["id"]
     assert differences(outcome(trial), expected)
     assert corrections.since(0, trial) == ["shuffled_slots"]
@@ -46,7 +47,7 @@ def test_a_trial_that_has_moved_keeps_its_id_and_names_its_correction(name):
 def test_a_checkpoint_continues_to_the_recorded_end(name):
     state, expected = safetensors.torch.load_file(RECORDED / f"{name}.safetensors"), recorded("curves")[name]
     later = {round: metrics for round, metrics in expected["curves"].items() if int(round) > CHECKPOINT_ROUND}
-    assert differences(outcome(monna.Trial(**CHECKPOINTED[name]), state), expected | {"curves": later}) == []
+    assert differences(outcome(monna.Trial(**spelt_out(CHECKPOINTED[name])), state), expected | {"curves": later}) == []
 
 
 def test_a_rate_off_by_a_thousandth_shows_in_the_state():

@@ -4,6 +4,7 @@ import pytest
 
 import monna
 from tests.released.cases import PLUGGED_IN, PLUGINS
+from tests.released.old_defaults import spelt_out
 from tests.released.outcome import differences, outcome, recorded
 
 
@@ -14,4 +15,4 @@ def test_no_recorded_case_is_dropped():
 @pytest.mark.parametrize("name", PLUGGED_IN)
 def test_a_trial_gives_what_it_gave(name):
     monna.plugins.use(PLUGINS)
-    assert differences(outcome(monna.Trial(**PLUGGED_IN[name])), recorded("plugins")[name]) == []
+    assert differences(outcome(monna.Trial(**spelt_out(PLUGGED_IN[name]))), recorded("plugins")[name]) == []

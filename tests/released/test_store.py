@@ -1,13 +1,21 @@
 """A store that the release made opens whole. Rows and tables may gain columns."""
 
+import pytest
 import safetensors.torch
 
 import monna
+from monna import corrections
 from monna_sweeps import spec
 from tests.released import store
 from tests.released.outcome import differences, recorded
 
 STORED = recorded("store")
+
+
+@pytest.fixture
+def uncorrected(project, monkeypatch):
+    """The store as if no correction had come since, so that every run is shown."""
+    monkeypatch.setattr(corrections, "CORRECTIONS", ())
 
 
 def as_recorded(rows, expected):
@@ -24,23 +32,23 @@ def numeric(row):
     return {column: number(text) for column, text in row.items()}
 
 
-def test_the_rows_are_those_recorded(project):
+def test_the_rows_are_those_recorded(project, uncorrected):
     rows = project.rows()
     assert {row["status"] for row in rows} == {"finished", "interrupted", "failed", "diverged"}
     assert differences(as_recorded(rows, STORED["rows"]), STORED["rows"]) == []
 
 
-def test_the_histories_are_those_recorded(project):
+def test_the_histories_are_those_recorded(project, uncorrected):
     assert differences(store.histories(project), STORED["histories"]) == []
 
 
-def test_status_shows_why_a_trial_failed(project):
+def test_status_shows_why_a_trial_failed(project, uncorrected):
     answer = project.ask("status")
     assert answer.code == 0, answer.err
     assert "ArithmeticError: ordered to fail" in answer.out
 
 
-def test_the_report_has_the_recorded_table(project):
+def test_the_report_has_the_recorded_table(project, uncorrected):
     table = as_recorded(store.accuracy_table(project), STORED["accuracy"])
     assert differences([*map(numeric, table)], [*map(numeric, STORED["accuracy"])]) == []
 
@@ -56,11 +64,11 @@ def test_a_finished_trial_gives_its_models_back(project):
             assert differences(simulation.evaluate()["final_test_loss"], row["final_test_loss"]) == []
 
 
-def test_trials_from_before_a_correction_are_told_apart(project):
-    rows = [row for row in project.rows() if row["status"] == "finished"]
-    assert {row["revision"] for row in rows} == {0}
-    assert {row["method"] for row in rows if row["predates"] == "shuffled_slots"} >= {"Plug-in", "MDA"}
-    assert {row["predates"] for row in rows if row["method"] in ("Poisoned", "Alone")} == {None}
+def test_trials_from_before_a_correction_are_pending(project):
+    rows = project.rows()
+    pending = {row["method"]: row["predates"] for row in rows if row["status"] == "pending"}
+    assert pending == dict.fromkeys(["Plug-in", "MDA", "Fragile"], "shuffled_slots")
+    assert {row["revision"] for row in rows if row["status"] == "finished"} == {0}
     said = project.ask("status").err
-    assert "Trained before the correction `shuffled_slots`" in said
+    assert "trained before the correction `shuffled_slots`" in said
     assert "Never attacked: 2 trials (Alone)" in said

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from monna import BatchedInbox, Count, Mixture, Positive, aggregator
 from monna.aggregators.krum import summed_distances
+from monna.aggregators.pre import clipping_factors
 from monna.ops import is_free_to_read, lowest
 
 _MOST_STEPS, _STEPS_ON_A_SKETCH, _STEPS_AFTER_NEWTON = 500, 15, 2
@@ -32,7 +33,7 @@ def geometric_median(
     gram, sound = inbox.gram()[:, :-1, :-1].contiguous(), ~inbox.broken()
     # The mean of the most central half is near the answer whatever the outliers, and is no vector to get stuck at.
     half = inbox.k // 2 + 1
-    weights = lowest(summed_distances(inbox), half) / half
+    weights = lowest(summed_distances(inbox), half).double() / half
     distances = distances_from(weights, gram)
     spread = (weights * distances).sum(1, keepdim=True)
     floor = (1e-6 * spread).clamp(min=_TINY) if smoothing is None else torch.full_like(spread, smoothing)
@@ -79,12 +80,18 @@ def _newton(weights: Tensor, gram: Tensor, sound: Tensor, spread: Tensor) -> Ten
 
 
 @aggregator(sketchable=True)
-def centered_clipping(inbox: BatchedInbox, *, radius: Positive = 100.0, iterations: Count = 1) -> Mixture:
-    """From v = pivot, `iterations` times: v += the mean of x - v clipped to `radius`. Karimireddy et al. (2021)."""
-    gram, sound = inbox.gram(), ~inbox.broken()
+def centered_clipping(
+    inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median", iterations: Count = 1
+) -> Mixture:
+    """From v = pivot, `iterations` times: v += the mean of x - v clipped to `radius`. Karimireddy et al. (2021).
+
+    The radius `median` is the median length of those x - v, so it follows the scale of the messages.
+    """
+    gram, broken = inbox.gram(), inbox.broken()
     weights = pad(inbox.ones() * 0, (0, 1), value=1)  # the pivot's comes last
     for _ in range(iterations):
-        pulls = (radius / distances_from(weights, gram)[:, :-1]).clamp_(max=1) * sound / inbox.k
+        distances = distances_from(weights, gram)[:, :-1].masked_fill(broken, torch.inf)
+        pulls = clipping_factors(distances, radius) * ~broken / inbox.k
         weights = weights * (1 - pulls.sum(1, keepdim=True)) + pad(pulls, (0, 1))
     return inbox.mix(weights[:, :-1], pivot_weight=weights[:, -1])
 

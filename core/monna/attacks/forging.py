@@ -9,15 +9,29 @@ from torch import Tensor
 from monna import AttackView, BoundError, Index, NonNegative, SettingError, Settings, attack
 from monna.ops import centred_gram, squared_distances
 
-Aim = Literal["distance", "direction", "loss"]
+Aim = Literal["displacement", "distance", "direction", "loss"]
 
 
 def _along(view: AttackView, direction: Tensor, z: float | str, either_sign: bool, aim: Aim) -> Tensor:
     """μ + z x direction. A word in place of z has it searched."""
-    if isinstance(z, str) and aim != "distance":
-        moving = view.sign * direction
-        return view.most_harmful(moving, moving if aim == "direction" else None, either_sign and aim == "loss")
-    return view.mean + (view.strongest(direction, either_sign) if isinstance(z, str) else z) * direction
+    if not isinstance(z, str):
+        return view.mean + z * direction
+    moving = view.sign * direction
+    if aim == "direction":
+        return view.most_harmful(moving, moving)
+    if aim == "loss":
+        return view.most_harmful(moving, either_sign=either_sign)
+    return view.mean + view.strongest(direction, either_sign, blind=aim == "distance") * direction
+
+
+def _same_aim(settings: Settings, *, z: float | str, aim: Aim, **others: object) -> dict[str, Aim]:
+    """`distance` is `displacement` with no eye for codecs and random draws, so without those they are one trial."""
+    steps = (*settings.pre_aggregators, settings.aggregator)
+    may_draw = any(step.spec.random for step in steps) or not all(
+        each.entry.built_in for each in (settings.protocol, *steps)
+    )
+    differs = z in ("search", "search_positive") and (may_draw or settings.uplink)
+    return {"aim": "distance"} if aim == "displacement" and not differs else {}
 
 
 @attack
@@ -31,19 +45,22 @@ def sign_flip(view: AttackView, *, scale: NonNegative = 1.0) -> Tensor:
     return -scale * view.mean
 
 
-@attack
-def foe(view: AttackView, *, z: float | Literal["search"] = "search", aim: Aim = "distance") -> Tensor:
+@attack(equivalent=_same_aim)
+def foe(view: AttackView, *, z: float | Literal["search"] = "search", aim: Aim = "displacement") -> Tensor:
     """Fall of empires: (1 - z) μ. The search is over z > 0. Xie et al. (2020)."""
     return _along(view, -view.mean, z, False, aim)
 
 
-@attack
+@attack(equivalent=_same_aim)
 def alie(
-    view: AttackView, *, z: float | Literal["search", "search_positive", "auto"] = "search", aim: Aim = "distance"
+    view: AttackView,
+    *,
+    z: float | Literal["search", "search_positive", "auto"] = "search_positive",
+    aim: Aim = "displacement",
 ) -> Tensor:
     """A little is enough: μ + z σ. Baruch et al. (2019).
 
-    `search` tries either sign and `search_positive` only z > 0. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
+    `search_positive` tries z > 0 and `search` either sign. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
     """
     if z == "auto":
         # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
@@ -57,9 +74,9 @@ def _coordinate_exists(settings: Settings, classes: int, d: int, *, index: int, 
         raise SettingError("attack.index", f"{index} is not among the model's {d} coordinates.")
 
 
-@attack(check=_coordinate_exists)
+@attack(check=_coordinate_exists, equivalent=_same_aim)
 def coordinate(
-    view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1, aim: Aim = "distance"
+    view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1, aim: Aim = "displacement"
 ) -> Tensor:
     """μ + z on the coordinate `index`, by default the last class's bias. El Mhamdi et al. (2018)."""
     direction = torch.zeros_like(view.mean)

@@ -70,7 +70,14 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
     "protocol": {
         "adaptive_fedavg": {**_FEDERATED, "server_schedule": nested(registry.lr_schedule, "plateau", factor=0.9)},
         "fedavg": {**_FEDERATED, "weighting": "examples", "prox_mu": 0.0},
-        "fedbuff": {**_CLOCKED, "buffer_size": 10, "local_steps": 5, "server_lr": 1.0, "staleness_scaling": False},
+        "fedbuff": {
+            **_CLOCKED,
+            "buffer_size": 10,
+            "local_steps": 5,
+            "server_lr": 1.0,
+            "staleness_scaling": False,
+            "attacker_seats": "in_turn",
+        },
         "gossip": {"attackers": "attached", "weights": "metropolis", "dropout": 0.0, "b": None, "mixing_rounds": 1},
         "learn": {"reach": "all"},
         "monna": {"reach": "all", "mixing_rounds": 1},

@@ -221,7 +221,7 @@ class BatchedInbox:
 
     def mean_of_lowest(self, scores: Tensor, count: int) -> Mixture:
         """The mean of the `count` vectors with the lowest `scores` (r, k). Ties go to the lower index."""
-        return self.mix(lowest(scores, count) / count)
+        return self.mix(lowest(scores, count).double() / count)
 
     def median(self) -> Tensor:
         """(r, d): each coordinate's middle value, or the midpoint of the middle two."""

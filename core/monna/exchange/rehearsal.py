@@ -32,14 +32,24 @@ _LEAST_SPREAD = 1e-3
 class Harm:
     """The aim of raising the loss, to first order: of moving the aggregates along its `gradient`, a message.
 
-    The anchor is the honest mean, or `start`, or if `apart` each receiver's pivot. `preview` gives forged vectors
-    as the uplink would deliver them. With no gradient, each receiver has a direction of its own, to be moved along.
+    The anchor is the honest mean, or `start`, or if `apart` each receiver's pivot. With no gradient, each receiver has
+    a direction of its own, to be moved along.
     """
 
     gradient: Tensor | None
     apart: bool = False
     start: Tensor | None = None
-    preview: Callable[[Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Opponent:
+    """What a search is rehearsed against."""
+
+    defence: Defence
+    preview: Callable[[Tensor], Tensor] | None
+    """Gives forged vectors as the uplink's codecs would deliver them."""
+    averages_draws: bool = True
+    """Whether a random defence is tried several times."""
 
 
 class Rehearsal:
@@ -49,8 +59,9 @@ class Rehearsal:
     """
 
     def __init__(
-        self, defence: Defence, inboxes: list[BatchedInbox], mean: Tensor, directions: Tensor, harm: Harm | None
+        self, opponent: Opponent, inboxes: list[BatchedInbox], mean: Tensor, directions: Tensor, harm: Harm | None
     ) -> None:
+        defence, self._preview = opponent.defence, opponent.preview
         self._defence, self._harm, self._mean, self._directions = defence, harm, mean, directions
         self._vectors = inboxes[0].pool.vectors[:-1]
         self._forged_row = len(self._vectors)
@@ -90,7 +101,7 @@ class Rehearsal:
             stand_for = (drawn[:, None] != largest).all(1) * (d / len(drawn))
             self._sample, self._stand_for = torch.cat([largest, drawn]), pad(stand_for, (_LARGEST, 0), value=1)
         self._seen = [self._sampled(rows) for rows in (self._vectors, mean, directions)]
-        self._draws = _DRAWS if harm and self._is_random() else 1
+        self._draws = _DRAWS if opponent.averages_draws and self._is_random() else 1
 
     def spreads(self, honest: slice) -> Tensor:
         """(1 or receivers, directions): the z at which a step is as long as the `honest` rows' spread."""
@@ -112,7 +123,7 @@ class Rehearsal:
 
     def scores(self, z: Tensor, lines: np.ndarray) -> Tensor:
         """Of the candidates z (1 or receivers, count), of which column i lies along the direction `lines[i]`."""
-        is_whole = not self._defence.sketchable or bool(self._harm and self._harm.preview)
+        is_whole = not self._defence.sketchable or self._preview is not None
         turn = max(1, _WHOLE_ELEMENTS // (len(self.receivers) * len(self._mean))) if is_whole else len(lines)
         if turn >= len(lines):
             return self._scores(z, lines, range(self._draws))
@@ -150,11 +161,12 @@ class Rehearsal:
                 directions.index_select(0, along),
             )
 
-        if harm and harm.preview:
-            whole = torch.cat([self._vectors, harm.preview(forged(self._vectors, self._mean, self._directions))])
+        if self._preview:
+            whole = torch.cat([self._vectors, self._preview(forged(self._vectors, self._mean, self._directions))])
             gram = ops.centred_gram(whole, self._mean, torch.cat([self._mean[None], self._aims]))
             end = len(whole) + 1
-            return Pool(self._sampled(whole), mean, gram[:end, :end], is_sketch=is_sketch), gram[:end, end:]
+            pool = Pool(self._sampled(whole), mean, gram[:end, :end], is_sketch=is_sketch)
+            return pool, gram[:end, end:] if harm else None
 
         def extended(table: Tensor) -> Tensor:
             """From rows for the vectors, the directions and the mean, to rows for the vectors, candidates and mean."""

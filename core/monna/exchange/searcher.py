@@ -1,4 +1,4 @@
-"""On which receivers a search is rehearsed: a sample of them for one z, or on a graph all of them for a z each."""
+"""On which receivers a search is rehearsed: a sample of them for one z, or all of them for a z each."""
 
 from dataclasses import replace
 
@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.exchange.defence import Defence
+from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.neighbourhoods import Neighbourhoods
 from monna.exchange.pool import Pool
-from monna.exchange.rehearsal import MOST_RECEIVERS, Harm, Rehearsal
+from monna.exchange.rehearsal import MOST_RECEIVERS, Harm, Opponent, Rehearsal
 from monna.exchange.search import Found, Search
 from monna.exchange.transit import Transit
 from monna.logbook import log
@@ -17,10 +17,10 @@ from monna.ops import on_device
 
 
 class Searcher:
-    def __init__(self, transit: Transit, mean: Tensor, defence: Defence) -> None:
+    def __init__(self, transit: Transit, mean: Tensor, opponent: Opponent) -> None:
         # One row stands for whatever the attackers send.
         self._transit = replace(transit, rows=transit.rows[: transit.first_attacker + 1], strides=(0, 0))
-        self._mean, self._defence = mean, defence
+        self._mean, self._opponent = mean, opponent
         self._neighbourhoods = Neighbourhoods(self._transit) if transit.graph else None
 
     @torch.no_grad()
@@ -37,15 +37,13 @@ class Searcher:
 
     @torch.no_grad()
     def for_each(self, directions: Tensor, harm: Harm, either_sign: bool) -> Found:
-        """A row for each receiver. Without a graph, more than can be rehearsed share one row."""
+        """A row for each receiver."""
         count = len(self._transit.pivots)
         if self._neighbourhoods:
             runs = self._neighbourhoods.runs(self._exposed(self._neighbourhoods))
-            turns = [turn for run in runs for turn in np.array_split(run, -(-len(run) // MOST_RECEIVERS))]
-        elif count <= MOST_RECEIVERS:
-            turns = [np.arange(count)]
         else:
-            return self.for_all(directions, harm, either_sign)
+            runs = [np.arange(count)]
+        turns = [turn for run in runs for turn in np.array_split(run, -(-len(run) // MOST_RECEIVERS))]
         parts, rehearsed = [], []
         for turn in turns:
             rehearsal, honest = self._rehearsal(turn, directions, harm)
@@ -67,9 +65,16 @@ class Searcher:
             inboxes, honest = near.inboxes, slice(near.honest)
         else:
             inboxes, honest = self._transit.inboxes(Pool(self._transit.rows)), self._transit.visible
-        return Rehearsal(self._defence, inboxes, self._mean, directions, harm), honest
+            if receivers is not None:
+                inboxes = _only(inboxes, receivers)
+        return Rehearsal(self._opponent, inboxes, self._mean, directions, harm), honest
 
     @staticmethod
     def _exposed(neighbourhoods: Neighbourhoods) -> np.ndarray:
         """If all the attackers' links have failed, any receiver will do."""
         return np.flatnonzero(neighbourhoods.is_exposed) if neighbourhoods.is_exposed.any() else np.zeros(1, dtype=int)
+
+
+def _only(inboxes: list[BatchedInbox], receivers: np.ndarray) -> list[BatchedInbox]:
+    places = [np.flatnonzero(np.isin(inbox.receivers, receivers)) for inbox in inboxes]
+    return [inbox.of_receivers(some) for inbox, some in zip(inboxes, places, strict=True) if len(some)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monna import backends
@@ -109,6 +110,9 @@ class Transit:
         def slotted(values: np.ndarray) -> np.ndarray:
             return values[members] if order is None else values[members][np.arange(len(order))[:, None], order]
 
+        def in_float64(values: np.ndarray) -> Tensor:
+            return on_device(slotted(values), self.rows, torch.float64)
+
         def in_pool(located: np.ndarray) -> Tensor:
             return on_device(located if rows is None else rows.searchsorted(located), self.rows)
 
@@ -120,14 +124,14 @@ class Transit:
             f=group.f,
             key=key,
             receivers=receivers,
-            weights=None if group.weights is None else on_device(slotted(group.weights).astype(float), self.rows),
+            weights=None if group.weights is None else in_float64(group.weights),
             ids=on_device(self.sender_ids[self.nodes[held]], self.rows),
             order=order,
             context=self.context,
             has_own=bool((held[:, 0] == pivots).all()),
             stepping=Stepping(self.graph.step, self.graph.b) if self.graph else None,
         )
-        return inbox if group.scales is None else inbox.scaled(on_device(slotted(group.scales), self.rows))
+        return inbox if group.scales is None else inbox.scaled(in_float64(group.scales))
 
 
 def _shuffled(held: np.ndarray, pivots: np.ndarray, key: Key) -> np.ndarray:

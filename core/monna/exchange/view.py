@@ -16,7 +16,7 @@ from monna.exchange.batched_inbox import BatchedInbox
 from monna.exchange.defence import Aggregates, Defence, as_result
 from monna.exchange.examples import Examples
 from monna.exchange.neighbourhoods import Neighbourhoods, is_sparse
-from monna.exchange.rehearsal import Harm
+from monna.exchange.rehearsal import Harm, Opponent
 from monna.exchange.searcher import Searcher
 from monna.exchange.transit import Transit
 
@@ -180,11 +180,14 @@ class AttackView:
     # The defence, in its present state. Trying it out never advances it.
 
     def defend(self, messages: Tensor) -> Tensor:
-        """(r, d): the receivers' aggregates, as messages, if the attackers sent `messages`."""
+        """(r, d): the receivers' aggregates, as messages, if the attackers sent `messages` through the uplink."""
         if isinstance(messages, Tensor) and messages.requires_grad:
             raise ValueError("No gradient flows through view.defend. Detach the messages.")
         self.has_searched = True
-        transit = self._transit.with_forged(self.shaped(messages), in_place=False)
+        forged = self.shaped(messages)
+        if self._preview:
+            forged = self._preview(forged.to(self._mean).flatten(0, 1).clone()).view(forged.shape)
+        transit = self._transit.with_forged(forged, in_place=False)
 
         def served(inboxes: list[BatchedInbox]) -> Tensor:
             unknown_draws = [replace(each, key=each.key("search")) for each in inboxes]
@@ -194,9 +197,13 @@ class AttackView:
             return torch.cat([served(near.inboxes) for _, near in Neighbourhoods(transit)])
         return served(transit.inboxes(transit.pool(self._mean)))
 
-    def strongest(self, direction: Tensor, either_sign: bool = False) -> Tensor:
-        """The z at which mean + z x direction moves the receivers' mean aggregate furthest from the honest mean."""
-        return self._searcher().for_all(self._as_message(direction)[None], None, either_sign).z[0].to(self._mean.dtype)
+    def strongest(self, direction: Tensor, either_sign: bool = False, *, blind: bool = False) -> Tensor:
+        """The z at which mean + z x direction moves the receivers' mean aggregate furthest from the honest mean.
+
+        A `blind` search leaves out the uplink's codecs, and tries just one draw of a random defence.
+        """
+        found = self._searcher(blind).for_all(self._as_message(direction)[None], None, either_sign)
+        return found.z[0].to(self._mean.dtype)
 
     def push(self, direction: Tensor, either_sign: bool = False) -> Tensor:
         """The message that moves the models furthest along `direction`: the mean, plus the strongest step that way."""
@@ -219,7 +226,7 @@ class AttackView:
         """
         gradient = self.gradient(self.mean_model) if gradient is None else gradient
         directions = self._as_message(self.sign * directions).view(-1, len(self._mean))
-        harm, searcher = Harm(self._as_message(self.sign * gradient), apart, start, self._preview), self._searcher()
+        harm, searcher = Harm(self._as_message(self.sign * gradient), apart, start), self._searcher()
         found = (searcher.for_each if apart else searcher.for_all)(directions, harm, either_sign)
         z = found.z[:, None].to(self._mean.dtype)
         along = directions if len(directions) == 1 else directions[found.line]
@@ -235,7 +242,7 @@ class AttackView:
         if not self.graph or directions.shape != (self.r, len(self._mean)):
             raise ValueError(f"push_apart needs a graph, and a direction for each of the {self.r} receivers.")
         directions = self._as_message(directions)
-        found = self._searcher().for_each(directions, Harm(None, True, None, self._preview), either_sign=False)
+        found = self._searcher().for_each(directions, Harm(None, apart=True), either_sign=False)
         # On a graph, the peers' own messages are the first rows.
         own, z = self._transit.rows[: self.r], found.z[:, None].to(self._mean.dtype)
         return torch.addcmul(own, z, directions, out=self._transit.empty(self.r) if out is None else out)[:, None]
@@ -243,9 +250,10 @@ class AttackView:
     def _as_message(self, directions: Tensor) -> Tensor:
         return directions.detach().to(self._mean).contiguous()
 
-    def _searcher(self) -> Searcher:
+    def _searcher(self, blind: bool = False) -> Searcher:
         self.has_searched = True
-        return Searcher(self._transit, self._mean, self._defence)
+        opponent = Opponent(self._defence, None if blind else self._preview, averages_draws=not blind)
+        return Searcher(self._transit, self._mean, opponent)
 
     def shaped(self, messages: object) -> Tensor:
         """An attack's result as (1 or r, 1 or f, d)."""

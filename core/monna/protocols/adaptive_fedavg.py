@@ -35,20 +35,20 @@ class AdaptiveFedAvg(Federated):
         return LocalSGD(lr, self.client_momentum, sum_gradients=True)
 
     def before_training(self, nodes: Nodes, cohort: Delivery, model: Tensor) -> None:
-        self.loss_before = nodes.shard_loss(model, cohort.trainers)
+        self.scratch_loss_before = nodes.shard_loss(model, cohort.trainers)
 
     def server_step(self, round: int) -> float:
         return self.server_rate(round)
 
     def apply(self, nodes: Nodes, aggregate: Tensor, round: int) -> None:
-        self.server_lr_used = self.server_rate(round)
+        self.scratch_server_lr_used = self.server_rate(round)
         direction = self.server_optimizer.direction(torch.neg(aggregate), nodes.state)
-        nodes.state["models"].add_(direction, alpha=self.server_lr_used)
+        nodes.state["models"].add_(direction, alpha=self.scratch_server_lr_used)
 
     def observe(self, nodes: Nodes, loss: Tensor) -> None:
-        nodes.lr.observe(self.loss_before)
-        self.server_rate.observe(self.loss_before)
+        nodes.lr.observe(self.scratch_loss_before)
+        self.server_rate.observe(self.scratch_loss_before)
 
     def metrics(self, nodes: Nodes) -> dict[str, float]:
-        rates = {"loss_before_training": float(self.loss_before), "server_lr": self.server_lr_used}
+        rates = {"loss_before_training": float(self.scratch_loss_before), "server_lr": self.scratch_server_lr_used}
         return super().metrics(nodes) | rates

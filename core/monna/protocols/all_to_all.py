@@ -1,22 +1,42 @@
 """What the protocols share in which every peer may hear every other, and waits for all but f."""
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from monna import BoundError, Key, Protocol, Settings
 
+Reach = Literal["auto", "all", "fixed", "sampled"]
+
+
+def _reach_in(settings: Settings, reach: Reach) -> Reach:
+    if reach != "auto":
+        return reach
+    return "fixed" if _can_count_arrivals(settings) else "all"
+
+
+def _can_count_arrivals(settings: Settings) -> bool:
+    """Whether the defence remembers, and there are honest peers to miss a round."""
+    return settings.defence_remembers and settings.attackers > 0 and settings.n - settings.f_declared < settings.senders
+
 
 class AllToAll(Protocol):
-    reach: Literal["all", "fixed", "sampled"] = "all"
+    """Under `reach: all` only attackers arrive in every round, so `auto` is `fixed` for a defence that could tell."""
+
+    reach: Reach = "auto"
 
     has_server: ClassVar[bool] = False
+    implied_spec: ClassVar[Mapping[str, Any]] = {
+        "equivalent": lambda settings, reach, **others: {"reach": _reach_in(settings, reach)}
+    }
 
     def received(self, settings: Settings, key: Key) -> np.ndarray:
         """(honest, k): whose models reach each honest node first. Its own is always there."""
-        key = Key(str(settings.seed)) if self.reach == "fixed" else key
+        reach = _reach_in(settings, self.reach)
+        key = Key(str(settings.seed)) if reach == "fixed" else key
         delays = key("delivery").rng().random((settings.honest, settings.senders))
-        if self.reach != "sampled":
+        if reach != "sampled":
             delays[:, settings.honest :] = -1
         np.fill_diagonal(delays, -2)
         k, _ = self.inbox(settings)
@@ -30,12 +50,11 @@ class AllToAll(Protocol):
                 raise BoundError(key, f"{settings.protocol.name} needs n > 2f, but n = {settings.n} and {key} = {f}.")
 
     def caveats(self, settings: Settings) -> list[str]:
-        k, _ = self.inbox(settings)
-        if self.reach == "all" and settings.defence_remembers and settings.attackers and k < settings.senders:
+        if self.reach == "all" and _can_count_arrivals(settings):
             return [
                 f"Under {settings.protocol.name}'s `reach: all`, attackers arrive in every round and honest peers do "
                 "not, so a rule that remembers can tell them apart by counting. Check its result with "
-                "`protocol.reach: fixed`."
+                "`protocol.reach: auto`, the default."
             ]
         return []
 

@@ -1,6 +1,8 @@
 """FedBuff: buffered asynchronous aggregation."""
 
-from typing import ClassVar
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,25 +13,40 @@ from monna.ops import on_device
 from monna.protocols.clocked import Clocked
 
 
+def _same_timing(settings: Settings, **options: object) -> dict[str, str]:
+    return {} if settings.attackers else {"attacker_seats": "in_turn"}
+
+
 @protocol("fedbuff")
 class FedBuff(Clocked):
     """Clients run `local_steps` from the model they last fetched; a round applies `buffer_size` arrivals.
 
     `staleness_scaling` multiplies each by 1/√(1 + staleness). A client fetches as soon as the server has taken its
     update; the one that fills the buffer, and any that arrive during the server's step, fetch after that step.
-    Nguyen et al. (2022).
+    Attackers need no training time, and each takes `attacker_seats` in every buffer. With `in_turn` they are as slow
+    as honest clients. Nguyen et al. (2022).
     """
 
     buffer_size: Count = 10
     local_steps: Size = 5
     server_lr: Positive = 1.0
     staleness_scaling: bool = False
+    attacker_seats: Count | Literal["in_turn"] = 1
 
+    implied_spec: ClassVar[Mapping[str, Any]] = {"equivalent": _same_timing}
     ignores: ClassVar[tuple[str, ...]] = ("momentum", "privacy")
     references: ClassVar[tuple[str, ...]] = ("uplink",)
 
     def seats(self, settings: Settings) -> int:
         return self.buffer_size
+
+    def inbox(self, settings: Settings) -> tuple[int, int]:
+        """The rule is told of every seat that attackers take, as far as its bound allows."""
+        seats, by_share = super().inbox(settings)
+        if self.assumed_bad is not None or self.attacker_seats == "in_turn" or not settings.attackers:
+            return seats, by_share
+        taken = min(settings.f_declared * self.attacker_seats, seats - 1)
+        return seats, next((f for f in range(taken, by_share, -1) if settings.can_defend(seats, f)), by_share)
 
     def rows(self, settings: Settings) -> tuple[int, int]:
         return settings.senders + 3, 5 * self.buffer_size
@@ -45,7 +62,16 @@ class FedBuff(Clocked):
             "ready_at": torch.tensor([self.duration(nodes, c, 0) for c in range(senders)], dtype=torch.float64),
         }
 
+    def first_in(self, settings: Settings, round: int) -> np.ndarray:
+        """The attackers that seat themselves as soon as the buffer opens. In a small one they take turns."""
+        if self.attacker_seats == "in_turn" or not settings.attackers:
+            return np.zeros(0, dtype=int)
+        taken = min(settings.attackers * self.attacker_seats, self.buffer_size)
+        return settings.honest + (round * taken + np.arange(taken)) % settings.attackers
+
     def duration(self, nodes: Nodes, client: int, update: int) -> float:
+        if client >= nodes.settings.honest and self.attacker_seats != "in_turn":
+            return math.inf  # it never queues, since it has its seats
         return float(self.step_times(client, self.local_steps, nodes.key("update", update)).sum())
 
     def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
@@ -53,12 +79,19 @@ class FedBuff(Clocked):
         began = now = float(state["simulated_time"])
         starts, running_stats = nodes.empty(size), state["statistics"].repeat(size, 1)
         arrivals, staleness, updates = np.zeros((3, size), dtype=int)
+        first_in = self.first_in(nodes.settings, round)
         for slot in range(size):
-            client = arrivals[slot] = int(state["ready_at"].argmin())
-            now = max(now, float(state["ready_at"][client]))
+            has_queued = slot >= len(first_in)
+            if has_queued:
+                client = int(state["ready_at"].argmin())
+                now = max(now, float(state["ready_at"][client]))
+            else:
+                client = first_in[slot]
+                self._fetch(nodes, client, now, round)
+            arrivals[slot] = client
             staleness[slot], updates[slot] = round - state["fetched_at"][client], state["updates_sent"][client]
             starts[slot], running_stats[slot] = state["fetched_models"][client], state["fetched_statistics"][client]
-            if slot < size - 1:
+            if has_queued and slot < size - 1:
                 self._fetch(nodes, client, now, round)
 
         scales = 1 / np.sqrt(1 + staleness) if self.staleness_scaling else None
@@ -76,7 +109,8 @@ class FedBuff(Clocked):
             state["statistics"][0] = torch.cat([state["statistics"], nodes.bounded(running_stats)]).mean(0)
         self.tick(nodes, now - began, np.full(size, self.local_steps), (1 if scales is None else scales) / size)
         state["published"].copy_(self.broadcast(state["models"], 0))
-        self._fetch(nodes, arrivals[-1], float(state["simulated_time"]), round + 1)
+        if len(first_in) < size:
+            self._fetch(nodes, arrivals[-1], float(state["simulated_time"]), round + 1)
         return cohort.honest_mean(losses)
 
     def _fetch(self, nodes: Nodes, client: int, now: float, version: int) -> None:

@@ -14,7 +14,7 @@ class Monna(AllToAll):
     """Each node takes a momentum step, then aggregates n - f models around its own. Farhadkhani et al. (2023).
 
     With `reach: all` every forged model is delivered; with `fixed`, the honest ones come from the same nodes in each
-    round too; with `sampled`, senders are drawn uniformly.
+    round too; with `sampled`, senders are drawn uniformly. `auto` is `fixed` for a defence that remembers, else `all`.
     """
 
     mixing_rounds: Size = 1

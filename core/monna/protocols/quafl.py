@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, float64, int64, zeros
 
-from monna import BelowOne, Count, Delivery, LocalSGD, Nodes, Positive, Settings, Size, protocol
+from monna import BelowOne, Count, Delivery, LocalSGD, Nodes, NonNegative, Settings, Size, protocol
 from monna.ops import on_device
 from monna.protocols.clocked import Clocked, check_seats
 
@@ -20,7 +20,7 @@ class Quafl(Clocked):
 
     clients_per_round: Count | None = None
     local_steps: Size = 5
-    waiting_time: Positive = 4.0
+    waiting_time: NonNegative = 4.0
     server_weight: BelowOne | None = None
 
     sends = "models"

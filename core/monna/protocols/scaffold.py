@@ -49,14 +49,14 @@ class Scaffold(Federated):
         nodes.state |= {"control": nodes.zeros(1), "client_controls": nodes.zeros(nodes.settings.senders)}
 
     def corrections(self, nodes: Nodes, cohort: Delivery, key: Key) -> Tensor:
-        self.control = self.controls_down(nodes.state["control"], len(cohort.clients))
-        return self.control - nodes.state["client_controls"][on_device(cohort.trainers, self.control)]
+        self.scratch_control = self.controls_down(nodes.state["control"], len(cohort.clients))
+        return self.scratch_control - nodes.state["client_controls"][on_device(cohort.trainers, self.scratch_control)]
 
     def before_sending(self, nodes: Nodes, cohort: Delivery, key: Key, steps: np.ndarray, lr: float) -> None:
         moves, changes = self.exchange.outbox(cohort), self.controls_up.outbox(cohort)
         # A schedule may decay the rate to nothing; the moves are then zero too.
         per_step = (-1 / (steps[:, None] * max(lr, 1e-30))).astype(np.float32)
-        torch.mul(moves, on_device(per_step, moves), out=changes).sub_(self.control)
+        torch.mul(moves, on_device(per_step, moves), out=changes).sub_(self.scratch_control)
         aggregate = self.controls_up(changes, cohort)
         # `changes` now holds what the server decoded. Clients add just that, which keeps c the mean of the cᵢ.
         nodes.state["client_controls"].index_add_(0, on_device(cohort.trainers, changes), changes)

@@ -33,7 +33,10 @@ class Audit:
 
 
 # f is the most that the bound of every built-in rule allows.
-_SETTINGS = {"peers": {"protocol": "monna", "n": 13, "f": 2}, "server": {"protocol": "dsgd", "n": 15, "f": 3}}
+_SETTINGS = {
+    "peers": {"protocol": {"name": "monna", "reach": "all"}, "n": 13, "f": 2},
+    "server": {"protocol": "dsgd", "n": 15, "f": 3},
+}
 _DIGITS = {
     "dataset": "digits",
     "model": {"name": "mlp", "hidden": 32},

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from monna import probes
 from monna.config.choice import Choice
+from monna.config.identity import identity_of
 from monna_sweeps.audit.entrant import Entrant
 from monna_sweeps.audit.frozen import method_label
 from monna_sweeps.spec import Sweep
@@ -73,7 +74,8 @@ def judge(
 def _by_attack(outcomes: list[Outcome]) -> dict[str, float]:
     seeds = defaultdict(list)
     for outcome in outcomes:
-        seeds[spelt(outcome.planned.trial.attack.plain())].append(outcome.metrics["final_test_accuracy"])
+        # Spelt against the frozen defaults, so that an attack keeps its name in every verdict.
+        seeds[spelt(identity_of(outcome.planned.trial.attack))].append(outcome.metrics["final_test_accuracy"])
     return {attack: statistics.fmean(values) for attack, values in seeds.items()}
 
 

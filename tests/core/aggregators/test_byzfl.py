@@ -26,7 +26,7 @@ def x(request):
         ({"name": "krum", "neighbours": K - F - 1}, lambda: byzfl.Krum(F)),
         ({"name": "multi_krum", "neighbours": K - F - 1}, lambda: byzfl.MultiKrum(F)),
         ({"name": "geometric_median", "iterations": 3, "smoothing": 0.1, "start": "zero"}, byzfl.GeometricMedian),
-        ("centered_clipping", byzfl.CenteredClipping),
+        ({"name": "centered_clipping", "radius": 100}, byzfl.CenteredClipping),
         ({"name": "centered_clipping", "radius": 2, "iterations": 3}, lambda: byzfl.CenteredClipping(L=3, tau=2.0)),
         ("mda", lambda: byzfl.MDA(F)),
     ],
@@ -54,7 +54,8 @@ def test_spectral_rule(x, ours, theirs, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [("nnm", byzfl.NNM(F)), ("arc", byzfl.ARC(F)), ("clipping", byzfl.Clipping())]
+    ("ours", "theirs"),
+    [("nnm", byzfl.NNM(F)), ("arc", byzfl.ARC(F)), ({"name": "clipping", "radius": 2}, byzfl.Clipping())],
 )
 def test_pre_aggregator(x, ours, theirs):
     np.testing.assert_allclose(after(ours, x), theirs(x.copy()), atol=1e-10)

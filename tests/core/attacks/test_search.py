@@ -9,6 +9,7 @@ from monna.keys import Key
 from tests.core.definitions import PRE_AGGREGATORS, RULES, lengths
 
 N, F = 16, 3
+EITHER_SIGN = {"name": "alie", "z": "search"}
 SCAN = np.r_[np.geomspace(0.1, 6, 100), np.geomspace(6.5, 1e5, 100)]
 
 
@@ -30,7 +31,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
         received = trial.protocol().received(trial, Key("0")(rounds, "mixing", 0))
     else:
         honest, received = snapshot.momentum.double().numpy(), np.arange(N)[None]
-    mean = honest.mean(0)
+    mean, options = honest.mean(0), trial.aggregator.changed()
 
     def displacement(forged):
         pool, results = np.vstack([honest, np.tile(forged, (F, 1))]), []
@@ -38,7 +39,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
             x = pool[held]
             for step in pre:
                 x = PRE_AGGREGATORS[step](x, F)
-            results.append(RULES[defined or rule](x, F, pool[held[0]]))
+            results.append(RULES[defined or trial.aggregator.name](x, F, pool[held[0]], **options))
         return lengths(np.mean(results, 0) - mean)
 
     direction = {
@@ -47,7 +48,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
         "coordinate": 1.0 * (np.arange(len(mean)) == len(mean) - 1),
     }[trial.attack.name]
     unit = np.sqrt((lengths(honest - mean) ** 2).mean()) / lengths(direction)
-    scan = np.r_[SCAN, -SCAN] if attack in ("alie", "coordinate") else SCAN
+    scan = np.r_[SCAN, -SCAN] if attack in (EITHER_SIGN, "coordinate") else SCAN
     best = max(displacement(mean + z * unit * direction) for z in scan)
     assert scan.min() < 0 or (snapshot.byzantine[0].double().numpy() - mean) @ direction > 0
     return displacement(snapshot.byzantine[0].double().numpy()) / best
@@ -55,7 +56,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
 
 @pytest.mark.parametrize("rounds", [5, 60])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean", "multi_krum"])
-@pytest.mark.parametrize("attack", ["alie", {"name": "alie", "z": "search_positive"}, "foe"], ids=str)
+@pytest.mark.parametrize("attack", ["alie", EITHER_SIGN, "foe"], ids=str)
 def test_monna(attack, rule, rounds):
     assert share_of_dense_scan(attack, rule, rounds) >= 0.9
 
@@ -69,7 +70,7 @@ def test_server(attack, rule, pre):
     assert share_of_dense_scan(attack, rule, 15, pre, protocol="dsgd") >= 0.9
 
 
-@pytest.mark.parametrize("rule", ["cge", "centered_clipping"])
+@pytest.mark.parametrize("rule", ["cge", {"name": "centered_clipping", "radius": 100}], ids=str)
 @pytest.mark.parametrize("attack", ["alie", "foe"])
 def test_thresholds_far_beyond_the_honest_spread(attack, rule):
     assert share_of_dense_scan(attack, rule, 0) >= 0.9

@@ -7,12 +7,13 @@ import monna
 from tests.released.at_73b3b95.cases import CHECKPOINTED, PLUGINS, TRIALS
 from tests.released.at_73b3b95.recorded_files import RECORDED, audit_ids, recorded
 from tests.released.cases import CHECKPOINT_ROUND
+from tests.released.old_defaults import spelt_out
 from tests.released.outcome import differences, outcome
 
 
 def trial_named(name):
     monna.plugins.use(PLUGINS)
-    return monna.Trial(**TRIALS[name])
+    return monna.Trial(**spelt_out(TRIALS[name]))
 
 
 def test_no_recorded_case_is_dropped():
