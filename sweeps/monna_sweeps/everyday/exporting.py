@@ -1,25 +1,26 @@
-"""`monna export`: a folder from which a co-author can redo the tables, with or without training."""
+"""`monna export`: a folder from which a co-author or a reviewer can redo the tables, with or without training."""
 
 from __future__ import annotations
 
 import shlex
+import shutil
+import signal
+import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-from monna.config.choice import names_files
 from monna_sweeps import spec
-from monna_sweeps.errors import InputError
+from monna_sweeps.console import say
+from monna_sweeps.errors import InputError, stopping_signals
 from monna_sweeps.everyday import reading
+from monna_sweeps.everyday.bundling import Bundle
+from monna_sweeps.everyday.traces import Traces
 from monna_sweeps.reporting.tables.rows import as_csv
-from monna_sweeps.search.standing import read_standing
-from monna_sweeps.spec import Sweep
-from monna_sweeps.spec.document import dumped
-from monna_sweeps.spec.sweep import content_of
-from monna_sweeps.store import embedded
-from monna_sweeps.store.copying import copy_finished
+from monna_sweeps.search.standing import Standing, read_standing
+from monna_sweeps.store import record
+from monna_sweeps.store.copying import copy_finished, leave_no_location
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import Outcome
@@ -27,6 +28,10 @@ from monna_sweeps.store.run import Run
 
 _OWN_FILES = {DEFAULT_FOLDER, "README.md", "results.csv", "versions.txt"}
 _VERSION = "monna.version."
+_NOTES = "monna.notes"
+# The others say where a run was trained, or were added by someone who did not think of a reviewer.
+_SHARED_TAGS = {record.ROUND, record.ENDING, record.REVISION, record.EVENTS, record.PACE, "rounds"}
+_SHARED_TAGS |= {"monna.device", "monna.hardware", "monna.gpu_mode", "monna.threads"}
 _README = """\
 # An export of a monna sweep
 
@@ -52,59 +57,56 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
         raise InputError(f"--out {out} is not empty. An export takes a new folder.")
     experiment = Experiment.require(location, sweep.name)
     standing = read_standing(sweep, location)
-    outcomes = standing.outcomes
-    done, rows = [outcome for outcome in outcomes if outcome.is_done], reading.rows(standing.sweep, outcomes)
+    done = [outcome for outcome in standing.outcomes if outcome.is_done]
+    bundle = Bundle(sweep, overrides, taken=_OWN_FILES)
+    texts = {
+        "README.md": _README.format(file=shlex.quote(file.name)),
+        "versions.txt": _versions(done),
+        "results.csv": _results(standing, bundle),
+    }
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
-            (draft := Path(scratch, "export")).mkdir()
-            _write_sweep(sweep, overrides, draft)
-            texts = {"README.md": _README.format(file=shlex.quote(file.name)), "versions.txt": _versions(done)}
-            for name, text in (texts | {"results.csv": as_csv(rows, list(rows[0]) if rows else [])}).items():
+        with _draft_of(out) as draft:
+            bundle.write(draft)
+            for name, text in texts.items():
                 (draft / name).write_text(text, encoding="utf-8")
-            _copy_runs(experiment, done, draft / DEFAULT_FOLDER)
+            _copy_runs(experiment, done, bundle, draft / DEFAULT_FOLDER)
             if {planned.id for planned in spec.load(draft / file.name).trials} != {each.id for each in sweep.trials}:
                 raise InputError(f"{file}: a copy of it would name other trials. Put its files in its own folder.")
-            draft.replace(out)
+            _point_out(bundle.traces, draft)
     except OSError as error:
         raise InputError(f"Cannot export to {out}: {error.strerror} ({error.filename}).") from None
-    return Exported(len(done), len(outcomes))
+    return Exported(len(done), len(standing.outcomes))
 
 
-def _write_sweep(sweep: Sweep, overrides: Sequence[str], folder: Path) -> None:
-    """With the files that it names. Comments are kept unless something in it has to change."""
-    home, written = sweep.file.resolve().parent, content_of(sweep.file, overrides)
-    sources = {source.file: source for source in sweep.sources}
-    places: dict[Path, Path] = {}
-    for path in dict.fromkeys([*sources, *_data_files(sweep)]):
-        is_inside = path.is_relative_to(home) and path.relative_to(home).parts[0] not in _OWN_FILES
-        places[path] = path.relative_to(home) if is_inside else Path("files", str(len(places)), path.name)
-        beside = sources[path].files().values() if path in sources else ()
-        for each in {path, *beside, *(path.rglob("*") if path.is_dir() else ())}:
-            if each.is_file():
-                target = folder / places[path].parent / each.relative_to(path.parent)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(each.read_bytes())
+@contextmanager
+def _draft_of(out: Path) -> Iterator[Path]:
+    """A folder that becomes `out` at the end, and is removed after an error or a signal."""
+    draft = next(each for each in out.parents if each.exists()) / f"unfinished-export-{uuid.uuid4().hex[:8]}"
+    handlers = {number: signal.getsignal(number) for number in stopping_signals()}
 
-    moved = _moved(written, home, places)
-    (folder / sweep.file.name).write_bytes(dumped(moved) if overrides or moved != written else sweep.file.read_bytes())
+    def remove_first(number: int, frame: object) -> None:
+        """The command's own handler ends the process on the spot, with no `finally`."""
+        shutil.rmtree(draft, ignore_errors=True)
+        signal.signal(number, handlers[number])
+        signal.raise_signal(number)
+
+    try:
+        for number in handlers:
+            signal.signal(number, remove_first)
+        draft.mkdir()
+        yield draft
+        out.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(out)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
-def _data_files(sweep: Sweep) -> Iterator[Path]:
-    for planned in sweep.trials:
-        for choice in planned.trial.components():
-            for value in filter(names_files, choice.options.values()):
-                yield from (path.resolve() for path in ([value] if isinstance(value, Path) else value))
-
-
-def _moved(value: Any, home: Path, places: dict[Path, Path]) -> Any:
-    """With each path that would not lead to its file's copy replaced."""
-    if isinstance(value, dict):
-        return {key: each if key == "name" else _moved(each, home, places) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_moved(each, home, places) for each in value]
-    place = places.get((home / Path(value).expanduser()).resolve()) if isinstance(value, str) else None
-    return value if place is None or place == Path(value) else place.as_posix()
+def _results(standing: Standing, bundle: Bundle) -> str:
+    rows = reading.rows(standing.sweep, standing.outcomes)
+    rows = [{column: bundle.reworded(value) for column, value in row.items()} for row in rows]
+    return as_csv(rows, list(rows[0]) if rows else [])
 
 
 def _versions(done: list[Outcome]) -> str:
@@ -114,11 +116,32 @@ def _versions(done: list[Outcome]) -> str:
     )
 
 
-def _copy_runs(source: Experiment, done: list[Outcome], folder: Path) -> None:
+def _copy_runs(source: Experiment, done: list[Outcome], bundle: Bundle, folder: Path) -> None:
     target = Experiment.open(Location(folder), source.name)
     records = [(outcome.planned, outcome.record) for outcome in done if outcome.record]
     histories = source.histories(stored for _, stored in records)
     for planned, stored in records:
+        planned = replace(planned, name=bundle.reworded(planned.name), group=bundle.reworded(planned.group))
+        # The stored ones have the paths of the run's first attempt, which may have been in another folder.
+        params = {key: str(bundle.reworded(value)) for key, value in planned.trial.flat().items() if key != "rounds"}
+        shared = replace(stored, params=params, tags=_shared(stored.tags, bundle.traces))
         run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=True)
-        copy_finished(source, stored, histories[stored.run_id], run, planned, skipped=("checkpoints", "records"))
-    embedded.forget_connections(folder)
+        points = histories[stored.run_id]
+        copy_finished(source, shared, points, run, planned, skipped=("checkpoints", "records"))
+    leave_no_location(folder)
+
+
+def _shared(tags: dict[str, str], traces: Traces) -> dict[str, str]:
+    wanted = _SHARED_TAGS if traces.may_be_in(tags.get(_NOTES, "").encode()) else _SHARED_TAGS | {_NOTES}
+    return {key: value for key, value in tags.items() if key in wanted or key.startswith(_VERSION)}
+
+
+def _point_out(traces: Traces, folder: Path) -> None:
+    """A plug-in or a data file cannot be changed for the export, since its bytes count in the trials' ids."""
+    found: dict[tuple[str, str], Path] = {}
+    # A plug-in is named once, and not for each run that keeps a copy.
+    for file in sorted(folder.rglob("*"), key=lambda file: len(file.parts)):
+        if file.is_file() and (trace := traces.first_in(file.read_bytes())):
+            found.setdefault((file.name, trace), file.relative_to(folder))
+    for (_, trace), file in found.items():
+        say(f"Warning: your own text in {file} has `{trace}`, which may tell a reviewer who you are.")
