@@ -80,6 +80,19 @@ def test_a_bad_argument_is_named_and_leaves_nothing(arguments, message, tmp_path
     assert not (tmp_path / "audit").exists()
 
 
+def test_an_audit_leaves_the_users_files_and_finds_its_own_again(tmp_path):
+    (tmp_path / "median-quick_1.yaml").write_text("mine")
+    (tmp_path / "median-quick_1-2.yaml").symlink_to(tmp_path / "nowhere")
+    (tmp_path / "median-quick_1-3.yaml").mkdir()
+    for _ in range(2):
+        # An address that is refused ends it before any training.
+        answer = ask("audit", "median", "--out", tmp_path, "--address", "ray://")
+        assert f"The audit's sweep is {tmp_path / 'median-quick_1-4.yaml'}" in answer.err
+    assert (tmp_path / "median-quick_1.yaml").read_text() == "mine"
+    assert not (tmp_path / "nowhere").exists()
+    assert len(list(tmp_path.glob("*.yaml"))) == 4
+
+
 @pytest.mark.parametrize(("rule", "expected"), [("mean", True), ("median", False)])
 def test_a_search_at_its_limit_shows_in_the_history(rule, expected):
     trial = monna.Trial(protocol="dsgd", f=2, attack="ascent", aggregator=rule, rounds=1)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +44,10 @@ def audit(
     except monna.SettingError as error:
         raise InputError(str(error)) from None
 
-    file = out / f"{_stem(entrants)}-{chosen.name}.yaml"
-    _write(chosen.sweep(entrants, further_attacks) | {"plugins": list(map(str, plugins))}, file)
-    sweep, location = spec.load(file), Location.choose(out / DEFAULT_FOLDER)
+    location = Location.choose(out / DEFAULT_FOLDER)
+    content = dumped(chosen.sweep(entrants, further_attacks) | {"plugins": list(map(str, plugins))})
+    file = _written(content, out, f"{_stem(entrants)}-{chosen.name}")
+    sweep = spec.load(file)
     outcomes = launcher.complete(sweep, location, data_dir, address)
     if failed := sum(not outcome.is_done for outcome in outcomes):
         command = shlex.join(["monna", "status", str(file), "--store", str(location)])
@@ -90,9 +93,19 @@ def _stem(entrants: Sequence[Entrant]) -> str:
     return plain if plain == label else f"{plain}-{hashlib.sha256(label.encode()).hexdigest()[:6]}"
 
 
-def _write(content: dict[str, Any], file: Path) -> None:
+def _written(content: bytes, folder: Path, stem: str) -> Path:
+    """The first of STEM.yaml, STEM-2.yaml and so on that is new, or has this content. Any other may be the user's."""
+    first = folder / f"{stem}.yaml"
+    files = itertools.chain([first], (folder / f"{stem}-{number}.yaml" for number in itertools.count(2)))
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(dumped(content))
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            with suppress(FileExistsError), file.open("xb") as stream:
+                stream.write(content)
+            if file.is_file() and file.read_bytes() == content:
+                break
     except OSError as error:
-        raise InputError(f"Cannot write the audit to {file.parent}: {error.strerror}.") from None
+        raise InputError(f"Cannot write the audit to {folder}: {error.strerror}.") from None
+    if file != first:
+        say(f"The audit's sweep is {file}, since {first.name} is another file.")
+    return file
