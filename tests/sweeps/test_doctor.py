@@ -46,6 +46,23 @@ def test_a_sweep_runs_within_six_gigabytes_of_address_space(project):
     assert ended.code == 0, ended.err
 
 
+def test_ray_starts_in_a_folder_whose_path_is_too_long_for_a_socket(project):
+    folder = project.folder / ("é" * 60)
+    project.environment["RAY_TMPDIR"] = str(folder)
+    project.write("trial: {n: 4, rounds: 2}")
+    found = project.ask("doctor")
+    assert found.code == 0, found.out + found.err
+    assert list(folder.glob("ray/session_2*/logs/raylet.out"))
+
+
+def test_a_folder_in_which_ray_cannot_write_is_named(project):
+    project.write("trial: {n: 4, rounds: 2}")
+    project.environment["RAY_TMPDIR"] = str(project.file)
+    refusal = project.ask("run")
+    assert refusal.code == 2
+    assert f"RAY_TMPDIR is {project.file}, where Ray cannot keep its files: Not a directory." in refusal.err
+
+
 def test_a_node_with_other_versions_is_named():
     node = NodeHealth("10.0.0.2", 4, 0, {"torch": "2.9.0", "numpy": "2.1"})
     (finding,) = doctor._node(node, {"torch": "2.10.0", "numpy": "2.1"})

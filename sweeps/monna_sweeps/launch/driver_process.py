@@ -36,6 +36,8 @@ from monna_sweeps.launch.session import end_session
 _DEFAULTS = {
     # Until a worker knows its share of the cores. NumPy would start a thread for each core in each worker.
     "OMP_NUM_THREADS": "1",
+    # A component that loops over a set of strings then gives the same digits in every launch.
+    "PYTHONHASHSEED": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     # Data too large for shared memory is slower from a file, which is no reason to refuse it.
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
@@ -46,6 +48,8 @@ _DEFAULTS = {
     # MLflow is the record. Tune's snapshots, which grow with the sweep, would never be read.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
+# The path of a socket is limited to 103 bytes on macOS and 107 on Linux, and Ray adds 68 to its folder's.
+_LONGEST_FOLDER = 35
 
 
 class DriverProcess:
@@ -100,8 +104,7 @@ def start(address: str | None) -> Iterator[DriverProcess]:
     """
     with ExitStack() as stack:
         try:
-            # Ray's sockets go in this folder, and the path of a socket is limited to about 100 bytes.
-            parent = gettempdir() if len(gettempdir()) <= 16 else "/tmp"
+            parent = gettempdir() if _has_room_for_sockets(Path(gettempdir(), "monna-12345678/t")) else "/tmp"
             scratch = Path(stack.enter_context(TemporaryDirectory("", "monna-", parent, ignore_cleanup_errors=True)))
             ours, theirs = Pipe()
             stack.enter_context(ours)
@@ -139,6 +142,25 @@ def _environment(scratch: Path, address: str | None) -> dict[str, str]:
     if address:
         return environment
     environment.pop("RAY_ADDRESS", None)
-    environment.setdefault("RAY_TMPDIR", str(scratch))
+    environment["RAY_TMPDIR"] = str(_folder_for_ray(scratch))
     (scratch / ray_internals.BOOTSTRAP_FILE).write_text("{}")
     return environment | ray_internals.LOOPBACK_ONLY | {"HOME": str(scratch), "MONNA_REAL_HOME": str(Path.home())}
+
+
+def _folder_for_ray(scratch: Path) -> Path:
+    """The user's RAY_TMPDIR, through a link if its path is too long, or else `scratch`."""
+    if not (wish := os.environ.get("RAY_TMPDIR")):
+        return scratch
+    folder = Path(wish).expanduser().absolute()
+    try:
+        (folder / "ray").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"RAY_TMPDIR is {wish}, where Ray cannot keep its files: {error.strerror}.") from None
+    if _has_room_for_sockets(folder):
+        return folder
+    (link := scratch / "t").symlink_to(folder)
+    return link
+
+
+def _has_room_for_sockets(folder: Path) -> bool:
+    return len(bytes(folder)) <= _LONGEST_FOLDER
