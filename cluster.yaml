@@ -8,7 +8,7 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
-  # `ray down` then stops the head rather than deleting it, and the next `ray up` finds the store as it was.
+  # `ray down` then stops the head rather than deleting it, so the next `ray up` has little to install.
   cache_stopped_nodes: true
   # With no rules here, Ray's security group admits SSH, and everything else only from the cluster's own nodes.
 
@@ -20,7 +20,7 @@ available_node_types:
   head:
     resources: {CPU: 0}     # no trial competes with MLflow and the launcher
     max_workers: 0
-    # Any edit below makes the next `ray up` replace the head, and the new one starts with an empty store.
+    # After an edit below, the next `ray up` replaces the head, and the store's volume moves to the new one.
     node_config:
       InstanceType: m6i.xlarge
       # Put the id of your region's current image here. Ray's default is too old for torch. To look it up:
@@ -28,9 +28,8 @@ available_node_types:
       #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       ImageId: &image ami-REPLACE-ME
       BlockDeviceMappings:
-        # The store. Size it by the estimate of `monna plan`. The volume outlasts even a terminated head.
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 500, VolumeType: gp3, DeleteOnTermination: false}
+          Ebs: {VolumeSize: 256, VolumeType: gp3}
   gpu_worker:
     resources: {CPU: 4, GPU: 1}
     min_workers: 0
@@ -65,9 +64,11 @@ worker_setup_commands:
   - ~/uv/bin/uv pip install --python ~/venv -r ~/requirements.txt
 
 head_start_ray_commands:
+  # The store has an EBS volume of its own, which the first `ray up` makes. Size it by the estimate of `monna plan`.
+  - python -m monna_sweeps.launch.store_volume ~/store --gib 500
   # MLflow has no login, so it listens on the private address only. flock keeps a second `ray up` from starting another.
   - >-
-    mkdir -p ~/store && HEAD=$(hostname -I | cut -d' ' -f1) &&
+    mountpoint -q ~/store && HEAD=$(hostname -I | cut -d' ' -f1) &&
     (MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
     setsid flock --nonblock ~/store/server.lock mlflow server --host $HEAD --port 5000
     --allowed-hosts $HEAD:5000,localhost:5000,127.0.0.1:5000
