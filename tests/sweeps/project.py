@@ -21,6 +21,7 @@ import monna
 from monna_sweeps import cli, spec
 from monna_sweeps.launch import orders
 from monna_sweeps.launch.agenda import Agenda
+from monna_sweeps.launch.messages import More
 from monna_sweeps.launch.runner import Runner
 from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
@@ -169,15 +170,16 @@ class Project:
         sweep = spec.load(self.file, overrides)
         experiment = Experiment.open(self.experiment().connection.location, sweep.name)
         agenda, shared = Agenda(sweep, experiment), orders.shared_for(sweep, experiment)
-        for outcome in agenda.more():
-            if outcome.is_done:
-                continue
-            job = orders.job_for(outcome, None)
+        unfinished = [outcome for outcome in agenda.more() if not outcome.is_done]
+        agenda.write_list()
+        jobs = agenda.signed(More([orders.job_for(outcome, None) for outcome in unfinished], {})).jobs
+        for outcome, job in zip(unfinished, jobs, strict=True):
             runner = Runner(job, shared, experiment.connection, outcome.planned.trial.load_data)
             for seconds in [0] * rounds if rounds else [math.inf]:
                 runner.advance(seconds)
             runner.pause()
         experiment.mark_interrupted()
+        agenda.write_list()
 
     def rows(self, *options):
         answer = self.ask("results", "--format", "json", *options)
@@ -209,8 +211,10 @@ class Project:
         by_trial = {run.data.tags["monna.trial_id"]: run for run in runs}
         assert len(by_trial) == len(runs)
         # A search leaves unfinished what an idle worker began in vain.
-        assert {run.info.status for run in ([by_trial[each.id] for each in trials] if sweep.search else runs)} == {
-            "FINISHED"
+        ended = [by_trial[each.id] for each in trials] if sweep.search else runs
+        assert {(run.info.status, run.data.tags["monna.ending"] == "diverged") for run in ended} <= {
+            ("FINISHED", False),
+            ("FAILED", True),
         }
         shown = self.rows("--history")
         for planned in trials:

@@ -1,17 +1,16 @@
-"""What the store and MLflow's list say after a sweep, or the store itself, has changed."""
+"""What the commands say after a sweep, or the store itself, has changed."""
 
 import math
 import shutil
+from unittest import mock
 
 import pytest
 
+import monna_sweeps
 from monna_sweeps import spec
-from monna_sweeps.errors import gist
-from monna_sweeps.everyday import browsing
+from monna_sweeps.errors import InputError, gist
 from monna_sweeps.launch import progress
 from monna_sweeps.launch.messages import Update
-from monna_sweeps.store import view
-from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import join_outcomes
 from tests.sweeps.test_results import runners
 
@@ -27,23 +26,15 @@ def train(project, text):
     return [runner.advance(math.inf) for runner in runners(project)]
 
 
-def listed(project, *tags):
-    browsing.ready(Location(project.store), project.file, [])
-    runs = sorted(project.runs(), key=lambda run: run.info.start_time)
-    return [(run.info.status, *(run.data.tags.get(tag) for tag in tags)) for run in runs]
-
-
 def test_going_back_to_an_earlier_end_gives_its_results(project, tmp_path):
     train(project, SWEEP)
     before = project.ask("run", *NO_RAY).out, project.rows(), project.rows("--history")
     project.write(SWEEP.replace("rounds: 20", "rounds: 60"))
-    assert listed(project, "status", "rounds") == [("SCHEDULED", "pending", "60")] * 2
     first, second = runners(project)
     first.advance(math.inf)
     for _ in range(12):
         second.advance(0)
     second.pause()
-    assert listed(project, "status", "monna.round") == [("FINISHED", "finished", "60"), ("KILLED", "interrupted", "32")]
 
     project.write(SWEEP)
     again = project.ask("run", *NO_RAY)
@@ -63,45 +54,24 @@ def test_a_result_of_a_later_round_does_not_compete(project, tmp_path):
     assert "**" not in (tmp_path / "report/tables/accuracy.md").read_text()
 
 
-def test_superseded_runs_leave_the_group_and_return_with_their_settings(project):
-    seeds = SWEEP.replace(", B: {aggregator: nna}", "").replace("rounds: 20", "rounds: 2") + "grid: {seed: [0, 1]}"
-    for rule in ("median", "mean", "nna"):
-        train(project, seeds.replace("median", rule))
-        groups = [group for _, group in listed(project, "group")]
-    assert groups == ["A (superseded 1)"] * 2 + ["A (superseded 2)"] * 2 + ["A"] * 2
-    project.write(seeds.replace("[0, 1]", "[0]"))
-    groups = [group for _, group in listed(project, "group")]
-    assert (groups[0], groups[4:]) == ("A", ["A (superseded 3)"] * 2)
-    train(project, seeds.replace("[0, 1]", "[7]"))
-    assert listed(project, "group")[0] == ("FINISHED", "A")
+@pytest.mark.parametrize("further", [None, 12], ids=["finished", "interrupted"])
+def test_load_refuses_rather_than_give_the_models_of_a_later_round(project, further):
+    project.write(SWEEP + "checkpoint: {every_rounds: 5}")
+    project.train()
+    project.train("trial.rounds=40", rounds=further)
+    reached = 32 if further else 40
+    with pytest.raises(InputError, match=f"went on to round {reached}, and no longer has its models of round 20"):
+        monna_sweeps.load(project.file, "A", store=project.store)
+    assert monna_sweeps.load(project.file, "A", store=project.store, overrides=["trial.rounds=40"]).round == reached
 
 
-def test_the_list_tells_the_states_apart_and_has_true_means(project, monkeypatch):
-    monkeypatch.setenv("MONNA_TEST_ORDERS", str(project.orders))
-    monkeypatch.setattr(view, "RUNS_LOADED", 3)
-    project.order("raise-any")
-    text = "plugins: steered.py\ntrial: {n: 5, f: 1, rounds: 2, aggregator: steered}\n"
-    text += "grid: {attack: [none, nan], seed: [0, 1]}"
-    train(project, text)
-    assert set(listed(project, "status")) == {("FAILED", "failed")}
-    assert len(list(project.store.rglob("error.txt"))) == 4
-    project.order()
-    train(project, text)
-    mean = sum(row["final_test_accuracy"] for row in project.rows()[:2]) / 2
-    assert listed(project, "status", "group_mean")[1:3] == [
-        ("FINISHED", "finished", f"{mean:.4g} over 2 seeds"),
-        ("FINISHED", "diverged", "0.1 over 2 seeds"),
-    ]
-    assert list(project.store.rglob("error.txt")) == []
-
-
-def test_the_ui_marks_dead_runs_but_not_those_of_a_running_sweep(project):
+def test_load_gives_the_models_of_an_earlier_end_while_they_are_there(project):
     project.write(SWEEP)
-    runners(project)[0].advance(0)
-    with project.experiment().lease.hold():
-        assert listed(project, "status")[0] == ("RUNNING", "running")
-    browsing.ready(Location(project.store), None, [])
-    assert {run.info.status for run in project.runs()} == {"KILLED"}
+    project.train()
+    project.train("trial.rounds=40", rounds=3)
+    simulation = monna_sweeps.load(project.file, "A", store=project.store)
+    assert simulation.round == 20
+    assert simulation.evaluate()["final_test_loss"] == pytest.approx(project.rows()[0]["final_test_loss"])
 
 
 @pytest.mark.parametrize("loss", ["missing", "empty"])
@@ -124,24 +94,41 @@ def test_a_missing_checkpoint_is_mentioned(project):
     assert ["reached round 20 but has no checkpoint" in update.message for update in updates] == [True, False]
 
 
-def test_a_comment_in_a_plug_in_trains_nothing_again(project):
+RULE = "import monna\nfrom factor import HALF\n@monna.aggregator\ndef mine(vectors):\n    return HALF * vectors[0]\n"
+
+
+def train_and_comment(project, rounds=None):
+    """Returns the trial's row from before the comments."""
     (project.folder / "factor.py").write_text("HALF = 0.5\n")
-    rule = (
-        "import monna\nfrom factor import HALF\n@monna.aggregator\ndef mine(vectors):\n    return HALF * vectors[0]\n"
-    )
-    (project.folder / "mine.py").write_text(rule)
-    train(project, "plugins: mine.py\ntrial: {n: 4, rounds: 3, aggregator: mine}")
+    (project.folder / "mine.py").write_text(RULE)
+    project.write("plugins: mine.py\ntrial: {n: 4, rounds: 3, aggregator: mine}")
+    project.train(rounds=rounds)
     (before,) = project.rows()
-    (project.folder / "mine.py").write_text("# Mine.\n" + rule.replace("vectors[0]", "vectors[ 0 ]  # its own"))
+    (project.folder / "mine.py").write_text("# Mine.\n" + RULE.replace("vectors[0]", "vectors[ 0 ]  # its own"))
     (project.folder / "factor.py").write_text("HALF = 0.5  # of it\n")
-    ended = project.ask("run", *NO_RAY)
-    assert (ended.code, "1 of 1 trials are done" in ended.err) == (0, True), ended.err
-    assert project.rows()[0]["final_test_loss"] == before["final_test_loss"]
-    project.assert_undisturbed()
+    return before
+
+
+def test_after_a_comment_in_a_plug_in_its_trials_are_done_for_every_command(project, tmp_path):
+    before = train_and_comment(project)
+    assert project.rows() == [before | {"trial_id": mock.ANY}]
+    assert "1 trials: 1 finished" in project.ask("status").out
+    assert "missing" not in project.ask("report", "--out", tmp_path / "report").out
+    assert "with the runs of 1 trials" in project.ask("export", "--out", tmp_path / "export").err
+    assert "no such run" in project.ask("forget", "--yes", "--all").err
+    assert monna_sweeps.load(project.file, store=project.store).round == 3
+    assert "1 of 1 trials are done" in project.ask("run", *NO_RAY).err
+    assert project.rows()[0]["run_id"] == before["run_id"]
 
     (project.folder / "factor.py").write_text("HALF = 0.6  # of it\n")
-    assert project.ask("run", *NO_RAY).code != 0
     assert project.statuses() == ["pending"]
+
+
+def test_after_a_comment_in_a_plug_in_an_interrupted_trial_resumes(project):
+    train_and_comment(project, rounds=2)
+    project.train()
+    assert [run.data.tags["monna.resumed_from"] for run in project.runs()] == ["2"]
+    project.assert_undisturbed()
 
 
 def test_an_error_of_several_lines_keeps_its_type_and_message(project, tmp_path):

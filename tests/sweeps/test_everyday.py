@@ -11,12 +11,9 @@ import torch
 import monna
 import monna_sweeps
 from monna_sweeps import spec
-from monna_sweeps.launch import orders
-from monna_sweeps.launch.runner import Runner
+from monna_sweeps.launch.agenda import Agenda
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import join_outcomes
-from monna_sweeps.store.reuse import take_over
 from tests.sweeps.project import ROOT, Project, ask
 
 SWEEP = """\
@@ -46,13 +43,11 @@ def trained(tmp_path_factory):
     (root / "beside" / "rule.py").write_text(RULE)
     (root / "beside" / "factor.py").write_text("HALF = 0.5\n")
     shutil.copy(ROOT / "examples" / "wards.csv", root / "work" / "data")
-    (file := root / "work" / "sweep.yaml").write_text(SWEEP)
-    sweep = spec.load(file)
-    experiment = Experiment.open(Location(root / "work" / "monna-runs"), sweep.name)
-    for outcome in join_outcomes(sweep, {}):
-        job, shared = orders.job_for(outcome, None), orders.shared_for(sweep, experiment)
-        update = Runner(job, shared, experiment.connection, outcome.planned.trial.load_data).advance(1e9)
-        assert update.status == "finished", update.message
+    work = Project(root / "work")
+    work.write(SWEEP)
+    work.train()
+    assert work.statuses() == ["finished"] * 4
+    work.orders.rmdir()
     return root
 
 
@@ -178,7 +173,8 @@ def test_a_twin_that_training_would_not_give_is_left(project, change):
             project.client.delete_tag(run.info.run_id, "monna.revision")
     rounds = {"shorter": 2, "longer": 6}.get(change, 4)
     sweep = spec.load(project.file, ["name=second", f"trial.rounds={rounds}", "grid.aggregator=[halved]"])
-    assert not take_over(Experiment.open(Location(project.store), "second"), join_outcomes(sweep, {}))
+    agenda = Agenda(sweep, Experiment.open(Location(project.store), "second"))
+    assert [outcome.status for outcome in agenda.more()] == ["pending"] * 2
 
 
 def test_init_writes_a_shipped_sweep_with_its_files_and_overwrites_nothing(tmp_path):

@@ -71,3 +71,22 @@ def test_a_reading_command_leaves_with_all_its_output_and_no_temporary_folder(pr
     assert ended.out == project.ask("status").out
     project.write("trial: {nn: 3}")
     assert project.start("status").wait().code == 2
+
+
+def test_a_program_that_uses_mlflow_itself_keeps_its_settings(project):
+    project.write("trial: {n: 3, rounds: 2}")
+    project.train()
+    program = f"""
+import logging, os
+import monna_sweeps
+
+monna_sweeps.run({str(project.file)!r}, store={str(project.store)!r}, overrides=["name=copied"])
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as retries
+
+assert retries.get() == retries.default > 0
+assert logging.getLogger("mlflow").isEnabledFor(logging.INFO)
+print(sorted(name for name in os.environ if name.startswith(("MLFLOW", "PGCONNECT"))))
+"""
+    environment = project.environment | {"MLFLOW_HTTP_REQUEST_TIMEOUT": "77"}
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
+    assert done.stdout == "['MLFLOW_HTTP_REQUEST_TIMEOUT']\n", done.stderr

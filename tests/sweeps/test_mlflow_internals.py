@@ -9,7 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
+import mlflow
 import pytest
+from mlflow.exceptions import MlflowException
 from werkzeug.serving import make_server
 
 from monna_sweeps.store import embedded, mlflow_internals, mlflow_tables
@@ -18,11 +20,6 @@ from monna_sweeps.store.location import DATABASE, Location
 from monna_sweeps.store.record import Record
 from monna_sweeps.store.run import Run
 from tests.sweeps.project import sources
-
-# isort: split
-# After monna_sweeps.store, which sets what MLflow reads on import.
-import mlflow
-from mlflow.exceptions import MlflowException
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from monna_sweeps.cli.commands import app
 from monna_sweeps.cli.signals import exit_at_once, on_signals
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.store import variables
 
 _ONLY_READING = {"plan", "status", "results"}
 
@@ -24,6 +25,7 @@ def execute(arguments: list[str]) -> None:
 
 def main() -> None:
     on_signals(exit_at_once)
+    variables.set_for_good()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing torch and MLflow makes a million lasting objects. Scanning them, then and at exit, takes seconds.
     gc.set_threshold(500_000)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import typer
 from monna_sweeps.cli.options import Address, AnyFile, DataDir, File, Format, Overrides, Store, Summary, TrackingUri
 from monna_sweeps.cli.signals import on_signals, raise_exit
 from monna_sweeps.console import say
-from monna_sweeps.errors import InputError, Interrupted, ServiceError
+from monna_sweeps.errors import Interrupted, ServiceError
 from monna_sweeps.store.location import Location
 
 if TYPE_CHECKING:
@@ -100,13 +101,11 @@ def run(
             raise typer.Exit(interrupted.exit_code) from None
     outcomes = standing.outcomes
     print(views.closing_table(standing), end="", flush=True)
-    words = [str(file), *(["--store", store] if store else ["--tracking-uri", str(location)] if tracking_uri else [])]
-    say(f"{searched_tally(standing.sweep, outcomes)}. Compare them with: monna ui {shlex.join(words + _renaming(set))}")
+    words = _naming_the_sweep(file, location, set or [], is_named=bool(store or tracking_uri))
+    compare = f"monna ui {words}" if location.folder or location.is_http else f"monna report {words} --out report"
+    say(f"{searched_tally(standing.sweep, outcomes)}. Compare them with: {compare}")
     if not all(outcome.is_done for outcome in outcomes):
-        words += [word for assignment in set or [] for word in ("--set", assignment)]
-        raise ServiceError(
-            f"Some trials failed. The next run tries them again. See why: monna status {shlex.join(words)}"
-        )
+        raise ServiceError(f"Some trials failed. The next run tries them again. See why: monna status {words}")
 
 
 @app.command()
@@ -223,14 +222,16 @@ def export(
 def forget(
     file: File,
     trials: Annotated[
-        list[str] | None, typer.Argument(metavar="[TRIAL]...", help="Ids or names. Default: all that FILE lacks.")
+        list[str] | None,
+        typer.Argument(metavar="[TRIAL]...", help="Ids or names. Default: those that FILE has dropped."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     store: Store = None,
     tracking_uri: TrackingUri = None,
     set: Overrides = None,
+    everyones: Annotated[bool, typer.Option("--all", help="Also runs of other files and earlier releases.")] = False,
 ) -> None:
-    """Remove the runs of some trials, or those that the file no longer names, after showing them."""
+    """Remove the runs of some trials, or those that the file made and no longer uses, after showing them."""
     from monna_sweeps import spec
     from monna_sweeps.everyday import forgetting
 
@@ -238,8 +239,14 @@ def forget(
         print(table, end="", flush=True)
         return yes or typer.confirm("Remove these runs, and delete their checkpoints for good?", abort=True, err=True)
 
-    count = forgetting.forget(spec.load(file, set or []), Location.choose(store, tracking_uri), trials or [], agrees)
-    say(f"Removed {count} runs." if count else "There is no such run to remove.")
+    sweep, location = spec.load(file, set or []), Location.choose(store, tracking_uri)
+    forgotten = forgetting.forget(sweep, location, trials or [], agrees, everyones=everyones)
+    say(f"Removed {forgotten.removed} runs." if forgotten.removed else "There is no such run to remove.")
+    if forgotten.kept:
+        say(
+            f"Kept {forgotten.kept} runs, since another file with the `name` {sweep.name} uses them or an earlier "
+            "release of monna made them. --all removes those too."
+        )
 
 
 @app.command()
@@ -299,26 +306,14 @@ def ui(
 ) -> None:
     """Serve the MLflow UI on loopback, and print a link to each sweep's runs."""
     from monna_sweeps.everyday import browsing
-    from monna_sweeps.store.ui import serve
 
     location = Location.choose(store, tracking_uri)
-    experiments = browsing.ready(location, file, set or [])
-
-    def print_links(server: str) -> None:
-        print("\n".join(f"{each.link(server)}  {each.name}" for each in experiments) or server, flush=True)
-        say(browsing.ADVICE)
-
-    if location.is_http:
-        print_links(str(location))
-    elif location.folder is None:
-        raise InputError(f"{location} is not a web address. Serve it with `mlflow server --backend-store-uri`.")
-    else:
+    visit = browsing.prepare(location, file, set or [])
+    if location.folder:
         on_signals(raise_exit)
-        with serve(location.folder, port) as (address, server):
-            print_links(address)
-            say("Press Ctrl-C to stop.")
-            server.wait()
-        raise ServiceError("MLflow's server stopped.")
+        browsing.serve_store(visit, location.folder, port)
+    else:
+        browsing.point_to_server(visit, location)
 
 
 @app.command("list")
@@ -344,5 +339,14 @@ def _read(file: Path, overrides: list[str] | None, location: Location) -> Standi
     return standing
 
 
-def _renaming(overrides: list[str] | None) -> list[str]:
-    return [word for assignment in overrides or [] if assignment.startswith("name=") for word in ("--set", assignment)]
+def _naming_the_sweep(file: Path, location: Location, overrides: list[str], *, is_named: bool) -> str:
+    """The arguments with which another command finds the same trials in the same store."""
+    words = [str(file)]
+    if is_named and location.folder:
+        words += ["--store", min(os.path.relpath(location.folder), str(location), key=len)]
+    elif is_named:
+        # A password is never printed, and the address alone would not do.
+        words += ["--tracking-uri", "THE_SAME_URI" if location.has_secrets else str(location)]
+    for assignment in overrides:
+        words += ["--set", assignment]
+    return shlex.join(words)

@@ -1,41 +1,97 @@
-"""Getting sweeps ready for MLflow's UI."""
+"""`monna ui`: MLflow's UI, listing a sweep as `monna results` does, with the store left as it is."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from monna_sweeps import spec
+from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.search.standing import standing_of
+from monna_sweeps.search.standing import listing_of
+from monna_sweeps.store import migration
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
-from monna_sweeps.store.listing import reconcile
-from monna_sweeps.store.location import Location
-from monna_sweeps.store.record import GROUP_MEAN
-from monna_sweeps.store.view import RUNS_LOADED
-
-ADVICE = (
-    "To keep the columns when you reload, press `Override saved view` once. A group's row averages only the runs that "
-    f"are loaded, {RUNS_LOADED} at first: the column `{GROUP_MEAN}` is of all seeds."
-)
+from monna_sweeps.store.listing import Listing
+from monna_sweeps.store.location import DATABASE, Location
+from monna_sweeps.store.ui import serve
 
 
-def ready(location: Location, file: Path | None, overrides: Sequence[str]) -> list[Experiment]:
-    """The file's experiment, or all, with no run that says Running after its launcher has died."""
+@dataclass(frozen=True)
+class Visit:
+    experiments: list[Experiment]
+    listing: Listing | None
+    """Of the file's sweep, if the store lists it otherwise, as after an edit of the file."""
+
+
+def prepare(location: Location, file: Path | None, overrides: Sequence[str]) -> Visit:
+    """For the file's experiment, or for all."""
+    if not (location.folder or location.is_http):
+        raise InputError(f"{location} is not a web address. Serve it with `mlflow server --backend-store-uri`.")
     location.check_whole()
     if location.is_missing:
         raise InputError(f"There is no store at {location}. Run a sweep first, or name its folder with --store.")
     sweep = spec.load(file, overrides) if file else None
     experiments = [Experiment.require(location, sweep.name)] if sweep else Experiment.all(location)
     for experiment in experiments:
-        # A store that is read-only, or whose sweep has just been launched, is shown as it is.
-        with suppress(ServiceError):
-            if not experiment.lease.is_held() and (sweep or experiment.running()):
-                with experiment.lease.hold():
-                    experiment.mark_interrupted()
-                    if sweep:
-                        ledger = Ledger(experiment)
-                        reconcile(experiment, ledger, standing_of(sweep, ledger.outcome).whole().trials)
-    return experiments
+        _mark_the_dead(experiment)
+    # A launch keeps the list itself.
+    if sweep is None or experiments[0].lease.is_held():
+        return Visit(experiments, None)
+    listing = listing_of(sweep, Ledger(experiments[0]))
+    return Visit(experiments, None if listing.is_written_in(experiments[0]) else listing)
+
+
+def point_to_server(visit: Visit, location: Location) -> None:
+    _print_links(visit.experiments, str(location))
+    if visit.listing:
+        say("Warning: the server's list was not written for this file as it is now. `monna run` writes it anew.")
+
+
+def serve_store(visit: Visit, folder: Path, port: int | None) -> None:
+    """Until a signal comes."""
+    if visit.listing:
+        port = _serve_a_copy(visit.experiments[0], visit.listing, folder, port)
+    with serve(folder, migration.readable(folder), port) as server:
+        _print_links(visit.experiments, server.address)
+        say("Press Ctrl-C to stop.")
+        while True:
+            server.check()
+            time.sleep(1)
+
+
+def _serve_a_copy(experiment: Experiment, listing: Listing, folder: Path, port: int | None) -> int:
+    """Until the sweep is launched. Returns the port, so that the store itself can take over an open page."""
+    with TemporaryDirectory(prefix="monna-") as scratch:
+        database = Path(scratch, DATABASE)
+        copy = experiment.copied_to(database)
+        listing.write(copy)
+        with serve(folder, database, port) as server:
+            _print_links([copy], server.address)
+            say(
+                "The store's list was not written for this file as it is now, so this is a copy that lists the file's "
+                "results. Changes made in the UI will not last. Press Ctrl-C to stop."
+            )
+            while not experiment.lease.is_held():
+                server.check()
+                time.sleep(1)
+    say("The sweep is running, so the store itself is served from now on.")
+    return server.port
+
+
+def _mark_the_dead(experiment: Experiment) -> None:
+    """The runs of a launcher that was killed are interrupted for every command and file, but MLflow says Running."""
+    # A store that is read-only, or whose sweep has just been launched, is shown as it is.
+    with suppress(ServiceError):
+        if not experiment.lease.is_held() and experiment.running():
+            with experiment.lease.hold():
+                experiment.mark_interrupted()
+
+
+def _print_links(experiments: list[Experiment], server: str) -> None:
+    print("\n".join(f"{each.link(server)}  {each.name}" for each in experiments) or server, flush=True)
+    say("The menu `Trials` also has the means over seeds, the superseded runs and the reports.")

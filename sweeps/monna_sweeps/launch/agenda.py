@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from monna_sweeps.errors import InputError
+from monna_sweeps.launch.messages import More
 from monna_sweeps.search.course import Course
+from monna_sweeps.search.standing import listing_of
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.reuse import hand_over, take_over
+from monna_sweeps.store.signature import Signature
 
 # With this many trials in line for each worker, asking the search for more can wait.
 _PLENTY = 4
@@ -22,6 +26,7 @@ class Agenda:
     def __init__(self, sweep: Sweep, experiment: Experiment) -> None:
         self._sweep, self._experiment = sweep, experiment
         self.course, self.ledger = Course(sweep), Ledger(experiment)
+        self._signature = Signature.of(sweep.file, experiment.connection.location)
         self._seen: set[str] = set()
         self.outstanding: dict[str, PlannedTrial] = {}
         self.copied: Counter[str] = Counter()
@@ -50,6 +55,17 @@ class Agenda:
             self.ledger.refresh(trial_id)
             self.course.note(self.ledger.outcome(planned))
 
+    def signed(self, more: More) -> More:
+        """With jobs that mark the runs which they make as this file's."""
+        maker = self._signature.as_maker
+        return replace(more, jobs=[replace(job, tags=job.tags | maker) if job.is_new else job for job in more.jobs])
+
+    def write_list(self) -> Ledger:
+        """Have MLflow list the store as it is now, which is returned. No trial may be running."""
+        ledger = Ledger(self._experiment)
+        listing_of(self._sweep, ledger).write(self._experiment, self._signature)
+        return ledger
+
     def _unseen(self, trials: list[PlannedTrial]) -> list[PlannedTrial]:
         return [planned for planned in trials if planned.id not in self._seen]
 
@@ -57,7 +73,7 @@ class Agenda:
         self._seen |= {planned.id for planned in trials}
         for planned in trials:
             hand_over(self._experiment, self.ledger, planned)
-        if trials and (copied := take_over(self._experiment, list(map(self.ledger.outcome, trials)))):
+        if trials and (copied := take_over(self._experiment, list(map(self.ledger.outcome, trials)), self._signature)):
             self.copied += copied
             for planned in trials:
                 self.ledger.refresh(planned.id)

@@ -20,8 +20,6 @@ from monna_sweeps.search.standing import Standing, standing_of
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.ledger import Ledger
-from monna_sweeps.store.listing import reconcile
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
@@ -74,9 +72,8 @@ def _in_store(
     with experiment.lease.hold():
         experiment.mark_interrupted()
         agenda = Agenda(sweep, experiment)
-        known = standing_of(sweep, agenda.ledger.outcome).whole().trials
         outcomes = agenda.more()
-        reconcile(experiment, agenda.ledger, known)
+        agenda.write_list()
         _say_copied(agenda)
         least, most = agenda.course.size()
         total = str(most) if least == most else f"{least} to {most}"
@@ -84,7 +81,7 @@ def _in_store(
         if not agenda.outstanding:
             return standing_of(sweep, agenda.ledger.outcome)
         supplies = Supplies(sweep, data_dir, data)
-        first = supplies.for_unfinished(outcomes)
+        first = agenda.signed(supplies.for_unfinished(outcomes))
         expected = sweep.trials if sweep.search else agenda.outstanding.values()
         order = Order(
             jobs=first.jobs,
@@ -99,10 +96,7 @@ def _in_store(
         )
         _train(order, experiment, agenda, supplies, Progress(outcomes), driver)
         _say_copied(agenda)
-        ledger = Ledger(experiment)
-        standing = standing_of(sweep, ledger.outcome)
-        reconcile(experiment, ledger, standing.whole().trials)
-        return standing
+        return standing_of(sweep, agenda.write_list().outcome)
 
 
 def _say_copied(agenda: Agenda) -> None:
@@ -123,16 +117,16 @@ def _train(
                 for slots in _follow(driver, experiment, agenda, progress, signals):
                     if not order.is_whole and agenda.runs_short(slots):
                         outcomes = agenda.more(slots)
-                        driver.submit(supplies.for_unfinished(outcomes))
+                        driver.submit(agenda.signed(supplies.for_unfinished(outcomes)))
                         progress.add(outcomes)
                         progress.expect(*agenda.course.size())
         except (InputError, ServiceError):
             # A scheduler signals all processes of a job at once, so Ray may die of the same signal.
             if not signals:
-                _tidy(experiment)
+                _tidy(experiment, agenda)
                 raise
         if signals:
-            _tidy(experiment)
+            _tidy(experiment, agenda)
             raise Interrupted(signals[0])
 
 
@@ -165,13 +159,14 @@ def _follow(
         progress.show()
 
 
-def _tidy(experiment: Experiment) -> None:
-    """Leave no run RUNNING if the store answers soon. Otherwise the next launch sees to that."""
+def _tidy(experiment: Experiment, agenda: Agenda) -> None:
+    """Leave no run RUNNING, and the list true, if the store answers soon. Otherwise the next launch sees to that."""
 
     def mark() -> None:
         with suppress(ServiceError):
             experiment.lease.check()
             experiment.mark_interrupted()
+            agenda.write_list()
 
     # A launch that resumed may not have imported MLflow yet, and that must not count as the store's silence.
     experiment.connection.preload()

@@ -9,6 +9,7 @@ from monna_sweeps.search.bisection import Breakdown
 from monna_sweeps.search.course import Course
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.ledger import Ledger
+from monna_sweeps.store.listing import Listing
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, tally
 
@@ -47,6 +48,11 @@ def standing_of(sweep: Sweep, outcome_of: Callable[[PlannedTrial], Outcome]) -> 
     return Standing(sweep, searched, list(map(outcome_of, searched.trials)), course.breakdowns(), *course.size())
 
 
+def listing_of(sweep: Sweep, ledger: Ledger) -> Listing:
+    standing = standing_of(sweep, ledger.outcome)
+    return Listing(ledger, standing.sweep.trials, standing.whole().trials)
+
+
 def searched_tally(sweep: Sweep, outcomes: list[Outcome]) -> str:
     ruled_out = {cell.trial_id for cell in sweep.cells if cell.is_ruled_out} - {each.planned.id for each in outcomes}
-    return tally(outcomes) + f"; the search ruled out {len(ruled_out)} more" * bool(ruled_out)
+    return f"{tally(outcomes)}; the search ruled out {len(ruled_out)} more" if ruled_out else tally(outcomes)

@@ -93,9 +93,10 @@ class SavedStates:
         self._records.prune(keep)
 
 
-def latest_state(files: Artifacts) -> State | None:
-    """The latest that is intact, with its records. Unlike a resume, this removes nothing."""
-    for name in sorted(filter(_NAME.fullmatch, files.names("checkpoints")), key=_round, reverse=True):
+def latest_state(files: Artifacts, round: int | None = None) -> State | None:
+    """The latest that is intact, or that of `round`, with its records. Unlike a resume, this removes nothing."""
+    names = [name for name in filter(_NAME.fullmatch, files.names("checkpoints")) if round in (None, _round(name))]
+    for name in sorted(names, key=_round, reverse=True):
         if (state := _decode(name, files.read(name))) is not None:
             beside = [each for each in filter(_NAME.fullmatch, files.names("records")) if _round(each) == _round(name)]
             records = _decode(beside[0], files.read(beside[0])) if beside else None

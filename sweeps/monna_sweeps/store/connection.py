@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.store import embedded, migration, mlflow_internals
 from monna_sweeps.store.location import DATABASE, Location, without_secrets
+from monna_sweeps.store.variables import own_variables
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -69,9 +70,10 @@ class Connection:
         while True:
             asked_at = time.monotonic()
             try:
-                if asked_at - self._heard_at > _SILENCE_SECONDS:
-                    self.after_silence()
-                result = action()
+                with own_variables():
+                    if asked_at - self._heard_at > _SILENCE_SECONDS:
+                        self.after_silence()
+                    result = action()
             except Exception as error:
                 if not _is_from_store(error):
                     raise

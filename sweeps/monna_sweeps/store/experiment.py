@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,7 +41,7 @@ class Experiment:
         self.connection = connection
         self.id: str = stored.experiment_id
         self.name: str = stored.name
-        self._view = stored.tags.get(view.TAG)
+        self._tags = dict(stored.tags)
         self._subfolder = stored.tags.get(embedded.FOLDER_TAG)
         self.artifact_uri: str = stored.artifact_location
         self.keeps_files_locally = is_local(stored.artifact_location)
@@ -75,7 +76,7 @@ class Experiment:
     def open(cls, location: Location, name: str) -> Experiment:
         """For writing: creates the store and the experiment as needed."""
         connection = _connect(location, to_write=True)
-        artifacts, tags = None, _KIND | {view.TAG: view.STATE}
+        artifacts, tags = None, _KIND | view.saved_views()
         if location.folder:
             connection.call(partial(embedded.create, location.folder))
             connection.call(partial(migration.bring_up_to_date, location.folder))
@@ -107,15 +108,31 @@ class Experiment:
         database = self.connection.database
         return database is not None and database.parent != self.connection.location.folder
 
-    def link(self, server: str) -> str:
-        shared = f"&{mlflow_internals.VIEW_PARAMETER}={view.KEY}" * bool(self._view)
-        return f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}{shared}"
+    def copied_to(self, database: Path) -> Experiment:
+        """The experiment in a copy of an embedded store's database. The runs' files stay where they are."""
+        assert self.connection.database
+        self.connection.call(partial(migration.copy_database, self.connection.database, database))
+        twin = copy.copy(self)
+        twin.connection, twin._tags = Connection(self.connection.location), dict(self._tags)
+        twin.connection.database = database
+        return twin
 
-    def renew_view(self) -> None:
-        """An earlier version may have stored another."""
-        if self._view != view.STATE:
-            self.connection.call(lambda: self.connection.client.set_experiment_tag(self.id, view.TAG, view.STATE))
-            self._view = view.STATE
+    def link(self, server: str) -> str:
+        link = f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}"
+        if mlflow_internals.VIEW_TAG_PREFIX + view.TRIALS not in self._tags:
+            return link
+        return f"{link}&{mlflow_internals.VIEW_PARAMETER}={view.TRIALS}"
+
+    def has_tags(self, tags: Mapping[str, str]) -> bool:
+        return tags.items() <= self._tags.items()
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        def write(key: str, value: str) -> None:
+            self.connection.call(lambda: self.connection.client.set_experiment_tag(self.id, key, value))
+
+        for key, value in tags.items() - self._tags.items():
+            write(key, value)
+            self._tags[key] = value
 
     def records(self) -> dict[str, Record]:
         """By trial id. A deleted run counts as none."""
@@ -131,7 +148,8 @@ class Experiment:
 
     def finished_in(self, experiment_ids: list[str], tag: str, digest: str) -> list[tuple[str, Record]]:
         """The finished runs with that tag in some experiments of this store, each with its experiment's id."""
-        return list(search(self.connection, experiment_ids, "FINISHED", (tag, digest)))
+        found = search(self.connection, experiment_ids, None, (tag, digest))
+        return [(home, stored) for home, stored in found if stored.state == "FINISHED"]
 
     def remove(self, stored: Record) -> None:
         """The files go for good, and the run to MLflow's bin. Only the holder of the lease may call this."""
@@ -168,7 +186,7 @@ class Experiment:
 
     def log_files(self, name: str, folder: Path) -> str:
         """Make a folder's files those of the run called `name`, which is no trial, and return its id."""
-        database, tag = self.connection.database, ("monna.files", _digest(name))
+        database, tag = self.connection.database, (view.REPORT, _digest(name))
 
         def find_or_create() -> Record:
             if found := self._own(tag=tag):

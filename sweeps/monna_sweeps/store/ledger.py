@@ -66,9 +66,16 @@ class Ledger:
 def _precedence(outcome: Outcome) -> tuple[object, ...]:
     if outcome.record is None:
         return (False,)
-    has_result = outcome.is_done and not outcome.is_past_rounds
-    has_same_id = outcome.record.tags[TRIAL_ID] == outcome.planned.id
-    return True, has_result, not outcome.is_past_rounds, outcome.record.progress, has_same_id, outcome.record.run_id
+    stored = outcome.record
+    return (
+        True,
+        not outcome.is_past_rounds,
+        outcome.is_done,
+        stored.progress,
+        not stored.has_later_files,
+        stored.tags[TRIAL_ID] == outcome.planned.id,
+        stored.run_id,
+    )
 
 
 def read_outcomes(sweep: Sweep, location: Location) -> list[Outcome]:

@@ -1,73 +1,130 @@
-"""Making MLflow's list of runs say what `monna results` says."""
+"""What MLflow's list must say of each run, to say what `monna results` says."""
 
 from __future__ import annotations
 
-import itertools
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import monna
 from monna.config.trial import code_id
+from monna_sweeps.errors import gist
 from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.spec.measure import Measure, mean_of
 from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome
-from monna_sweeps.store.record import CODE_ID, GROUP_MEAN, STATUS, TRIAL_ID, Record
+from monna_sweeps.store.record import CODE_ID, ICONS, TRIAL_ID, Record
 from monna_sweeps.store.run import Run
+from monna_sweeps.store.signature import Signature
 
 _LONGEST_NAME = 250
-_NAME = "mlflow.runName"
+_SUPERSEDED = re.compile(r"\(superseded (\d+)\) ")
 
 
 def labels(planned: PlannedTrial) -> dict[str, str]:
-    method = {"method": planned.method} if planned.method else {}
-    code = {CODE_ID: code_id(planned.trial)} if planned.trial.plugin_files() else {}
-    return {_NAME: planned.name[:_LONGEST_NAME], "group": planned.group, **method, **code}
+    tags = {view.NAME: planned.name[:_LONGEST_NAME], view.GROUP: planned.group, view.CURRENT: "true"}
+    if planned.method:
+        tags[view.METHOD] = planned.method
+    if planned.trial.plugin_files():
+        tags[CODE_ID] = code_id(planned.trial)
+    return tags
 
 
-def reconcile(experiment: Experiment, ledger: Ledger, trials: list[PlannedTrial]) -> None:
-    """Only the holder of the lease may call this, while none of its trials runs."""
-    experiment.renew_view()
-    outcomes = [outcome for outcome in map(ledger.outcome, trials) if outcome.record]
-    means = _group_means(outcomes) if len(ledger.runs) >= view.RUNS_LOADED else {}
-    others = dict(ledger.runs)
+@dataclass(frozen=True)
+class Entry:
+    stored: Record
+    tags: dict[str, str]
+    icon: str
+
+    @property
+    def is_written(self) -> bool:
+        return self.icon == self.stored.icon and not self.stored.lacks(self.tags)
+
+
+class Listing:
+    """`shown` are the trials of `monna results`, and `known` those with the ones that a search has ruled out."""
+
+    def __init__(self, ledger: Ledger, shown: list[PlannedTrial], known: list[PlannedTrial]) -> None:
+        self._views = view.saved_views({Measure.of(planned.trial).name for planned in known})
+        outcomes = {planned.id: ledger.outcome(planned) for planned in [*known, *shown]}
+        of_groups = dict(_group_tags([outcomes[planned.id] for planned in shown]))
+        self._used: dict[str, Entry] = {}
+        for trial_id, outcome in outcomes.items():
+            if outcome.record:
+                stored = ledger.runs[outcome.record.run_id]
+                tags = _blank(stored) | _trial_tags(outcome) | of_groups.get(trial_id, {view.CURRENT: "false"})
+                self._used[stored.run_id] = Entry(stored, tags, ICONS[outcome.status])
+        self._superseded = _superseded([stored for stored in ledger.runs.values() if stored.run_id not in self._used])
+
+    def is_written_in(self, experiment: Experiment) -> bool:
+        entries = [*self._used.values(), *self._superseded]
+        return experiment.has_tags(self._views) and all(entry.is_written for entry in entries)
+
+    def write(self, experiment: Experiment, signature: Signature | None = None) -> None:
+        """Only the holder of the lease may call this, while none of its trials runs."""
+        experiment.tag(self._views)
+        for entry in [*self._superseded, *self._used.values()]:
+            signed = signature.added_to(entry.stored) if signature and entry.stored.run_id in self._used else {}
+            run = Run(experiment.connection, entry.stored)
+            run.tag(entry.tags | signed)
+            run.show_icon(entry.icon)
+
+
+def _blank(stored: Record) -> dict[str, str]:
+    """MLflow takes a request for each tag that it deletes, so those that no longer hold are emptied."""
+    return dict.fromkeys([*filter(view.is_score, stored.tags), view.GROUP_MEAN, view.STANDS_FOR_GROUP], "")
+
+
+def _trial_tags(outcome: Outcome) -> dict[str, str]:
+    planned = outcome.planned
+    return {
+        **labels(planned),
+        **view.score_tags(outcome.metrics),
+        TRIAL_ID: planned.id,
+        view.STATUS: outcome.status,
+        view.ROUND: str(outcome.round),
+        view.ERROR: gist(outcome.error),
+        "rounds": str(planned.trial.rounds),
+    }
+
+
+def _group_tags(outcomes: list[Outcome]) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each trial's id."""
+    groups = defaultdict(list)
     for outcome in outcomes:
-        assert outcome.record
-        planned, stored = outcome.planned, others.pop(outcome.record.run_id)
-        run = Run(experiment.connection, stored)
-        state = {STATUS: outcome.status, GROUP_MEAN: means.get(planned.group, ""), TRIAL_ID: planned.id}
-        run.tag(labels(planned) | state | {"rounds": str(max(planned.trial.rounds, outcome.round))})
-        run.mark_waiting(outcome.status == "pending")
-    _set_apart(experiment, list(others.values()), trials)
+        groups[outcome.planned.group].append(outcome)
+    for seeds in groups.values():
+        mean = {view.GROUP_MEAN: _mean(seeds)}
+        for place, outcome in enumerate(seed for seed in seeds if seed.record):
+            yield outcome.planned.id, mean if place else mean | {view.STANDS_FOR_GROUP: "true"}
 
 
-def _group_means(outcomes: list[Outcome]) -> dict[str, str]:
-    """Of the final test score, over all finished seeds."""
-    scores = defaultdict(list)
-    for outcome in outcomes:
-        if (score := outcome.metrics.get(Measure.of(outcome.planned.trial).final)) is not None:
-            scores[outcome.planned.group].append(score)
-    return {group: f"{mean_of(each):.4g} over {len(each)} seeds" for group, each in scores.items() if each[1:]}
+def _mean(seeds: list[Outcome]) -> str:
+    """Of the final test score. As in a report, the score of a seed that diverged is never averaged."""
+    final = Measure.of(seeds[0].planned.trial).final
+    done = [seed for seed in seeds if seed.is_done and not seed.is_past_rounds]
+    scores = [seed.metrics[final] for seed in done if seed.status == "finished" and final in seed.metrics]
+    if diverged := sum(seed.status == "diverged" for seed in done):
+        others = f", else {view.as_text(mean_of(scores))}" if scores else ""
+        return f"diverged ({diverged} of {len(seeds)} seeds{others})"
+    if not scores:
+        return "no seed has finished"
+    return f"{view.as_text(mean_of(scores))} over {len(scores)} of {len(seeds)} seeds"
 
 
-def _set_apart(experiment: Experiment, records: list[Record], trials: list[PlannedTrial]) -> None:
-    """Runs of settings that the file had before, which would be averaged with today's of the same `group`."""
-    groups, current = {planned.group: planned.trial for planned in trials}, {planned.id for planned in trials}
-    taken = {stored.tags.get("group") for stored in records}
+def _superseded(records: list[Record]) -> list[Entry]:
+    """Those that leave the list together get one number, which keeps their groups apart from all others."""
+    marks = {stored.run_id: _SUPERSEDED.match(stored.tags.get(view.GROUP, "")) for stored in records}
+    number = 1 + max((int(mark[1]) for mark in marks.values() if mark), default=0)
+    entries = []
     for stored in records:
-        trial_id, group = stored.tags[TRIAL_ID], stored.tags.get("group", "")
-        if group not in groups or (trial_id not in current and _is_other_seed(trial_id, stored, groups[group])):
-            continue
-        suffixes = (f" (superseded {number})" for number in itertools.count(1))
-        suffix = next(suffix for suffix in suffixes if group + suffix not in taken)
-        names = {key: stored.tags[key] for key in (_NAME, "method") if key in stored.tags}
-        renamed = {key: name[: _LONGEST_NAME - len(suffix)] + suffix for key, name in names.items()}
-        Run(experiment.connection, stored).tag(renamed | {"group": group + suffix})
-
-
-def _is_other_seed(trial_id: str, stored: Record, trial: monna.Trial) -> bool:
-    try:
-        return monna.Trial(**trial.settings() | {"seed": int(stored.params.get("seed", 0))}).id == trial_id
-    except monna.SettingError:
-        return False
+        tags = _blank(stored) | {view.CURRENT: "false", view.STATUS: "superseded", view.ROUND: str(stored.round)}
+        if stored.state == "FINISHED":
+            tags |= view.score_tags({metric: point.value for metric, point in stored.latest.items()})
+        if not marks[stored.run_id]:
+            for key in {view.NAME, view.GROUP} | ({view.METHOD} & stored.tags.keys()):
+                tags[key] = f"(superseded {number}) {stored.tags.get(key, '')}"[:_LONGEST_NAME]
+        entries.append(Entry(stored, tags, stored.icon))
+    return entries

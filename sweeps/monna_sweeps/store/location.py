@@ -65,6 +65,10 @@ class Location:
         return self.uri.startswith(("postgresql", "mysql", "mssql"))
 
     @property
+    def has_secrets(self) -> bool:
+        return without_secrets(self.uri) != self.uri
+
+    @property
     def is_missing(self) -> bool:
         return self.folder is not None and not (self.folder / DATABASE).exists()
 

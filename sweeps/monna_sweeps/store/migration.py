@@ -44,8 +44,8 @@ def bring_up_to_date(folder: Path) -> None:
             ) from None
         backup, draft = folder / f"mlflow-{schema}.backup.db", embedded.new_draft(folder)
         say(f"Migrating the store to MLflow {version('mlflow')}. For an older MLflow it is kept as {backup}.")
-        _copy(database, backup)
-        _copy(database, draft)
+        copy_database(database, backup)
+        copy_database(database, draft)
         mlflow_internals.migrate(embedded.uri(draft))
         draft.replace(database)
     embedded.forget_connections(folder)
@@ -76,12 +76,12 @@ def _older(schema: str | None, place: object) -> str | None:
 @lru_cache(maxsize=4)
 def _migrated_copy(database: Path, modified_at: int) -> TemporaryDirectory[str]:
     scratch = TemporaryDirectory(prefix="monna-")
-    _copy(database, copy := Path(scratch.name, DATABASE))
+    copy_database(database, copy := Path(scratch.name, DATABASE))
     mlflow_internals.migrate(embedded.uri(copy))
     return scratch
 
 
-def _copy(database: Path, target: Path) -> None:
+def copy_database(database: Path, target: Path) -> None:
     """Whole, even while it is being written."""
     target.unlink(missing_ok=True)
     with closing(sqlite3.connect(database, timeout=20)) as source, closing(sqlite3.connect(target)) as copy:

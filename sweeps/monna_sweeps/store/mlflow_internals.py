@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from monna_sweeps.store.variables import own_variables
+
 if TYPE_CHECKING:
     from mlflow.entities import Metric, Run
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -35,7 +37,8 @@ Row = tuple[str, int, str, float]
 
 
 def load(with_database: bool) -> None:
-    import_module("mlflow.store.tracking.sqlalchemy_store" if with_database else "mlflow")
+    with own_variables():
+        import_module("mlflow.store.tracking.sqlalchemy_store" if with_database else "mlflow")
 
 
 def latest_metrics(run: Run) -> list[Metric]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,10 +25,19 @@ EVENTS = "monna.events"
 CODE_ID = "monna.code_id"
 REPLACED = "monna.replaced"
 """Why a run is never resumed again: it predates a correction, or its trial has another run."""
-STATUS, GROUP_MEAN = "status", "group_mean"
-"""For people who read MLflow's list. Nothing reads them back."""
+SWEEP_FILES = "monna.sweep_files"
 PACE = "monna.seconds_a_round"
 COPIED_FROM = "monna.copied_from"
+
+ICONS = {
+    "pending": "SCHEDULED",
+    "running": "RUNNING",
+    "interrupted": "KILLED",
+    "failed": "FAILED",
+    "diverged": "FAILED",
+    "finished": "FINISHED",
+}
+"""The status in MLflow, which its UI draws as an icon, for each status in `monna results`."""
 
 
 class Point(NamedTuple):
@@ -50,12 +60,12 @@ class Record:
     run_id: str
     artifact_uri: str
     state: str
-    """MLflow's: RUNNING, FINISHED, FAILED or KILLED."""
+    """How its latest attempt stands: RUNNING, FINISHED, FAILED or KILLED. One that diverged is FINISHED."""
     tags: dict[str, str]
     params: dict[str, str]
     latest: dict[str, Point]
-    is_scheduled: bool = False
-    """Whether MLflow says SCHEDULED of this FINISHED run, since `rounds` was raised."""
+    icon: str = ""
+    """Its status in MLflow, which follows the file's `rounds`."""
     has_later_files: bool = False
     """Whether it is an earlier end of a run whose files are of a later one."""
 
@@ -70,9 +80,11 @@ class Record:
     @classmethod
     def of_tables(cls, run: StoredRun) -> Record:
         points = {metric: Point(step, metric, restored(value)) for step, metric, value in run.latest}
-        is_scheduled = run.status == "SCHEDULED"
-        state = "FINISHED" if is_scheduled else run.status
-        return cls(run.run_id, run.artifact_uri, state, run.tags, run.params, points, is_scheduled)
+        return cls(run.run_id, run.artifact_uri, _state(run), run.tags, run.params, points, run.status)
+
+    def lacks(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """Those of the tags that it does not have so. An empty one is as good as none."""
+        return {key: value for key, value in tags.items() if self.tags.get(key, "") != value}
 
     def as_it_ended(self, round: int, points: list[Point]) -> Record | None:
         """If it once ended at that round, before `rounds` was raised. `points` are in the order of rounds."""
@@ -118,3 +130,13 @@ class Record:
     @property
     def error(self) -> str:
         return self.tags.get(ERROR, "") if self.state == "FAILED" else ""
+
+
+def _state(run: StoredRun) -> str:
+    ending, has_error = run.tags.get(ENDING), bool(run.tags.get(ERROR))
+    if run.status == "SCHEDULED" or (run.status == "FAILED" and ending == "diverged" and not has_error):
+        return "FINISHED"
+    if run.status == "FINISHED" and not ending:
+        # It is listed as finished at a lower `rounds`, but its latest attempt did not finish.
+        return "FAILED" if has_error else "KILLED"
+    return run.status

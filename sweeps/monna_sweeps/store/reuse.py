@@ -12,6 +12,7 @@ from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome, corrections_after, outcome_of
 from monna_sweeps.store.record import CODE_ID, COPIED_FROM, REPLACED, TRIAL_ID, Record
 from monna_sweeps.store.run import Run
+from monna_sweeps.store.signature import Signature
 
 
 def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> None:
@@ -32,7 +33,7 @@ def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> 
         ledger.refresh(planned.id)
 
 
-def take_over(experiment: Experiment, outcomes: list[Outcome]) -> Counter[str]:
+def take_over(experiment: Experiment, outcomes: list[Outcome], signature: Signature) -> Counter[str]:
     """Copies them into the experiment, whose lease must be held. Returns how many came from each sweep, by its name."""
     others = {each.id: each for each in Experiment.all(experiment.connection.location) if each.id != experiment.id}
     if not others:
@@ -51,6 +52,7 @@ def take_over(experiment: Experiment, outcomes: list[Outcome]) -> Counter[str]:
             planned, is_new = outcome.planned, outcome.record is None
             run = Run.open(experiment.connection, experiment.id, planned.id, planned.name[:250], is_new=is_new)
             copy_finished(others[source_id], stored, histories[stored.run_id], run, planned)
+            run.tag(signature.as_maker)
     return Counter({others[source_id].name: len(pairs) for source_id, pairs in twins.items()})
 
 

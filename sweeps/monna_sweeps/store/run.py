@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from monna import corrections
-from monna_sweeps.errors import Superseded
-from monna_sweeps.store import record
+from monna_sweeps.errors import Superseded, gist
+from monna_sweeps.store import record, view
 from monna_sweeps.store.artifacts import artifacts_at
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.record import Record
@@ -30,6 +30,7 @@ class Run:
         self._events, self._attempt = stored.events, uuid.uuid4().hex
         # Tags that wait for the next flush, which spares a request for each.
         self._notes: dict[str, str] = {}
+        self._scores: dict[str, str] = {}
         self.id, self.reached = stored.run_id, stored.round
         self.files = artifacts_at(connection, stored.artifact_uri)
 
@@ -54,12 +55,13 @@ class Run:
             self._connection.call(lambda: self._connection.client.update_run(self.id, status="RUNNING"))
         # A param cannot change, and a path among them does when the sweep's folder moves.
         new = {key: str(value) for key, value in params.items() if key not in self._stored.params}
-        cleared = {record.COPIED_FROM: "", **tags, record.ERROR: "", record.ENDING: "", record.STATUS: "running"}
+        outdated = [record.ERROR, record.ENDING, record.REPLACED, view.ERROR, *filter(view.is_score, self._stored.tags)]
+        cleared = {record.COPIED_FROM: "", **tags, **dict.fromkeys(outdated, ""), view.STATUS: "running"}
         if not (self._stored.round or cleared[record.COPIED_FROM]):
             cleared[record.REVISION] = str(corrections.REVISION)
         if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
             self.files.discard(_ERROR_FILE)
-        self._send(params=new, tags=self._changed(cleared | {record.ATTEMPT: self._attempt}))
+        self._send(params=new, tags=self._stored.lacks(cleared | {record.ATTEMPT: self._attempt}))
 
     def guard(self) -> None:
         """After `begin`: stop writing once a later attempt has begun, as when this host was cut off for a while."""
@@ -79,14 +81,12 @@ class Run:
             self._notes[record.EVENTS] = " ".join(sorted(self._events))
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        self._send(tags=self._changed(tags))
-
-    def _changed(self, tags: Mapping[str, str]) -> dict[str, str]:
-        return {key: value for key, value in tags.items() if self._stored.tags.get(key, "") != value}
+        self._send(tags=self._stored.lacks(tags))
 
     def log(self, round: int, metrics: Mapping[str, float]) -> None:
         """Queue the points of a round, but for those stored before an interruption."""
         now = int(time.time() * 1000)
+        self._scores |= view.score_tags(metrics)
         for key, value in metrics.items():
             if key not in self._stored.latest or round > self._stored.latest[key].round:
                 self._waiting.append((key, value, now, round))
@@ -96,30 +96,30 @@ class Run:
         while len(self._waiting) > _BATCH:
             self._send(metrics=self._waiting[:_BATCH], tags=self._notes)
             del self._waiting[:_BATCH]
-        self._send(metrics=self._waiting, tags={record.ROUND: str(round), **self._notes, **(tags or {})})
+        reached = dict.fromkeys([record.ROUND, view.ROUND], str(round))
+        self._send(metrics=self._waiting, tags={**reached, **self._notes, **(tags or {})})
         self._waiting, self._notes = [], {}
 
     def finish(self, round: int, ending: str) -> None:
-        self.flush(round, {record.ENDING: ending, record.STATUS: "diverged" if ending == "diverged" else "finished"})
-        self._end("FINISHED")
+        status = "diverged" if ending == "diverged" else "finished"
+        self.flush(round, {record.ENDING: ending, view.STATUS: status, **self._scores})
+        self._end(status)
 
     def fail(self, error: str) -> None:
-        self._send(tags={record.ERROR: error[-_LONGEST_VALUE:], record.STATUS: "failed"})
+        self._send(tags={record.ERROR: _headed(error), view.ERROR: gist(error), view.STATUS: "failed"})
         self.files.write(_ERROR_FILE, error.encode(errors="replace"))
-        self._end("FAILED")
+        self._end("failed")
 
     def mark_interrupted(self) -> None:
-        self.tag({record.STATUS: "interrupted"})
-        self._end("KILLED")
+        self.tag({view.STATUS: "interrupted"})
+        self._end("interrupted")
 
-    def mark_waiting(self, is_waiting: bool) -> None:
-        """Of a run that has finished: whether the file now asks it for more rounds."""
-        if is_waiting != self._stored.is_scheduled:
-            state = "SCHEDULED" if is_waiting else "FINISHED"
-            self._connection.call(lambda: self._connection.client.update_run(self.id, status=state))
+    def show_icon(self, icon: str) -> None:
+        if icon != self._stored.icon:
+            self._connection.call(lambda: self._connection.client.update_run(self.id, status=icon))
 
-    def _end(self, state: str) -> None:
-        self._connection.call(lambda: self._connection.client.set_terminated(self.id, state))
+    def _end(self, status: str) -> None:
+        self._connection.call(lambda: self._connection.client.set_terminated(self.id, record.ICONS[status]))
 
     def _send(
         self, tags: Mapping[str, str], metrics: Sequence[_Logged] = (), params: Mapping[str, str] | None = None
@@ -138,6 +138,14 @@ class Run:
 
 def furthest(records: list[Record]) -> Record:
     return max(records, key=lambda stored: (not stored.tags.get(record.REPLACED), stored.progress, stored.run_id))
+
+
+def _headed(error: str) -> str:
+    """As much of its end as a tag holds, under what it comes to, since MLflow's overview shows only the start."""
+    if "\n" not in error:
+        return error
+    head = f"{gist(error)}\n\n"
+    return head + error[len(head) - _LONGEST_VALUE :]
 
 
 def _storable(text: str) -> str:

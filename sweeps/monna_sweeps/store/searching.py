@@ -20,7 +20,11 @@ def active_experiments(connection: Connection) -> list[AnyExperiment]:
     """The newest first."""
     if file := connection.database:
         return [each for each in mlflow_tables.experiments(file) if each.lifecycle_stage == "active"]
-    return list(connection.client.search_experiments(order_by=["creation_time DESC"]))
+    ask = partial(connection.client.search_experiments, order_by=["creation_time DESC"])
+    pages = [ask()]
+    while pages[-1].token:
+        pages.append(ask(page_token=pages[-1].token))
+    return [experiment for page in pages for experiment in page]
 
 
 def experiment_named(connection: Connection, name: str) -> AnyExperiment | None:

@@ -9,30 +9,48 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.store import embedded, migration
+from monna_sweeps.store import embedded
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
 # Each of these would otherwise contact an outside host.
-_OFFLINE = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+_OFFLINE = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: subprocess.Popen[bytes]
+
+    @property
+    def address(self) -> str:
+        return f"http://{_HOST}:{self.port}"
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise ServiceError("MLflow's server stopped.")
 
 
 @contextmanager
-def serve(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yield the server's address, once it listens, and its process."""
-    database = migration.readable(folder)
+def serve(folder: Path, database: Path, port: int | None) -> Iterator[Server]:
+    """Yield the server once it listens. `database` is the store's own, or a copy."""
     embedded.relocate(folder, database)
     while True:
         chosen = _free_port(port)
-        with _attempt(folder, database, chosen) as server:
-            if server:
-                yield f"http://{_HOST}:{chosen}", server
+        with _attempt(folder, database, chosen) as process:
+            if process:
+                yield Server(chosen, process)
                 return
 
 

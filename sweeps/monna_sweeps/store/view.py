@@ -1,26 +1,82 @@
-"""The view of the runs that a link opens on. MLflow's default cuts their names short and shows no metric."""
+"""The saved views of MLflow's list, and the tags that they show. No result is read back from those tags.
+
+The views show no metric. MLflow lists a metric's last value even when that is of an earlier `rounds`, lists infinity as
+a number, and averages a group over just the runs that it has loaded.
+"""
+
+from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 
 from monna_sweeps.store.mlflow_internals import CREATED_COLUMN, VIEW_TAG_PREFIX
-from monna_sweeps.store.record import GROUP_MEAN, ROUND, STATUS
 
-KEY = "monna"
-TAG = f"{VIEW_TAG_PREFIX}{KEY}"
+NAME, GROUP, METHOD = "mlflow.runName", "group", "method"
+CURRENT, STATUS, ROUND, ERROR = "current", "status", "round", "error"
+GROUP_MEAN, STANDS_FOR_GROUP = "group_mean", "monna.stands_for_group"
+REPORT = "monna.files"
 
-RUNS_LOADED = 100
-"""At first. The mean in a group's row is of those alone."""
+TRIALS = "monna"
+"""The key of the view that a link opens on."""
+
+_NAME_COLUMN = "attributes.`Run Name`"
 
 
-def _metrics(*names: str) -> dict[str, int]:
-    return {f"metrics.`final_{name}`": 20 + 8 * len(f"final_{name}") for name in names}
+def score_tags(metrics: Mapping[str, float]) -> dict[str, str]:
+    """The final scores, with the digits of `monna results`."""
+    return {name: as_text(value) for name, value in metrics.items() if is_score(name)}
 
 
-# MLflow leaves out the columns that no run has. Up to the status, they fit a laptop's window.
-_CHOSEN = (
-    _metrics("test_accuracy", "test_rmse")
-    | {f"tags.`{STATUS}`": 95, f"tags.`{ROUND}`": 115, f"tags.`{GROUP_MEAN}`": 190}
-    | _metrics("val_accuracy", "val_rmse", "test_accuracy_worst", "test_rmse_worst", "test_backdoor_success")
-)
-_WIDTHS = {"attributes.`Run Name`": 310, CREATED_COLUMN: 45} | _CHOSEN
-STATE = json.dumps({"selectedColumns": list(_CHOSEN), "columnOrder": list(_WIDTHS), "columnWidths": _WIDTHS})
+def is_score(name: str) -> bool:
+    return name.startswith(("final_test_", "final_val_"))
+
+
+def as_text(value: float) -> str:
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 else f"{value:.4g}"
+
+
+def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
+    """As tags of the experiment. `scores` are the names that its tasks rank by."""
+    scores = sorted({"accuracy", "rmse", *scores})
+    # MLflow leaves out the columns that no run has. Up to the round, they fit a laptop's window.
+    columns = (
+        _wide_as_their_names(f"final_test_{score}" for score in scores)
+        | {STATUS: 110, ROUND: 80, ERROR: 400}
+        | _wide_as_their_names(name for score in scores for name in (f"final_val_{score}", f"final_test_{score}_worst"))
+        | _wide_as_their_names(["final_test_backdoor_success"])
+    )
+    views = {
+        TRIALS: ("Trials", _state(f"tags.{CURRENT} = 'true'", 310, columns)),
+        # The name of the run that stands for a group has a seed in it, so it is folded away.
+        "monna-means": (
+            "Means over seeds",
+            _state(f"tags.`{STANDS_FOR_GROUP}` = 'true'", 1, {GROUP: 310, GROUP_MEAN: 340}),
+        ),
+        "monna-other": ("Other runs", _state(f"tags.{CURRENT} = 'false'", 400, columns)),
+        "monna-reports": ("Reports", _state(f"tags.`{REPORT}` != ''", 400, {})),
+    }
+    # The menu has the latest first.
+    return {
+        VIEW_TAG_PREFIX + key: json.dumps({"name": name, "createdAt": len(views) - place, "state": state})
+        for place, (key, (name, state)) in enumerate(views.items())
+    }
+
+
+def _wide_as_their_names(names: Iterable[str]) -> dict[str, int]:
+    return {name: 20 + 8 * len(name) for name in names}
+
+
+def _state(condition: str, name_width: int, tag_widths: Mapping[str, int]) -> str:
+    chosen = {f"tags.`{tag}`": width for tag, width in tag_widths.items()}
+    widths = {_NAME_COLUMN: name_width, CREATED_COLUMN: 45} | chosen
+    return json.dumps(
+        {
+            "searchFilter": condition,
+            "orderByKey": f"tags.`{NAME}`",
+            "orderByAsc": True,
+            "selectedColumns": list(chosen),
+            "columnOrder": list(widths),
+            "columnWidths": widths,
+            "chartsSearchFilter": "^(?!final_)",
+        }
+    )

@@ -1,0 +1,67 @@
+"""`monna forget` removes no run that is not the file's own to remove."""
+
+import pytest
+
+from monna import corrections
+
+SWEEP = "name: shared\ntrial: {n: 3, model: linear, rounds: 2}\ngrid: {seed: %s}\n"
+
+
+def use(project, name, seeds):
+    project.file = project.folder / name
+    project.write(SWEEP % seeds)
+
+
+def stored_seeds(project):
+    runs = project.runs()
+    assert len(project.checkpoints()) == len(runs)
+    return sorted(int(run.data.params["seed"]) for run in runs)
+
+
+@pytest.fixture
+def project(project):
+    """Two files with one name, of which the first made the run that both use."""
+    for name, seeds in [("a.yaml", [0, 1, 2]), ("b.yaml", [2, 3])]:
+        use(project, name, seeds)
+        project.train()
+    return project
+
+
+def test_another_files_runs_stay(project):
+    use(project, "a.yaml", [0])
+    assert "Kept 2 runs" in project.ask("forget", "--yes").err
+    assert stored_seeds(project) == [0, 2, 3]
+
+
+def test_all_removes_them_too(project):
+    use(project, "a.yaml", [0])
+    project.ask("forget", "--yes", "--all")
+    assert stored_seeds(project) == [0]
+
+
+def test_a_named_trial_stays_if_another_file_uses_it(project):
+    project.ask("forget", "seed=2", "seed=3", "--yes")
+    assert stored_seeds(project) == [0, 1, 2]
+
+
+def test_runs_that_do_not_say_who_made_them_stay_even_after_the_file_has_used_them(project):
+    for run in project.runs():
+        project.client.delete_tag(run.info.run_id, "monna.sweep_files")
+    use(project, "a.yaml", [0, 1, 2])
+    project.train()
+    dropped = project.rows()[1]["trial_id"]
+    use(project, "a.yaml", [0])
+    project.ask("forget", "--yes")
+    assert stored_seeds(project) == [0, 1, 2, 3]
+    project.ask("forget", dropped, "--yes")
+    assert stored_seeds(project) == [0, 2, 3]
+
+
+def test_runs_that_the_file_last_used_under_an_earlier_release_stay(project, monkeypatch):
+    """A changed default would drop them from the file, with no edit of the user's."""
+    monkeypatch.setattr(corrections, "REVISION", corrections.REVISION + 1)
+    for seeds in ([0], [4]):
+        use(project, "a.yaml", seeds)
+        project.train()
+    project.ask("forget", "--yes")
+    assert stored_seeds(project) == [1, 2, 3, 4]
