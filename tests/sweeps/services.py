@@ -1,10 +1,13 @@
-"""A real MLflow server and a real Ray cluster of two nodes, both on loopback."""
+"""A real MLflow server, an S3 and a real Ray cluster of two nodes, all on loopback."""
 
 import socket
 import subprocess
 import sys
 import urllib.request
 from contextlib import suppress
+
+import boto3
+from moto.server import ThreadedMotoServer
 
 from monna_sweeps.launch.session import end_session
 from tests.sweeps.project import wait_for
@@ -22,16 +25,35 @@ input()
 """
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class S3:
+    """moto's, with the bucket `runs`. `environment` leads a server to it."""
+
+    def __init__(self):
+        self._server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+        self._server.start()
+        address, keys = f"http://127.0.0.1:{port}", {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+        self.bucket = boto3.resource("s3", "us-east-1", endpoint_url=address, **keys).create_bucket(Bucket="runs")
+        self.environment = {name.upper(): key for name, key in keys.items()}
+        self.environment |= {"MLFLOW_S3_ENDPOINT_URL": address, "AWS_EC2_METADATA_DISABLED": "true"}
+
+    def kill(self):
+        self._server.stop()
+
+
 class Server:
-    def __init__(self, folder, environment):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+    def __init__(self, folder, environment, artifacts="artifacts"):
+        self.port, self._artifacts = free_port(), artifacts
         self.folder, self._environment, self._process = folder, environment, None
         folder.mkdir()
 
     def start(self):
         command = [sys.executable, "-m", "mlflow", "server", "--port", str(self.port), "--workers", "1"]
-        command += ["--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", "artifacts"]
+        command += ["--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", self._artifacts]
         offline = {
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_MODEL_CATALOG_URI": "",

@@ -119,9 +119,9 @@ class Experiment:
 
     def link(self, server: str) -> str:
         link = f"{server}/#/experiments/{self.id}/runs?{mlflow_internals.MACHINE_LEARNING_QUERY}"
-        if mlflow_internals.VIEW_TAG_PREFIX + view.TRIALS not in self._tags:
+        if view.TAG not in self._tags:
             return link
-        return f"{link}&{mlflow_internals.VIEW_PARAMETER}={view.TRIALS}"
+        return f"{link}&{mlflow_internals.VIEW_PARAMETER}={view.KEY}"
 
     def has_tags(self, tags: Mapping[str, str]) -> bool:
         return tags.items() <= self._tags.items()

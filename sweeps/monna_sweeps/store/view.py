@@ -16,8 +16,9 @@ CURRENT, STATUS, ROUND, ERROR = "current", "status", "round", "error"
 GROUP_MEAN, STANDS_FOR_GROUP = "group_mean", "monna.stands_for_group"
 REPORT = "monna.files"
 
-TRIALS = "monna"
-"""The key of the view that a link opens on."""
+KEY = "monna"
+TAG = VIEW_TAG_PREFIX + KEY
+"""Of the view that a link opens on."""
 
 _NAME_COLUMN = "attributes.`Run Name`"
 
@@ -46,7 +47,7 @@ def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
         | _wide_as_their_names(["final_test_backdoor_success"])
     )
     views = {
-        TRIALS: ("Trials", _state(f"tags.{CURRENT} = 'true'", 310, columns)),
+        KEY: ("Trials", _state(f"tags.{CURRENT} = 'true'", 310, columns)),
         # The name of the run that stands for a group has a seed in it, so it is folded away.
         "monna-means": (
             "Means over seeds",
