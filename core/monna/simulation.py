@@ -184,7 +184,8 @@ class Simulation:
 
     def load_state_dict(self, saved: Mapping[str, Tensor]) -> None:
         """Continue from a `state_dict` of the same trial, made on any device."""
-        state = self._state
+        state, saved = self._state, dict(saved)
+        saved |= {name: self._flat.completed(rows) for name, rows in saved.items() if name.endswith("statistics")}
         expected = {name: tensor.shape for name, tensor in state.items()} | {"round": torch.Size()}
         found = {name: tensor.shape for name, tensor in saved.items() if not name.startswith(PREFIX)}
         if odd := sorted({name for name, _ in expected.items() ^ found.items()}):
@@ -197,6 +198,9 @@ class Simulation:
     @contextmanager
     def _running(self, *labels: object) -> Iterator[None]:
         """Whatever a plug-in draws from a global generator in here follows from the seed and the labels."""
+        if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
+            # It would round the defence's distances, and serve all nodes from the first one's cached weights.
+            raise ValueError("A simulation cannot run under torch.autocast. Use it within the model's `forward`.")
         with ExitStack() as stack:
             stack.enter_context(backends.kept(self._backend, self._like))
             if self._has_plugin:
@@ -224,6 +228,8 @@ class Simulation:
             self._protocol.observe(nodes, loss)
             self._keeper.after_round()
             self.round += 1
+            if self._may_look():
+                self._flat.check_constants()
             self._watch_for_divergence()
         return lr, loss
 

@@ -9,6 +9,8 @@ from monna import Key, NonNegative, Positive, Privacy, Protocol, SettingError, S
 from monna.channel import accounting
 from monna.ops import clip_rows
 
+_UNNOISED_BUFFERS = "buffers that training changes, such as BatchNorm's statistics, reach the server without noise"
+
 
 @privacy(either=("noise_multiplier", "epsilon"))
 class Gaussian(Privacy):
@@ -25,7 +27,10 @@ class Gaussian(Privacy):
     where: Literal["client", "server", "both"] = "client"
 
     def resolve(self, settings: Settings, protocol: Protocol, has_statistics: bool) -> "Gaussian":
-        """Settle the noise, and `void`: why no ε can be claimed, if none can."""
+        """Settle the noise, and `void`: why no ε can be claimed, if none can.
+
+        `has_statistics` is whether training changes any of the model's running statistics.
+        """
         if self.noise_multiplier is None and self.epsilon is None:
             raise SettingError("privacy", "give a noise_multiplier, or an epsilon for the whole run.")
         if self.where != "client" and not protocol.has_server:
@@ -36,7 +41,7 @@ class Gaussian(Privacy):
         reasons = [
             self.noise_multiplier == 0 and "there is no noise",
             exposure.leak,
-            has_statistics and protocol.has_server and "BatchNorm statistics reach the server without noise",
+            has_statistics and protocol.has_server and _UNNOISED_BUFFERS,
             settings.lr_schedule().watches_loss and "the rate follows the clients' losses, which get no noise",
         ]
         if self.where == "server":

@@ -26,11 +26,15 @@ class Row:
 
     @classmethod
     def of(cls, layers: Layers, label: int, classes: int, key: Key) -> "Row | None":
-        """None if the last layer has no row for each class. Of a long row, a random part."""
+        """None unless the last layer has a row for each class, or one for two. Of a long row, a random part."""
         name = layers.last_weight
-        if len(shape := layers.shapes[name]) < 2 or shape[0] != classes:
+        shape, row = layers.shapes[name], np.arange(layers[name].start, layers[name].stop)
+        if len(shape) < 2:
             return None
-        row = np.arange(layers[name].start, layers[name].stop).reshape(classes, -1)[label]
+        if shape[0] == classes:
+            row = row.reshape(classes, -1)[label]
+        elif (shape[0], classes) != (1, 2):
+            return None
         return cls(label, np.sort(key.rng().permutation(row)[:_MOST_FEATURES]))
 
 

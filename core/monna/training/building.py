@@ -1,5 +1,6 @@
 """From a trial's choices to its model, with what a user's function returns checked."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from monna.errors import SettingError
 from monna.keys import CPU, Key
 from monna.training.copying import copied
 from monna.training.flat_model import FlatModel
+
+_RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Alias", "Clone", "ToCopy")
 
 
 def example(facts: DataFacts) -> Tensor:
@@ -27,6 +30,7 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
             module = model(facts.shape, facts.classes)
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it returned {type(module).__name__}, not a torch.nn.Module")
+            _check_real(model, module)
             built = FlatModel(copied(module).float(), example(facts), device, facts.classes)
             if facts.test_shape:
                 inputs = f"the test inputs, which have shape {facts.test_shape} and not {facts.shape}"
@@ -37,12 +41,20 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
             kind = "" if facts.dtype.is_floating_point else f", of type {facts.dtype} and not floats"
             problem = f"{model.name} fails on {inputs}{kind}: {type(error).__name__}: {error}"
             raise SettingError("model", problem) from error
-    if built.output_shape != (2, facts.classes):
+    has_one_logit = facts.classes == 2 and built.output_shape == (2, 1)
+    if built.output_shape != (2, facts.classes) and not has_one_logit:
         problem = f"{model.name} gives outputs of shape {built.output_shape[1:]}"
         raise SettingError("model", f"{problem}, but there are {facts.classes} classes or targets.")
     if not built.parameters.size:
         raise SettingError("model", f"{model.name} has no parameter to train.")
     return built
+
+
+def _check_real(model: Choice, module: nn.Module) -> None:
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad and parameter.is_complex():
+            remedy = "Keep it as `torch.view_as_real` gives it, and call `torch.view_as_complex` on it in `forward`."
+            raise SettingError("model", f"{model.name} has the complex weight {name}, but messages are real. {remedy}")
 
 
 class Sizes(NamedTuple):
@@ -52,33 +64,62 @@ class Sizes(NamedTuple):
     smallest_batch: int
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What planning needs to know of a model."""
+
+    sizes: Sizes
+    constant_bytes: int
+    """Of the frozen parameters and constant buffers, which all nodes share."""
+    outputs: int
+    """How many it gives for one input."""
+    ends_in_sigmoid: bool
+    changes_running_stats: bool
+    has_unusual_buffers: bool
+    """Whether it changes any that is not real, not persistent or a frozen parameter, or changes one when scored."""
+
+
 def sizes(model: Choice, facts: DataFacts) -> Sizes:
-    return _measured(model, facts)[0]
+    return outline(model, facts).sizes
 
 
 def constant_bytes(model: Choice, facts: DataFacts) -> int:
-    """Of the frozen parameters and constant buffers, which all nodes share."""
-    return _measured(model, facts)[1]
+    return outline(model, facts).constant_bytes
 
 
 @lru_cache(maxsize=256)
-def _measured(model: Choice, facts: DataFacts) -> tuple[Sizes, int]:
+def outline(model: Choice, facts: DataFacts) -> Outline:
     built = flat_model(model, facts, Key("sizes"), CPU)
-    if not model.entry.built_in:
-        _check_training(model, built, example(facts))
-    whole = sum(tensor.nbytes for tensor in (*built.module.parameters(), *built.module.buffers()))
-    changing = sum(
-        tensor.nbytes for part in (built.parameters, built.running_stats) for tensor in part.tensors.values()
+    parameters, running_stats = built.parameters, built.running_stats
+    whole = sum(_bytes(tensor) for tensor in (*built.module.parameters(), *built.module.buffers()))
+    changing = sum(tensor.nbytes for tensor in (*parameters.tensors.values(), *running_stats.tensors.values()))
+    last_operation = "" if model.entry.built_in else _trained_once(model, built, example(facts))
+    return Outline(
+        Sizes(parameters.size, running_stats.size, built.activations, built.smallest_batch),
+        constant_bytes=whole - changing,
+        outputs=built.output_shape[1],
+        ends_in_sigmoid=last_operation.startswith("Sigmoid"),
+        changes_running_stats=built.changes_running_stats,
+        has_unusual_buffers=bool(running_stats.further) or built.changes_when_scored,
     )
-    return Sizes(
-        built.parameters.size, built.running_stats.size, built.activations, built.smallest_batch
-    ), whole - changing
 
 
-def _check_training(model: Choice, built: FlatModel, two: Tensor) -> None:
+def _bytes(tensor: Tensor) -> int:
+    return tensor.numel() * tensor.element_size() if tensor.layout == torch.strided else 0
+
+
+def _trained_once(model: Choice, built: FlatModel, two: Tensor) -> str:
+    """Refuses a model that cannot train, and returns autograd's name for the last operation on its outputs' values."""
     built.module.train()
     with Key("check").for_users():
         try:
-            built(torch.cat([two] * 4)).sum().backward()
+            outputs = built(torch.cat([two] * 4))
+            outputs.real.sum().backward()
         except Exception as error:
             raise SettingError("model", f"{model.name} fails in training: {type(error).__name__}: {error}") from error
+    if outputs.is_complex():
+        raise SettingError("model", f"{model.name} gives complex outputs. Return real ones, such as their `abs()`.")
+    operation = outputs.grad_fn
+    while operation and operation.name().startswith(_RESHAPING):
+        operation = operation.next_functions[0][0]
+    return operation.name() if operation else ""

@@ -90,7 +90,7 @@ class Evaluation:
         further_val: Mapping[str, FurtherSet] | None = None,
     ) -> None:
         self._model, self._task, self._state, self._optimum = model, model.task, state, optimum
-        self.sets, self._classes = sets, model.flat.output_shape[1]
+        self.sets, self._classes = sets, model.flat.width or model.flat.output_shape[1]
         self._further = self._checked_sets("test", further)
         self._further_val = self._checked_sets("val", further_val or {})
         # Accuracy is logged in full also where another score ranks.
@@ -199,7 +199,8 @@ def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str
     if not task.has_classes:
         values["rmse"] = (outputs.double() - y).square().mean().sqrt()
     try:
-        scores = task.scores(outputs.clone(), y.clone())
+        # NumPy, and so scikit-learn, has no bfloat16, which a model under autocast returns.
+        scores = task.scores(outputs.to(torch.promote_types(outputs.dtype, torch.float32), copy=True), y.clone())
     except ValueError:
         if outputs.isfinite().all():
             raise

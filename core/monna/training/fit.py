@@ -15,7 +15,7 @@ from monna.training import building, dealing, loading
 from monna.training.augmenting import Augmenting
 from monna.training.evaluation import measures
 from monna.training.poisoning import new_labels
-from monna.training.tasks import losses_of
+from monna.training.tasks import Task, has_cross_entropy, losses_of, per_example
 
 _dealt: set[tuple[object, ...]] = set()
 
@@ -36,7 +36,8 @@ def check(settings: Settings, facts: DataFacts) -> None:
     if settings.attack.entry.is_a(DataAttack):
         settings.attack().check(settings, facts)
     _check_augmentation(settings, facts)
-    _check_task(settings.task, facts.classes)
+    _check_outputs(settings, facts)
+    _check_task(settings.task, facts.classes, building.outline(settings.model, facts).outputs)
 
 
 def check_direction(task: Choice) -> None:
@@ -103,19 +104,36 @@ def notes(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> 
     return found
 
 
-def _check_task(choice: Choice, classes: int) -> None:
+def _check_outputs(settings: Settings, facts: DataFacts) -> None:
+    """A single output is a logit, of the second of two classes."""
+    name, model, task = settings.model.name, building.outline(settings.model, facts), settings.task()
+    if not task.has_classes:
+        if model.outputs != facts.classes:
+            raise SettingError("model", f"{name} gives one output, but there are {facts.classes} targets.")
+        return
+    if facts.classes == 1:
+        raise SettingError("dataset", "every example has the label 0, so there are no classes to tell apart.")
+    reads_logits = has_cross_entropy(task) or type(task).predict is Task.predict
+    if model.outputs == 1 and model.ends_in_sigmoid and reads_logits:
+        raise SettingError("model", f"{name} ends in a sigmoid, but one output is read as a logit. Leave it out.")
+
+
+def _check_task(choice: Choice, classes: int, width: int) -> None:
     """On made-up outputs, with every class present, as some scores need."""
     if choice.entry.built_in:
         return
     task, examples = choice(), 2 * classes + 1
     with Key("check").for_users():
-        outputs = torch.rand(examples, classes)
+        outputs = torch.rand(examples, width)
         y = torch.arange(examples) % classes if task.has_classes else torch.rand_like(outputs)
         try:
             measures(task, outputs, y, losses_of(task, outputs.clone(), y))
+            if task.has_classes:
+                per_example("prediction", task.predict(outputs.clone()), y)
             losses_of(task, outputs.requires_grad_().clone(), y).sum().backward()
         except Exception as error:
-            raise SettingError("task", f"{choice.name} fails: {type(error).__name__}: {error}") from error
+            given = "" if width == classes else f" on the model's one logit, of shape ({examples}, 1)"
+            raise SettingError("task", f"{choice.name} fails{given}: {type(error).__name__}: {error}") from error
 
 
 def _check_augmentation(settings: Settings, facts: DataFacts) -> None:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from monna import backends
 from monna.keys import Key
 from monna.layers import Layers
-from monna.torch_internals import is_batch_norm
+from monna.training.buffers import Saved, untrained
+from monna.training.running_stats import RunningStats
 from monna.training.traits import logits, probe
 
 
@@ -32,7 +33,7 @@ class Tensors(Layers):
 
 
 class FlatModel:
-    """One module that serves all nodes. Frozen parameters and constant buffers stay in it, shared.
+    """One module that serves all nodes. What is neither trained nor a running statistic stays in it, shared.
 
     `example` is a batch of two inputs, on the CPU. `width` tells the logits from a module's other outputs.
     """
@@ -41,32 +42,21 @@ class FlatModel:
         self.width, traits = width, probe(module, example, width)
         self.output_shape, self.activations = traits.output_shape, traits.activations
         self.smallest_batch, self.smallest_scored = traits.smallest_batch, traits.smallest_scored
-        self.edits_parameters = traits.edits_parameters
+        self.edits_parameters, self.changes_when_scored = traits.edits_parameters, traits.changes_when_scored
+        self.changes_running_stats = bool(traits.changing)
         self.module = module.to(device)
         # Users' own forward methods may call `view`, which needs the standard layout.
         self.is_standard = all(type(part).__module__.startswith("torch") for part in module.modules())
         if self.is_standard and example.ndim == 4 and all(p.ndim <= 4 for p in module.parameters()):
             module.to(memory_format=torch.channels_last)
-        saved = module.state_dict().keys()
         self.parameters = Tensors({name: p for name, p in module.named_parameters() if p.requires_grad})
-        self.running_stats = Tensors(
-            {
-                name: buffer
-                for name, buffer in module.named_buffers()
-                if name in saved and (buffer.is_floating_point() or name.endswith("num_batches_tracked"))
-            }
-        )
-        # A mean of BatchNorm's counts is no whole number, as torch's are. With a momentum, nothing reads them.
-        self._counters = [
-            self.running_stats[counter]
-            for name, layer in module.named_modules()
-            if is_batch_norm(layer)
-            and layer.momentum
-            and (counter := f"{name}.num_batches_tracked") in self.running_stats
-        ]
+        self.running_stats = RunningStats(module, traits.changing, traits.caches)
+        self._constants = Saved(module, self._constant_buffers(traits.caches))
         like = torch.empty(0, dtype=torch.float32, device=device)
         self.initial = self.parameters.save(like.new_empty(1, self.parameters.size)[0])
-        self.initial_running_stats = self.running_stats.save(like.new_empty(self.running_stats.size))
+        self.initial_running_stats = self.running_stats.save(
+            like.new_zeros(self.running_stats.size, dtype=self.running_stats.dtype)
+        )
 
     def load(self, model: Tensor, running_stats: Tensor) -> None:
         self.parameters.load(model)
@@ -88,14 +78,25 @@ class FlatModel:
         """The logits of the loaded model. It gets a copy, since trials share the data and it may write to its input."""
         return logits(self.module(x.clone(memory_format=torch.contiguous_format)), self.width)
 
-    @torch.no_grad()
     def save_running_stats(self, row: Tensor) -> None:
-        for name, buffer in self.running_stats.tensors.items():
-            path, _, attribute = name.rpartition(".")
-            owner = self.module.get_submodule(path)
-            if (current := getattr(owner, attribute)) is not buffer:  # `forward` assigned a new tensor
-                setattr(owner, attribute, buffer.copy_(current))
-        fractions = [(span, row[span].frac()) for span in self._counters]
         self.running_stats.save(row)
-        for span, fraction in fractions:
-            row[span] += fraction
+
+    def completed(self, running_stats: Tensor) -> Tensor:
+        """Rows from a checkpoint that predates the `further` running statistics get those at their first values."""
+        usual = self.running_stats.usual_size
+        if not self.running_stats.further or running_stats.shape[-1:] != (usual,):
+            return running_stats
+        further = self.initial_running_stats[usual:].to(running_stats.device)
+        return torch.cat([running_stats, further.expand(*running_stats.shape[:-1], -1)], -1)
+
+    def check_constants(self) -> None:
+        """A buffer that changes too seldom for the probe to see it would be shared by all nodes, and not be saved."""
+        if changed := self._constants.changed():
+            raise ValueError(
+                f"The model changed its buffer {min(changed)}, which looked constant in its first steps, so that all "
+                "nodes share it. Register it as a persistent buffer of floats: each node always has its own of those."
+            )
+
+    def _constant_buffers(self, caches: set[str]) -> set[str]:
+        buffers = untrained(self.module).keys() & dict(self.module.named_buffers()).keys()
+        return buffers - self.running_stats.keys() - caches

@@ -85,7 +85,7 @@ class Looped:
         flat.load(model, running_stats)
         flat.module.eval()
         with torch.enable_grad(), Key("evaluation").as_global(model.device):
-            loss = losses_of(self.task, flat(x), y) @ shares
+            loss = losses_of(self.task, flat(x), y).to(shares.dtype) @ shares
             gradients = _gradients(loss, list(flat.parameters.tensors.values()))
         return torch.cat([gradient.to_dense().flatten() for gradient in gradients])
 
@@ -238,7 +238,8 @@ class WithDropout(Looped):
 
 def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> Looped:
     backend = backends.of(flat.initial)
-    if has_cross_entropy(task) and _is_plain_sequence(flat):
+    has_one_logit = flat.output_shape[1] == 1
+    if has_cross_entropy(task) and not has_one_logit and _is_plain_sequence(flat):
         layers = list(flat.module.children())
         convolutions = backend.convolutions(layers)
         head, is_flat = layers[convolutions.depth if convolutions else 0 :], example.ndim == 2
@@ -252,7 +253,7 @@ def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION)
 
 def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> bool:
     """Whether two nodes get through `vmap`, which refuses data-dependent control flow and some layers."""
-    if flat.edits_parameters:
+    if flat.edits_parameters or flat.running_stats.further:
         return False
     models, running_stats = flat.initial.repeat(2, 1), flat.initial_running_stats.repeat(2, 1)
     x = torch.stack([example, example]).to(models.device)

@@ -165,7 +165,19 @@ class Nodes:
 
     def bounded(self, running_stats: Tensor) -> Tensor:
         """Clients' running statistics, fit for a server to average: under any rule but the mean, with no outlier."""
+        if running_stats.numel() and getattr(self.privacy, "void", None) == "":
+            self._check_unchanged(running_stats)
         return pulled_in(running_stats, self._flat.running_stats) if self._defends else running_stats
+
+    def _check_unchanged(self, running_stats: Tensor) -> None:
+        """ε is claimed because the buffers looked constant. One that changes only now and then would leak."""
+        is_same = torch.isclose(running_stats, self.state["statistics"], rtol=0, atol=0, equal_nan=True).all(0)
+        if not is_same.all():
+            name = next(name for name, span in self._flat.running_stats.items() if not is_same[span].all())
+            raise ValueError(
+                f"The model changed its buffer {name}, which looked constant in its first steps. It would reach the "
+                "server without noise, so no ε holds. Keep it constant, or leave `privacy` out."
+            )
 
     def _running_stats_of_peers(self) -> Tensor:
         if self._peers_running_stats is None:

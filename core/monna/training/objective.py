@@ -40,7 +40,7 @@ class TrainingObjective:
         outputs = self._differentiator.outputs(models, running_stats, x)
         task = self._differentiator.task
         losses = losses_of(task, outputs.flatten(0, 1), torch.cat([y] * len(models))).view(len(models), -1).mean(1)
-        return losses.nan_to_num_(torch.inf, torch.inf, -torch.inf)
+        return losses.to(models.dtype).nan_to_num_(torch.inf, torch.inf, -torch.inf)
 
     def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return self._differentiator.as_scored(model, running_stats, x, y, model.new_ones(len(y)) / len(y))

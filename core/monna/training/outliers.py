@@ -3,21 +3,21 @@
 import torch
 from torch import Tensor
 
-from monna.training.flat_model import Tensors
+from monna.training.running_stats import RunningStats
 
 # In median distances. Clients with uneven data stay within it, and keep their statistics as they are.
 _REACH = 5
 
 
-def pulled_in(running_stats: Tensor, layout: Tensors) -> Tensor:
+def pulled_in(running_stats: Tensor, layout: RunningStats) -> Tensor:
     """(clients, size). Buffer by buffer, a client beyond reach of the clients' median is moved to that reach."""
     if len(running_stats) < 3:
         return running_stats
     result = running_stats.clone()
-    for name, buffer in layout.tensors.items():
-        if not buffer.is_floating_point():
+    for name, span in layout.items():
+        if name in layout.counts:
             continue
-        rows = result[:, layout[name]]
+        rows = result[:, span]
         median = rows.nanmedian(0).values
         # A constant buffer may hold infinities, as an attention mask does.
         offsets = torch.where(rows == median, 0, rows - median).double()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from monna.config.options import Configurable
 from monna.config.registry import task
@@ -21,11 +21,15 @@ class Task(Configurable):
     lower_is_better: ClassVar[bool] = False
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """(examples,), from the model's outputs (examples, classes)."""
+        """(examples,), from the model's outputs: (examples, classes), or (examples, 1) for the logit of class 1."""
+        if outputs.shape[1] == 1:
+            return binary_cross_entropy_with_logits(outputs[:, 0], y.to(outputs.dtype), reduction="none")
         return cross_entropy(outputs, y, reduction="none")
 
     def predict(self, outputs: Tensor) -> Tensor:
         """(examples,): the classes, from which accuracy follows."""
+        if outputs.shape[1] == 1:
+            return (outputs[:, 0] > 0).long()
         return outputs.argmax(1)
 
     def scores(self, outputs: Tensor, y: Tensor) -> Mapping[str, Tensor | float]:

@@ -1,14 +1,16 @@
 """What can be learnt of a user's module only by running it."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from monna.keys import Key
 from monna.torch_internals import is_batch_norm
+from monna.training.buffers import Saved, untrained
 
 # Weights this many times too large are beyond any norm that a layer keeps them to.
 _OVERSIZE = 1e3
@@ -23,31 +25,63 @@ class Traits:
     smallest_scored: int
     edits_parameters: bool
     """As an embedding with `max_norm` does."""
+    changing: set[str]
+    """The buffers and frozen parameters whose values `forward` changes."""
+    changes_when_scored: bool
+    caches: set[str]
+    """The buffers that `forward` makes anew in another shape. They carry nothing from one pass to the next."""
 
 
-class UnclearOutput(TypeError):
-    pass
+class Unsuitable(TypeError):
+    """The module runs, but cannot be simulated as it is."""
 
 
 def logits(output: Any, width: int | None) -> Tensor:
-    """(examples, width). Of several outputs: the one named `logits`, or else the only one of that width."""
+    """(examples, width), or one logit each for two classes.
+
+    Of several outputs: the one named `logits`, or else the only one of that width.
+    """
     if isinstance(output, Tensor):
-        return output[:, None] if output.ndim == 1 and width == 1 else output
+        return output[:, None] if output.ndim == 1 and width in (1, 2) else output
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     if isinstance(named, Tensor):
-        return named
+        return logits(named, width)
     parts = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
     tensors = [logits(part, width) for part in parts if isinstance(part, Tensor)]
     fitting = [tensor for tensor in tensors if tensor.shape[1:] == (width,)]
+    if not fitting and width == 2:
+        fitting = [tensor for tensor in tensors if tensor.shape[1:] == (1,)]
     if len(fitting) != 1:
         found = f"it returns a {type(output).__name__} with {len(fitting)} tensors of shape (examples, {width})"
-        raise UnclearOutput(f"{found}. Return the logits alone, or name them `logits` in a dict.")
+        raise Unsuitable(f"{found}. Return the logits alone, or name them `logits` in a dict.")
     return fitting[0]
 
 
 @torch.no_grad()
 def probe(module: nn.Module, example: Tensor, width: int | None) -> Traits:
-    """This also sizes lazy layers. `example` is two inputs."""
+    """This sizes lazy layers, and otherwise leaves the module's tensors as they were. `example` is two inputs."""
+    if example.is_floating_point() and not example.any():  # zeros would leave a running mean where it is
+        example = Key("probe").normal(example.shape, example).abs()
+    shape, activations, smallest_batch, changes_when_scored = _first_pass(module, example, width)
+    changing, caches = _changes(module, example, width)
+    saved = Saved(module, [*_trained(module), *(untrained(module).keys() - caches)])
+    takes_one = _takes_one(module, example, width, shape)
+    saved.restore(saved.changed())
+    edits_parameters = _edits_in_training(module, example, width)
+    saved.restore(saved.changed())
+    smallest_scored = 1 if takes_one else 2
+    smallest_batch = max(smallest_batch, smallest_scored)
+    return Traits(
+        shape, activations, smallest_batch, smallest_scored, edits_parameters, changing, changes_when_scored, caches
+    )
+
+
+def _trained(module: nn.Module) -> dict[str, Tensor]:
+    return {name: p for name, p in module.named_parameters() if p.requires_grad and not nn.parameter.is_lazy(p)}
+
+
+def _first_pass(module: nn.Module, example: Tensor, width: int | None) -> tuple[tuple[int, ...], int, int, bool]:
+    """The outputs' shape, the activations, the smallest batch of BatchNorm, and whether scoring changes buffers."""
     activations, smallest_batch = 0, 1
     training = {layer for layer in module.train().modules() if layer.training}
 
@@ -59,42 +93,82 @@ def probe(module: nn.Module, example: Tensor, width: int | None) -> Traits:
             if layer in training and is_batch_norm(layer) and output[0, 0].numel() == 1:
                 smallest_batch = 2
 
+    weights, as_built = Saved(module, _trained(module)), Saved(module, untrained(module))
     leaves = [layer for layer in module.modules() if not [*layer.children()]]
-    before = _saved([each for each in module.parameters() if each.requires_grad and not nn.parameter.is_lazy(each)])
     with ExitStack() as hooks:
         for layer in leaves:
             if not isinstance(layer, torch.jit.ScriptModule):  # these take no hooks
                 hooks.enter_context(layer.register_forward_hook(note))
         shape = tuple(logits(module.eval()(example.clone()), width).shape)
 
-    trained = [each for each in module.parameters() if each.requires_grad]
-    before = _saved([*trained, *module.buffers()]) | before
-    buffers = [(layer, *named) for layer in module.modules() for named in layer.named_buffers(recurse=False)]
-    smallest_scored = 1 if _takes_one(module, example, width, shape) else 2
-    edits_parameters = _edits_in_training(module, example, width, trained)
-    for layer, name, buffer in buffers:  # `forward` may have assigned a new tensor
-        setattr(layer, name, buffer)
-    for tensor, value in before.items():
-        tensor.copy_(value)
-    return Traits(shape, activations, max(smallest_batch, smallest_scored), smallest_scored, edits_parameters)
+    # A change that the module would make again is undone. One that it would not make again has set it up.
+    recurring: set[str] = set()
+    if changed := as_built.changed():
+        set_up = Saved(module, changed)
+        as_built.restore(changed)
+        module(example.clone())
+        recurring = as_built.changed()
+        set_up.restore(changed)
+        as_built.restore(recurring)
+    weights.restore(weights.changed())
+    return shape, activations, smallest_batch, bool(recurring)
 
 
-def _saved(tensors: list[Tensor]) -> dict[Tensor, Tensor]:
-    return {tensor: tensor.clone() for tensor in tensors}
+def _changes(module: nn.Module, example: Tensor, width: int | None) -> tuple[set[str], set[str]]:
+    """The untrained tensors whose values change, and those whose shape does."""
+    weights, saved = Saved(module, _trained(module)), Saved(module, untrained(module))
+    changing: set[str] = set()
+    caches: set[str] = set()
+
+    def train_and_score(x: Tensor) -> list[Tensor | None]:
+        outputs = []
+        for is_training in (True, False):
+            outputs.append(_tried(module.train(is_training), x, width))
+            changing.update(saved.changed())
+            caches.update(saved.reshaped())
+        saved.restore(changing - caches)
+        weights.restore(weights.changed())
+        return outputs
+
+    first = train_and_score(example)
+    train_and_score(example[[0, 1, 1, 0, 1, 1, 1, 1]])
+    if not all(map(_is_alike, first, train_and_score(example))):
+        raise Unsuitable(
+            "its outputs depend on its earlier calls, through something that all nodes would share and a resume would "
+            "lose. Keep such a value in a buffer that has its full shape from the start (register_buffer), and draw "
+            "random numbers from the global generators."
+        )
+    return changing - caches, caches
+
+
+def _tried(module: nn.Module, x: Tensor, width: int | None) -> Tensor | None:
+    """None if it fails, since an odd batch or odd weights may be too much for a sound module."""
+    with Key("probe").for_users(autograd=False):
+        try:
+            return logits(module(x.clone()), width).clone()
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            return None
+
+
+def _is_alike(first: Tensor | None, again: Tensor | None) -> bool:
+    if first is None or again is None:
+        return True
+    return first.shape == again.shape and torch.allclose(first, again, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
 def _takes_one(module: nn.Module, example: Tensor, width: int | None, shape: tuple[int, ...]) -> bool:
     """Not with BatchNorm that has no running statistics, nor with a bare `squeeze`."""
     try:
-        return logits(module(example[:1].clone()), width).shape == (1, *shape[1:])
-    except (RuntimeError, ValueError, IndexError, UnclearOutput):
+        outputs = _tried(module.eval(), example[:1], width)
+    except Unsuitable:
         return False
+    return outputs is not None and outputs.shape == (1, *shape[1:])
 
 
-def _edits_in_training(module: nn.Module, example: Tensor, width: int | None, trained: Sequence[Tensor]) -> bool:
-    oversized = _saved([each.mul_(_OVERSIZE) for each in trained])
-    # Such weights, or so small a batch, may be too much for a sound module. An unclear output is refused all the same.
-    with suppress(RuntimeError, ValueError, AssertionError):
-        logits(module.train()(example.clone()), width)
+def _edits_in_training(module: nn.Module, example: Tensor, width: int | None) -> bool:
+    for parameter in _trained(module).values():
+        parameter.mul_(_OVERSIZE)
+    oversized = Saved(module, _trained(module))
+    _tried(module.train(), example, width)
     module.eval()
-    return not all(torch.equal(tensor, value) for tensor, value in oversized.items())
+    return bool(oversized.changed())
