@@ -14,6 +14,7 @@ MOST_COLUMNS = 10_000
 DECIMALS_OR_THOUSANDS = "could have decimals or thousands. Set `decimal` to the file's decimal mark."
 _NO_HEADER = "If the file has no header, set `header: false`, and give each column as its number, counted from 1."
 _TITLE_ROWS, _SAMPLE_ROWS = 20, 1000
+# Neither a number nor a mark for a missing one.
 _WORD = re.compile(r"(?!(na|nan|n/a|null)$)(?![-+.,\d]+e[-+]?\d+$).*[^\W\d]", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -101,13 +102,15 @@ def _with_header(path: Path, lines: list[str], roles: Roles, is_declared: bool |
         (place, -len(row), separator)
         for separator, rows in starts.items()
         for place, row in enumerate(rows)
-        if roles.label.casefold() in (names := {tidy(name).casefold() for name in row}) and len(names - {""}) > 1
+        if roles.label.casefold() in (cells := {tidy(cell).casefold() for cell in row}) and len(cells - {""}) > 1
     ]
     if not headers:
         first = max((rows[0] for rows in starts.values() if rows), key=len, default=[])
         problem = f"none of the first {_TITLE_ROWS} rows of {path} is a header with the column {roles.label!r}."
-        hint = nearest(roles.label, [tidy(name)[:40] for name in first[:40]])
-        raise SettingError("dataset.label", f"{problem}{hint} {_NO_HEADER}")
+        words = [tidy(cell)[:40] for cell in first if _WORD.match(cell)]
+        if 2 * len(words) > len(first):
+            problem += nearest(roles.label, words[:40])
+        raise SettingError("dataset.label", f"{problem} {_NO_HEADER}")
     place, _, separator = min(headers)
     header, *sample = _split(lines, separator)[place:]
     names = [tidy(name) for name in header]

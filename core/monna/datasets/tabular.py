@@ -254,4 +254,5 @@ def _file(cells: pd.DataFrame | pd.Series) -> Path:
 
 
 def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items if len(items) <= _SHOWN else [*items[:_SHOWN], "..."])
+    shown = ", ".join(items[:_SHOWN])
+    return shown if len(items) <= _SHOWN else f"{shown} and {len(items) - _SHOWN:,} more"
