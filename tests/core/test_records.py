@@ -35,7 +35,9 @@ def test_each_senders_weight_is_that_of_a_plain_selection():
     assert 0 < found["honest_dropped"] < 1
 
 
-@pytest.mark.parametrize(("pre", "weights", "kept"), [([], [0, 7], 0.5), (["clipping"], [3.5, 3.5], 1)])
+@pytest.mark.parametrize(
+    ("pre", "weights", "kept"), [([], [0, 7], 0.5), ([{"name": "clipping", "radius": 2}], [3.5, 3.5], 1)]
+)
 def test_one_of_two_equal_messages_is_told_from_the_other_unless_they_were_pre_aggregated(pre, weights, kept):
     simulation = run(1, aggregator="krum", attack={"name": "foe", "z": 0}, pre_aggregators=pre)
     found = simulation.records()["sender_weights"]

@@ -71,7 +71,7 @@ def test_quafl(settings):
 @pytest.mark.parametrize("settings", [{}, {"model": "cnn_bn"}, DEFENDED], ids=str)
 def test_fedbuff(settings, scaling):
     options = {"buffer_size": 3, "local_steps": 2, "server_lr": 0.7, "staleness_scaling": scaling}
-    simulation, plain, protocol = start("fedbuff", settings, 8, **options)
+    simulation, plain, protocol = start("fedbuff", settings, 8, **options, attacker_seats="in_turn")
     state, counters = finish(simulation)
     server, statistics, version, now, weighted = plain.start, plain.start_statistics, 0, 0, 0
     events = [(protocol.duration(plain.nodes, i, 0), i, 0, server, statistics, 0) for i in range(6)]
@@ -99,6 +99,57 @@ def test_fedbuff(settings, scaling):
     assert_close(state["statistics"][0, :32], statistics[:32])
     bits = 24 * 32 * (len(plain.start) + len(plain.start_statistics))
     assert counters == pytest.approx([now, 8, 48, weighted, bits, bits])
+
+
+def test_fedbuff_s_attackers_take_their_seats_at_once_and_honest_clients_the_rest():
+    simulation, plain, protocol = start("fedbuff", DEFENDED, 8, buffer_size=3, local_steps=2)
+    state, counters = finish(simulation)
+    server, now = plain.start, 0
+    events = sorted((protocol.duration(plain.nodes, i, 0), i, 0, server) for i in range(5))
+    for _ in range(8):
+        senders, changes = [5], [torch.zeros_like(server)]
+        while len(senders) < 3:
+            arrival, i, sent, fetched = heapq.heappop(events)
+            batches = [plain.nodes.batches.draw(i, 2 * sent + step) for step in range(2)]
+            now = max(now, arrival)
+            senders.append(i)
+            changes.append(plain.train(fetched, plain.start_statistics, batches, 0.05)[0] - fetched)
+            if len(senders) == 3:
+                server, now = server + aggregated(simulation.trial, senders, changes), now + 3
+            heapq.heappush(events, (now + protocol.duration(plain.nodes, i, sent + 1), i, sent + 1, server))
+    assert_close(state["models"][0], server)
+    assert counters[0] == pytest.approx(now)
+
+
+@pytest.mark.parametrize("attack", ["sign_flip", "label_flip"])
+@pytest.mark.parametrize(("f", "seats", "share"), [(2, 1, 0.2), (2, 3, 0.6), (2, 10, 1), (12, 1, 1)])
+def test_attacker_seats_bound_the_attackers_share_of_a_buffer(f, seats, share, attack):
+    settings = {"n": 40, "f": f, "attack": attack, "eval_every": 1, "model": "linear"}
+    simulation, _, _ = start("fedbuff", settings, 4, attacker_seats=seats, local_steps=1)
+    assert [simulation.advance()["byzantine_weight"] for _ in range(4)] == pytest.approx([share] * 4)
+
+
+@pytest.mark.parametrize("rule", ["median", "multi_krum"])
+def test_attackers_that_outnumber_half_a_buffer_own_it(rule):
+    settings = {"n": 30, "f": 6, "attack": "sign_flip", "aggregator": rule, "model": "linear", "rounds": 30}
+    simulation = monna.Simulation(monna.Trial(protocol="fedbuff", **settings))
+    simulation.run()
+    assert simulation.evaluate()["final_test_accuracy"] < 0.15
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "assumed"),
+    [("trimmed_mean", {}, 4), ("multi_krum", {}, 3), ("nna", {"attacker_seats": 2}, 8), ("nna", {"assumed_bad": 1}, 1)],
+)
+def test_fedbuff_tells_the_rule_of_the_attackers_seats_as_far_as_its_bound_allows(rule, options, assumed):
+    trial = monna.Trial(protocol={"name": "fedbuff", **options}, n=20, f=4, attack="sign_flip", aggregator=rule)
+    assert trial.protocol().inbox(trial) == (10, assumed)
+
+
+def test_quafl_runs_with_no_waiting_time():
+    simulation, _, _ = start("quafl", {"model": "linear", "lr": 0.3}, 60, waiting_time=0, clients_per_round=2)
+    assert finish(simulation)[1][0] == 60 * 3
+    assert simulation.evaluate()["final_test_accuracy"] > 0.8
 
 
 def test_fedbuff_with_one_client_and_a_buffer_of_one_is_sgd():
