@@ -17,19 +17,20 @@ COMMON = {"dataset": "fashion_mnist", "n": 26, "f": 5, "attack": "sign_flip", "r
 NNM = {"protocol": "dsgd", "pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
 LOCAL = {"n": 100, "aggregator": "median", "batch_size": 10, "lr": 0.01}
 FEW_STEPS = {"clients_per_round": 20, "local_steps": 5}
+ALIE = {"name": "alie", "z": "search"}
 WORK: dict[str, dict[str, Any]] = {
     "`monna`, `nna`": {},
     "the same at n 100, f 20": {"n": 100, "f": 20},
     "the same on `digits`": {"dataset": "digits"},
     "the same with `cnn`": {"model": "cnn"},
-    "the same under `alie`": {"attack": "alie"},
-    "the same under `alie`, on `digits`": {"attack": "alie", "dataset": "digits"},
+    "the same under `alie`": {"attack": ALIE},
+    "the same under `alie`, on `digits`": {"attack": ALIE, "dataset": "digits"},
     "the same under `label_flip`": {"attack": "label_flip"},
     "`monna`, `multi_krum`": {"aggregator": "multi_krum"},
     "`monna`, `trimmed_mean`": {"aggregator": "trimmed_mean"},
     "`monna`, `geometric_median`": {"aggregator": "geometric_median"},
     "`dsgd`, `nnm` + `trimmed_mean`": NNM,
-    "the same under `alie` ": NNM | {"attack": "alie"},
+    "the same under `alie` ": NNM | {"attack": ALIE},
     "the same on `digits` ": NNM | {"dataset": "digits"},
     "`fedavg`, `qsgd`": LOCAL | {"protocol": {"name": "fedavg", **FEW_STEPS}, "uplink": "qsgd"},
     "`fedavg`, `cnn_bn`": LOCAL | {"protocol": {"name": "fedavg", **FEW_STEPS}, "model": "cnn_bn"},

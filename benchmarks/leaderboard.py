@@ -21,7 +21,6 @@ from monna_sweeps.audit.verdict import Verdict
 
 ROOT = Path(__file__).parents[1]
 OUT, PAGE = ROOT / "monna-audit", ROOT / "docs" / "audit.md"
-# At its default radius, centered clipping clips nothing.
 OTHERS = ["nnm+trimmed_mean", "nnm+geometric_median", "bucketing+median", "{name: centered_clipping, radius: 0.1}"]
 
 

@@ -32,8 +32,8 @@ grid:
   attack:
     - sign_flip
     - foe
+    - {name: alie, z: search}
     - alie
-    - {name: alie, z: search_positive}
     - coordinate
     - min_max
     - min_sum

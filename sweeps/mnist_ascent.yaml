@@ -21,7 +21,7 @@ grid:
   attack:
     - ascent
     - {name: ascent, knowledge: own}
-    - {name: alie, z: search_positive}
+    - alie
     - foe
     - sign_flip
     - label_flip

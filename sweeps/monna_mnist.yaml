@@ -22,6 +22,6 @@ methods:
   LEARN: {protocol: learn, batch_size: null}  # it sets its own
   D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0.99}
 grid:
-  attack: [{name: alie, z: search_positive}, foe, sign_flip, label_flip]  # the authors search z > 0 only
+  attack: [alie, foe, sign_flip, label_flip]
   partition.alpha: [1, 5]
   seed: [0, 1, 2, 3, 4]

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from monna.config.choice import Choice
 from monna.config.settings import Settings
+from monna.errors import SettingError
+from monna.training import building, loading
 
 REVISION = 3
 OVERFLOW = "overflow_diverges"
@@ -75,12 +77,23 @@ def _calls_clipping_by_name(settings: Settings) -> bool:
     return any(_mentions(choice, r"""["'](centered_)?clipping["']""") for choice in settings.components())
 
 
+def _shared_buffers(settings: Settings) -> bool:
+    """Whether the model changes a buffer that all nodes shared, or that scoring left changed."""
+    if settings.model.entry.built_in:
+        return False
+    try:
+        return building.outline(settings.model, loading.facts(settings.dataset, None, settings)).has_unusual_buffers
+    except SettingError:  # it keeps state outside its buffers, and is now refused
+        return True
+
+
 CORRECTIONS = (
     Correction("shuffled_slots", 1, _goes_by_slots),
     Correction("bounded_statistics", 2, _averages_statistics),
     Correction("own_z_for_each", 3, _shared_one_z),
     Correction("search_sees_the_channel", 3, _searched_blindly),
     Correction("radius_follows_the_scale", 3, _calls_clipping_by_name),
+    Correction("own_buffers", 3, _shared_buffers),
 )
 
 
