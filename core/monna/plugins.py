@@ -1,25 +1,43 @@
 """Loading of users' files, whose decorators add components."""
 
-import hashlib
 import sys
 import traceback
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from monna import siblings
-from monna.config import registry
-from monna.config.registry import Sibling, Source
+from monna import mentions, siblings
+from monna.config import confinement, registry
+from monna.config.registry import Entry, Sibling, Source
 from monna.errors import SettingError
 from monna.keys import Key
 
 _modules: dict[Source, str] = {}
 _importer = siblings.Importer()
+# The file of each component that the program has loaded with `use`, by kind and name.
+_asked_for: dict[tuple[str, str], Path] = {}
 
 
 def use(paths: Iterable[str | Path]) -> None:
     """Make exactly these files the loaded plug-ins. A file that has not changed is not run again."""
-    install([_read(Path(path).resolve()) for path in paths])
+    use_for_sweep(paths)
+    _asked_for.clear()
+    _asked_for.update({(entry.kind, entry.name): entry.file for entry in registry.catalogue() if entry.file})
+
+
+def use_for_sweep(paths: Iterable[str | Path]) -> None:
+    """As `use`, but what the program itself has asked for is remembered."""
+    files, searched = [Path(path).resolve() for path in paths], list(sys.path)
+    install(map(_read, files))
+    if sys.path != searched:  # a plug-in has added a folder, from which it may import more
+        install(map(_read, files))
+
+
+def check_is_meant(built_in: Entry) -> None:
+    """A sweep has only the plug-ins that it lists, and so gets back a built-in that the program had replaced."""
+    if file := _asked_for.get((built_in.kind, built_in.name)):
+        remedy = "List that file under `plugins`, or call monna.plugins.use([]) to get the built-in."
+        raise SettingError(built_in.kind, f"this program has loaded another {built_in.name} from {file}. {remedy}")
 
 
 def loaded() -> list[Source]:
@@ -27,10 +45,20 @@ def loaded() -> list[Source]:
     return list(_modules)
 
 
-def install(sources: Iterable[Source]) -> None:
+def are_being_loaded() -> bool:
+    """Or this is a worker, which imports the user's modules."""
+    return bool(registry.loading.get() or confinement.current)
+
+
+def serve(modules: Mapping[str, Sibling]) -> None:
+    """Until other plug-ins are installed, these modules too are imported from their recorded texts."""
+    _importer.serve_too(modules)
+
+
+def install(sources: Iterable[Source], further_modules: Mapping[str, Sibling] | None = None) -> None:
     # A plug-in that another imports has fewer siblings, and so runs first.
     wanted = sorted(dict.fromkeys(sources), key=lambda source: len(source.siblings))
-    beside = _merged(wanted)
+    beside = {**(further_modules or {}), **_merged(wanted)}
     stale = _modules.keys() - wanted
     if beside != _importer.siblings or any(source.siblings for source in stale):
         stale |= {source for source in _modules if source.siblings}
@@ -46,9 +74,7 @@ def install(sources: Iterable[Source]) -> None:
 
 def _read(path: Path) -> Source:
     text = siblings.text_of(path)
-    beside = siblings.found_for(path, text)
-    whole = "".join([text, *(f"\0{name}\0{sibling.text}" for name, sibling in beside.items())])
-    return Source(path, hashlib.sha256(whole.encode()).hexdigest(), text, beside)
+    return Source.of_file(path, text, siblings.found_for(mentions.in_text(text), path))
 
 
 def _merged(sources: list[Source]) -> dict[str, Sibling]:
@@ -63,7 +89,7 @@ def _merged(sources: list[Source]) -> dict[str, Sibling]:
 
 
 def _load(source: Source) -> None:
-    module = types.ModuleType(f"monna_plugin_{source.digest[:16]}")
+    module = types.ModuleType(siblings.PLUGIN_PREFIX + source.digest[:16])
     module.__file__ = str(source.file)
     sys.modules[module.__name__] = module
     _modules[source] = module.__name__

@@ -1,19 +1,28 @@
-"""The files that a plug-in imports from beside it: finding them, and importing them from their recorded texts."""
+"""The user's own modules that a component imports: finding them, and importing them from their recorded texts."""
 
-import ast
 import importlib.util
 import linecache
+import re
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from monna import mentions
+from monna.config import confinement
 from monna.config.registry import Sibling
 from monna.errors import SettingError
+from monna.installed import INIT, Overriding, own_file
+from monna.mentions import Mentions
 
-_INIT = "__init__.py"
+PLUGIN_PREFIX = "monna_plugin_"
+"""Of the names of plug-ins' modules."""
+
+# As `a.b`, `a.b:function`, or the `a.` that a name is appended to.
+_MODULE_NAME = re.compile(r"(\w{1,100}(?:\.\w{1,100})*)(\.|:[\w.]+)?")
 
 
 def text_of(path: Path) -> str:
@@ -24,79 +33,90 @@ def text_of(path: Path) -> str:
         raise SettingError("plugins", f"cannot read {path}: {error}") from None
 
 
-def found_for(plugin: Path, text: str) -> dict[str, Sibling]:
-    """Those that any `import` statement reaches, also from inside a function or from another of them."""
-    folder, found = plugin.parent, dict[str, Sibling]()
-    waiting = list(_imported(text, ""))
-    while waiting:
-        name = waiting.pop()
-        parent = name.rpartition(".")[0]
-        if name in found or not (file := _file_of(name, folder)) or file == plugin:
-            continue
-        if _is_installed(name.partition(".")[0], folder):
-            continue
-        found[name] = Sibling(file, text_of(file) if file.is_file() else "")
-        waiting += [parent] * bool(parent)
-        waiting += _imported(found[name].text, name if file.name == _INIT else parent)
+def found_for(code: Mentions, plugin: Path | None = None) -> dict[str, Sibling]:
+    """Those that the code imports, also from inside a function or through another of them, by their names."""
+    folder, found = plugin and plugin.parent, dict[str, Sibling]()
+    reached, tried = Mentions(), set[str]()
+    reached.add(code)
+    while waiting := {*reached.modules, *_named_by_strings(reached, found, folder)} - tried:
+        tried |= waiting
+        for name in waiting:
+            reached.modules.add(name.rpartition(".")[0])
+            if (file := own_file(name, folder)) and file != plugin:
+                found[name] = Sibling(file, text_of(file) if file.is_file() else "")
+                reached.add(mentions_of(name, found[name]))
     return dict(sorted(found.items()))
 
 
-def _file_of(name: str, folder: Path) -> Path | None:
-    path = folder.joinpath(*name.split("."))
-    files = [file for file in (path / _INIT, path.with_suffix(".py")) if file.is_file()]
-    return files[0] if files else path / _INIT if path.is_dir() else None
+def mentions_of(name: str, sibling: Sibling) -> Mentions:
+    return mentions.in_text(sibling.text, name if sibling.file.name == INIT else name.rpartition(".")[0])
 
 
-def _is_installed(name: str, folder: Path) -> bool:
-    """An installed package wins, so that a file named torch.py beside the plug-in changes nothing."""
-    if name in ("monna", "monna_sweeps", *sys.stdlib_module_names):
-        return True
-    for finder in sys.meta_path:
-        if not isinstance(finder, Importer) and (spec := finder.find_spec(name, None)):
-            # With no origin it is a bare folder on the path.
-            return spec.origin is not None and Path(spec.origin).resolve() != _file_of(name, folder)
-    return False
-
-
-def _imported(text: str, package: str) -> Iterator[str]:
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError):  # running it will say where
+def _named_by_strings(code: Mentions, found: Mapping[str, Sibling], folder: Path | None) -> Iterator[str]:
+    """What a call of `import_module` may reach: a module that some string names, and all of a package."""
+    if not code.imports_by_string:
         return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = [package.rsplit(".", node.level - 1)[0]] if node.level else []
-            module = ".".join(filter(None, [*base, node.module]))
-            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+    packages = {name: sibling.file for name, sibling in found.items() if sibling.file.name == INIT}
+    for match in filter(None, map(_MODULE_NAME.fullmatch, code.strings)):
+        if match[2] == ".":
+            yield match[1]
+        # A word such as "results" may name a folder, but is no module. In "a.b", b may be a function.
+        for name in (match[1], match[1].rpartition(".")[0]):
+            if (file := own_file(name, folder)) and file.is_file():
+                yield name
+    for name, init in packages.items():
+        yield from (f"{name}.{file.stem}" for file in init.parent.glob("*.py") if file.name != INIT)
+        yield from (f"{name}.{file.parent.name}" for file in init.parent.glob(f"*/{INIT}"))
 
 
-class Importer(MetaPathFinder, Loader):
+class Importer(MetaPathFinder, Overriding):
     """Serves the texts that count in the id, whatever is on the disk by now, and on machines that lack the files."""
 
     def __init__(self) -> None:
-        self.siblings: Mapping[str, Sibling] = {}
+        self.siblings: dict[str, Sibling] = {}
 
     def serve(self, siblings: Mapping[str, Sibling]) -> None:
-        for name in {*self.siblings, *siblings}:
+        """Exactly these, each to be run anew."""
+        for name in self.siblings:
             sys.modules.pop(name, None)
-        self.siblings = siblings
-        if siblings and self not in sys.meta_path:
+        self.siblings = {}
+        self.serve_too(siblings)
+
+    def serve_too(self, siblings: Mapping[str, Sibling]) -> None:
+        for name in siblings.keys() - self.siblings.keys():
+            sys.modules.pop(name, None)
+            self.siblings[name] = siblings[name]
+        if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+    def find_spec(self, name: str, _path: object = None, reloaded: ModuleType | None = None) -> ModuleSpec | None:
         if not (sibling := self.siblings.get(name)):
+            if confinement.current and self._is_asked_by_the_user() and own_file(name):
+                confinement.check_module(name)
             return None
+        if reloaded and not confinement.current:
+            sibling = self.siblings[name] = Sibling(sibling.file, text_of(sibling.file))
         # A package's folder is searched too, for what is no Python text.
-        folders = [str(sibling.file.parent)] if sibling.file.name == _INIT else None
+        folders = [str(sibling.file.parent)] if sibling.file.name == INIT else None
         return importlib.util.spec_from_file_location(
-            name, sibling.file, loader=self, submodule_search_locations=folders
+            name, sibling.file, loader=_Loader(name, sibling), submodule_search_locations=folders
         )
 
+    def _is_asked_by_the_user(self) -> bool:
+        callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+        caller = next(name for name in callers if name != __name__ and "importlib" not in name)
+        return caller == "__main__" or caller in self.siblings or caller.startswith(PLUGIN_PREFIX)
+
+
+class _Loader(SourceFileLoader):
+    """Its base lets a package read the data files beside its modules."""
+
+    def __init__(self, name: str, sibling: Sibling) -> None:
+        super().__init__(name, str(sibling.file))
+        self._sibling = sibling
+
     def exec_module(self, module: ModuleType) -> None:
-        sibling = self.siblings[module.__name__]
-        run(sibling.text, sibling.file, module)
+        run(self._sibling.text, self._sibling.file, module)
 
 
 def run(text: str, file: Path, module: ModuleType) -> None:

@@ -1,7 +1,9 @@
 """A trial's choice of one component, with its options validated."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -9,9 +11,21 @@ from typing import Any, Generic
 
 import pydantic
 
+from monna.config import confinement, usage
+from monna.config.files import Snapshot
+from monna.config.fingerprint import Fingerprint
 from monna.config.options import canonical, explained, tidied
-from monna.config.registry import KINDS, Default, Entry, Kind, S
+from monna.config.registry import KINDS, Default, Entry, Kind, S, Source
+from monna.config.values import is_told_by_repr, parts_of, paths_in, with_paths
 from monna.errors import SettingError, nearest
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What a component of a sweep reads, as it was when the sweep was loaded."""
+
+    sources: tuple[Source, ...]
+    files: Mapping[Path, Snapshot]
 
 
 @dataclass(frozen=True)
@@ -19,8 +33,10 @@ class Choice(Generic[S]):
     """A component with validated options. Calling it calls the component, with nested components built."""
 
     entry: Entry[S]
-    options: Mapping[str, Any]
+    values: Mapping[str, Any]
+    """Of its options."""
     implied: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+    pinned: Pinned | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -30,10 +46,28 @@ class Choice(Generic[S]):
     def spec(self) -> S:
         return self.entry.spec
 
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """As the component gets them: each path leads to the bytes that count in the id, which may be a copy."""
+        if not (self.pinned and (files := self.pinned.files)):
+            return self.values
+        return {key: with_paths(value, lambda path: files[path].place()) for key, value in self.values.items()}
+
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
+        if confinement.current and not self.pinned:
+            confinement.check_component(self.entry.kind, self.name)
+            confinement.check_paths(self.name, self.paths())
         wanted = {key: value for key, value in supplied.items() if key in self.entry.parameters}
         options = {key: value() if key in self.entry.nested else _own(value) for key, value in self.options.items()}
         return self.entry.target(*arguments, **wanted | options)
+
+    def paths(self) -> list[Path]:
+        """The files and folders that its own options name."""
+        return paths_in(list(self.values.values()))
+
+    def sources(self) -> tuple[Source, ...]:
+        """The user's code that it runs, its own first."""
+        return self.pinned.sources if self.pinned else usage.sources_of(self.entry, self.values)
 
     def __repr__(self) -> str:
         return repr(self.plain())
@@ -46,8 +80,8 @@ class Choice(Generic[S]):
         implied = dict(self.implied)
         return {
             key: value
-            for key, value in self.options.items()
-            if names_files(value) or value != (implied[key] if key in implied else _default(self.entry, key))
+            for key, value in self.values.items()
+            if names_files(value) or differs(value, implied[key] if key in implied else _default(self.entry, key))
         }
 
     def plain(self) -> str | dict[str, Any]:
@@ -60,17 +94,22 @@ class Choice(Generic[S]):
         flat: dict[str, Any] = {key: self.name}
         rivals = self.spec.either
         unused = set(rivals) - self.changed().keys() if self.changed().keys() & set(rivals) else ()
-        for option, value in self.options.items():
+        for option, value in self.values.items():
             if isinstance(value, Choice):
                 flat |= value.flat(f"{key}.{option}")
             elif option not in unused:
-                plain = as_written(value)
-                flat[f"{key}.{option}"] = str(plain) if isinstance(plain, list | dict) else plain
+                flat[f"{key}.{option}"] = _as_scalar(as_written(value))
         return flat
 
     def family(self) -> list["Choice"]:
         """It and the components among its options."""
-        return [self, *(c for value in self.options.values() if isinstance(value, Choice) for c in value.family())]
+        return [self, *(c for value in self.values.values() if isinstance(value, Choice) for c in value.family())]
+
+
+def _as_scalar(plain: Any) -> Any:
+    if parts_of(plain) is None and is_told_by_repr(plain):
+        return plain
+    return re.sub(r" at 0x[0-9a-f]+>", ">", str(plain))
 
 
 def _own(option: Any) -> Any:
@@ -94,6 +133,7 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
     entry = entries.get(canonical(str(written)))
     if entry is None:
         name = canonical(str(written))
+        confinement.check_component(default.kind.name, name)
         elsewhere = "".join(
             f" There is a `{kind.name}` of that name." for kind in KINDS.values() if name in kind.entries
         )
@@ -139,13 +179,21 @@ def _validated(
 
 
 def names_files(value: Any) -> bool:
-    return isinstance(value, Path) or (isinstance(value, list | tuple) and any(map(names_files, value)))
+    return bool(paths_in(value))
+
+
+def differs(value: Any, default: Any) -> bool:
+    with suppress(ValueError, RuntimeError):  # arrays have no single answer
+        if value == default:
+            return False
+    if isinstance(value, Choice) or is_told_by_repr(value):
+        return True
+    # An object without `__eq__` is unequal to its own copy.
+    return value is not default and Fingerprint(value).digest != Fingerprint(default).digest
 
 
 def _anchored(value: Any, folder: Path | None) -> Any:
-    if isinstance(value, Path):
-        return (folder or Path.cwd()) / value.expanduser()
-    return type(value)(_anchored(item, folder) for item in value) if names_files(value) else value
+    return with_paths(value, lambda path: (folder or Path.cwd()) / path.expanduser())
 
 
 def defaults(entry: Entry) -> dict[str, Any]:
@@ -168,6 +216,8 @@ def as_written(value: Any) -> Any:
             return str(value)
         case list() | tuple():
             return [as_written(item) for item in value]
+        case set() | frozenset():
+            return sorted(map(as_written, value), key=repr)
         case dict():
             return {str(key): as_written(value[key]) for key in sorted(value, key=str)}
     return value

@@ -8,10 +8,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from monna.config import defaults
-from monna.config.choice import Choice, as_written, names_files
+import pydantic
+
+from monna.config import defaults, files
+from monna.config.choice import Choice, as_written, differs, names_files
+from monna.config.fingerprint import Fingerprint
 from monna.config.registry import Default, Source
-from monna.errors import SettingError
+from monna.config.values import in_order, is_told_by_repr, parts_of, with_paths
 
 
 def hashed(identity: Mapping[str, Any]) -> str:
@@ -25,6 +28,8 @@ def of_text(source: Source) -> str:
 @lru_cache(maxsize=64)
 def of_code(source: Source) -> str:
     """The same for plug-ins that differ only in comments and layout."""
+    if not source.text:
+        return source.digest
     texts = {"": source.text} | {name: sibling.text for name, sibling in source.siblings.items()}
     try:
         return hashed({name: ast.dump(ast.parse(text)) for name, text in texts.items()})
@@ -37,15 +42,17 @@ def identity_of(
 ) -> dict[str, Any]:
     """Its name, and whatever sets it apart from the frozen default of that name. `implied` options overrule those."""
     identity: dict[str, Any] = {"name": choice.name}
-    source, frozen = choice.entry.source, {**defaults.options_of(choice.entry), **(implied or {})}
-    for key, value in choice.options.items():
+    sources, frozen = choice.sources(), {**defaults.options_of(choice.entry), **(implied or {})}
+    for key, value in choice.values.items():
         if isinstance(value, Choice):
-            if not _is_default(value, frozen[key], source):
+            if not _is_default(value, frozen[key], sources):
                 identity[key] = identity_of(value, digest, _implied(value, frozen[key]))
-        elif names_files(value) or value != frozen[key]:
-            identity[key] = _of_option(value)
-    if source:
-        identity["@source"] = digest(source)
+        elif names_files(value) or differs(value, frozen[key]):
+            identity[key] = _of_option(choice, key)
+    if sources:
+        identity["@source"] = digest(sources[0])
+    if sources[1:]:
+        identity["@uses"] = sorted(map(digest, sources[1:]))
     if choice.spec.revision:
         identity["@revision"] = choice.spec.revision
     return identity
@@ -55,33 +62,49 @@ def _implied(nested: Choice, default: Default) -> dict[str, Any]:
     return dict(default.options) if nested.name == default.name else {}
 
 
-def _is_default(nested: Choice, default: Default, counted: Source | None) -> bool:
-    """Whether the id can leave a nested component out. The text of the source `counted` is in the id already."""
-    if nested.name != default.name or nested.spec.revision or nested.entry.source not in (None, counted):
+def _is_default(nested: Choice, default: Default, counted: tuple[Source, ...]) -> bool:
+    """Whether the id can leave a nested component out. The sources `counted` are in the id already."""
+    if nested.name != default.name or nested.spec.revision or not set(nested.sources()) <= set(counted):
         return False
     frozen = {**defaults.options_of(nested.entry), **dict(default.options)}
     return all(
         _is_default(value, frozen[key], counted)
         if isinstance(value, Choice)
-        else value == frozen[key] and not names_files(value)
-        for key, value in nested.options.items()
+        else not (names_files(value) or differs(value, frozen[key]))
+        for key, value in nested.values.items()
     )
 
 
-def _of_option(value: Any) -> Any:
-    if not isinstance(value, Path):
-        return [_of_option(item) for item in value] if names_files(value) else as_written(value)
-    if not value.exists():
-        raise SettingError("path", f"{value} does not exist.")
-    files = sorted(path for path in value.rglob("*") if path.is_file()) if value.is_dir() else [value]
-    digests = [
-        (path.relative_to(value).as_posix(), _digest(path, path.stat().st_size, path.stat().st_ctime_ns))
-        for path in files
-    ]
-    return hashlib.sha256(repr(digests).encode()).hexdigest()
+def _of_option(choice: Choice, key: str) -> Any:
+    def digest_of(path: Path) -> str:
+        return choice.pinned.files[path].digest if choice.pinned else files.digest_of(path)
+
+    value = with_paths(choice.values[key], digest_of)
+    if _has_other_keys(choice.values[key]) and not _restores_keys(choice, key):
+        return {"@keys": Fingerprint(in_order(value)).digest}
+    return _as_json(value)
 
 
-@lru_cache(maxsize=256)
-def _digest(path: Path, *_version: object) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _as_json(value: Any) -> Any:
+    """`hashed` writes what JSON lacks as its `repr`."""
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    return value if is_told_by_repr(value) else {"@value": Fingerprint(value).digest}
+
+
+def _has_other_keys(value: Any) -> bool:
+    """Than strings, which are all that JSON has."""
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return True
+    return any(map(_has_other_keys, parts_of(value) or ()))
+
+
+def _restores_keys(choice: Choice, key: str) -> bool:
+    """Whether the option's type makes "1" into 1 again. If not, {1: x} and {"1": x} are different values."""
+    try:
+        restored = choice.entry.schema(**{**choice.values, key: as_written(choice.values[key])})
+    except pydantic.ValidationError:
+        return False
+    return not differs(getattr(restored, key), choice.values[key])

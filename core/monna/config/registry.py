@@ -1,5 +1,6 @@
 """The components that a trial can name, built-in or a user's own."""
 
+import hashlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -30,7 +31,7 @@ S = TypeVar("S", bound=Spec)
 
 @dataclass(frozen=True)
 class Sibling:
-    """A file that a plug-in imports. A folder with no `__init__.py` counts as having an empty one."""
+    """A module of the user's own that a component imports. A bare folder counts as having an empty `__init__.py`."""
 
     file: Path
     text: str
@@ -38,18 +39,41 @@ class Sibling:
 
 @dataclass(frozen=True)
 class Source:
-    """A plug-in file, and the hash of its text and of the texts that it imports from beside it."""
+    """A plug-in file or a script's component, and the hash of its code and of its siblings' texts."""
 
     file: Path
     digest: str
     text: str = field(default="", compare=False, repr=False)
-    siblings: Mapping[str, "Sibling"] = field(default_factory=dict, compare=False, repr=False)
+    siblings: Mapping[str, Sibling] = field(default_factory=dict, compare=False, repr=False)
     """By the names of their modules."""
 
+    @classmethod
+    def of_file(cls, file: Path, text: str, siblings: Mapping[str, Sibling]) -> "Source":
+        return cls(file, _digest(text, siblings), text, siblings)
+
+    @classmethod
+    def without_text(cls, file: Path, fingerprint: str, siblings: Mapping[str, Sibling]) -> "Source":
+        return cls(file, _digest(fingerprint, siblings), "", siblings)
+
     def files(self) -> dict[str, Path]:
-        """It and its siblings, by their paths from its folder."""
-        files = [self.file, *(sibling.file for sibling in self.siblings.values() if sibling.text)]
-        return {file.relative_to(self.file.parent).as_posix(): file for file in files}
+        """It and its siblings, by the paths from its folder at which it would find them."""
+        return {name: each.file for name, each in self._by_path().items()}
+
+    def texts(self) -> dict[str, str]:
+        """By the same paths."""
+        return {name: each.text for name, each in self._by_path().items()}
+
+    def _by_path(self) -> dict[str, Sibling]:
+        found = {self.file.name: Sibling(self.file, self.text)}
+        for module, sibling in self.siblings.items():
+            ending = "/__init__.py" if sibling.file.name == "__init__.py" else ".py"
+            found[module.replace(".", "/") + ending] = sibling
+        return {name: each for name, each in found.items() if each.text}
+
+
+def _digest(code: str, siblings: Mapping[str, Sibling]) -> str:
+    whole = "".join([code, *(f"\0{name}\0{sibling.text}" for name, sibling in siblings.items())])
+    return hashlib.sha256(whole.encode()).hexdigest()
 
 
 loading: ContextVar[Source | None] = ContextVar("loading", default=None)
@@ -133,6 +157,13 @@ class Kind(Generic[S]):
             schema = schema_of(target, self.positional, (*self.supplied, *spec.get("reads", ())))
         return Entry(self.name, name, target, schema, self.spec(**spec), loading.get())
 
+    def put(self, entry: Entry[S]) -> None:
+        """In the place of any other of its name."""
+        earlier = self.entries.get(entry.name)
+        if earlier and earlier.built_in:
+            self.displaced[entry.name] = earlier
+        self.entries[entry.name] = entry
+
     def remove(self, name: str) -> None:
         if name in self.displaced:
             self.entries[name] = self.displaced.pop(name)
@@ -142,12 +173,12 @@ class Kind(Generic[S]):
     def _add(self, target: Any, name: str | None, spec: Mapping[str, Any]) -> Any:
         entry = self.describe(target, name, spec)
         earlier = self.entries.get(entry.name)
-        if earlier and earlier.built_in and not is_reserved(self.name, entry.name):
-            self.displaced[entry.name] = earlier
-        # A notebook cell may be run again, so only built-ins and files own their names.
-        elif earlier and (earlier.built_in or (entry.source and earlier.source)):
-            raise SettingError(self.name, f"the name {entry.name!r} is taken by {earlier.file or 'a built-in'}.")
-        self.entries[entry.name] = entry
+        if earlier and earlier.built_in and is_reserved(self.name, entry.name):
+            raise SettingError(self.name, f"the name {entry.name!r} is taken by a built-in.")
+        # A notebook cell may be run again, so only files own their names.
+        if earlier and earlier.source and entry.source:
+            raise SettingError(self.name, f"the name {entry.name!r} is taken by {earlier.file}.")
+        self.put(entry)
         return target
 
 

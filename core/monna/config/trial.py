@@ -9,6 +9,7 @@ import pydantic
 
 from monna.config import defaults, registry
 from monna.config.bases import check_base, check_methods
+from monna.config.capture import Capture
 from monna.config.choice import Choice, choose
 from monna.config.identity import hashed, identity_of, of_code, of_text
 from monna.config.options import Count, Index, canonical, explained, tidied
@@ -71,41 +72,46 @@ class Trial(Settings):
     Raises `SettingError` for a bad one, and its subclass `BoundError` for an (n, f) that cannot be served.
     """
 
-    def __init__(self, _folder: Path | None = None, /, **settings: Any) -> None:
-        if not isinstance(_folder, Path | None):
+    def __init__(self, _home: Path | Capture | None = None, /, **settings: Any) -> None:
+        if not isinstance(_home, Path | Capture | None):
             raise TypeError("Trial takes its settings as keywords: Trial(**settings).")
+        folder = _home.folder if isinstance(_home, Capture) else _home
         tidy = tidied(Settings, _with_n(settings), "")
         given = {key: value for key, value in tidy.items() if not _is_unset(key, value)}
         if suite := suite_named(given.get("attack")):
             raise SettingError("attack", f"{suite} is several trials. Take one attack of monna.SUITES[{suite!r}].")
-        protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", _folder)
+        protocol = choose(_COMPONENTS["protocol"], given.get("protocol"), "protocol", folder)
         for key in given.keys() & _ignored(protocol):
             if (value := given.pop(key)) is not None:
                 remedy = f"If other methods need it, write `{key}: null` in this one."
                 raise SettingError(key, f"the protocol {protocol.name} would ignore it (set to {value!r}). {remedy}")
         values: dict[str, Any] = {"f_declared": given.get("f", 0)} | given | {"protocol": protocol}
-        dataset = values["dataset"] = choose(_default("dataset", protocol), given.get("dataset"), "dataset", _folder)
+        dataset = values["dataset"] = choose(_default("dataset", protocol), given.get("dataset"), "dataset", folder)
         for key in _components(protocol):
-            values[key] = choose(_default(key, protocol, dataset), values.get(key), key, _folder)
+            values[key] = choose(_default(key, protocol, dataset), values.get(key), key, folder)
         for key in _CHAINS.keys() & given.keys():
             stages = given[key] if isinstance(given[key], list | tuple) else [given[key]]
-            values[key] = tuple(choose(_CHAINS[key], stage, key, _folder) for stage in stages)
+            values[key] = tuple(choose(_CHAINS[key], stage, key, folder) for stage in stages)
         if "privacy" in given:
-            values["privacy"] = choose(_PRIVACY, given["privacy"], "privacy", _folder)
+            values["privacy"] = choose(_PRIVACY, given["privacy"], "privacy", folder)
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
             raise explained(error, Settings, "") from None
         if self.f and "attack" not in given:
             raise SettingError("attack", f"f is {self.f}, so name an attack; 'none' keeps the f nodes silent.")
+        if isinstance(_home, Capture):
+            self.__dict__.update({key: _home.pinned(value) for key, value in self})
         if not self.f:
             self.__dict__["attack"] = choose(_COMPONENTS["attack"], None, "attack")
         self._check_together()
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any], folder: Path | None = None) -> "Trial":
-        """As `Trial(**settings)`, with relative paths starting at `folder`."""
-        return cls(folder and Path(folder).absolute(), **{str(key): value for key, value in settings.items()})
+    def from_settings(cls, settings: Mapping[str, Any], folder: Path | Capture | None = None) -> "Trial":
+        """As `Trial(**settings)`, with relative paths starting at `folder`. A sweep passes its capture instead."""
+        if folder and not isinstance(folder, Capture):
+            folder = Path(folder).absolute()
+        return cls(folder or None, **{str(key): value for key, value in settings.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Trial.from_settings, (self.settings(),)
@@ -138,7 +144,11 @@ class Trial(Settings):
         return flat
 
     def plugin_files(self) -> list[Path]:
-        return sorted({choice.entry.file for choice in self.components() if choice.entry.file})
+        return sorted({source.file for source in self.sources() if source.text})
+
+    def sources(self) -> set[Source]:
+        """The user's code that counts in its id."""
+        return {source for choice in self.components() for source in choice.sources()}
 
     @property
     def data_key(self) -> str:
@@ -239,7 +249,7 @@ def code_id(trial: Trial) -> str:
 def _id(trial: Trial, digest: Callable[[Source], str]) -> str:
     def identify(choice: Choice) -> dict[str, Any]:
         if equivalent := choice.spec.equivalent:
-            choice = replace(choice, options={**choice.options, **equivalent(trial, **choice.options)})
+            choice = replace(choice, values={**choice.values, **equivalent(trial, **choice.options)})
         return identity_of(choice, digest)
 
     frozen = defaults.of_trial(trial.protocol.entry, trial.dataset.entry) | {"f_declared": trial.f}

@@ -11,7 +11,7 @@ from monna import backends
 from monna.config import registry
 from monna.config.choice import Choice, choose, unregistered
 from monna.config.registry import Default
-from monna.errors import BoundError, SettingError, nearest
+from monna.errors import BoundError, nearest
 from monna.exchange.context import Carries, TrialContext
 from monna.exchange.defence import Defence
 from monna.exchange.delivery import Delivery, Group
@@ -42,9 +42,6 @@ class Exchange:
             rule: Choice[Any] = unregistered(registry.aggregator, aggregator)
         else:
             rule = choose(Default(registry.aggregator, ""), aggregator or settings.aggregator, "aggregator")
-            if rule.entry.source not in {None, *(choice.entry.source for choice in settings.components())}:
-                problem = f"its file would not count in the trial's id. Move it to that of {settings.protocol.name}."
-                raise SettingError("protocol", f"{rule.name} cannot be its own aggregator: {problem}")
         receivers = 1 if trial.has_server else settings.honest
         self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane, carries)
         self._checked: set[tuple[int, int]] = set()

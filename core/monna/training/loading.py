@@ -47,11 +47,11 @@ def root_of(data_dir: str | Path | None) -> Path:
 def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None = None) -> Data:
     root = root_of(data_dir)
     key = data_key(dataset, settings), root
-    if key not in _latest or not (dataset.entry.built_in or dataset.entry.source):
+    if key not in _latest or not (dataset.entry.built_in or dataset.entry.source or dataset.pinned):
         _latest.clear()
         try:
             with Key("data").for_users():
-                loaded = dataset(root=root, **_read(dataset, settings))
+                loaded = _called(dataset, root=root, **_read(dataset, settings))
                 data = _latest[key] = vetted(dataset.name, loaded, not settings or settings.has_classes)
         except (SettingError, MemoryError):
             raise
@@ -59,6 +59,13 @@ def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Se
             raise SettingError("dataset", f"{dataset.name} fails: {type(error).__name__}: {error}") from error
         _outlines[key[0]] = Outline(data.facts, dealing.labels_of(data.train_y), data.client_train)
     return _latest[key]
+
+
+def _called(dataset: Choice[DatasetSpec], **supplied: Any) -> Any:
+    """A file that is edited while it is read is read again, from a copy of what it held before."""
+    places = dataset.options
+    loaded = dataset(**supplied)
+    return loaded if dataset.options == places else _called(dataset, **supplied)
 
 
 def facts(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings | None = None) -> DataFacts:

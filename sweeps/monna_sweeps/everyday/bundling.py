@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from monna.config.choice import Choice, names_files
+from monna.config.choice import Choice
+from monna.config.files import files_in
 from monna_sweeps.everyday.traces import Traces
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.document import dumped
@@ -25,7 +26,7 @@ class Bundle:
         self._written, self._is_overridden = content_of(sweep.file, overrides), bool(overrides)
         # Of the cells, since two files of equal content make one trial.
         choices = [choice for cell in sweep.cells if cell.trial for choice in cell.trial.components()]
-        self._read = list(dict.fromkeys(path for choice in choices for path in _paths_of(choice)))
+        self._read = list(dict.fromkeys(path for choice in choices for path in choice.paths()))
         paths = [*(source.file for source in sweep.sources), *(path.resolve() for path in self._read)]
         # Only a skipped cell has these, or every cell overrides them.
         self._unread = self._seeming_paths(choices) - set(paths)
@@ -63,8 +64,10 @@ class Bundle:
             if path.is_file():
                 yield place, path
             elif path not in self._unread:
-                yield from ((place / file.relative_to(path), file) for file in path.rglob("*") if file.is_file())
-        for source in self._sweep.sources:
+                yield from ((place / file.relative_to(path), file) for file in files_in(path))
+        for source in {*self._sweep.sources, *self._sweep.capture.sources}:
+            if source.file not in self._places:  # a script's component
+                continue
             folder = self._places[source.file].parent
             yield from ((folder / name, file) for name, file in source.files().items())
 
@@ -87,11 +90,6 @@ class Bundle:
     def _resolved(self, text: str) -> Path:
         # Path.expanduser raises on a text such as ~5.
         return (self._home / os.path.expanduser(text)).resolve()  # noqa: PTH111
-
-
-def _paths_of(choice: Choice) -> Iterator[Path]:
-    for value in filter(names_files, choice.options.values()):
-        yield from [value] if isinstance(value, Path) else value
 
 
 def _with_each_text(value: Any, change: Callable[[str], Any], key: str = "") -> Any:

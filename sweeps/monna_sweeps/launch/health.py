@@ -39,12 +39,11 @@ def versions() -> dict[str, str]:
 def examined(node: NodeHealth, checkup: Checkup) -> NodeHealth:
     """It starts as a worker does."""
     environment.adopt(checkup.shared)
-    import monna.plugins
     from monna_sweeps.store.probing import probe
 
     with suppress(OSError):
         os.chdir(checkup.shared.folder)
-    monna.plugins.install(pickle.loads(checkup.shared.sources))
+    pickle.loads(checkup.shared.parcel).install()
     node = replace(node, versions=versions(), gpu_problem=gpu_problem() if node.gpus else "")
     try:
         if checkup.artifact_uri:

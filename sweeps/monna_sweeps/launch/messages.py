@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from monna_sweeps.store.location import Location
+
+if TYPE_CHECKING:
+    import monna
 
 STOP_SECONDS = 8.0
 """How long running trials get to save themselves."""
@@ -24,12 +26,27 @@ class Job:
 
     trial_id: str
     name: str
-    settings: dict[str, Any]
+    packed: bytes = field(repr=False)
     tags: dict[str, str]
     data_key: str
     plugins: list[str]
     is_new: bool
     """Whether it certainly has no run yet."""
+    covered: frozenset[str] = frozenset()
+    """The digests of the user's code that counts in its id."""
+    files: frozenset[tuple[str, str]] = frozenset()
+    """The digest and name of each file or folder that it reads. They travel as data, under their digests."""
+
+    @property
+    def keys(self) -> set[str]:
+        """Of all that it needs of an order's data."""
+        return {self.data_key, *(digest for digest, _ in self.files)}
+
+    def trial(self) -> monna.Trial:
+        """Once the sweep's code is installed."""
+        from monna import shipping
+
+        return shipping.unpacked(self.packed)
 
 
 @dataclass(frozen=True)
@@ -41,8 +58,8 @@ class Shared:
     checkpoint: dict[str, Any]
     plugins: dict[str, bytes]
     environment: dict[str, str] = field(repr=False)
-    sources: bytes = field(default=pickle.dumps([]), repr=False)
-    """The plug-ins for `monna.plugins.install`, pickled."""
+    parcel: bytes = field(default=b"", repr=False)
+    """The user's code, as a pickled `monna.shipping.Parcel`."""
     folder: str = "."
     """Where the launcher was started."""
     certificates: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -60,7 +77,7 @@ class Order:
     jobs: list[Job]
     shared: Shared
     data: dict[str, dict[str, Any]]
-    """By data key, the NumPy arrays of a `monna.Data`."""
+    """By data key, the NumPy arrays of a `monna.Data`. By digest, the bytes of the files that an option names."""
     address: str | None
     cpus: float
     gpus: float | Literal["auto"]

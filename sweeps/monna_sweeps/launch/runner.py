@@ -91,7 +91,7 @@ class Runner:
         return update
 
     def _begin(self) -> monna.Simulation:
-        trial = monna.Trial(**self._job.settings)
+        trial = self._job.trial()
         params = {key: value for key, value in trial.flat().items() if key != "rounds"}
         self._run.begin(params, {**self._job.tags, **_machine(self._device), **self._tags})
         self._run.guard()
@@ -186,6 +186,6 @@ def _explained(error: BaseException) -> str:
         remedy = "Raise `resources.cpus`, so that fewer trials share a machine, or lower `n` or `batch_size`."
         return f"{text}\nOut of memory. {remedy}"
     if missing := next((each for each in (error, error.__cause__) if isinstance(each, FileNotFoundError)), None):
-        remedy = "Give the plug-in a `Path` option for it, and keep it on a disk that all nodes share."
+        remedy = "Give the plug-in a `Path` option for it: the launcher sends those files."
         return f"{text}\nThe worker has no file {missing.filename}. {remedy}"
     return text

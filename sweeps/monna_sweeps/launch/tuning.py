@@ -70,7 +70,8 @@ class Queue(Searcher):
         if not self.waiting:
             return None
         job = self.handed_out[trial_id] = self.waiting.popleft()
-        return {"job": job, "data": self._data[job.data_key], "crash_file": str(_crash_file(trial_id))}
+        data = [(key, self._data[key]) for key in job.keys]
+        return {"job": job, "data": data, "crash_file": str(_crash_file(trial_id))}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         """`Relay` keeps the books, as it also learns why a trial ended."""
@@ -119,7 +120,7 @@ class Relay(tune.Callback):
             return
         error = ray_internals.error_of(trial)
         if ray_internals.is_from_setup(error):
-            remedy = "Every node needs monna, and the packages that the plug-ins import. `monna doctor` checks them."
+            remedy = "Every node needs monna, and the libraries that your code imports. `monna doctor` checks them."
             self._launcher.send(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
             return
         if (reached := trial.last_result.get("round", 0)) > self._furthest[job.trial_id]:

@@ -24,6 +24,7 @@ from monna_sweeps.launch.messages import STOP_SECONDS, Job, Shared, Update
 
 if TYPE_CHECKING:
     import monna
+    from monna.shipping import Parcel
     from monna_sweeps.launch.runner import Runner
 
 _SLICE_SECONDS = 1.0
@@ -32,7 +33,7 @@ _LONGEST_PRINT = 10_000
 
 def import_libraries() -> None:
     """What a worker spends seconds on before its first trial. Nothing here may touch a GPU or start a thread."""
-    import monna.plugins  # noqa: F401
+    import monna.shipping  # noqa: F401
     import monna_sweeps.launch.runner  # noqa: F401
     from monna_sweeps.store import mlflow_internals
 
@@ -50,14 +51,16 @@ class Worker(tune.Trainable):
         gc.disable()
         import torch
 
-        import monna.plugins
         import monna_sweeps.launch.runner  # noqa: F401
         from monna.backends import cuda
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
         self._shared = shared
         self._enter_folder()
-        monna.plugins.install(pickle.loads(shared.sources))
+        self._parcel: Parcel = pickle.loads(shared.parcel)
+        self._parcel.install()
+        # Beside the trials' folders in Ray's session, so that the workers of one machine share them.
+        self._copies = Path(self.logdir).parent / "files"
 
         context = ray.get_runtime_context()
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
@@ -89,7 +92,7 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._job: Job = new_config["job"]
-        self._data: ray.ObjectRef = new_config["data"]
+        self._data: dict[str, ray.ObjectRef] = dict(new_config["data"])
         self._runner: Runner | None = None
         # The driver's folder, which another machine lacks.
         with suppress(OSError):
@@ -161,6 +164,11 @@ class Worker(tune.Trainable):
             os.chdir(self._shared.folder)
 
     def _load_data(self) -> monna.Data:
+        """With all else that the trial's id covers, and no more."""
         import monna
+        from monna.config import files
 
-        return monna.Data(**ray.get(self._data))
+        for digest, name in self._job.files:
+            files.keep_copy(digest, name, ray.get(self._data[digest]), self._copies)
+        self._parcel.confine(self._job.covered, self._copies)
+        return monna.Data(**ray.get(self._data[self._job.data_key]))

@@ -7,10 +7,10 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import monna
+from monna.config.capture import Capture
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, suites
 from monna_sweeps.spec.keys import is_under
@@ -38,8 +38,8 @@ class Cell:
 
 
 class Grid:
-    def __init__(self, written: schema.SweepFile, folder: Path, tight_commas: dict[str, str]) -> None:
-        self._trial, self._folder = written.trial, folder
+    def __init__(self, written: schema.SweepFile, capture: Capture, tight_commas: dict[str, str]) -> None:
+        self._trial, self._capture = written.trial, capture
         self.methods = {method.label: method for method in methods_of(written)}
         distinct: dict[str, dict[str, Any]] = {axis: {} for axis in written.grid}
         for method in self.methods.values():
@@ -79,7 +79,7 @@ class Grid:
         shown = values | {axis: value for axis, value in fixed.items() if value is not _UNSET}
         attack, label = labels.split(settings.get("attack"))
         try:
-            trial = monna.Trial.from_settings(settings | {"attack": attack} if label else settings, self._folder)
+            trial = monna.Trial.from_settings(settings | {"attack": attack} if label else settings, self._capture)
         except monna.BoundError as error:
             return Cell(method.label, shown, None, None, str(error), label)
         except monna.SettingError as error:

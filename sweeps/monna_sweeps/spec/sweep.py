@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import monna
 import monna.plugins
+from monna.config.capture import Capture
 from monna.config.registry import Source
+from monna.shipping import Parcel
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, searching, suites
@@ -29,12 +32,12 @@ class Sweep:
     methods: list[str]
     cells: list[Cell]
     trials: list[PlannedTrial]
-    plugins: dict[str, bytes]
-    """File name to source, as it was when the ids were computed."""
     resources: schema.Resources
     checkpoint: schema.Cadence
+    capture: Capture
+    """The code and the files that the trials read, as they were when the ids were computed."""
     sources: Sequence[Source] = ()
-    """The plug-ins, as workers install them."""
+    """The plug-ins."""
     own_axes: frozenset[str] = frozenset()
     """Those that vary only in the grids of methods, if at all."""
     search: schema.Search | None = None
@@ -47,6 +50,18 @@ class Sweep:
         """Whether its search can add trials to those that the file lists."""
         return bool(self.search and (self.search.widen or self.search.breakdown))
 
+    @property
+    def plugins(self) -> dict[str, bytes]:
+        """The text of each file of the user's code, by its name among a run's artifacts."""
+        sources = [*self.capture.sources, *self.sources]
+        return {name: text.encode() for source in sources for name, text in source.texts().items()}
+
+    @cached_property
+    def parcel(self) -> Parcel:
+        """The user's code, as workers install it."""
+        with self.blamed():
+            return Parcel.of(self.capture, self.sources)
+
     def with_cells(self, cells: list[Cell]) -> Sweep:
         """The sweep as a search has made it. Its trials are those of the cells that are not ruled out."""
         return replace(self, cells=cells, trials=self.planned(cells))
@@ -56,7 +71,8 @@ class Sweep:
         return [self.names.of(trial_id, *pair) for trial_id, pair in _distinct(cells).items()]
 
     def check(self, data_dir: Path | None) -> None:
-        """Make the checks that need to know the data."""
+        """Make the checks that need to know the data, after packing a script's components, which they may change."""
+        _ = self.parcel
         with self.blamed():
             for planned in self.trials:
                 planned.trial.check(data_dir)
@@ -82,8 +98,9 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
     with _blamed(file):
         content, tight_commas = _read(file, overrides)
         written, folder = schema.validate(content), file.resolve().parent
-        plugins = use_plugins([folder / Path(name).expanduser() for name in written.plugins])
-        grid = Grid(suites.as_axis(written), folder, tight_commas)
+        use_plugins([folder / Path(name).expanduser() for name in written.plugins])
+        capture = Capture(folder)
+        grid = Grid(suites.as_axis(written), capture, tight_commas)
         if (size := grid.size) > MAX_CELLS:
             raise InputError(f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,} trials. Split the sweep.")
         cells = list(_with_progress(grid.cells(), size))
@@ -96,9 +113,9 @@ def load(file: Path, overrides: Sequence[str] = ()) -> Sweep:
             methods=list(written.methods),
             cells=[],
             trials=[],
-            plugins=plugins,
             resources=written.resources,
             checkpoint=written.checkpoint,
+            capture=capture,
             sources=monna.plugins.loaded(),
             own_axes=grid.own_axes,
             search=written.search and searching.checked(written.search, grid, cells),
@@ -146,13 +163,13 @@ def _read(file: Path, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[st
     return {**content, "name": content.get("name") or file.stem}, tight_commas
 
 
-def use_plugins(files: list[Path]) -> dict[str, bytes]:
+def use_plugins(files: list[Path]) -> None:
     files = list(dict.fromkeys(file.resolve() for file in files))
-    sources = {file.name: _bytes(file) for file in files}
-    if len(sources) < len(files):
+    for file in files:
+        _bytes(file, 0)
+    if len({file.name for file in files}) < len(files):
         raise InputError("plugins: two files have the same name. Rename one.")
-    monna.plugins.use(files)
-    return {name: _bytes(file) for source in monna.plugins.loaded() for name, file in source.files().items()} | sources
+    monna.plugins.use_for_sweep(files)
 
 
 def _distinct(cells: list[Cell]) -> dict[str, tuple[monna.Trial, str | None]]:

@@ -1,0 +1,151 @@
+"""What the file or folder of a `Path` option holds: its hash, its bytes, and copies of them."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from monna.errors import SettingError
+
+_MOST_BYTES_KEPT = 64 * 2**20
+
+# By digest and name.
+_copies: dict[tuple[str, str], Path] = {}
+
+
+def digest_of(path: Path) -> str:
+    """Of the content now. Neither the place nor the name of `path` counts."""
+    return _combined({name: _hashed(path / name, version) for name, version in _versions(_existing(path)).items()})
+
+
+class Snapshot:
+    """A file or folder as it was when its digest was first asked for.
+
+    The bytes of a large one are not kept. They are read again when needed, and refused if they have changed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._digest: str | None = None
+        self._versions: dict[str, tuple[int, int]] | None = None
+        self._kept: dict[str, bytes] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The bytes travel apart, once for all the trials that read them."""
+        return vars(Snapshot(self.path)) | {"_digest": self.digest}
+
+    @property
+    def digest(self) -> str:
+        if self._digest is None:
+            self._versions = _versions(_existing(self.path))
+            if sum(size for size, _ in self._versions.values()) <= _MOST_BYTES_KEPT:
+                self._kept = _read(self.path)
+                self._digest = _digest_of_contents(self._kept)
+            else:
+                self._digest = digest_of(self.path)
+        return self._digest
+
+    def contents(self) -> dict[str, bytes]:
+        """Each file's bytes, by its path from `self.path`. A lone file's is "."."""
+        digest = self.digest
+        contents = _read(self.path) if self._kept is None else self._kept
+        if contents is not self._kept and _digest_of_contents(contents) != digest:
+            raise SettingError("path", f"{self.path} has changed since the sweep was read. Run the command again.")
+        return contents
+
+    def place(self) -> Path:
+        """Where those bytes are now: in the original while nobody has touched it, or else in a copy."""
+        if self._versions is None:  # it was sent by another process, or has not been read yet
+            return _copies.get((self._digest or "", self.path.name), self.path)
+        if _versions(self.path) == self._versions:
+            return self.path
+        if (self.digest, self.path.name) not in _copies:
+            keep_copy(self.digest, self.path.name, self.contents(), Path(_scratch().name))
+        return _copies[self.digest, self.path.name]
+
+
+def keep_copy(digest: str, name: str, contents: Mapping[str, Any], folder: Path) -> None:
+    """Write the `contents` of a snapshot under `folder`, which the processes of one machine may share."""
+    home = folder / _combined({name: digest})
+    if not home.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, "draft")
+            _write(draft / name, contents)
+            try:
+                draft.rename(home)
+            except OSError:
+                if not home.exists():  # otherwise another process was quicker
+                    raise
+    _copies[digest, name] = home / name
+
+
+def _write(path: Path, contents: Mapping[str, Any]) -> None:
+    if not contents:
+        path.mkdir(parents=True)
+    for name, content in contents.items():
+        file = path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        file.chmod(0o500)  # other trials read it too, and it may be a program
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="monna-files-")
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise SettingError("path", f"{path} does not exist.")
+    if not (path.is_file() or path.is_dir()):
+        raise SettingError("path", f"{path} is neither a file nor a folder.")
+    return path
+
+
+def files_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """Links are followed, unless they lead back up."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir() or path.resolve() in above:
+        return []
+    try:
+        children = sorted(path.iterdir())
+    except PermissionError:  # no component can read it either
+        return []
+    return [file for child in children for file in files_in(child, (*above, path.resolve()))]
+
+
+def _versions(path: Path) -> dict[str, tuple[int, int]]:
+    stats = {file.relative_to(path).as_posix(): file.stat() for file in files_in(path)}
+    return {name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
+
+
+def _read(path: Path) -> dict[str, bytes]:
+    try:
+        return {name: (path / name).read_bytes() for name in _versions(path)}
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+@lru_cache(maxsize=256)
+def _hashed(file: Path, _version: object) -> str:
+    try:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: OSError) -> SettingError:
+    return SettingError("path", f"cannot read {error.filename}: {error.strerror}.")
+
+
+def _digest_of_contents(contents: Mapping[str, bytes]) -> str:
+    return _combined({name: hashlib.sha256(content).hexdigest() for name, content in contents.items()})
+
+
+def _combined(digests: Mapping[str, str]) -> str:
+    return hashlib.sha256(repr(list(digests.items())).encode()).hexdigest()

@@ -1,0 +1,210 @@
+"""A hash of a live value, such as a function of a notebook, that is the same in every process.
+
+A function counts by its compiled code, since a notebook has no file, and a script's may have been edited since it
+started. The values that it reads count with it. What belongs to a published library counts only by its name.
+"""
+
+import argparse
+import dis
+import hashlib
+import itertools
+import pickle
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, lru_cache
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+import torch
+from pydantic import BaseModel
+
+from monna import installed
+from monna.mentions import Mentions
+
+_SCALARS = (type(None), bool, int, float, complex, str)
+_NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**parameters)(function)
+
+
+REDUCERS = ChainMap[type, Callable[[Any], Any]](
+    {
+        # cloudpickle fails on these two when a script defines them.
+        type(lru_cache(len)): lambda cached: (_cached, (cached.__wrapped__, cached.cache_parameters())),
+        cached_property: lambda lazy: (cached_property, (lazy.func,), {"attrname": lazy.attrname}),
+    },
+    cloudpickle.Pickler.dispatch_table,
+)
+"""How values are taken apart, both to be hashed and to be sent."""
+
+
+class Fingerprint:
+    """The `digest` of a value, and what was met on the way."""
+
+    def __init__(self, value: Any) -> None:
+        self.mentions = Mentions()
+        self.scripts: set[str] = set()
+        """The modules that hold some of its code, and that no other process could import."""
+        self.constants: dict[tuple[str, str], Any] = {}
+        """The plain values that it reads from the user's own modules, by module and name. A script may set them."""
+        # Each value is held, so that no other gets its address.
+        self._known: dict[int, tuple[Any, str]] = {}
+        self.digest = self._of(value)
+
+    def _of(self, value: Any) -> str:
+        if type(value) is str:
+            self.mentions.strings.add(value)
+        if type(value) in _SCALARS:
+            return repr(value)
+        if type(value) is bytes:
+            return hashlib.sha256(value).hexdigest()
+        if id(value) not in self._known:
+            self._known[id(value)] = value, "itself"
+            parts = [type(value).__name__, *map(self._of, self._parts(value))]
+            self._known[id(value)] = value, hashlib.sha256(repr(parts).encode()).hexdigest()
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> Any:
+        match value:
+            case _ if type(value) in (list, tuple):
+                return value
+            case _ if type(value) is dict:
+                return value.items()
+            case set() | frozenset():
+                return sorted(map(self._of, value))
+            case torch.Tensor():
+                flat = value.detach().cpu().to_dense().resolve_conj().contiguous().reshape(-1)
+                return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
+            case Enum():
+                return type(value), value.name, value.value
+            case ModuleType():
+                return self._of_module(value)
+            case FunctionType():
+                return self._of_function(value)
+            case type():
+                return self._of_class(value)
+            case CodeType():
+                counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
+                names = " ".join([*value.co_names, *value.co_varnames, *value.co_freevars]).encode()
+                return value.co_code, value.co_exceptiontable, value.co_consts, names, counts
+        return self._of_object(value)
+
+    def _home(self, module: str) -> str:
+        if installed.own_file(module):
+            self.mentions.modules.add(module)
+            return "own module"
+        if installed.is_importable(module):
+            return "library"
+        self.scripts.add(module)
+        return "script"
+
+    def _named(self, value: Any) -> list[bytes]:
+        """Without the submodule, which a library may move. As bytes, so that it is taken for no string of the code."""
+        self.mentions.names.add(value.__name__)
+        return [f"{str(value.__module__).partition('.')[0]} {value.__qualname__}".encode()]
+
+    def _of_module(self, module: ModuleType) -> Any:
+        if self._home(module.__name__) == "script":
+            return [{name: value for name, value in vars(module).items() if not name.startswith("__")}]
+        return [module.__name__.encode()]
+
+    def _of_class(self, cls: type) -> Any:
+        if self._home(cls.__module__) == "library":
+            return self._named(cls)
+        # Python and libraries keep their own notes under names such as `__doc__`, some only once the class is used.
+        members = {
+            name.encode(): member
+            for name, member in vars(cls).items()
+            if not name.startswith("__") or isinstance(member, FunctionType | classmethod | staticmethod)
+        }
+        fields = cls.model_fields if issubclass(cls, BaseModel) else {}
+        return cls.__bases__, members, [(name, field.default, field.default_factory) for name, field in fields.items()]
+
+    def _of_function(self, function: FunctionType) -> Any:
+        if self._home(str(function.__module__)) == "library" and "<" not in function.__qualname__:
+            return self._named(function)
+        closure = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it has no value yet
+                closure[name] = cell.cell_contents
+        given = function.__defaults__, function.__kwdefaults__, vars(function)
+        module = str(function.__globals__.get("__name__"))
+        if self._home(module) == "library":  # a decorator's wrapper around the user's function
+            return function.__code__.co_qualname.encode(), given, closure
+        read = {}
+        for name, *attributes in self._chains(function.__code__):
+            if name in closure:
+                read[name, *attributes] = self._followed(closure[name], attributes)
+            elif name in function.__globals__:
+                read[name, *attributes] = self._followed(self._global(module, function.__globals__, name), attributes)
+        return function.__code__, given, list(read.values())
+
+    def _chains(self, code: CodeType) -> Iterator[list[str]]:
+        """Each variable that the code loads, with the attributes that it then takes. It also notes the imports."""
+        self.mentions.names.update(code.co_names)
+        steps, module = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"], ""
+        for place, step in enumerate(steps):
+            if step.opname in _LOADS:
+                taken = itertools.takewhile(
+                    lambda then: then.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[place + 1 :]
+                )
+                yield [step.argval, *(then.argval for then in taken)]
+            elif step.opname == "IMPORT_NAME":
+                self.mentions.modules.add(module := step.argval)
+            elif step.opname == "IMPORT_FROM":
+                self.mentions.modules.add(f"{module}.{step.argval}")
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from self._chains(constant)
+
+    def _followed(self, value: Any, attributes: list[str]) -> Any:
+        """Only `args.scale` of `args`, whose other attributes may differ between two calls of one script."""
+        for name in attributes:
+            if not (isinstance(value, _NAMESPACES) and name in vars(value)):
+                break
+            if not isinstance(value, ModuleType):
+                value = vars(value)[name]
+            elif self._home(value.__name__) != "library":
+                value = self._global(value.__name__, vars(value), name)
+            else:
+                break
+        return value
+
+    def _global(self, module: str, variables: dict[str, Any], name: str) -> Any:
+        """A worker makes the objects of a module anew from its text, so only that text counts for them."""
+        value = variables[name]
+        if self._home(module) == "script" or isinstance(value, ModuleType | FunctionType | type):
+            return value
+        if name.startswith("__") or not _is_plain(value):
+            return None
+        self.constants[module, name] = value
+        return value
+
+    def _of_object(self, value: Any) -> Any:
+        if type(value) not in REDUCERS and "__wrapped__" in getattr(value, "__dict__", ()):
+            return type(value), value.__wrapped__  # a compiled function, whose state is a cache
+        try:
+            reduced = REDUCERS[type(value)](value) if type(value) in REDUCERS else value.__reduce_ex__(4)
+        except (TypeError, RuntimeError, pickle.PickleError):  # a lock or the like, which no worker can be sent
+            return [type(value)]
+        if isinstance(reduced, str):
+            return type(value), reduced.encode()
+        _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        if type(state) is dict:
+            lazy = {name for name in state if isinstance(getattr(type(value), str(name), None), cached_property)}
+            state = {name: part for name, part in state.items() if name not in lazy}
+        return type(value), arguments, state, list(items or ()), list(pairs or ())
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, set, frozenset):
+        return all(map(_is_plain, value))
+    if type(value) is dict:
+        return all(map(_is_plain, value.items()))
+    return type(value) in _SCALARS

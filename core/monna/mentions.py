@@ -1,0 +1,67 @@
+"""What a piece of code mentions, from which monna tells the modules and components that it may use."""
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+IMPORTERS = frozenset({"import_module", "__import__"})
+
+
+@dataclass
+class Mentions:
+    names: set[str] = field(default_factory=set)
+    """Of variables, functions and attributes."""
+    strings: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
+    """What it imports. For `from a import b` both `a` and `a.b`, which may be no module."""
+
+    def add(self, other: "Mentions") -> None:
+        self.names |= other.names
+        self.strings |= other.strings
+        self.modules |= other.modules
+
+    @property
+    def imports_by_string(self) -> bool:
+        """Whether any of its strings may name a module that it imports."""
+        return not IMPORTERS.isdisjoint(self.names)
+
+
+@lru_cache(maxsize=1024)
+def in_text(text: str, package: str = "", unless_named: frozenset[str] = frozenset()) -> Mentions:
+    """Relative imports start at `package`. The definitions `unless_named` count only if the rest uses them."""
+    try:
+        statements = ast.parse(text).body
+    except (SyntaxError, ValueError):  # running it will say where
+        return Mentions()
+    optional = [each for each in statements if getattr(each, "name", None) in unless_named]
+    found = _in_nodes([each for each in statements if each not in optional], package)
+    while named := [each for each in optional if getattr(each, "name", None) in found.names]:
+        optional = [each for each in optional if each not in named]
+        found.add(_in_nodes(named, package))
+    return found
+
+
+def _in_nodes(nodes: Iterable[ast.AST], package: str) -> Mentions:
+    found, waiting = Mentions(), list(nodes)
+    while waiting:
+        match node := waiting.pop():
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [ast.Constant(str(module))], []) if (
+                name in IMPORTERS
+            ):
+                found.modules.add(module)
+                continue
+            case ast.Import(aliases):
+                found.modules |= {alias.name for alias in aliases}
+            case ast.ImportFrom(module, aliases, level):
+                found.names |= {alias.name for alias in aliases if alias.asname}
+                if package or not level:
+                    base = package.rsplit(".", level - 1)[0] if level else ""
+                    whole = ".".join(filter(None, [base, module]))
+                    found.modules |= {whole, *(f"{whole}.{alias.name}" for alias in aliases)}
+            case ast.Name(name) | ast.Attribute(attr=name):
+                found.names.add(name)
+            case ast.Constant(str(string)):
+                found.strings.add(string)
+        waiting += ast.iter_child_nodes(node)
+    return found

@@ -1,0 +1,143 @@
+"""Sending planned trials, and the user's code that their ids cover, to processes that share no disk with this one."""
+
+import importlib
+import io
+import pickle
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from monna import plugins, siblings
+from monna.config import confinement, registry
+from monna.config.capture import Capture
+from monna.config.choice import Choice, Pinned
+from monna.config.confinement import Confinement
+from monna.config.fingerprint import REDUCERS, Fingerprint
+from monna.config.registry import Entry, Sibling, Source
+from monna.config.trial import Trial
+from monna.config.values import in_order
+from monna.errors import SettingError
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """The user's code that the trials of one sweep run."""
+
+    plugins: list[Source]
+    modules: dict[str, Sibling]
+    """Those that no plug-in imports, but a script does or an option names."""
+    scripted: bytes
+    """The components of a script or notebook, and the constants that they read from modules, pickled."""
+    digests: dict[tuple[str, str], str | None]
+    """Of the source of each of the user's components, by kind and name. None if no trial uses it."""
+
+    @classmethod
+    def of(cls, capture: Capture, sources: Iterable[Source]) -> "Parcel":
+        scripted = {entry: code.fingerprint for entry, code in capture.code.items() if code.fingerprint}
+        digests = {(each.kind, each.name): each.source and each.source.digest for each in _users_components()}
+        digests |= {(entry.kind, entry.name): code.source.digest for entry, code in capture.code.items()}
+        modules = {name: sibling for source in capture.sources for name, sibling in source.siblings.items()}
+        return cls(list(sources), modules, _packed_scripts(scripted), digests)
+
+    def install(self) -> None:
+        """Make this process a worker, whose components are those of the process that made the parcel."""
+        confinement.current = Confinement()
+        plugins.install(self.plugins, self.modules)
+        # Unpickling imports modules, whose decorators may register components that the script had replaced since.
+        before = _users_components()
+        entries, constants = pickle.loads(self.scripted)
+        for (name, variable), value in constants.items():
+            module = importlib.import_module(name)
+            if getattr(module, variable, None) != value:
+                setattr(module, variable, value)
+        for entry in [*before, *entries]:
+            registry.KINDS[entry.kind].put(entry)
+
+    def confine(self, covered: Collection[str], copies: Path) -> None:
+        """Until the next call, allow only the sources with the digests `covered`, and the files under `copies`."""
+        barred = {component for component, digest in self.digests.items() if digest not in covered}
+        confinement.current = Confinement(barred, copies)
+
+
+def packed(trial: Trial) -> bytes:
+    """As it is. Validating it again would need its files, and would run the user's validators twice."""
+    try:
+        return _pickled(dict(trial))
+    except Exception as error:
+        raise SettingError("plugins", f"an option's value cannot be sent to the workers: {error}") from None
+
+
+def unpacked(trial: bytes) -> Trial:
+    return Trial.model_construct(**pickle.loads(trial))
+
+
+def _users_components() -> list[Entry]:
+    return [entry for entry in registry.catalogue() if not entry.built_in]
+
+
+def _packed_scripts(scripted: Mapping[Entry, Fingerprint]) -> bytes:
+    """In one pickle, so that two components that share a global here share it there."""
+    constants = {key: value for each in scripted.values() for key, value in each.constants.items()}
+    with _by_value({name for each in scripted.values() for name in each.scripts}):
+        try:
+            return _pickled((list(scripted), constants))
+        except Exception as error:
+            culprits = ", ".join(entry.name for entry in scripted if not _can_be_pickled(entry))
+            raise SettingError(
+                "plugins",
+                f"{culprits} cannot be sent to the workers: {error}. Make that value inside the component, "
+                "or move the component to a file under `plugins`.",
+            ) from None
+
+
+def _can_be_pickled(entry: Entry) -> bool:
+    try:
+        _pickled(entry)
+    except Exception:
+        return False
+    return True
+
+
+@contextmanager
+def _by_value(scripts: Collection[str]) -> Iterator[None]:
+    """cloudpickle would send just the names of what these modules hold. A worker does have the plug-ins."""
+    modules = [sys.modules.get(name) for name in scripts if not name.startswith(siblings.PLUGIN_PREFIX)]
+    modules = [each for each in modules if each and each.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _reduced(choice: Choice) -> tuple[Any, ...]:
+    """The worker has the component, its defaults and its text already."""
+    changed = {key: in_order(value) for key, value in choice.changed().items()}
+    values = {**dict(choice.implied), **changed, **{key: choice.values[key] for key in choice.entry.nested}}
+    pinned = None
+    if choice.pinned:
+        pinned = Pinned(tuple(Source(each.file, each.digest) for each in choice.pinned.sources), choice.pinned.files)
+    return _rebuilt, (choice.entry.kind, choice.name, values, choice.implied, pinned)
+
+
+def _rebuilt(kind: str, name: str, values: dict[str, Any], implied: Any, pinned: Pinned | None) -> Choice:
+    entry = registry.KINDS[kind].entries[name]
+    whole = {key: values.get(key, option.default) for key, option in entry.schema.model_fields.items()}
+    return Choice(entry, whole, implied, pinned)
+
+
+class _Pickler(cloudpickle.Pickler):
+    dispatch_table = REDUCERS.new_child({Choice: _reduced})
+
+
+def _pickled(value: Any) -> bytes:
+    stream = io.BytesIO()
+    _Pickler(stream).dump(value)
+    return stream.getvalue()

@@ -1,0 +1,178 @@
+"""The ids of components that a script or notebook defines."""
+
+import sys
+import threading
+
+import pytest
+
+import monna
+from monna import shipping
+from monna.config.capture import Capture
+
+CELL = """
+import argparse, dataclasses, enum, functools, typing
+import numpy as np, pandas as pd, pydantic, torch
+import monna
+
+SCALE = 1.5
+UNUSED = 0
+NAMES = {"a", "b"}
+WEIGHTS = torch.zeros(5000)
+TABLE = np.zeros(5000)
+FRAME = pd.DataFrame({"x": [1.25, 2], "word": ["one", "two"]})
+LAYER = torch.nn.LeakyReLU(0.25)
+args = argparse.Namespace(power=2, command="run")
+
+class Mode(enum.Enum):
+    FAST = 11
+
+@dataclasses.dataclass
+class Limits:
+    most: int = 12
+
+class Bounds(pydantic.BaseModel):
+    least: int = 13
+
+class Pair(typing.NamedTuple):
+    left: int = 14
+
+class Base:
+    @property
+    def offset(self):
+        return 15
+
+    @functools.cached_property
+    def lazy(self):
+        return 16
+
+    @staticmethod
+    def fixed():
+        return 17
+
+class Derived(Base):
+    level = 18
+
+@functools.lru_cache
+def cached(k):
+    return cached(k - 1) if k else 19
+
+@torch.no_grad()
+def wrapped():
+    return 20
+
+def adding(step):
+    return lambda: step
+
+closed, partial = adding(21), functools.partial(max, 22)
+
+def helper(default=23):
+    return [SCALE * each for each in (WEIGHTS[2500], TABLE[2500], FRAME.x[0], default)]
+
+@monna.aggregator(on_updates=False)
+def mine(vectors, *, option: float = 24.0):
+    used = NAMES, LAYER, args.power, Mode.FAST, Limits(), Bounds(), Pair(), Derived().lazy, cached(1), wrapped()
+    return vectors[0] + helper()[-1] + closed() + partial(0) + 25
+"""
+
+
+def id_of(cell):
+    exec(cell, {"__name__": "__main__"})
+    return monna.Trial(aggregator="mine").id
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *((f" {number}", " 99") for number in (1.5, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 22, 24, 25)),
+        ("(21)", "(99)"),
+        ("=23", "=99"),
+        ('"b"', '"c"'),
+        ("TABLE =", "WEIGHTS[2500] = 1\nTABLE ="),
+        ("FRAME =", "TABLE[2500] = 1\nFRAME ="),
+        ('"two"', '"too"'),
+        ("0.25", "0.5"),
+        ("power=2", "power=3"),
+        ("+ closed()", "- closed()"),
+        ("on_updates=False", "on_updates=True"),
+    ],
+)
+def test_whatever_a_component_reads_counts(old, new):
+    assert CELL.count(old) == 1
+    assert id_of(CELL.replace(old, new)) != id_of(CELL)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("UNUSED = 0", "UNUSED = 1"),
+        ('command="run"', 'command="report"'),
+        ("    return vectors[0]", "    # A comment.\n\n    return vectors[0]"),
+        ("import monna\n", "import monna\n\n\ndef other():\n    pass\n"),
+        ('{"a", "b"}', '{"b", "a"}'),
+    ],
+)
+def test_nothing_else_counts(old, new):
+    assert CELL.count(old) == 1
+    assert id_of(CELL.replace(old, new)) == id_of(CELL)
+
+
+def test_using_and_sending_a_component_leaves_its_id(tmp_path):
+    before, capture = id_of(CELL), Capture(tmp_path)
+    monna.Simulation(monna.Trial.from_settings({"aggregator": "mine", "n": 3}, capture)).step()
+    shipping.Parcel.of(capture, [])
+    assert monna.Trial(aggregator="mine").id == before
+
+
+def test_a_component_that_takes_a_built_in_s_name_has_another_id():
+    built_in = monna.Trial(aggregator="flame").id
+    monna.aggregator("flame")(lambda vectors: vectors[0])
+    assert monna.Trial(aggregator="flame").id != built_in
+
+
+def test_a_cache_that_planning_fills_is_no_edit(tmp_path):
+    cache, capture = {}, Capture(tmp_path)
+    monna.model("cached")(lambda shape, classes: cache.setdefault(0, monna.Trial().model(shape, classes)))
+    trial = monna.Trial.from_settings({"model": "cached"}, capture)
+    trial.check()
+    capture.overlook_changes()
+    assert cache
+    assert monna.Trial(model="cached").id == trial.id
+
+
+def test_a_value_that_cannot_be_sent_is_refused_with_its_component(tmp_path):
+    lock, capture = threading.Lock(), Capture(tmp_path)
+    monna.aggregator("locking")(lambda vectors: lock and vectors[0])
+    monna.Trial.from_settings({"aggregator": "locking"}, capture)
+    with pytest.raises(monna.SettingError, match=r"locking cannot be sent to the workers: .*lock"):
+        shipping.Parcel.of(capture, [])
+
+
+@pytest.fixture
+def helpers(tmp_path, monkeypatch):
+    (file := tmp_path / "script_helpers.py").write_text("SCALE = 1\n\ndef scale():\n    return SCALE\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield file
+    sys.modules.pop("script_helpers", None)
+
+
+USES = "import monna\n{top}\n@monna.aggregator\ndef mine(vectors):\n    {inside}\n    return {call}() * vectors[0]\n"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        USES.format(top="import script_helpers", inside="", call="script_helpers.scale"),
+        USES.format(top="from script_helpers import scale", inside="", call="scale"),
+        USES.format(top="", inside="from script_helpers import scale", call="scale"),
+        USES.format(top="import importlib", inside="", call="importlib.import_module('script_helpers').scale"),
+    ],
+)
+def test_a_module_of_the_user_s_own_counts(cell, helpers):
+    before = id_of(cell)
+    helpers.write_text(helpers.read_text().replace("1", "22"))
+    assert id_of(cell) != before
+
+
+def test_a_constant_that_the_script_sets_in_a_module_counts(helpers):
+    cell = USES.format(top="import script_helpers", inside="", call="script_helpers.scale")
+    assert id_of(cell) != id_of(cell + "script_helpers.SCALE = 2")
