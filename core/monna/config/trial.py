@@ -134,7 +134,7 @@ class Trial(Settings):
             if key in ignored:
                 continue
             if isinstance(value, Choice):
-                flat |= value.flat(key)
+                flat |= self._as_it_runs(value).flat(key)
             elif key in _CHAINS:
                 for place, stage in enumerate(value):
                     flat |= stage.flat(key if len(value) == 1 else f"{key}.{place}")
@@ -186,6 +186,12 @@ class Trial(Settings):
         # The module is copied as it is built.
         return Footprint(_FLOAT_BYTES * state, changing + 2 * building.constant_bytes(self.model, facts))
 
+    def _as_it_runs(self, choice: Choice) -> Choice:
+        """With the values that options such as `auto` come to in this trial."""
+        if equivalent := choice.spec.equivalent:
+            return replace(choice, values={**choice.values, **equivalent(self, **choice.options)})
+        return choice
+
     def _changed(self) -> dict[str, Any]:
         present = _FIELD_DEFAULTS | {"f_declared": self.f}
         for key in _components(self.protocol):
@@ -236,9 +242,8 @@ class Trial(Settings):
     def resolved_privacy(self, facts: DataFacts) -> Privacy:
         if not self.privacy:
             return Privacy()
-        return self.privacy().resolve(
-            self, self.protocol(), has_statistics=building.sizes(self.model, facts).running_stats > 0
-        )
+        model = building.outline(self.model, facts)
+        return self.privacy().resolve(self, self.protocol(), has_statistics=model.changes_running_stats)
 
 
 def code_id(trial: Trial) -> str:
@@ -248,9 +253,7 @@ def code_id(trial: Trial) -> str:
 
 def _id(trial: Trial, digest: Callable[[Source], str]) -> str:
     def identify(choice: Choice) -> dict[str, Any]:
-        if equivalent := choice.spec.equivalent:
-            choice = replace(choice, values={**choice.values, **equivalent(trial, **choice.options)})
-        return identity_of(choice, digest)
+        return identity_of(trial._as_it_runs(choice), digest)
 
     frozen = defaults.of_trial(trial.protocol.entry, trial.dataset.entry) | {"f_declared": trial.f}
     settings = {key: _described(value, identify) for key, value in trial if key != "rounds"}
