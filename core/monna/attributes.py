@@ -11,6 +11,10 @@ from torch import Tensor
 from monna.torch_internals import edits_of
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("monna.")
+
+
 class Attributes:
     """Those of a component and of its own classes, as they are now.
 
@@ -19,7 +23,7 @@ class Attributes:
 
     def __init__(self, component: object, exempt: Collection[str] = (), kept: Collection[int] = ()) -> None:
         self._component, self._exempt, self._kept = component, exempt, kept
-        self._classes = [each for each in type(component).__mro__[:-1] if not each.__module__.startswith("monna.")]
+        self._classes = [each for each in type(component).__mro__[:-1] if not is_built_in(each)]
         self._fingerprints = self._current()
 
     def changed(self) -> list[str]:

@@ -20,8 +20,11 @@ __all__ = [
 
 
 def on_device(array: np.ndarray, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Host-side draws and indices, sent without waiting for the device."""
-    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, dtype, non_blocking=True)
+    """Sent without waiting for the device. Real numbers take the type of a real `like`, unless `dtype` names one."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if dtype is None and tensor.is_floating_point() and like.is_floating_point():
+        dtype = like.dtype
+    return tensor.to(like.device, dtype, non_blocking=True)
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
@@ -30,8 +33,11 @@ def is_free_to_read(tensor: Tensor) -> bool:
 
 
 def lowest(scores: Tensor, count: int) -> Tensor:
-    """Ones at the `count` lowest scores of the last dimension, zeros elsewhere. Ties go to the lower index."""
-    return backends.of(scores).lowest(scores.detach(), count)
+    """Ones at the `count` lowest scores of the last dimension, zeros elsewhere. Ties go to the lower index.
+
+    They are in float32, as updates are, whatever the scores are in.
+    """
+    return backends.of(scores).lowest(scores.detach(), count).float()
 
 
 def sorted_rows(values: Tensor) -> Tensor:

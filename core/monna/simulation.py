@@ -71,7 +71,7 @@ class Simulation:
             parts = assemble(trial, data, self.device)
         self._context, self._state, self._evaluation = parts.context, parts.context.state, parts.evaluation
         self._nodes, self._protocol, self._flat = parts.nodes, parts.protocol, parts.flat
-        self._keeper = Keeper(self._protocol, self._nodes)
+        self._keeper = Keeper(self._protocol, self._nodes, self._context.links)
         self._logbook, self._diverged = logbook.Logbook(), False
         # A round, and the test scores that `evaluate` found after it.
         self._evaluated: tuple[int, Scores] | None = None

@@ -89,3 +89,29 @@ def test_sums_of_the_nearest_with_repeats_and_a_broken_vector(either_path, m):
             for held in received
         ]
         np.testing.assert_array_equal(inbox.nearest_sums(count), expected)
+
+
+@pytest.mark.parametrize(
+    ("weigh", "expected"),
+    [
+        (lambda x: ops.lowest(x.double().norm(dim=1), 2), [1, 1, 0]),
+        (lambda x: ops.lowest(ops.squared_distances(ops.centred_gram(x, x[0], x[:0])).sum(1), 1), [0, 1, 0]),
+        (lambda x: ops.lowest(torch.tensor([3, 1, 2]), 2) / 2, [0, 0.5, 0.5]),
+        (lambda x: ops.on_device(np.array([0.5, 0.25, 0.25]), x), [0.5, 0.25, 0.25]),
+        (lambda x: ops.sorted_rows(-x)[:, 0], [-1, -2, -6]),
+        (lambda x: ops.deviation(x.T, x.mean(1)) * 2**0.5, [1, 2, 6]),
+    ],
+    ids=["lowest", "lowest distances", "lowest whole numbers", "on_device", "sorted_rows", "deviation"],
+)
+def test_results_can_weigh_the_updates(weigh, expected, either_path):
+    updates = torch.tensor([[1.0, 0], [2, 0], [6, 0]])
+    torch.testing.assert_close(weigh(updates) @ updates, torch.tensor(expected, dtype=torch.float32) @ updates)
+
+
+def test_a_rule_can_multiply_its_choice_with_its_updates():
+    @monna.aggregator
+    class Shortest(monna.Rule):
+        def apply(self, state, inbox):
+            return ops.lowest(inbox.norms(), 2) @ inbox.updates / 2, state
+
+    assert monna.aggregate("shortest", torch.tensor([[1.0], [9], [2]])).tolist() == [1.5]
