@@ -33,7 +33,7 @@ class Augmenting:
         """`x` (nodes, width, ...) is a copy, of which `sizes` are real."""
         for place, stage in enumerate(self.stages):
             # The first stage has the keys that `augment` had in release 0.1.
-            keys = [key("augment", node, *[place] * bool(place)) for node in nodes]
+            keys = [key("augment", node, place) if place else key("augment", node) for node in nodes]
             if stage.spec.draws:
                 draws = np.concatenate([each.rng().random((x.shape[1], stage.spec.draws)) for each in keys])
                 x = _changed(stage, x.flatten(0, 1), draws=on_device(draws, x, torch.float64)).unflatten(0, x.shape[:2])

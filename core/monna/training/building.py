@@ -74,6 +74,7 @@ class Outline:
     outputs: int
     """How many it gives for one input."""
     ends_in_sigmoid: bool
+    edits_parameters: bool
     changes_running_stats: bool
     has_unusual_buffers: bool
     """Whether it changes any that is not real, not persistent or a frozen parameter, or changes one when scored."""
@@ -99,6 +100,7 @@ def outline(model: Choice, facts: DataFacts) -> Outline:
         constant_bytes=whole - changing,
         outputs=built.output_shape[1],
         ends_in_sigmoid=last_operation.startswith("Sigmoid"),
+        edits_parameters=built.edits_parameters,
         changes_running_stats=built.changes_running_stats,
         has_unusual_buffers=bool(running_stats.further) or built.changes_when_scored,
     )

@@ -94,7 +94,7 @@ class Evaluation:
         self._further = self._checked_sets("test", further)
         self._further_val = self._checked_sets("val", further_val or {})
         # Accuracy is logged in full also where another score ranks.
-        self._headlines = dict.fromkeys(["accuracy"] * self._task.has_classes + [self._task.score])
+        self._headlines = dict.fromkeys(["accuracy", self._task.score] if self._task.has_classes else [self._task.score])
 
     def of_sets(self, sliced: bool) -> dict[str, Scores]:
         return {name: self.score(*pair, sliced=sliced) for name, pair in self.sets.items()}
@@ -213,7 +213,8 @@ def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str
         if score.ndim and len(score) != len(y):
             raise ValueError(f"The task's {name} has shape {tuple(score.shape)}; give a number, or one an example.")
         values[name] = score.mean()
-    if task.score not in (known := [*values, *["accuracy"] * task.has_classes]):
+    known = [*values, "accuracy"] if task.has_classes else list(values)
+    if task.score not in known:
         raise ValueError(f"The task's `score` is {task.score!r}, but its scores are {', '.join(known)}.")
     return values
 

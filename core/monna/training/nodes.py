@@ -232,6 +232,8 @@ class Nodes:
         read. Once `momentum` is given, `scratch` holds the gradients whenever a snapshot is being taken.
         """
         settings, differentiator = self.settings, self._differentiator
+        if settings.privacy and not lr and self._flat.edits_parameters:
+            models = models.clone()  # What the module does to its weights would escape the clipping and the noise.
         if momentum is not None:
             self.note_work(LocalWork(self._trial.lr, warmth=1 - settings.momentum ** (self._trial.round + 1)))
         if differentiator.can_descend and not settings.clip_norm:

@@ -84,8 +84,9 @@ def _of_labels(train: Tensor, test: Tensor) -> list[str]:
 
 def _of_targets(y: Tensor) -> list[str]:
     size = float(y.double().square().mean().sqrt())
-    note = f"The targets are not scaled, and are about {size:.3g} in size. A deep model may need a far lower lr."
-    return [note] * (size > _LARGE_TARGETS)
+    if size <= _LARGE_TARGETS:
+        return []
+    return [f"The targets are not scaled, and are about {size:.3g} in size. A deep model may need a far lower lr."]
 
 
 def _numbered(name: str, clients: np.ndarray | None, examples: int) -> np.ndarray | None:
@@ -110,7 +111,7 @@ def _from_datasets(name: str, train: Any, test: Any) -> Data:
         problem = f"{label!r} is {known} in the training set, but {index} in the test set"
         raise SettingError("dataset", f"the class_to_idx of the two sets of {name} differ: {problem}.")
     (train_x, train_y), (test_x, test_y) = _stacked(name, train), _stacked(name, test)
-    return Data(train_x, train_y, test_x, test_y, notes=(FROZEN_DRAWS,) * _draws_anew(train, train_x))
+    return Data(train_x, train_y, test_x, test_y, notes=(FROZEN_DRAWS,) if _draws_anew(train, train_x) else ())
 
 
 def _whole(examples: Any) -> Any:

@@ -252,3 +252,11 @@ def test_a_buffer_that_changes_gives_no_epsilon(module):
 def test_no_epsilon_is_claimed_for_a_buffer_that_only_looked_constant():
     with pytest.raises(ValueError, match=r"changed its buffer memory.*no ε holds"):
         last_metrics(model=registered(Remembering(torch.zeros(()), on_a_whole_batch)), **PRIVATE)
+
+
+@pytest.mark.parametrize("protocol", ["monna", "dsgd", "fedavg"])
+def test_weights_that_a_model_sets_from_its_data_do_not_escape_the_clipping(protocol):
+    privacy = {"clip": 0.01, "noise_multiplier": 0}
+    simulation = monna.Simulation(monna.Trial(protocol=protocol, model=registered(ActNorm()), n=2, privacy=privacy))
+    start = simulation.state_dict()["models"]
+    assert (simulation.step().mixed - start).norm(dim=1).max() < 0.0101
