@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -32,7 +33,7 @@ class Parcel:
     modules: dict[str, Sibling]
     """Those that no plug-in imports, but a script does or an option names."""
     scripted: bytes
-    """The components of a script or notebook, and the constants that they read from modules, pickled."""
+    """The components of a script or notebook, and what it may have set in modules, pickled."""
     digests: dict[tuple[str, str], str | None]
     """Of the source of each of the user's components, by kind and name. None if no trial uses it."""
 
@@ -50,11 +51,10 @@ class Parcel:
         plugins.install(self.plugins, self.modules)
         # Unpickling imports modules, whose decorators may register components that the script had replaced since.
         before = _users_components()
-        entries, constants = pickle.loads(self.scripted)
-        for (name, variable), value in constants.items():
-            module = importlib.import_module(name)
-            if getattr(module, variable, None) != value:
-                setattr(module, variable, value)
+        entries, settable = pickle.loads(self.scripted)
+        for (owner, name), value in settable.items():
+            if not hasattr(owner, name) or getattr(owner, name) != value:
+                setattr(owner, name, value)
         for entry in [*before, *entries]:
             registry.KINDS[entry.kind].put(entry)
 
@@ -82,10 +82,10 @@ def _users_components() -> list[Entry]:
 
 def _packed_scripts(scripted: Mapping[Entry, Fingerprint]) -> bytes:
     """In one pickle, so that two components that share a global here share it there."""
-    constants = {key: value for each in scripted.values() for key, value in each.constants.items()}
+    settable = {key: value for each in scripted.values() for key, value in each.settable.items()}
     with _by_value({name for each in scripted.values() for name in each.scripts}):
         try:
-            return _pickled((list(scripted), constants))
+            return _pickled((list(scripted), settable))
         except Exception as error:
             culprits = ", ".join(entry.name for entry in scripted if not _can_be_pickled(entry))
             raise SettingError(
@@ -135,6 +135,12 @@ def _rebuilt(kind: str, name: str, values: dict[str, Any], implied: Any, pinned:
 
 class _Pickler(cloudpickle.Pickler):
     dispatch_table = REDUCERS.new_child({Choice: _reduced})
+
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle fails on modules of a class of their own, and adds `torch.ops` wherever it sees `monna.ops`.
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return importlib.import_module, (value.__name__,)
+        return super().reducer_override(value)
 
 
 def _pickled(value: Any) -> bytes:

@@ -104,7 +104,7 @@ class Importer(MetaPathFinder, Overriding):
 
     def _is_asked_by_the_user(self) -> bool:
         callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
-        caller = next(name for name in callers if name != __name__ and "importlib" not in name)
+        caller = next((name for name in callers if name not in (__name__, "importlib", "importlib._bootstrap")), "")
         return caller == "__main__" or caller in self.siblings or caller.startswith(PLUGIN_PREFIX)
 
 

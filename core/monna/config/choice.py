@@ -3,8 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic
@@ -28,15 +27,15 @@ class Pinned:
     files: Mapping[Path, Snapshot]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice(Generic[S]):
     """A component with validated options. Calling it calls the component, with nested components built."""
 
     entry: Entry[S]
     values: Mapping[str, Any]
     """Of its options."""
-    implied: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
-    pinned: Pinned | None = field(default=None, compare=False)
+    implied: tuple[tuple[str, Any], ...] = ()
+    pinned: Pinned | None = None
 
     @property
     def name(self) -> str:
@@ -71,6 +70,11 @@ class Choice(Generic[S]):
 
     def __repr__(self) -> str:
         return repr(self.plain())
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Choice) and self.entry is other.entry):
+            return False
+        return not any(differs(value, other.values[key]) for key, value in self.values.items())
 
     def __hash__(self) -> int:
         return hash(self.entry)
@@ -183,9 +187,11 @@ def names_files(value: Any) -> bool:
 
 
 def differs(value: Any, default: Any) -> bool:
-    with suppress(ValueError, RuntimeError):  # arrays have no single answer
+    try:
         if value == default:
             return False
+    except (ValueError, RuntimeError):  # arrays have no single answer
+        pass
     if isinstance(value, Choice) or is_told_by_repr(value):
         return True
     # An object without `__eq__` is unequal to its own copy.

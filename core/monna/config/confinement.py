@@ -9,8 +9,6 @@ from pathlib import Path
 
 from monna.errors import SettingError
 
-_REMEDY = "Write its whole name in the code that uses it, or give the name as an option."
-
 
 @dataclass(frozen=True)
 class Confinement:
@@ -26,12 +24,14 @@ current: Confinement | None = None
 
 def check_component(kind: str, name: str) -> None:
     if current and (kind, name) in current.barred:
-        raise SettingError(kind, f"the trial uses {name}, whose code does not count in its id. {_REMEDY}")
+        remedy = "Write its whole name in the code that uses it, or give the name as an option."
+        raise SettingError(kind, f"the trial uses {name}, whose code does not count in its id. {remedy}")
 
 
 def check_module(name: str) -> None:
     if current:
-        raise SettingError("plugins", f"the trial imports {name}, whose code does not count in its id. {_REMEDY}")
+        remedy = "Import it with an `import` statement, and make any change to `sys.path` outside functions."
+        raise SettingError("plugins", f"the trial imports {name}, whose code does not count in its id. {remedy}")
 
 
 def check_paths(component: str, paths: Iterable[Path]) -> None:

@@ -9,6 +9,7 @@ import dis
 import hashlib
 import itertools
 import pickle
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ import torch
 from pydantic import BaseModel
 
 from monna import installed
+from monna.config.values import parts_of
 from monna.mentions import Mentions
 
 _SCALARS = (type(None), bool, int, float, complex, str)
@@ -51,8 +53,8 @@ class Fingerprint:
         self.mentions = Mentions()
         self.scripts: set[str] = set()
         """The modules that hold some of its code, and that no other process could import."""
-        self.constants: dict[tuple[str, str], Any] = {}
-        """The plain values that it reads from the user's own modules, by module and name. A script may set them."""
+        self.settable: dict[tuple[ModuleType | type, str], Any] = {}
+        """What it reads from the user's own modules and their classes, and a script may have set there."""
         # Each value is held, so that no other gets its address.
         self._known: dict[int, tuple[Any, str]] = {}
         self.digest = self._of(value)
@@ -115,16 +117,19 @@ class Fingerprint:
         return [module.__name__.encode()]
 
     def _of_class(self, cls: type) -> Any:
-        if self._home(cls.__module__) == "library":
+        if (home := self._home(cls.__module__)) == "library":
             return self._named(cls)
         # Python and libraries keep their own notes under names such as `__doc__`, some only once the class is used.
         members = {
-            name.encode(): member
+            name: member
             for name, member in vars(cls).items()
             if not name.startswith("__") or isinstance(member, FunctionType | classmethod | staticmethod)
         }
+        if home == "own module":
+            self.settable |= {(cls, name): member for name, member in members.items() if self._is_settable(member)}
         fields = cls.model_fields if issubclass(cls, BaseModel) else {}
-        return cls.__bases__, members, [(name, field.default, field.default_factory) for name, field in fields.items()]
+        defaults = [(name, field.default, field.default_factory) for name, field in fields.items()]
+        return cls.__bases__, " ".join(members).encode(), list(members.values()), defaults
 
     def _of_function(self, function: FunctionType) -> Any:
         if self._home(str(function.__module__)) == "library" and "<" not in function.__qualname__:
@@ -177,14 +182,20 @@ class Fingerprint:
         return value
 
     def _global(self, module: str, variables: dict[str, Any], name: str) -> Any:
-        """A worker makes the objects of a module anew from its text, so only that text counts for them."""
+        """A worker makes a module's other objects anew from its text, so only that text counts for them."""
         value = variables[name]
-        if self._home(module) == "script" or isinstance(value, ModuleType | FunctionType | type):
+        if self._home(module) == "script":
             return value
-        if name.startswith("__") or not _is_plain(value):
-            return None
-        self.constants[module, name] = value
-        return value
+        if module in sys.modules and not name.startswith("__") and self._is_settable(value):
+            self.settable[sys.modules[module], name] = value
+            return value
+        return value if isinstance(value, ModuleType | FunctionType | type) else None
+
+    def _is_settable(self, value: Any) -> bool:
+        """Plain settings, and code that a script has put in the place of a module's."""
+        if isinstance(value, FunctionType | type):
+            return self._home(str(value.__module__)) == "script"
+        return _is_plain(value)
 
     def _of_object(self, value: Any) -> Any:
         if type(value) not in REDUCERS and "__wrapped__" in getattr(value, "__dict__", ()):
@@ -203,8 +214,5 @@ class Fingerprint:
 
 
 def _is_plain(value: Any) -> bool:
-    if type(value) in (list, tuple, set, frozenset):
-        return all(map(_is_plain, value))
-    if type(value) is dict:
-        return all(map(_is_plain, value.items()))
-    return type(value) in _SCALARS
+    parts = vars(value).values() if isinstance(value, SimpleNamespace | argparse.Namespace) else parts_of(value)
+    return type(value) in _SCALARS if parts is None else all(map(_is_plain, parts))

@@ -140,6 +140,10 @@ class Kind(Generic[S]):
     def __post_init__(self) -> None:
         KINDS[self.name] = self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each process has its own, so a component that holds one neither sends nor hashes all its entries."""
+        return _kind_named, (self.name,)
+
     def __call__(self, name: Any = None, **spec: Any) -> Any:
         if callable(name):
             return self._add(name, None, spec)
@@ -180,6 +184,10 @@ class Kind(Generic[S]):
             raise SettingError(self.name, f"the name {entry.name!r} is taken by {earlier.file}.")
         self.put(entry)
         return target
+
+
+def _kind_named(name: str) -> Kind:
+    return KINDS[name]
 
 
 @dataclass(frozen=True)

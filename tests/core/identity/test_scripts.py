@@ -71,7 +71,7 @@ def helper(default=23):
 @monna.aggregator(on_updates=False)
 def mine(vectors, *, option: float = 24.0):
     used = NAMES, LAYER, args.power, Mode.FAST, Limits(), Bounds(), Pair(), Derived().lazy, cached(1), wrapped()
-    return vectors[0] + helper()[-1] + closed() + partial(0) + 25
+    return vectors[0] + helper()[-1] + closed() + partial(0) + 25 * torch.ones(()) * bool(monna.ops)
 """
 
 
