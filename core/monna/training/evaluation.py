@@ -94,7 +94,8 @@ class Evaluation:
         self._further = self._checked_sets("test", further)
         self._further_val = self._checked_sets("val", further_val or {})
         # Accuracy is logged in full also where another score ranks.
-        self._headlines = dict.fromkeys(["accuracy", self._task.score] if self._task.has_classes else [self._task.score])
+        score = self._task.score
+        self._headlines = ["accuracy", score] if self._task.has_classes and score != "accuracy" else [score]
 
     def of_sets(self, sliced: bool) -> dict[str, Scores]:
         return {name: self.score(*pair, sliced=sliced) for name, pair in self.sets.items()}
