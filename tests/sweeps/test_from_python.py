@@ -67,19 +67,31 @@ if sys.argv[1] == "run":
 rows = json.loads(monna_sweeps.results("sweep.yaml").to_json(orient="records"))
 print(json.dumps({"rows": rows, "round": monna_sweeps.load("sweep.yaml", "Mine").round}))
 """
+LAB = """
+import monna
+
+OFFSET = 0
+
+def offset():
+    return OFFSET
+
+@monna.pre_aggregator
+def unchanged(vectors):
+    return vectors
+"""
 FILES = {
     "script.py": SCRIPT,
     "inputs/number.txt": "3",
     "inputs/links.txt": "0 1\n1 2\n2 3\n3 0\n",
     "inputs/table.csv": "x,y\n" + "".join(f"{row},{row % 2}\n" for row in range(200)),
-    "inputs/lab.py": "OFFSET = 0\n\ndef offset():\n    return OFFSET\n",
+    "inputs/lab.py": LAB,
     "a.py": "import monna\n\n@monna.aggregator\ndef inner(vectors):\n    return vectors[0]\n",
     "b.py": "import monna\n\n@monna.aggregator\ndef outer(vectors):\n    return monna.aggregate('inner', vectors)\n",
     "sweep.yaml": """
 plugins: [a.py, b.py]
 trial: {dataset: {name: csv, path: inputs/table.csv, label: y}, model: vanishing, rounds: 2, n: 4}
 methods:
-  Mine: {protocol: dsgd, f: 1, attack: telling, aggregator: {name: flame, words: [a, b, c, d, e]}}
+  Mine: {protocol: dsgd, f: 1, attack: telling, pre_aggregators: unchanged, aggregator: {name: flame, words: [a, b, c, d, e]}}
   Graph: {protocol: gossip, topology: {name: edges, path: inputs/links.txt}}
 resources: {gpus: 0}
 """,

@@ -24,7 +24,7 @@ class Capture:
 
     def pinned(self, value: Any) -> Any:
         """A setting, with each component in it pinned to what it reads now."""
-        if isinstance(value, tuple) and all(isinstance(stage, Choice) for stage in value) and value:
+        if isinstance(value, tuple):
             return tuple(map(self.pinned, value))
         if not isinstance(value, Choice):
             return value

@@ -15,7 +15,7 @@ from monna.config.files import Snapshot
 from monna.config.fingerprint import Fingerprint
 from monna.config.options import canonical, explained, tidied
 from monna.config.registry import KINDS, Default, Entry, Kind, S, Source
-from monna.config.values import is_told_by_repr, parts_of, paths_in, with_paths
+from monna.config.values import SCALARS, is_told_by_repr, paths_in, with_paths
 from monna.errors import SettingError, nearest
 
 
@@ -62,7 +62,7 @@ class Choice(Generic[S]):
 
     def paths(self) -> list[Path]:
         """The files and folders that its own options name."""
-        return paths_in(list(self.values.values()))
+        return [path for key, value in self.values.items() if key not in self.entry.nested for path in paths_in(value)]
 
     def sources(self) -> tuple[Source, ...]:
         """The user's code that it runs, its own first."""
@@ -97,7 +97,8 @@ class Choice(Generic[S]):
         """The name under `key` and every option under `key.option`, as scalars."""
         flat: dict[str, Any] = {key: self.name}
         rivals = self.spec.either
-        unused = set(rivals) - self.changed().keys() if self.changed().keys() & set(rivals) else ()
+        given = self.changed().keys() & rivals if rivals else ()
+        unused = set(rivals) - given if given else ()
         for option, value in self.values.items():
             if isinstance(value, Choice):
                 flat |= value.flat(f"{key}.{option}")
@@ -111,7 +112,7 @@ class Choice(Generic[S]):
 
 
 def _as_scalar(plain: Any) -> Any:
-    if parts_of(plain) is None and is_told_by_repr(plain):
+    if isinstance(plain, SCALARS):
         return plain
     return re.sub(r" at 0x[0-9a-f]+>", ">", str(plain))
 

@@ -19,15 +19,17 @@ from pydantic import AnyUrl, BaseModel
 from monna import installed
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
-_SCALARS = (
-    *(str, int, float, type(None), bytes, Number, Enum, Path, range, re.Pattern, UUID, AnyUrl),
+_JSON_SCALARS = (str, int, float, type(None))
+SCALARS = (
+    *_JSON_SCALARS,
+    *(bytes, Number, Enum, Path, range, re.Pattern, UUID, AnyUrl),
     *(datetime.date, datetime.time, datetime.timedelta, np.generic, torch.dtype, torch.device),
 )
 
 
 def parts_of(value: Any) -> list[Any] | None:
     """The values that it holds, or None if it is not of a kind that holds any."""
-    if isinstance(value, str | int | float):
+    if isinstance(value, _JSON_SCALARS):
         return None
     if isinstance(value, _COLLECTIONS):
         return list(value)
@@ -40,7 +42,7 @@ def parts_of(value: Any) -> list[Any] | None:
 
 def is_told_by_repr(value: Any) -> bool:
     """Whether its `repr` says all there is to it, and says the same in every process."""
-    if isinstance(value, _SCALARS):
+    if isinstance(value, SCALARS):
         return True
     if isinstance(value, type):
         return installed.is_importable(value.__module__) and not installed.own_file(value.__module__)
@@ -53,6 +55,8 @@ def is_told_by_repr(value: Any) -> bool:
 
 
 def paths_in(value: Any) -> list[Path]:
+    if isinstance(value, _JSON_SCALARS):  # nearly all are, and a large grid has a million
+        return []
     if isinstance(value, Path):
         return [value]
     return [path for part in parts_of(value) or () for path in paths_in(part)]
