@@ -91,7 +91,12 @@ FILES = {
 plugins: [a.py, b.py]
 trial: {dataset: {name: csv, path: inputs/table.csv, label: y}, model: vanishing, rounds: 2, n: 4}
 methods:
-  Mine: {protocol: dsgd, f: 1, attack: telling, pre_aggregators: unchanged, aggregator: {name: flame, words: [a, b, c, d, e]}}
+  Mine:
+    protocol: dsgd
+    f: 1
+    attack: telling
+    pre_aggregators: unchanged
+    aggregator: {name: flame, words: [a, b, c, d, e]}
   Graph: {protocol: gossip, topology: {name: edges, path: inputs/links.txt}}
 resources: {gpus: 0}
 """,

@@ -17,6 +17,7 @@ from monna.config.registry import Default, Source
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts, DatasetSpec
 from monna.config.suites import suite_named
+from monna.config.usage import SCRIPT
 from monna.errors import BoundError, SettingError
 from monna.exchange.attackers import Attack, DataAttack
 from monna.exchange.defence import Defence
@@ -149,6 +150,11 @@ class Trial(Settings):
     def sources(self) -> set[Source]:
         """The user's code that counts in its id."""
         return {source for choice in self.components() for source in choice.sources()}
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether it uses a component of a script or notebook, which no other program knows."""
+        return any(source.file == SCRIPT for source in self.sources())
 
     @property
     def data_key(self) -> str:

@@ -13,7 +13,9 @@ from monna.config.options import canonical
 from monna.config.registry import Entry, Source
 from monna.mentions import Mentions
 
-_SCRIPT = Path("<script>")
+SCRIPT = Path("<script>")
+"""The file of a source that no plug-in holds."""
+
 _RULES = ("aggregator", "pre_aggregator")
 # The names through which code reaches a component by a string, and the kinds that it can reach so.
 _LOOKUPS = {"aggregate": _RULES, "open_exchange": _RULES} | dict.fromkeys(
@@ -40,7 +42,7 @@ def code_of(entry: Entry) -> Code:
         return Code(source, _with_siblings(own, source))
     fingerprint = _fingerprint(entry)
     digest = _before_monna_ran.get(fingerprint.digest, fingerprint.digest)
-    source = Source.without_text(_SCRIPT, digest, siblings.found_for(fingerprint.mentions))
+    source = Source.without_text(SCRIPT, digest, siblings.found_for(fingerprint.mentions))
     return Code(source, _with_siblings(fingerprint.mentions, source), fingerprint)
 
 
@@ -65,7 +67,7 @@ def sources_of(entry: Entry, options: Mapping[str, Any], read: Callable[[Entry],
 
     modules = siblings.found_for(Mentions(reached.names, given.strings, given.modules), entry.file)
     if modules.keys() - {name for source in sources for name in source.siblings}:
-        sources.append(Source.without_text(entry.file or _SCRIPT, "", modules))
+        sources.append(Source.without_text(entry.file or SCRIPT, "", modules))
     return tuple(sources)
 
 

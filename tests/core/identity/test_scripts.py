@@ -4,9 +4,11 @@ import sys
 import threading
 
 import pytest
+import torch
 
 import monna
 from monna import shipping
+from monna.config import confinement
 from monna.config.capture import Capture
 
 CELL = """
@@ -127,6 +129,7 @@ def test_a_component_that_takes_a_built_in_s_name_has_another_id():
     built_in = monna.Trial(aggregator="flame").id
     monna.aggregator("flame")(lambda vectors: vectors[0])
     assert monna.Trial(aggregator="flame").id != built_in
+    assert monna.Trial(aggregator="flame").is_scripted
 
 
 def test_a_cache_that_planning_fills_is_no_edit(tmp_path):
@@ -147,11 +150,30 @@ def test_a_value_that_cannot_be_sent_is_refused_with_its_component(tmp_path):
         shipping.Parcel.of(capture, [])
 
 
+HELPERS = """
+import dataclasses
+
+@dataclasses.dataclass
+class Limits:
+    most: int = 1
+    least = 1
+
+SCALE, LIMITS = 1, Limits()
+
+def one():
+    return 1
+
+def scale():
+    return SCALE * LIMITS.most * Limits.least * one()
+"""
+
+
 @pytest.fixture
 def helpers(tmp_path, monkeypatch):
-    (file := tmp_path / "script_helpers.py").write_text("SCALE = 1\n\ndef scale():\n    return SCALE\n")
+    (file := tmp_path / "script_helpers.py").write_text(HELPERS)
     monkeypatch.syspath_prepend(tmp_path)
     yield file
+    monna.plugins.use([])
     sys.modules.pop("script_helpers", None)
 
 
@@ -173,6 +195,19 @@ def test_a_module_of_the_user_s_own_counts(cell, helpers):
     assert id_of(cell) != before
 
 
-def test_a_constant_that_the_script_sets_in_a_module_counts(helpers):
-    cell = USES.format(top="import script_helpers", inside="", call="script_helpers.scale")
-    assert id_of(cell) != id_of(cell + "script_helpers.SCALE = 2")
+@pytest.mark.parametrize("assignment", ["SCALE = 2", "LIMITS.most = 2", "Limits.least = 2", "one = lambda: 2"])
+def test_what_the_script_sets_in_a_module_counts_and_reaches_the_worker(assignment, helpers, monkeypatch):
+    cell, capture = USES.format(top="import script_helpers", inside="", call="script_helpers.scale"), Capture(helpers)
+    assert id_of(cell) != id_of(f"{cell}script_helpers.{assignment}")
+    monna.Trial.from_settings({"aggregator": "mine"}, capture)
+    monkeypatch.setattr(confinement, "current", None)
+    shipping.Parcel.of(capture, []).install()  # which imports the module anew
+    assert monna.aggregate("mine", torch.ones(1, 1)) == 2
+
+
+def test_a_nested_default_does_not_make_other_components_count():
+    cell = "import monna\nfrom monna.protocols.fedavg import FedAvg\n@monna.protocol\nclass Mine(FedAvg):\n    pass"
+    exec(cell, {"__name__": "__main__"})
+    before = monna.Trial(protocol="mine").id
+    monna.selection("another")(monna.selection.entries["uniform"].target)
+    assert monna.Trial(protocol="mine").id == before
