@@ -6,8 +6,18 @@ The references take their random draws (batches, deliveries, durations) from the
 import copy
 
 import torch
+from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+
+def narrow_cnn(shape, classes):
+    """`cnn_bn` in small, on the same kernels.
+
+    A few rounds of `cnn_bn` take millions of maxima and ReLUs, and with any seed float32 decides some by rounding.
+    """
+    block = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.MaxPool2d(2), nn.ReLU()
+    return nn.Sequential(*block, nn.Flatten(), nn.Linear(18, classes))
 
 
 class Plain:

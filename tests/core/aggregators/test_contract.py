@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 import monna
 from monna import BatchedInbox
@@ -15,7 +16,7 @@ from monna.exchange.context import RoundContext
 from monna.exchange.defence import Defence
 from monna.exchange.pool import Pool
 from monna.keys import Key
-from tests.core.definitions import PRE_AGGREGATORS, RULES, flame, lengths, trusted_update
+from tests.core.definitions import PRE_AGGREGATORS, RULES, clipping, flame, lengths, trusted_update
 
 NAMES = [name for name, entry in registry.aggregator.entries.items() if entry.built_in]
 # By their definitions, these pass on an update of any length.
@@ -48,16 +49,16 @@ def cloud(rows, seed=0, d=D):
     return torch.randn(rows, d, generator=generator) * (0.5 + torch.rand(rows, 1, generator=generator))
 
 
-def serve(name, pool, received, pre=(), centre=None):
+def serve(name, pool, received, pre=(), centre=None, f=F):
     """Each receiver's first vector is its pivot."""
     steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
     defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
     layers, receivers, key = monna.Layers({"vector": pool.shape[1:]}), np.arange(len(received)), Key("0")
-    defence = defence.started(monna.Context(K, F, layers, pool.device, key), len(receivers), {})
+    defence = defence.started(monna.Context(received.shape[1], f, layers, pool.device, key), len(receivers), {})
     context = RoundContext(0, layers, "models", 1.0, torch.zeros_like(pool[:1]), pool[:1, :0], None)
     context.trusted_updates.update(dict.fromkeys(receivers, torch.tensor(trusted_update(layers.size)).float()))
     ids = torch.arange(received.shape[1]).expand(received.shape)
-    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], F, key, receivers, ids=ids, context=context)
+    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], f, key, receivers, ids=ids, context=context)
     return defence(inbox).written_out()
 
 
@@ -100,14 +101,19 @@ def test_after_pre_aggregators(name, chain):
     if name == "cge" and "nnm" not in chain:
         chain = [*chain, "nnm"]  # clipped vectors tie in norm
     if name in ("mda", "meamed") and "nnm" in chain:
-        chain = [*chain, "clipping"]  # pairs of means that differ by the same two vectors tie in distance
-    pool, received = cloud(15, seed=3, d=40) + 1, deliveries(3, 15)
-    result = serve(name, pool, received, chain)
+        # Pairs of means that differ by the same two vectors tie in distance, unless each mean is scaled.
+        chain = [*chain, {"name": "clipping", "radius": 2}]
+    pool, received, f = cloud(15, seed=3, d=40) + 1, deliveries(3, 15), F
+    if name == "bulyan":
+        # With a lower f, its last pick is a tie between mutual nearest neighbours. And where some vectors are far
+        # longer, nnm makes copies of a few means, which tie on both sides of the median.
+        pool, received, f = 6 * normalize(cloud(20, seed=6, d=40)) + 1, deliveries(3, 20, k=17), 3
+    result = serve(name, pool, received, chain, f=f)
     for row, held in zip(result, received, strict=True):
         x = pool[held].double().numpy()
         for step in chain:
-            x = PRE_AGGREGATORS[step](x, F)
-        np.testing.assert_allclose(row, defined(name, x, F, pool[held[0]]), atol=2e-4)
+            x = PRE_AGGREGATORS[step](x, f) if isinstance(step, str) else clipping(x, f, step["radius"])
+        np.testing.assert_allclose(row, defined(name, x, f, pool[held[0]]), atol=2e-4)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -136,6 +142,8 @@ def test_stays_right_near_consensus(name, outlier, either_path):
     pivot = x[0].clone()
     if outlier is not None and name != "mean":
         x[4] = outlier
+        if name == "dnc":
+            x[9] = outlier  # it drops two, and along a far outlier's direction the other vectors tie
     expected, result = defined(name, x, F, pivot), aggregate(name, x, F, pivot).double().numpy()
     # Float32 rounds these weights by 1e-8; a wrong choice of vector would move them by 1e-6.
     assert lengths(result - expected) / np.sqrt(3000) < 5e-8 + 1e-6 * np.abs(expected - pivot.numpy()).max()

@@ -7,7 +7,7 @@ import torch
 import monna
 from monna.backends.plain import PlainOnCpu
 from tests.core.definitions import RULES
-from tests.core.plain import Plain, assert_close
+from tests.core.plain import Plain, assert_close, narrow_cnn
 
 UNEQUAL = {"n": 8, "partition": {"name": "dirichlet", "alpha": 0.5}, "batch_size": 64, "lr": 0.05}
 
@@ -22,7 +22,7 @@ def model_of(simulation):
     return simulation.state_dict()["models"][0]
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
+@pytest.mark.parametrize("model", ["mlp", "narrow_cnn"])
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -34,7 +34,9 @@ def model_of(simulation):
     ],
 )
 def test_equals_a_sequential_torch_optim_loop(name, options, model, monkeypatch):
-    monkeypatch.setattr(PlainOnCpu, "training_elements", 3 * 7510)  # more than one group
+    monna.model(narrow_cnn)
+    d = {"mlp": 7510, "narrow_cnn": 214}[model]
+    monkeypatch.setattr(PlainOnCpu, "training_elements", 3 * d)  # more than one group
     simulation = simulate(0, name, {"model": model}, clients_per_round=5, **options)
     plain, batches = Plain(simulation), simulation._nodes.batches
     server, statistics = plain.start.clone(), plain.start_statistics
@@ -68,14 +70,14 @@ def test_equals_a_sequential_torch_optim_loop(name, options, model, monkeypatch)
     # torch counts batches in whole numbers, and the simulator averages the counts.
     is_count = torch.tensor([b.ndim == 0 for b in plain.module.buffers() for _ in range(b.numel())], dtype=bool)
     assert len(set(batches.shard_sizes)) > 4
-    # By norm, since in float32 an occasional ReLU or maximum falls the other way.
     assert (model_of(simulation) - server).norm() < 5e-4 * (server - plain.start).norm()
     assert_close(simulation.state_dict()["statistics"][0][~is_count], statistics[~is_count], atol=1e-4)
 
 
 @pytest.mark.parametrize(("rule", "attack"), [("centered_clipping", "sign_flip"), ("nna", "label_flip")])
 def test_dsgd_equals_a_plain_loop(rule, attack, either_path):
-    settings = {"f": 2, "attack": attack, "momentum": 0.5, "model": "cnn_bn", "weight_decay": 0.01}
+    monna.model(narrow_cnn)
+    settings = {"f": 2, "attack": attack, "momentum": 0.5, "model": "narrow_cnn", "weight_decay": 0.01}
     options = {"radius": 0.5} if rule == "centered_clipping" else {}
     simulation = simulate(0, "dsgd", settings | {"aggregator": {"name": rule, **options}})
     plain, trainers = Plain(simulation), 8 if attack == "label_flip" else 6
