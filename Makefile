@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SHIPPED := $(wildcard cluster.yaml examples/*.* sweeps/*.*)
 
-.PHONY: install dev weights quickstart bytecode test test-slow test-lowest soak lock lint bench leaderboard
+.PHONY: install dev weights quickstart bytecode test test-slow test-rounding test-lowest soak lock lint bench leaderboard
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -24,6 +24,14 @@ test: bytecode
 
 test-slow: bytecode
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# A numeric test that fails here sits on a tie or a kink, and would fail on some processor. NUDGE=2 moves otherwise.
+NUDGE ?= 1
+NUMERIC := -n 2 --dist worksteal tests/core tests/released/test_curves.py tests/released/test_plugins.py
+OLDEST_PATHS := MKL_CBWR=COMPATIBLE ONEDNN_MAX_CPU_ISA=SSE41 ATEN_CPU_CAPABILITY=default OPENBLAS_CORETYPE=Nehalem
+test-rounding: bytecode
+	$(OLDEST_PATHS) $(BIN)/pytest $(NUMERIC)
+	$(BIN)/pytest -p tests.nudging --nudge $(NUDGE) $(NUMERIC)
 
 # In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
 test-lowest: dev
