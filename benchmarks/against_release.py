@@ -37,7 +37,6 @@ WORK: dict[str, dict[str, Any]] = {
     "`scaffold`": LOCAL | {"protocol": {"name": "scaffold", **FEW_STEPS}},
     "`adaptive_fedavg`": LOCAL | {"protocol": {"name": "adaptive_fedavg", "server_lr": 0.01, **FEW_STEPS}},
     "`quafl`": LOCAL | {"protocol": {"name": "quafl", **FEW_STEPS}},
-    "`fedbuff`": LOCAL | {"protocol": "fedbuff"},
 }
 TRIALS: dict[str, dict[str, Any]] = {
     "`monna`, `mlp`, 600 rounds": {"rounds": 600},

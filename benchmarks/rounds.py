@@ -19,7 +19,13 @@ MONNA = [
     ("mlp", 26, 5, "trimmed_mean"),
     ("cnn", 26, 5, "nna"),
 ]
-DSGD = [("sign_flip", "SignFlipping"), ("alie", "Optimal_ALittleIsEnough")]
+ATTACKS = {
+    "`sign_flip`": "sign_flip",
+    "`alie`": {"name": "alie", "z": "search"},  # both signs, the costlier search
+    "`ascent`": "ascent",
+    "`ascent`, `apart`": {"name": "ascent", "apart": True},
+}
+DSGD = [("`sign_flip`", "SignFlipping"), ("`alie`", "Optimal_ALittleIsEnough")]
 NNM = {"pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
 RULES = {name: {"aggregator": name} for name in ("nna", "multi_krum", "trimmed_mean", "meamed")}
 TURNS = 3
@@ -32,10 +38,10 @@ def beside_peers() -> Rows:
         peer = partial(apart, peers.krum_ms, model, n, f, rule, tuned=True)
         settings = {"model": model, "n": n, "f": f, "aggregator": rule}
         yield from _compared(f"`monna`, `{model}`, n {n}, f {f}, `{rule}`", settings, "krum", peer)
-    for attack, theirs in DSGD:
+    for label, theirs in DSGD:
         peer = partial(apart, peers.byzfl_ms, 26, 5, theirs, tuned=True)
-        settings = {"protocol": "dsgd", "n": 26, "f": 5, "attack": attack} | NNM
-        yield from _compared(f"`dsgd`, `nnm` + `trimmed_mean`, `{attack}`", settings, "ByzFL", peer)
+        settings = {"protocol": "dsgd", "n": 26, "f": 5, "attack": ATTACKS[label]} | NNM
+        yield from _compared(f"`dsgd`, `nnm` + `trimmed_mean`, {label}", settings, "ByzFL", peer)
     for model, n in (("mlp", 100), ("cnn_bn", 1000)):
         peer = partial(apart, peers.sequential_fedavg_ms, model, n, 100, tuned=True)
         work = f"`fedavg`, `{model}`, 100 of {n} clients"
@@ -80,9 +86,8 @@ def operations() -> Rows:
 def search() -> Rows:
     yield ["Rule", "Attack", "ms", "Peak MB"]
     for rule in ("nna", "trimmed_mean", "plain_function"):
-        for attack in ("sign_flip", "alie", "ascent", {"name": "ascent", "apart": True}):
+        for label, attack in ATTACKS.items():
             used = apart(ours.peak_memory, {"n": 26, "f": 5, "aggregator": rule, "attack": attack})
-            label = f"`{attack}`" if isinstance(attack, str) else "`ascent`, `apart`"
             yield [f"`{rule}`", label, f"{used['ms']:.0f}", f"{used['peak'] / 1e6:.0f}"]
 
 

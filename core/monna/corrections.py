@@ -52,9 +52,8 @@ def _averages_statistics(settings: Settings) -> bool:
 
 def _mentions(choice: Choice, pattern: str) -> bool:
     """What a plug-in calls cannot be told from the settings, so its text has to do."""
-    source = choice.entry.source
-    texts = [source.text, *(sibling.text for sibling in source.siblings.values())] if source else []
-    return any(re.search(pattern, text) for text in texts)
+    files = [file for source in choice.sources() for file in (source, *source.siblings.values())]
+    return any(re.search(pattern, file.text) for file in files)
 
 
 def _shared_one_z(settings: Settings) -> bool:
@@ -77,14 +76,24 @@ def _calls_clipping_by_name(settings: Settings) -> bool:
     return any(_mentions(choice, r"""["'](centered_)?clipping["']""") for choice in settings.components())
 
 
-def _shared_buffers(settings: Settings) -> bool:
-    """Whether the model changes a buffer that all nodes shared, or that scoring left changed."""
+def _model_may(settings: Settings, trait: Callable[[building.Outline], bool]) -> bool:
     if settings.model.entry.built_in:
         return False
     try:
-        return building.outline(settings.model, loading.facts(settings.dataset, None, settings)).has_unusual_buffers
+        return trait(building.outline(settings.model, loading.facts(settings.dataset, None, settings)))
     except SettingError:  # it keeps state outside its buffers, and is now refused
         return True
+
+
+def _shared_buffers(settings: Settings) -> bool:
+    return _model_may(settings, lambda outline: outline.has_unusual_buffers)
+
+
+def _edited_weights_in_private(settings: Settings) -> bool:
+    sends_every_edit = settings.protocol.name in ("fedavg", "scaffold", "adaptive_fedavg")
+    if not settings.privacy or sends_every_edit:
+        return False
+    return _model_may(settings, lambda outline: outline.edits_parameters)
 
 
 CORRECTIONS = (
@@ -94,6 +103,7 @@ CORRECTIONS = (
     Correction("search_sees_the_channel", 3, _searched_blindly),
     Correction("radius_follows_the_scale", 3, _calls_clipping_by_name),
     Correction("own_buffers", 3, _shared_buffers),
+    Correction("private_edits", 3, _edited_weights_in_private),
 )
 
 

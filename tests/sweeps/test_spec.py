@@ -33,6 +33,7 @@ def ids(sweep):
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("[0.001, 1.0]", "[0.001,0.001,1,1]"),
         CLEAN.replace("f: 3", "f: 3  # a\ttab").replace(", 1.0", ",\t1.0"),
+        CLEAN.replace("f: 3", "f:\t3\t# three\n\t# more\n\t"),
         CLEAN.replace("0.001", "0.0010"),
         CLEAN.replace("0.001", ".001, 1E-3"),
         CLEAN.replace("1.0", "1"),
@@ -111,7 +112,6 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         ("grid: {rounds: [10, 20]}", "two cells differ only in `rounds`"),
         ("grid: {uplink.bits: [2, 4]}", "`uplink` has 0"),
         ("plugins: [absent.py]", "absent.py: No such file"),
-        ("trial:\n  lr: 0.1\t# tuned", "line 2, column 10: replace the tab with a space"),
         ("name:\xa0a\ngrid: {}", "non-breaking space"),
         ("trial: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("name: caf\xe9".encode("latin-1"), "UTF-8"),
@@ -146,7 +146,7 @@ def test_missing_data_with_no_network_is_refused_before_there_is_a_store(project
     assert not project.store.exists()
 
 
-@pytest.mark.parametrize("written", ['key: "a\tb"', "key: 'a\tb'", 'key: ["a\tb"]'])
+@pytest.mark.parametrize("written", ['key: "a\tb"', "key: 'a\tb'", 'key: ["a\tb"]', 'key:\t"a\tb"\t'])
 def test_a_tab_in_quotes_stays(written):
     assert document.parse(written.encode()).content["key"] in ("a\tb", ["a\tb"])
 

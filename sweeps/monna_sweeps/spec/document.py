@@ -21,6 +21,8 @@ MAX_VALUES = 200_000
 
 _TEXT = "tag:yaml.org,2002:str"
 _MERGE = "tag:yaml.org,2002:merge"
+_INDENTED_BY_SPACES = re.compile(rb"^(?: *\S.*|[ \t]*(?:#.*|\r)?)$", re.MULTILINE)
+_QUOTED_OR_TAB = re.compile(rb"""("(?:[^"\\]|\\.)*"|'[^']*')|\t""")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _GLUED = re.compile(r"[ \t]*([\w.]+):(\S.*)")
 _INTEGER = re.compile(r"[-+]?\d+")
@@ -41,7 +43,7 @@ def parse(source: bytes, key: str = "") -> Document:
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(source)
+            root = yaml.compose(_with_spaces_between_words(source))
             if root is None:
                 return Document(None, {})
             commas: dict[str, str] = {}
@@ -67,6 +69,16 @@ def dumped(content: Any) -> bytes:
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.dump(content, stream)
     return stream.getvalue()
+
+
+def _with_spaces_between_words(source: bytes) -> bytes:
+    """YAML allows a tab wherever it does not indent, and the parser only within quotes."""
+
+    def spaced(line: re.Match[bytes]) -> bytes:
+        return _QUOTED_OR_TAB.sub(lambda found: found[1] or b" ", line[0])
+
+    # In UTF-16 a byte like a tab's may be half of another letter.
+    return source if b"\0" in source else _INDENTED_BY_SPACES.sub(spaced, source)
 
 
 def _explained(error: MarkedYAMLError, source: bytes) -> str:
