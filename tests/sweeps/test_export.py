@@ -154,6 +154,16 @@ def test_a_path_in_the_users_own_code_is_pointed_out(small):
     assert f"your own text in mine.py has `{small.folder}`" in small.ask("export", "--out", small.folder / "out").err
 
 
+def test_a_comment_that_was_removed_after_training_is_nowhere_in_it(small):
+    (plugin := small.folder / "rule.py").write_text(f"# By {USER}.\n{RULE}")
+    (small.folder / "half.txt").write_text("0.5")
+    small.write(f"plugins: [rule.py]\n{SMALL}methods: {{mine: {{aggregator: {{name: scaled, files: [half.txt]}}}}}}")
+    train(small)
+    plugin.write_text(RULE)
+    assert "with the runs of 1 trials" in small.ask("export", "--out", small.folder / "out").err
+    assert not [file for file in (small.folder / "out").rglob("*.py") if USER in file.read_text()]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_leaves_nothing(small, number):
     before = sorted(small.folder.iterdir())

@@ -19,14 +19,19 @@ from monna_sweeps.everyday.bundling import Bundle
 from monna_sweeps.everyday.traces import Traces
 from monna_sweeps.reporting.tables.rows import as_csv
 from monna_sweeps.search.standing import Standing, read_standing
+from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store import record
 from monna_sweeps.store.copying import copy_finished, leave_no_location
 from monna_sweeps.store.experiment import Experiment
+from monna_sweeps.store.ledger import Ledger
+from monna_sweeps.store.listing import Listing
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.run import Run
 
 _OWN_FILES = {DEFAULT_FOLDER, "README.md", "results.csv", "versions.txt"}
+# The folder has today's plug-ins. A run's copy of one may have comments that were removed since.
+_LEFT_OUT = ("checkpoints", "records", "plugins")
 _VERSION = "monna.version."
 _NOTES = "monna.notes"
 # The others say where a run was trained, or were added by someone who did not think of a reviewer.
@@ -118,17 +123,21 @@ def _versions(done: list[Outcome]) -> str:
 
 def _copy_runs(source: Experiment, done: list[Outcome], bundle: Bundle, folder: Path) -> None:
     target = Experiment.open(Location(folder), source.name)
-    records = [(outcome.planned, outcome.record) for outcome in done if outcome.record]
+    records = [(_renamed(outcome.planned, bundle), outcome.record) for outcome in done if outcome.record]
     histories = source.histories(stored for _, stored in records)
     for planned, stored in records:
-        planned = replace(planned, name=bundle.reworded(planned.name), group=bundle.reworded(planned.group))
         # The stored ones have the paths of the run's first attempt, which may have been in another folder.
         params = {key: str(bundle.reworded(value)) for key, value in planned.trial.flat().items() if key != "rounds"}
         shared = replace(stored, params=params, tags=_shared(stored.tags, bundle.traces))
         run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=True)
-        points = histories[stored.run_id]
-        copy_finished(source, shared, points, run, planned, skipped=("checkpoints", "records"))
+        copy_finished(source, shared, histories[stored.run_id], run, planned, skipped=_LEFT_OUT)
+    trials = [planned for planned, _ in records]
+    Listing(Ledger(target), trials, trials).write(target)
     leave_no_location(folder)
+
+
+def _renamed(planned: PlannedTrial, bundle: Bundle) -> PlannedTrial:
+    return replace(planned, name=bundle.reworded(planned.name), group=bundle.reworded(planned.group))
 
 
 def _shared(tags: dict[str, str], traces: Traces) -> dict[str, str]:
@@ -138,10 +147,9 @@ def _shared(tags: dict[str, str], traces: Traces) -> dict[str, str]:
 
 def _point_out(traces: Traces, folder: Path) -> None:
     """A plug-in or a data file cannot be changed for the export, since its bytes count in the trials' ids."""
-    found: dict[tuple[str, str], Path] = {}
-    # A plug-in is named once, and not for each run that keeps a copy.
-    for file in sorted(folder.rglob("*"), key=lambda file: len(file.parts)):
+    for file in sorted(folder.rglob("*")):
         if file.is_file() and (trace := traces.first_in(file.read_bytes())):
-            found.setdefault((file.name, trace), file.relative_to(folder))
-    for (_, trace), file in found.items():
-        say(f"Warning: your own text in {file} has `{trace}`, which may tell a reviewer who you are.")
+            say(
+                f"Warning: your own text in {file.relative_to(folder)} has `{trace}`, which may tell a reviewer who "
+                "you are. If that is in a comment, remove it and export again: no trial has to be trained anew."
+            )

@@ -8,14 +8,14 @@ from contextlib import closing
 from pathlib import Path
 
 from monna_sweeps.spec import PlannedTrial
-from monna_sweeps.store import embedded, mlflow_tables
+from monna_sweeps.store import embedded, mlflow_tables, view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.listing import labels
 from monna_sweeps.store.location import DATABASE
-from monna_sweeps.store.record import COPIED_FROM, TRIAL_ID, Point, Record
+from monna_sweeps.store.record import COPIED_FROM, REPLACED, SWEEP_FILES, TRIAL_ID, Point, Record
 from monna_sweeps.store.run import Run
 
-_OWN_TAGS = ("method", "monna.replaced", "monna.sweep_files")
+_OWN_TAGS = (view.METHOD, REPLACED, SWEEP_FILES)
 """They tell of a run's part in its own experiment."""
 
 
