@@ -1,5 +1,7 @@
 """Telling the user's own modules, which count in ids, from published libraries, which do not."""
 
+import base64
+import hashlib
 import json
 import sys
 from functools import lru_cache
@@ -36,6 +38,11 @@ def is_importable(module: str) -> bool:
     """A script and a notebook are not."""
     top = module.partition(".")[0]
     return top in _LIBRARIES or _spec(top) is not None
+
+
+def look_again() -> None:
+    """A library may have been edited or installed anew."""
+    _is_published.cache_clear()
 
 
 def _own_places(top: str, beside: Path | None) -> list[Path]:
@@ -75,9 +82,9 @@ def _file_at(place: Path) -> Path | None:
 
 @lru_cache(maxsize=256)
 def _is_published(place: Path) -> bool:
-    """Whether an installer put it there from a package index."""
+    """Whether an installer put it there from a package index, and nobody has edited it since."""
     distributions = metadata.distributions(path=[str(place.parent)])
-    return any(_provides(each, place) and not _is_from_the_user(each) for each in distributions)
+    return any(_provides(each, place) and not _is_the_user_s(each, place) for each in distributions)
 
 
 def _provides(distribution: metadata.Distribution, place: Path) -> bool:
@@ -89,8 +96,20 @@ def _provides(distribution: metadata.Distribution, place: Path) -> bool:
     return place.name in (distribution.read_text("top_level.txt") or distribution.name or "").replace("-", "_").split()
 
 
-def _is_from_the_user(distribution: metadata.Distribution) -> bool:
-    """An installer records the folder, file or repository that it was given (PEP 610). Conda's is its build folder."""
+def _is_the_user_s(distribution: metadata.Distribution, place: Path) -> bool:
+    # Conda's records are those of the folder in which the package was built.
+    if (distribution.read_text("INSTALLER") or "").strip() == "conda":
+        return False
+    # An installer records the folder, file or repository that it was given (PEP 610).
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-    is_conda_s = (distribution.read_text("INSTALLER") or "").strip() == "conda"
-    return not is_conda_s and ("vcs_info" in origin or origin.get("url", "").startswith("file:"))
+    if "vcs_info" in origin or origin.get("url", "").startswith("file:"):
+        return True
+    modules = [file for file in distribution.files or () if file.suffix == ".py"]
+    return any(_is_edited(file) for file in modules if file.parts[0] in (place.name, f"{place.name}.py"))
+
+
+def _is_edited(file: metadata.PackagePath) -> bool:
+    if not (file.hash and Path(file.locate()).is_file()):
+        return False
+    digest = hashlib.new(file.hash.mode, file.read_binary()).digest()
+    return file.hash.value not in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())

@@ -42,6 +42,15 @@ def in_text(text: str, package: str = "", unless_named: frozenset[str] = frozens
     return found
 
 
+@lru_cache(maxsize=1024)
+def syntax_of(text: str) -> str:
+    """The same for texts that differ only in comments and layout."""
+    try:
+        return ast.dump(ast.parse(text))
+    except (SyntaxError, ValueError):  # in a module that is never imported
+        return text
+
+
 def _in_nodes(nodes: Iterable[ast.AST], package: str) -> Mentions:
     found, waiting = Mentions(), list(nodes)
     while waiting:

@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from monna import mentions, siblings
+from monna import installed, mentions, siblings
 from monna.config import confinement, registry
 from monna.config.registry import Entry, Sibling, Source
 from monna.errors import SettingError
@@ -27,6 +27,7 @@ def use(paths: Iterable[str | Path]) -> None:
 
 def use_for_sweep(paths: Iterable[str | Path]) -> None:
     """As `use`, but what the program itself has asked for is remembered."""
+    installed.look_again()
     files, searched = [Path(path).resolve() for path in paths], list(sys.path)
     install(map(_read, files))
     if sys.path != searched:  # a plug-in has added a folder, from which it may import more

@@ -40,7 +40,7 @@ class Parcel:
     @classmethod
     def of(cls, capture: Capture, sources: Iterable[Source]) -> "Parcel":
         scripted = {entry: code.fingerprint for entry, code in capture.code.items() if code.fingerprint}
-        digests = {(each.kind, each.name): each.source and each.source.digest for each in _users_components()}
+        digests = {(each.kind, each.name): each.source.digest if each.source else None for each in _users_components()}
         digests |= {(entry.kind, entry.name): code.source.digest for entry, code in capture.code.items()}
         modules = {name: sibling for source in capture.sources for name, sibling in source.siblings.items()}
         return cls(list(sources), modules, _packed_scripts(scripted), digests)

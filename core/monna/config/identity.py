@@ -1,6 +1,5 @@
 """All that decides a result, as plain values and as a hash. Files count by their content."""
 
-import ast
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 import pydantic
 
+from monna import mentions
 from monna.config import defaults, files
 from monna.config.choice import Choice, as_written, differs, names_files
 from monna.config.fingerprint import Fingerprint
@@ -31,10 +31,7 @@ def of_code(source: Source) -> str:
     if not source.text:
         return source.digest
     texts = {"": source.text} | {name: sibling.text for name, sibling in source.siblings.items()}
-    try:
-        return hashed({name: ast.dump(ast.parse(text)) for name, text in texts.items()})
-    except SyntaxError:  # in a sibling that is never imported
-        return source.digest
+    return hashed({name: mentions.syntax_of(text) for name, text in texts.items()})
 
 
 def identity_of(

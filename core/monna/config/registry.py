@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
+from monna import mentions
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
 from monna.config.reserved import is_reserved
 from monna.config.specs import (
@@ -49,11 +50,13 @@ class Source:
 
     @classmethod
     def of_file(cls, file: Path, text: str, siblings: Mapping[str, Sibling]) -> "Source":
-        return cls(file, _digest(text, siblings), text, siblings)
+        return cls(file, _digest(text, {name: each.text for name, each in siblings.items()}), text, siblings)
 
     @classmethod
     def without_text(cls, file: Path, fingerprint: str, siblings: Mapping[str, Sibling]) -> "Source":
-        return cls(file, _digest(fingerprint, siblings), "", siblings)
+        """A fingerprint is blind to comments and layout, and so is this digest."""
+        texts = {name: mentions.syntax_of(each.text) for name, each in siblings.items()}
+        return cls(file, _digest(fingerprint, texts), "", siblings)
 
     def files(self) -> dict[str, Path]:
         """It and its siblings, by the paths from its folder at which it would find them."""
@@ -71,8 +74,8 @@ class Source:
         return {name: each for name, each in found.items() if each.text}
 
 
-def _digest(code: str, siblings: Mapping[str, Sibling]) -> str:
-    whole = "".join([code, *(f"\0{name}\0{sibling.text}" for name, sibling in siblings.items())])
+def _digest(code: str, siblings: Mapping[str, str]) -> str:
+    whole = "".join([code, *(f"\0{name}\0{text}" for name, text in siblings.items())])
     return hashlib.sha256(whole.encode()).hexdigest()
 
 

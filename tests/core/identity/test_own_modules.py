@@ -1,5 +1,7 @@
 """Modules that a plug-in imports from elsewhere than its own folder."""
 
+import base64
+import hashlib
 import importlib
 import json
 import sys
@@ -100,6 +102,19 @@ def test_a_project_s_egg_info_does_not_make_it_a_library(site):
 def test_upgrading_a_published_library_changes_no_id(more, site):
     record_installation(site, **INSTALLED, **more)
     assert outcome(site, 1)[0] == outcome(site, 20)[0]
+
+
+def test_a_library_that_is_edited_where_it_was_installed_counts(site):
+    def record(number):
+        digest = base64.urlsafe_b64encode(hashlib.sha256(b"VALUE = %d\n" % number).digest()).decode().rstrip("=")
+        (site / "lab-1.0.dist-info" / "RECORD").write_text(f"lab/numbers.py,sha256={digest},10\n")
+
+    record_installation(site, **INSTALLED)
+    record(1)
+    installed, edited = outcome(site, 1)[0], outcome(site, 2)[0]
+    record(2)
+    upgraded = outcome(site, 2)[0]
+    assert upgraded == installed != edited
 
 
 def test_a_module_that_is_not_imported_stays_out(site):

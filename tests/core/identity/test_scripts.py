@@ -195,6 +195,13 @@ def test_a_module_of_the_user_s_own_counts(cell, helpers):
     assert id_of(cell) != before
 
 
+def test_a_comment_in_that_module_does_not(helpers):
+    cell = USES.format(top="import script_helpers", inside="", call="script_helpers.scale")
+    before = id_of(cell)
+    helpers.write_text(f"# A comment.\n{HELPERS}")
+    assert id_of(cell) == before
+
+
 @pytest.mark.parametrize("assignment", ["SCALE = 2", "LIMITS.most = 2", "Limits.least = 2", "one = lambda: 2"])
 def test_what_the_script_sets_in_a_module_counts_and_reaches_the_worker(assignment, helpers, monkeypatch):
     cell, capture = USES.format(top="import script_helpers", inside="", call="script_helpers.scale"), Capture(helpers)
