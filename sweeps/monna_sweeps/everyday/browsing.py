@@ -94,4 +94,4 @@ def _mark_the_dead(experiment: Experiment) -> None:
 
 def _print_links(experiments: list[Experiment], server: str) -> None:
     print("\n".join(f"{each.link(server)}  {each.name}" for each in experiments) or server, flush=True)
-    say("The menu `Trials` also has the means over seeds, the superseded runs and the reports.")
+    say("The menu at the top right has further views. To keep a view's columns on reload, press `Override saved view`.")

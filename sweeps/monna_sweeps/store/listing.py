@@ -97,7 +97,9 @@ def _group_tags(outcomes: list[Outcome]) -> Iterator[tuple[str, dict[str, str]]]
         groups[outcome.planned.group].append(outcome)
     for seeds in groups.values():
         mean = {view.GROUP_MEAN: _mean(seeds)}
-        for place, outcome in enumerate(seed for seed in seeds if seed.record):
+        # The group's row has the icon of the run that stands for it, so that is a finished one only if all are.
+        stored = sorted((seed for seed in seeds if seed.record), key=lambda seed: seed.status == "finished")
+        for place, outcome in enumerate(stored):
             yield outcome.planned.id, mean if place else mean | {view.STANDS_FOR_GROUP: "true"}
 
 

@@ -51,7 +51,7 @@ def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
         # The name of the run that stands for a group has a seed in it, so it is folded away.
         "monna-means": (
             "Means over seeds",
-            _state(f"tags.`{STANDS_FOR_GROUP}` = 'true'", 1, {GROUP: 310, GROUP_MEAN: 340}),
+            _state(f"tags.`{STANDS_FOR_GROUP}` = 'true'", 50, {GROUP_MEAN: 260, GROUP: 500}),
         ),
         "monna-other": ("Other runs", _state(f"tags.{CURRENT} = 'false'", 400, columns)),
         "monna-reports": ("Reports", _state(f"tags.`{REPORT}` != ''", 400, {})),
