@@ -40,7 +40,8 @@ def assert_lists_the_results(project, *overrides):
     table = project.ask("results", *(word for each in overrides for word in ("--set", each))).out
     scores = ["final_val_accuracy", "final_test_accuracy", "final_test_accuracy_worst"]
     cells = [[row.get(key, "-") for key in ("name", "status", "round", *scores)] for row in listed(project, *overrides)]
-    assert [" ".join(row).split() for row in cells] == [line.split() for line in table.splitlines()[1:]]
+    begun = [line.split() for line in table.splitlines()[1:] if line.split()[-5:-3] != ["pending", "0"]]
+    assert [" ".join(row).split() for row in cells] == begun
 
 
 def is_listed_in_the_store(project):

@@ -244,8 +244,8 @@ def forget(
     say(f"Removed {forgotten.removed} runs." if forgotten.removed else "There is no such run to remove.")
     if forgotten.kept:
         say(
-            f"Kept {forgotten.kept} runs, since another file with the `name` {sweep.name} uses them or an earlier "
-            "release of monna made them. --all removes those too."
+            f"Kept {forgotten.kept} runs that may still be needed: they are of another file with the `name` "
+            f"{sweep.name}, of a script's components, or of an earlier release of monna. --all removes those too."
         )
 
 

@@ -23,7 +23,7 @@ from monna_sweeps.store.signature import Signature
 class Forgotten:
     removed: int
     kept: int
-    """Since another file may need them, or an earlier release made them."""
+    """Since another file or a script may need them, or an earlier release made them."""
 
 
 def forget(
@@ -49,7 +49,7 @@ def forget(
             )
         else:
             asked, duplicates = _unused(standing.whole(), ledger), _duplicates(standing.whole(), ledger)
-            own = [stored for stored in asked if signature.is_alone_on(stored) or stored.run_id in duplicates]
+            own = [stored for stored in asked if signature.owns(stored) or stored.run_id in duplicates]
         runs = asked if everyones else own
         if runs and agrees(as_table(list(map(_described, runs)))):
             for stored in runs:

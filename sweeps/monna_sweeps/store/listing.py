@@ -15,7 +15,7 @@ from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome
-from monna_sweeps.store.record import CODE_ID, ICONS, TRIAL_ID, Record
+from monna_sweeps.store.record import CODE_ID, ICONS, SCRIPTED, TRIAL_ID, Record
 from monna_sweeps.store.run import Run
 from monna_sweeps.store.signature import Signature
 
@@ -29,6 +29,8 @@ def labels(planned: PlannedTrial) -> dict[str, str]:
         tags[view.METHOD] = planned.method
     if planned.trial.plugin_files():
         tags[CODE_ID] = code_id(planned.trial)
+    if planned.trial.is_scripted:
+        tags[SCRIPTED] = "true"
     return tags
 
 
@@ -80,6 +82,7 @@ def _blank(stored: Record) -> dict[str, str]:
 def _trial_tags(outcome: Outcome) -> dict[str, str]:
     planned = outcome.planned
     return {
+        view.METHOD: "",
         **labels(planned),
         **view.score_tags(outcome.metrics),
         TRIAL_ID: planned.id,

@@ -26,6 +26,8 @@ CODE_ID = "monna.code_id"
 REPLACED = "monna.replaced"
 """Why a run is never resumed again: it predates a correction, or its trial has another run."""
 SWEEP_FILES = "monna.sweep_files"
+SCRIPTED = "monna.scripted"
+"""Whether it uses a component of a script or notebook, so that the sweep file alone never names it."""
 PACE = "monna.seconds_a_round"
 COPIED_FROM = "monna.copied_from"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from monna import corrections
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.record import SWEEP_FILES, Record
+from monna_sweeps.store.record import SCRIPTED, SWEEP_FILES, Record
 
 _UNKNOWN = "unknown"
 
@@ -43,8 +43,9 @@ class Signature:
         releases = (_signed(stored) or {_UNKNOWN: _UNKNOWN}) | {self.file: self.release}
         return {SWEEP_FILES: " ".join(f"{file}@{release}" for file, release in releases.items())}
 
-    def is_alone_on(self, stored: Record) -> bool:
-        return _signed(stored) == {self.file: self.release}
+    def owns(self, stored: Record) -> bool:
+        """Whether only an edit of this file, or of those that it names, can have put the run out of use."""
+        return _signed(stored) == {self.file: self.release} and SCRIPTED not in stored.tags
 
     def shares(self, stored: Record) -> bool:
         """Whether another file is known to use the run."""
