@@ -57,7 +57,7 @@ class Bisection:
             attacked.advance(scores)
             if not all(contest.is_settled and not contest.has_failures for contest in (clean, attacked)):
                 return
-            worst, least = attacked.leader.bound, clean.leader.bound - self._within - _ROUNDING
+            worst, least = attacked.merit, clean.merit - self._within - _ROUNDING
             if attacked.asked and worst > -math.inf and worst >= least:
                 self._low = self._probe
             else:

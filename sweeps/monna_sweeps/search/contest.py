@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 
 from monna_sweeps.errors import InputError
 from monna_sweeps.search.steps import beyond
+from monna_sweeps.search.validation import Validation, Worst, can_count_backdoors
 from monna_sweeps.spec import Cell
 from monna_sweeps.spec.axes import Axes, Values
 from monna_sweeps.spec.grid import Grid
-from monna_sweeps.spec.measure import Measure, mean_of
+from monna_sweeps.spec.measure import Measure
 
-Scores = Mapping[str, float | None]
-"""The validation score of each trial that has ended, by its id. One that failed has None."""
+Scores = Mapping[str, Validation | None]
+"""The validation scores of each trial that has ended, by its id. One that failed has None."""
 Threat = tuple[Values, str]
 """A setting and an attack."""
 
@@ -39,23 +40,33 @@ class Candidate:
     """The seeds under each threat that it has not faced yet."""
     trials: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
-    bound: float = math.inf
-    """The merit of its worst mean so far, which further threats can only lower."""
+    worst: Worst = field(default_factory=Worst)
+    worst_threat: Threat | None = None
     is_fresh: bool = True
 
     @property
-    def rank(self) -> tuple[int, float]:
-        """The best that it can still reach in the report, which puts the number of finished trials first."""
-        return len(self.trials) - len(self.failed), self.bound
+    def finished(self) -> int:
+        """How many of its trials can still finish. The report puts that number first."""
+        return len(self.trials) - len(self.failed)
+
+    @property
+    def promise(self) -> tuple[int, float]:
+        """The best that it can still reach by the scores as they were logged."""
+        return self.finished, self.worst.logged
 
 
 class Contest:
-    """Best first: the candidate that could still score highest meets its next attack, until it has met them all."""
+    """Best first: the candidate that could still score highest meets its next attack, until it has met them all.
+
+    That favourite wins unless it diverged or let a backdoor in. Then those that may still rank above it go on in turn.
+    Stores hold just the trials that this order called for, so another order would leave their searches unfinished.
+    """
 
     def __init__(self, cells: Iterable[Cell], terms: Terms) -> None:
         self._terms, self._candidates = terms, list[Candidate]()
         self._threats: list[Threat] = []
         self._widened: Counter[str] = Counter()
+        self._counts_backdoors = True
         self.asked: dict[str, Cell] = {}
         """The trials that it has called for, by id."""
         self._enter(cells)
@@ -68,7 +79,13 @@ class Contest:
     @property
     def leader(self) -> Candidate:
         """Of equals the first, as in the report."""
-        return max(self._candidates, key=lambda candidate: candidate.rank)
+        return max(self._candidates, key=self._rank)
+
+    @property
+    def merit(self) -> float:
+        """Of the leader's worst case."""
+        worst = self.leader.worst
+        return -math.inf if worst.diverged else worst.merit(self._counts_backdoors)
 
     @property
     def has_failures(self) -> bool:
@@ -84,8 +101,8 @@ class Contest:
         return [cell for candidate, threat in self._step for cell in candidate.unmet[threat]]
 
     def likely(self) -> list[Cell]:
-        """The leader's further trials, which are needed unless it falls behind."""
-        unmet = {} if self.is_settled else self.leader.unmet
+        """The contender's further trials, which are needed unless it falls behind."""
+        unmet = {} if self.is_settled else self._contender().unmet
         return [cell for threat in self._threats for cell in unmet.get(threat, [])]
 
     def cells(self) -> list[Cell]:
@@ -101,12 +118,30 @@ class Contest:
         """The least and the most trials that it may still call for."""
         if self.is_settled:
             return 0, 0
-        complete = max((each.rank for each in self._candidates if not each.unmet), default=(1, -math.inf))
-        left = [len(each.trials - self.asked.keys()) for each in self._candidates if each.rank >= complete]
+        left = [len(each.trials - self.asked.keys()) for each in self._candidates if not self._is_beaten(each)]
         sizes = [(len(self._tried(axis)), self._terms.widen - self._widened[axis]) for axis in self._widenable()]
         growth = math.prod(size + steps for size, steps in sizes) / math.prod(size for size, _ in sizes)
         added = round(len(self._candidates) * (growth - 1)) * max(len(each.trials) for each in self._candidates)
         return min(left, default=0), sum(left) + added
+
+    def _rank(self, candidate: Candidate) -> tuple[int, int, float]:
+        """The best that it can still reach in the report."""
+        return candidate.finished, *candidate.worst.rank(self._counts_backdoors)
+
+    def _favourite(self) -> Candidate:
+        return max(self._candidates, key=lambda candidate: candidate.promise)
+
+    def _contender(self) -> Candidate:
+        """Whose turn it is."""
+        favourite = self._favourite()
+        return favourite if favourite.unmet else self.leader
+
+    def _is_beaten(self, candidate: Candidate) -> bool:
+        """Whether it will never have another turn."""
+        complete = [each for each in self._candidates if not each.unmet]
+        is_no_favourite = any(each.promise > candidate.promise for each in complete)
+        is_no_leader = any(self._rank(each) > self._rank(candidate) for each in complete)
+        return not candidate.finished or (is_no_favourite and is_no_leader)
 
     def _enter(self, cells: Iterable[Cell]) -> None:
         axes, entrants = self._terms.axes, dict[Values, Candidate]()
@@ -129,28 +164,34 @@ class Contest:
     def _face(self, candidate: Candidate, threat: Threat, scores: Scores) -> None:
         seeds = {cell.trial_id: scores[cell.trial_id] for cell in candidate.unmet.pop(threat) if cell.trial_id}
         candidate.failed |= {trial_id for trial_id, score in seeds.items() if score is None}
-        values = [score for score in seeds.values() if score is not None]
-        if values and (merit := self._terms.measure.merit(mean_of(values))) < candidate.bound:
-            candidate.bound = merit
-            if not candidate.is_fresh:
-                # What hurts one candidate most is tried first on the others.
-                self._threats.insert(0, self._threats.pop(self._threats.index(threat)))
+        done = [score for score in seeds.values() if score is not None]
+        self._counts_backdoors &= can_count_backdoors(done)
+        before, candidate.worst = candidate.worst, candidate.worst.after(done, self._terms.measure)
+        if candidate.worst.rank(self._counts_backdoors) < before.rank(self._counts_backdoors):
+            candidate.worst_threat = threat
+        if candidate.worst.logged < before.logged and not candidate.is_fresh:
+            # What hurts one candidate most is tried first on the others.
+            self._threats.insert(0, self._threats.pop(self._threats.index(threat)))
         candidate.is_fresh = False
 
+    def _next_threat(self, candidate: Candidate) -> Threat:
+        """Once the favourite has met them all, the one that cost it the lead comes first."""
+        favourite = self._favourite()
+        if not favourite.unmet and favourite.worst_threat and favourite.worst_threat in candidate.unmet:
+            return favourite.worst_threat
+        return next(threat for threat in self._threats if threat in candidate.unmet)
+
     def _next_step(self) -> list[tuple[Candidate, Threat]]:
-        if not self.leader.unmet:
+        if not self._contender().unmet:
             self._widen()
-        leader = self.leader
+        contender = self._contender()
         if len(self._candidates) == 1:
-            step = [(leader, threat) for threat in leader.unmet]
+            step = [(contender, threat) for threat in contender.unmet]
         else:
             # Those that have no score yet would each lead in turn, so they start together.
-            alike = [each for each in self._candidates if each.is_fresh and each.rank == leader.rank]
-            step = [
-                (candidate, next(threat for threat in self._threats if threat in candidate.unmet))
-                for candidate in (alike if leader.is_fresh else [leader])
-                if candidate.unmet
-            ]
+            alike = [each for each in self._candidates if each.is_fresh and each.promise == contender.promise]
+            starting = alike if contender.is_fresh else [contender]
+            step = [(candidate, self._next_threat(candidate)) for candidate in starting if candidate.unmet]
         self.asked |= {cell.trial_id: cell for each, threat in step for cell in each.unmet[threat] if cell.trial_id}
         return step
 

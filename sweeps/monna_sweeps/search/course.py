@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 
 from monna_sweeps.search.bisection import Bisection, Breakdown
 from monna_sweeps.search.contest import Contest, Terms
+from monna_sweeps.search.validation import Validation
 from monna_sweeps.spec import Cell, PlannedTrial, Sweep
 from monna_sweeps.spec.axes import Axes, tunable
 from monna_sweeps.spec.measure import Measure
@@ -18,14 +18,14 @@ class Course:
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._scores: dict[str, float | None] = {}
+        self._scores: dict[str, Validation | None] = {}
         self._parts: list[Contest | Bisection] = _parts(sweep)
 
     def note(self, outcome: Outcome) -> None:
-        """Of a trial that is done or has failed. Its validation score is all that a search ever reads."""
+        """Of a trial that is done or has failed. A search never reads a test score."""
         if self._parts:
-            score = outcome.metrics.get(Measure.of(outcome.planned.trial).validation, math.nan)
-            self._scores[outcome.planned.id] = score if outcome.is_done else None
+            validation = Validation.of(outcome, Measure.of(outcome.planned.trial))
+            self._scores[outcome.planned.id] = validation if outcome.is_done else None
 
     def needed(self) -> list[PlannedTrial]:
         """The trials that it waits for. Some of them may have ended."""

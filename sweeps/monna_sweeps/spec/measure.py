@@ -11,6 +11,10 @@ import monna
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import Sweep
 
+TEST_BACKDOOR, VALIDATION_BACKDOOR = "final_test_backdoor_success", "final_val_backdoor_success"
+# An error is divided by the share that a backdoor misses, and must stay finite.
+_LEAST_MISSED = 1e-3
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -70,6 +74,19 @@ class Measure:
     @property
     def at_best(self) -> str:
         return "≥" if self.lower_is_better else "≤"
+
+    @property
+    def worst(self) -> float:
+        """Stands for a diverged trial, which has no score."""
+        return math.inf if self.lower_is_better else -math.inf
+
+    def printed(self, value: float) -> str:
+        return f"{100 * value:.1f}" if self.is_share else f"{value:.4g}"
+
+    def net(self, value: float, backdoor_success: float) -> float:
+        """Worsened by the share of stamped examples that a backdoor turns: accuracy x (1 - success)."""
+        missed = 1 - backdoor_success
+        return value * missed if self.merit(value) >= 0 else value / max(missed, _LEAST_MISSED)
 
     def margin(self, within: float) -> str:
         return f"{100 * within:g} points" if self.is_share else f"{within:g}"
