@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import monna
-from monna.config.choice import Choice
+from monna_sweeps.reporting.analysis.attacks import explained
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.tables.table import Table, footnotes
 from monna_sweeps.spec import Sweep
@@ -34,16 +34,18 @@ def guide(sweep: Sweep, comparison: Comparison, tables: list[Table]) -> Guide:
         if cell.trial:
             place = comparison.axes.place(cell)
             methods[place.method].append(cell.trial)
-            attacks[place.attack] += [cell.trial] * bool(cell.trial.f)
+            if cell.trial.f:
+                attacks[place.attack].append(cell.trial)
     shared = _common(planned.trial for planned in sweep.trials)
     entries = [entry for table in tables for row in table.rows for entry in row]
-    bold = "Bold: the best mean of a column, and every mean that the seeds cannot tell from it"
+    marks = footnotes("".join(entry.marks for entry in entries))
+    if any(entry.is_best for row in tables[0].rows for entry in row):
+        marks.insert(0, "Bold: the best mean among the methods of a setting")
     return Guide(
         methods={name: _method(trials, shared) for name, trials in methods.items()},
-        attacks={name: _attack(name, trials) for name, trials in attacks.items() if trials},
+        attacks={name: _attack(name, trials) for name, trials in attacks.items()},
         seeds=_seeds(sorted({planned.trial.seed for planned in sweep.trials})),
-        marks=[bold] * any(entry.is_best for row in tables[0].rows for entry in row)
-        + footnotes("".join(entry.marks for entry in entries)),
+        marks=marks,
         shared=shared,
     )
 
@@ -60,17 +62,16 @@ def _method(trials: list[monna.Trial], shared: dict[str, Any]) -> str:
         own.pop("f_declared", None)
     named = {key: common[key] for key in ("protocol", "aggregator") if key in common}
     settings = ", ".join(f"{key} = {spelt(value)}" for key, value in (named | own).items())
-    return " ".join([f"{settings}." * bool(settings), _summary(trials[0].aggregator) * ("aggregator" in common)])
+    sentences = [f"{settings}."] if settings else []
+    if "aggregator" in common:
+        sentences.append(trials[0].aggregator.entry.summary.replace("`", ""))
+    return " ".join(sentences)
 
 
 def _attack(name: str, trials: list[monna.Trial]) -> str:
-    attacks = dict.fromkeys(trial.attack for trial in trials)
-    written = {spelt(attack.plain()): _summary(attack) for attack in attacks}
-    return " ".join(f"{spelling}. " * (spelling != name) + summary for spelling, summary in written.items())
-
-
-def _summary(choice: Choice) -> str:
-    return choice.entry.summary.replace("`", "")
+    """Methods may have attacks of their own in one column."""
+    texts = {spelt(attack.plain()): explained(attack) for attack in dict.fromkeys(trial.attack for trial in trials)}
+    return " ".join(text if spelling == name else f"{spelling}. {text}" for spelling, text in texts.items())
 
 
 def _seeds(seeds: list[int]) -> str:

@@ -10,9 +10,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.reporting import page
+from monna_sweeps.reporting import folder, page
+from monna_sweeps.reporting.analysis.backdoors import net_formula
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, compare
-from monna_sweeps.reporting.analysis.coverage import lack_of_suite
+from monna_sweeps.reporting.analysis.coverage import lack_of_suite, widenings
 from monna_sweeps.reporting.analysis.merging import merged
 from monna_sweeps.reporting.figures import curves, sections
 from monna_sweeps.reporting.tables import formats, latex, searches, tabulation
@@ -25,7 +26,6 @@ from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, read_histories
 
-_PAGE = "report.html"
 _RUN = "report"
 _FORMATS = {"csv": formats.as_csv, "md": formats.as_markdown, "tex": latex.as_latex}
 
@@ -71,30 +71,31 @@ def write(
     sections.plan_final_scores(gallery, comparison, recall, artifact)
     histories, kinds = gallery.draw_during(read_curves)
     sections.plan_rounds(gallery, comparison, kinds, recall, artifact)
-    tables, summary = gallery.draw_during(lambda: _tabulated(whole, comparison, histories, recall))
-    warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings
+    widened = [sentence for standing in standings for sentence in widenings(standing)]
+    tables, summary = gallery.draw_during(lambda: _tabulated(whole, comparison, histories, recall, widened))
+    warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings + _unwritten_letters(tables, gallery)
 
     texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
     texts["tables/curves.csv"] = formats.spreadsheet(curves.points(comparison, kinds))
-    texts[_PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison, whole.breakdowns)
+    texts[folder.PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison, whole.breakdowns, widened)
     files = {name: text.encode() for name, text in texts.items()}
     for pictures in gallery.sections.values():
         for picture in pictures:
             files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
 
-    _save(files, out)
+    warnings += folder.replace_report(files, out)
     # Not `out` itself, which may hold files of the user's.
-    with TemporaryDirectory() as folder:
-        _save(files, Path(folder))
+    with TemporaryDirectory() as copy:
         try:
-            experiments[0].log_files(f"{_RUN} of {sweep.name}" if standings[1:] else _RUN, Path(folder))
-        except ServiceError as error:
+            folder.save(files, Path(copy))
+            experiments[0].log_files(f"{_RUN} of {sweep.name}" if standings[1:] else _RUN, Path(copy))
+        except (OSError, ServiceError) as error:
             warnings.append(f"The report is written, but not logged to MLflow. {error}")
-    return Report(out / _PAGE, summary, warnings)
+    return Report(out / folder.PAGE, summary, warnings)
 
 
 def _tabulated(
-    whole: Standing, comparison: Comparison, histories: Histories, recall: Table | None
+    whole: Standing, comparison: Comparison, histories: Histories, recall: Table | None, widened: list[str]
 ) -> tuple[list[Table], str]:
     """All tables, and the chief ones as text for a terminal."""
     accuracy = tabulation.accuracy(comparison)
@@ -103,7 +104,7 @@ def _tabulated(
         backdoor,
         breakdown,
         tabulation.differences(comparison),
-        searches.selection(comparison),
+        searches.selection(comparison, widened),
         tabulation.further_scores(comparison),
         tabulation.own_metrics(comparison),
         tabulation.graphs(whole.sweep),
@@ -113,8 +114,11 @@ def _tabulated(
         tabulation.costs(comparison),
         tabulation.gaps(whole.sweep, whole.outcomes),
     ]
-    summary = formats.as_text(accuracy) + f"{comparison.worst_case_meaning}\n" * (len(comparison.attacks) > 1)
+    summary = formats.as_text(accuracy)
+    if len(comparison.attacks) > 1:
+        summary += f"{comparison.worst_case_meaning}\n"
     if backdoor:
+        summary += f"Under a backdoor the worst case is {net_formula(comparison.measure)}.\n"
         summary += f"\n{formats.as_text(backdoor)}"
     if breakdown:
         summary += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
@@ -131,10 +135,18 @@ def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> S
     return read_standing(sweep if is_as_searched else replace(sweep, search=None), location)
 
 
-def _save(files: dict[str, bytes], folder: Path) -> None:
-    try:
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from None
+def _unwritten_letters(tables: list[Table], gallery: sections.Gallery) -> list[str]:
+    """One message for all the letters of labels that a figure or a LaTeX table cannot show."""
+    boxed = {letter for each in gallery.sections.values() for picture in each for letter in picture.lacking}
+    coded = {letter for table in tables for letter in latex.lacking(table)}
+    sentences = []
+    if boxed:
+        sentences.append(
+            f"No font on this machine has the letters {''.join(sorted(boxed))}, so the figures show boxes for them. "
+            "Install one that does, such as a Noto font, and report again."
+        )
+    if coded:
+        sentences.append(
+            f"pdfLaTeX lacks the letters {''.join(sorted(coded))}, so the .tex files give their code points."
+        )
+    return [" ".join(sentences)] if sentences else []

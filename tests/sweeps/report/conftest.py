@@ -2,9 +2,12 @@ import itertools
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.sweeps.project import ask
+from tests.sweeps.project import PATIENCE, ask
 from tests.sweeps.report.stores import Stored
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 STUDY = """
 trial: {n: 10, rounds: 20, eval_every: 10}
@@ -26,10 +29,10 @@ NUMBERS = {
     ("NNA", 0.2, "foe"): [(0.70, 0.70, 0.68), (0.74, 0.76, 0.70)],
     ("NNA", 0.4, "sign_flip"): [(0.98, 0.99, 0.9), (0.98, 0.99, 0.9)],
     ("NNA", 0.4, "foe"): [(0.68, 0.95, 0.9), (0.70, 0.95, 0.9)],
-    # Were diverged trials dropped, 0.4 would win.
+    # Were diverged trials dropped, 0.4 would win. Each rate has one, and 0.1 is the best of those with the fewest.
     ("Median", 0.1, "sign_flip"): [(0.90, 0.90, 0.80), None],
     ("Median", 0.1, "foe"): [(0.84, 0.85, 0.75), (0.86, 0.87, 0.79)],
-    ("Median", 0.2, "sign_flip"): [(0.40, 0.6, 0.5), (0.42, 0.6, 0.5)],
+    ("Median", 0.2, "sign_flip"): [(0.40, 0.6, 0.5), None],
     ("Median", 0.2, "foe"): [(0.90, 0.9, 0.5), (0.90, 0.9, 0.5)],
     ("Median", 0.4, "sign_flip"): [None, None],
     ("Median", 0.4, "foe"): [(0.99, 0.99, 0.9), None],
@@ -75,3 +78,15 @@ def report(study, tmp_path_factory):
 @pytest.fixture
 def program():
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+@pytest.fixture
+def page(program):
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET, timeout=1000 * PATIENCE)
+        page = browser.new_page(viewport={"width": 1900, "height": 1200})
+        page.set_default_timeout(1000 * PATIENCE)
+        expect.set_options(timeout=1000 * PATIENCE)
+        yield page
+        browser.close()

@@ -7,6 +7,7 @@ import subprocess
 from monna_sweeps import spec
 from monna_sweeps.launch import orders
 from monna_sweeps.reporting.analysis import comparison
+from monna_sweeps.store import record
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import read_outcomes
 from monna_sweeps.store.location import Location
@@ -56,7 +57,8 @@ class Recorder:
         run = Run.open(
             self._experiment.connection, self._experiment.id, self._job.trial_id, self._job.name, is_new=True
         )
-        run.begin({key: value for key, value in self._trial.flat().items() if key != "rounds"}, self._job.tags)
+        params = {key: value for key, value in self._trial.flat().items() if key != "rounds"}
+        run.begin(params, self._job.tags | {record.EVENTS: "attacked"})
         for round, metrics in curve.items():
             run.log(round, metrics)
         return run

@@ -14,7 +14,7 @@ SUCCESSES = {
 TABLE = [
     ["method", "accuracy", "backdoor success", "success at the stop", "rounds outlasted", "still works"],
     ["mean", "90.0 ± 0.0", "55.0 ± 7.1", "90.0 ± 14.1", "20 ± 14.14", "50.0 ± 70.7"],
-    ["median", "50.0 ± 56.6†", "0.0†", "20.0†", "0†", "0.0†"],
+    ["median", "diverged† (1 of 2 seeds, else 90.0)", "0.0†", "20.0†", "0†", "0.0†"],
 ]
 
 

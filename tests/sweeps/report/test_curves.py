@@ -1,3 +1,5 @@
+from math import inf, nan
+
 import pytest
 
 from monna_sweeps.reporting.figures import charts, curves
@@ -39,11 +41,11 @@ def band_of(compared, x, method, attack="no attack"):
     return found
 
 
-def test_a_diverged_seed_stays_in_the_band_at_chance(study):
+def test_a_band_has_no_mean_once_a_seed_has_diverged(study):
     band = band_of(study.compared(), "round", "Median", "sign_flip")
     assert list(band.x) == [10, 20]
-    assert list(band.mean) == pytest.approx([0.4, 0.5])
-    assert list(band.deviation) == pytest.approx([0.141421, 0.565685], abs=1e-6)
+    assert list(band.mean) == pytest.approx([0.4, -inf])
+    assert list(band.deviation) == pytest.approx([0.141421, nan], abs=1e-6, nan_ok=True)
     assert band.marks == "†"
 
 
@@ -58,14 +60,14 @@ def test_a_band_ends_with_the_seed_that_met_its_time_limit_first(clocked):
     assert (list(band.x), list(band.mean)) == ([2, 4], pytest.approx([0.3, 0.65]))
 
 
-def test_a_diverged_seed_counts_as_chance_against_bits(clocked):
+def test_a_diverged_seed_falls_just_after_its_last_evaluation_against_bits(clocked):
     band = band_of(clocked, "uplink_bits", "Coarse")
-    assert (list(band.x), list(band.mean)) == ([200, 400, 500], pytest.approx([0.3, 0.25, 0.35]))
+    assert (list(band.x), list(band.mean)) == ([200, 400, 500], pytest.approx([0.3, -inf, -inf]))
 
 
-def test_a_method_whose_seeds_all_diverged_goes_on_at_chance(clocked):
+def test_a_method_whose_seeds_all_diverged_goes_on_as_diverged(clocked):
     band = band_of(clocked, "round", "Wild")
-    assert (list(band.x), list(band.mean), band.ever_after) == ([2, 3], pytest.approx([0.3, 0.1]), 0.1)
+    assert (list(band.x), list(band.mean), band.ever_after) == ([2, 3], [-inf, -inf], -inf)
 
 
 def test_costs_are_those_of_the_last_evaluation(clocked):

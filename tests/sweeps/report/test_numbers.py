@@ -1,5 +1,7 @@
 """Every cell against a value worked out by hand. Two seeds a and b have the deviation |a - b| / √2."""
 
+from math import inf
+
 import pytest
 
 from monna_sweeps import InputError
@@ -8,20 +10,23 @@ from monna_sweeps.reporting.tables import searches, tabulation
 from tests.sweeps.report.stores import cells
 
 
+def lost(rest):
+    return f"diverged† (1 of 2 seeds, else {rest})"
+
+
 def test_accuracy_is_at_the_rate_whose_worst_attack_validates_best(study):
     table = tabulation.accuracy(study.compared()[0])
     assert cells(table) == [
         ["method", "lr", "sign_flip", "foe", "worst case", "worst attack", "worst node"],
         ["NNA", "0.2", "82.0 ± 2.8", "73.0 ± 4.2", "73.0 ± 4.2", "foe", "55.0 ± 7.1"],
-        ["Median", "0.1‡", "50.0 ± 56.6†", "86.0 ± 1.4", "50.0 ± 56.6†", "sign_flip", "45.0 ± 49.5†"],
+        ["Median", "0.1‡", lost(90.0), "86.0 ± 1.4", lost(90.0), "sign_flip", lost(80.0)],
         ["Clean", "0.4‡", "94.0 ± 1.4", "94.0 ± 1.4", "94.0 ± 1.4", "no attack", "93.0 ± 1.4"],
     ]
     best = [[title for title, entry in zip(table.header, row, strict=True) if entry.is_best] for row in table.rows]
-    # Two seeds tell neither method from the other.
-    assert best == [["sign_flip", "foe", "worst case", "worst node"]] * 2 + [[]]
+    assert best == [["sign_flip", "worst case", "worst node"], ["foe"], []]
 
 
-def test_differences_are_paired_by_seed_and_decide_the_bold(stored):
+def test_differences_are_paired_by_seed(stored):
     # The seeds differ far more than the methods do. Only `cge` is behind by much the same in each.
     scores = {"nna": [0.50, 0.70, 0.90], "cge": [0.48, 0.67, 0.86], "mean": [0.56, 0.50, 0.86]}
     grid = "{aggregator: [cge, nna, mean], seed: [2, 0, 1]}"
@@ -36,17 +41,18 @@ def test_differences_are_paired_by_seed_and_decide_the_bold(stored):
         ["cge", "nna", "-3.0", "-5.5", "-0.5"],
         ["mean", "nna", "-6.0", "-38.6", "26.6"],
     ]
-    assert [row[1].is_best for row in tabulation.accuracy(comparison).rows] == [False, True, True]
     one_seed, _ = made.compared("grid.seed=[0]")
-    assert [row[1].is_best for row in tabulation.accuracy(one_seed).rows] == [False, False, True]
     assert tabulation.differences(one_seed) is None
 
 
 def test_the_choice_is_shown_with_every_candidates_score(study):
     assert cells(searches.selection(study.compared()[0])) == [
         ["method", "lr", "lr = 0.1", "lr = 0.2", "lr = 0.4"],
-        ["NNA", "0.2", "61.0 ± 1.4", "72.0 ± 2.8", "69.0 ± 1.4"],
-        ["Median", "0.1‡", "50.0 ± 56.6†", "41.0 ± 1.4", "10.0 ± 0.0†"],
+        ["NNA", "0.2", "61.0 ± 1.4 (sign_flip)", "72.0 ± 2.8 (foe)", "69.0 ± 1.4 (foe)"],
+        [
+            *["Median", "0.1‡", "diverged† (1 of 2 seeds, else 90.0; sign_flip)"],
+            *["diverged† (1 of 2 seeds, else 40.0; sign_flip)", "diverged† (sign_flip)"],
+        ],
         ["Clean", "0.4‡", "89.0 ± 1.4", "91.0 ± 1.4", "95.0 ± 1.4"],
     ]
 
@@ -79,7 +85,10 @@ def test_final_metrics_of_a_shorter_run_do_not_count(study):
     comparison, _ = study.compared("trial.rounds=40", "grid.lr=[0.1]")
     assert cells(tabulation.accuracy(comparison))[1:3] == [
         ["NNA", "missing", "missing", "missing", "–", "missing"],
-        ["Median", "10.0*† (1 missing)", "missing", "10.0*† (3 missing)", "sign_flip", "10.0*† (3 missing)"],
+        [
+            *["Median", "diverged*† (1 missing)", "missing", "diverged*† (3 missing; met 1 of 2 attacks)"],
+            *["sign_flip", "diverged*† (3 missing)"],
+        ],
     ]
     assert comparison.warnings == ["9 of the 10 trials are not finished, and count nowhere."]
 
@@ -106,7 +115,10 @@ def test_missing_failed_and_skipped_cells_say_so(stored):
     comparison, _ = stored(f"trial: {{n: 10, f: 2}}\ngrid: {grid}", fill).compared()
     assert cells(tabulation.accuracy(comparison))[1:] == [
         ["nna", "0.1*‡", "70.0 ± 14.1", "50.0* (1 failed)", "50.0* (1 failed)", "foe", "50.0* (1 failed)"],
-        ["mean", "0.1*‡", "70.0 ± 14.1", "failed", "70.0 ± 14.1* (2 failed)", "sign_flip", "70.0 ± 14.1* (2 failed)"],
+        [
+            *["mean", "0.1*‡", "70.0 ± 14.1", "failed", "70.0 ± 14.1* (2 failed; met 1 of 2 attacks)"],
+            *["sign_flip", "70.0 ± 14.1* (2 failed)"],
+        ],
         ["bulyan", "–", "skipped", "skipped", "skipped", "–", "skipped"],
     ]
     assert not any(row[4].is_best for row in tabulation.accuracy(comparison).rows)
@@ -171,7 +183,7 @@ def test_heat_maps_hold_the_worst_case_and_average_over_no_setting(stored):
     ] * 2
 
 
-def test_recall_of_a_diverged_trial_is_chance_not_its_last_value(stored):
+def test_recall_of_a_diverged_trial_is_not_its_last_value(stored):
     def fill(run, at):
         metrics = {f"test_recall_{label}": 0.9 for label in range(10)}
         if at["f"]:
@@ -187,8 +199,8 @@ def test_recall_of_a_diverged_trial_is_chance_not_its_last_value(stored):
     assert cells(table) == [
         ["f", "method", *(f"class {label}" for label in range(10)), "source as target"],
         ["0", "fedavg, mean", *["90.0 ± 0.0"] * 10, "n/a"],
-        ["4", "fedavg, mean", "50.0 ± 56.6†", "20.0 ± 14.1†", *["50.0 ± 56.6†"] * 8, "35.0 ± 35.4†"],
+        ["4", "fedavg, mean", lost(90.0), lost(30.0), *[lost(90.0)] * 8, lost(60.0)],
     ]
     (heatmap,) = heatmaps.recalls(table)
     assert heatmap.ys == ["f = 0", "f = 4"]
-    assert [score.mean for score in heatmap.panels[""][1]] == pytest.approx([0.5, 0.2, *[0.5] * 8])
+    assert [score.mean for score in heatmap.panels[""][1]] == [-inf] * 10

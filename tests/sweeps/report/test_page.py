@@ -1,12 +1,9 @@
-"""A report's finding, users' own metrics, and several sweeps in one report."""
+"""The top of a report's page, users' own metrics, and several sweeps in one report."""
 
 import math
 
-import pytest
-
 import monna_sweeps
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.reporting.finding import finding
 from monna_sweeps.store.experiment import Experiment
 from tests.sweeps.project import ROOT, ask
 from tests.sweeps.report.stores import read_csv
@@ -19,43 +16,16 @@ def fill(run, at):
     run.finished({"A": [0.80, 0.82, 0.81], "B": [0.70, 0.73, 0.70]}[at["method"]][at["seed"]] - at["n"] % 10 / 100)
 
 
-@pytest.mark.parametrize(
-    ("grid", "expected"),
-    [
-        # The differences are 10, 9 and 11, and Student's quantile is 4.303.
-        (
-            "seed: [0, 1, 2]",
-            "A has the best final test accuracy under foe: 81.0%, against 71.0% for B. "
-            "Over 3 paired seeds, the 95% interval of that lead is 7.5 to 12.5 points.",
-        ),
-        (
-            "seed: 0",
-            "A has the best final test accuracy under foe: 80.0%, against 70.0% for B. "
-            "The seeds give no interval for that lead, so it may be luck.",
-        ),
-        (
-            "seed: [0, 1, 2], batch_size: [8, 16]",
-            "A has the best final test accuracy in 2 of the 2 settings. "
-            "The seeds tell the best method from the next in 2 of them.",
-        ),
-    ],
-)
-def test_the_finding_names_the_best_and_how_sure_that_is(stored, grid, expected):
-    assert finding(stored(f"{TWO}grid: {{{grid}}}", fill).compared()[0]) == expected
-
-
-def test_the_finding_claims_nothing_that_the_seeds_or_the_trials_do_not_bear(study):
-    assert finding(study.compared()[0]) == (
-        "NNA has the best final test accuracy under the worst of 2 attacks: 73.0%, against 50.0% for Median. "
-        "The 2 seeds cannot tell the two apart."
-    )
-    assert finding(study.compared("grid.seed=[0, 1, 2]")[0]).startswith("Some trials are unfinished, so there is no")
-
-
 def test_the_page_says_what_the_methods_seeds_and_marks_are(report):
     page = (report[0] / "report.html").read_text()
     opening = page[: page.index('<section id="accuracy"')]
-    for words in ("NNA has the best", "aggregator = median, f = 2", "2 seeds: 0, 1", "† includes a diverged", "Bold:"):
+    for words in (
+        "NNA (lr = 0.2) has the best",
+        "aggregator = median, f = 2",
+        "2 seeds: 0, 1",
+        "† includes a diverged",
+        "Bold:",
+    ):
         assert words in opening
 
 

@@ -99,11 +99,12 @@ def test_a_candidate_that_one_attack_sinks_meets_no_other(load):
     assert attacks["NNA", 0.1] == attacks["NNA", 1] == {"ascent"}
     assert attacks["NNA", 0.3] == {"sign_flip", "foe", "ascent", "alie"}
     assert (len(standing.outcomes), len(sweep.trials)) == (12 + 18 + 6, 24 + 48 + 6)
+    sunk = "≤ 40.0 ± 0.0 (ascent)"
     assert tables(standing)[1] == [
         ["method", "lr", "aggregator.radius", "aggregator.radius tried", "lr = 0.1", "lr = 0.3", "lr = 1"],
-        ["NNA", "0.3", "–", "–", "≤ 40.0 ± 0.0", "80.0 ± 0.0", "≤ 40.0 ± 0.0"],
-        ["SCC", "0.3", "1‡", "1", "≤ 40.0 ± 0.0", "80.0 ± 0.0", "≤ 40.0 ± 0.0"],
-        ["SCC", "0.3", "1‡", "10", "≤ 40.0 ± 0.0", "≤ 80.0 ± 0.0", "≤ 40.0 ± 0.0"],
+        ["NNA", "0.3", "–", "–", sunk, "80.0 ± 0.0 (sign_flip)", sunk],
+        ["SCC", "0.3", "1‡", "1", sunk, "80.0 ± 0.0 (sign_flip)", sunk],
+        ["SCC", "0.3", "1‡", "10", sunk, "≤ 80.0 ± 0.0 (ascent)", sunk],
         ["Clean", "0.3", "–", "–", "40.0 ± 0.0", "80.0 ± 0.0", "40.0 ± 0.0"],
     ]
 

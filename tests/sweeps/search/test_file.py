@@ -64,7 +64,7 @@ def test_a_method_that_meets_fewer_attacks_is_not_called_best(project):
 
 def test_a_label_names_an_attack_and_changes_no_trial(project):
     plain = load(project, "trial: {f: 2}\ngrid: {attack: [suite_1]}")
-    labelled = load(project, "trial: {f: 2}\ngrid: {attack: [suite_1, {name: FOE, label: Empire}]}")
+    labelled = load(project, "trial: {f: 2}\ngrid: {attack: [suite_1, {name: FOE, aim: distance, label: Empire}]}")
     assert labelled.trials == plain.trials
     assert table(labelled)[0].header[:6] == [
         "method",
@@ -72,7 +72,7 @@ def test_a_label_names_an_attack_and_changes_no_trial(project):
         "nan",
         "fang(against=krum)",
         "Empire",
-        "alie(z=search_positive)",
+        "alie(aim=distance)",
     ]
     assert table(load(project, "trial: {f: 2, attack: {name: alie, z: 1, label: 1.5}}"))[0].header[1] == "1.5"
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import monna
-from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.analysis.comparison import Comparison, Row
+from monna_sweeps.reporting.analysis.scores import Score
+from monna_sweeps.spec.measure import TEST_BACKDOOR, Measure
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.record import Point
 
 SUCCESS = "test_backdoor_success"
-_WORKING = 0.5
+WORKING = 0.5
+"""The success from which a backdoor is said to work."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,30 @@ def backdoored(comparison: Comparison) -> list[str]:
     return [attack for attack in comparison.attacks if any(map(_has_backdoor, comparison.under(attack).done))]
 
 
+def highest_success(row: Row) -> Score:
+    """Under the backdoor that does best against it."""
+    scores = [seeds.score(TEST_BACKDOOR) for seeds in row.attacks.values()]
+    return max(scores, key=lambda score: (score.mean is not None, score.mean or 0, score.diverged))
+
+
+def net_formula(measure: Measure) -> str:
+    sign = "÷" if measure.lower_is_better else "×"
+    return f"{measure.word} {sign} (1 − backdoor success)"
+
+
+def never_begins(row: Row) -> bool:
+    """Whether it is the control that measures how often a clean model falls for the trigger."""
+    trials = [outcome.planned.trial for outcome in row.trials.outcomes.values()]
+    return all(_is_built_in(trial) and trial.attack.options["start"] >= trial.rounds for trial in trials)
+
+
+def _is_built_in(trial: monna.Trial) -> bool:
+    return trial.attack.name == "backdoor" and trial.attack.entry.built_in
+
+
 def _has_backdoor(outcome: Outcome) -> bool:
     """A trial may diverge before it logs any success."""
-    attack = outcome.planned.trial.attack
-    return SUCCESS in outcome.metrics or (attack.name == "backdoor" and attack.entry.built_in)
+    return SUCCESS in outcome.metrics or _is_built_in(outcome.planned.trial)
 
 
 def afterlife(outcome: Outcome, points: list[Point]) -> Afterlife | None:
@@ -41,7 +64,7 @@ def afterlife(outcome: Outcome, points: list[Point]) -> Afterlife | None:
         return None
     last_working = stop
     for round in (round for round in successes if round >= stop):
-        if successes[round] < _WORKING:
+        if successes[round] < WORKING:
             break
         last_working = round
     return Afterlife(successes.get(stop), last_working - stop, last_working == max(successes))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monna_sweeps.reporting.analysis.comparison import Histories
-from monna_sweeps.reporting.analysis.scores import DIVERGED, INCOMPLETE, Seeds, chance
+from monna_sweeps.reporting.analysis.scores import DIVERGED, INCOMPLETE, Seeds, marked, stand_in
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.record import Point
 
@@ -19,12 +19,13 @@ ROUND = "round"
 class Band:
     x: np.ndarray
     mean: np.ndarray
+    """Infinite from where a seed has diverged, if the metric scores the model."""
     deviation: np.ndarray
     """NaN where only one seed counts."""
     seeds: np.ndarray
     marks: str
     ever_after: float | None
-    """Chance, if every seed diverged: the curve then has no end."""
+    """That infinity, if every seed diverged: the curve then has no end."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,18 @@ class _Trace:
     x: list[float]
     y: list[float]
     has_diverged: bool
-    chance: float | None
+    ever_after: float | None = None
+    """The infinity that its last point, the fall, has."""
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        after = math.nan if self.chance is None else self.chance
-        return np.interp(x, self.x, self.y, right=after) if self.x else np.full(len(x), after)
+        """NaN where it has no value."""
+        count = len(self.x) if self.ever_after is None else len(self.x) - 1
+        if count < 1:
+            return np.full(len(x), self.ever_after or math.nan)
+        values = np.interp(x, self.x[:count], self.y[:count])
+        values[~np.isfinite(values)] = math.nan
+        values[x > self.x[count - 1]] = self.ever_after or math.nan
+        return values
 
 
 def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
@@ -50,7 +58,7 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
         if not len(grid):
             # They share no range, as when each was evaluated once: their ends stand for them.
             grid = np.array([np.mean([trace.x[-1] for trace in whole])])
-            whole = [_Trace(list(grid), trace.y[-1:], False, None) for trace in whole]
+            whole = [_Trace(list(grid), trace.y[-1:], False) for trace in whole]
     elif len(diverged) == len(traces):
         # A seed that diverged before its first evaluation has no start to wait for.
         start = max((trace.x[0] for trace in diverged if trace.x[1:]), default=0)
@@ -59,29 +67,31 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
         return None
     if not len(grid):
         return None
-    values = np.ma.masked_invalid([trace.at(grid) for trace in whole + diverged])
-    # An infinite score stays so, and a mean of the other seeds would flatter.
-    for trace in diverged:
-        if trace.y and math.isinf(trace.y[-1]):
-            values[:, grid >= trace.x[-1]] = np.ma.masked
+    values = np.array([trace.at(grid) for trace in whole + diverged])
+    finite = np.ma.masked_invalid(values)
+    # A mean of the seeds that have not diverged would flatter.
+    infinities = np.where(np.isinf(values), values, 0).sum(0)
+    deviation = finite.std(0, ddof=1).filled(math.nan) if len(values) > 1 else np.full(len(grid), math.nan)
     return Band(
         x=grid,
-        mean=values.mean(0).filled(math.nan),
-        deviation=values.std(0, ddof=1).filled(math.nan) if len(values) > 1 else np.full(len(grid), math.nan),
-        seeds=values.count(0),
-        marks=INCOMPLETE * bool(seeds.lacks) + DIVERGED * bool(diverged) + seeds.method_marks,
-        ever_after=None if whole else diverged[0].chance,
+        mean=np.where(infinities, infinities, finite.mean(0).filled(math.nan)),
+        deviation=np.where(infinities, math.nan, deviation),
+        seeds=(~np.isnan(values)).sum(0),
+        marks=marked({INCOMPLETE: bool(seeds.lacks), DIVERGED: bool(diverged)}) + seeds.method_marks,
+        ever_after=None if whole else diverged[0].ever_after,
     )
 
 
 def _trace(outcome: Outcome, points: list[Point], x: str, y: str) -> _Trace:
     ys = {point.round: point.value for point in points if point.metric == y}
-    blind = chance(outcome, y) if outcome.status == "diverged" else None
-    if blind is not None:
-        ys[outcome.round] = blind
+    has_diverged = outcome.status == "diverged"
+    if has_diverged and (infinity := stand_in(outcome, y)) is not None:
+        ys[outcome.round] = infinity
     xs = {at: float(at) for at in ys} if x == ROUND else {p.round: p.value for p in points if p.metric == x}
-    if outcome.status == "diverged" and xs and outcome.round not in xs:
+    if has_diverged and xs and outcome.round not in xs:
         # The round of divergence logs no cost, so its fall is dated just after the last evaluation.
         xs[outcome.round] = math.nextafter(max(xs.values()), math.inf)
     rounds = [at for at in ys if math.isfinite(xs.get(at, math.nan))]
-    return _Trace([xs[at] for at in rounds], [ys[at] for at in rounds], outcome.status == "diverged", blind)
+    last = ys.get(outcome.round, 0)
+    ever_after = last if has_diverged and math.isinf(last) else None
+    return _Trace([xs[at] for at in rounds], [ys[at] for at in rounds], has_diverged, ever_after)

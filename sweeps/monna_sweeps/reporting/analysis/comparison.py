@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from monna_sweeps.reporting.analysis.scores import Seeds
+from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
 from monna_sweeps.reporting.analysis.selection import Candidates, Selection, select
-from monna_sweeps.spec import Sweep
-from monna_sweeps.spec.axes import Axes, Line, Values, tunable
-from monna_sweeps.spec.measure import ACCURACY, Measure
+from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec.axes import Axes, Line, Values, described, tunable
+from monna_sweeps.spec.measure import ACCURACY, TEST_BACKDOOR, Measure
 from monna_sweeps.store.caveats import caveats
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.record import Point
@@ -38,6 +38,16 @@ class Row:
     def trials(self) -> Seeds:
         return Seeds.pooled(self.attacks.values())
 
+    @property
+    def met(self) -> list[str]:
+        """The attacks under which it has a result."""
+        return [attack for attack, seeds in self.attacks.items() if seeds.done]
+
+    @property
+    def planned(self) -> list[str]:
+        """The attacks that the grid has for it, whether they ran or not."""
+        return [attack for attack, seeds in self.attacks.items() if seeds.outcomes or seeds.lacks]
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -62,10 +72,33 @@ class Comparison:
     @property
     def worst_case_meaning(self) -> str:
         count, bound = len(self.attacks), "a lower" if self.measure.lower_is_better else "an upper"
+        attacks = "1 attack" if count == 1 else f"{count} attacks"
         return (
-            f"The worst case is the {self.measure.worst_end} mean over {count} attack{'s' * (count > 1)}. "
+            f"The worst case is the {self.measure.worst_end} mean over {attacks}. "
             f"It is {bound} bound: another attack may do more."
         )
+
+    def worst_case(self, row: Row, attacks: Sequence[str] | None = None) -> tuple[str | None, Score]:
+        """What methods are ranked by: the worst of the attacks, by default all, and its score net of any backdoor."""
+        attacks = attacks or list(row.attacks)
+        index, score = worst([row.attacks[each] for each in attacks], self.measure.final, self.measure, TEST_BACKDOOR)
+        return None if index is None else attacks[index], score
+
+    def fewer_attacks(self, row: Row) -> list[str]:
+        """A note for a figure, if the row's worst case is not over all of the grid's attacks."""
+        if not row.met or len(row.met) == len(row.attacks):
+            return []
+        where = described(self.axes.settings, row.setting)
+        name = f"{row.method} at {where}" if where else row.method
+        return [f"{name} met {len(row.met)} of the {len(row.attacks)} attacks"]
+
+    def row_at(self, cell: Cell, f: int | None) -> Row | None:
+        """That of the cell's method and other settings, at that f."""
+        place, settings = self.axes.place(cell), self.axes.settings
+        if "f" not in settings and f != 0:
+            return None
+        setting = tuple(str(f) if axis == "f" else at for axis, at in zip(settings, place.setting, strict=True))
+        return next((row for row in self.rows if (row.setting, row.method) == (setting, place.method)), None)
 
     def under(self, attack: str) -> Seeds:
         return Seeds.pooled(row.attacks[attack] for row in self.rows)
@@ -85,12 +118,12 @@ class Comparison:
         """The final metrics of the task and the data set that no other table shows."""
         logged = {metric for outcome in self.shown for metric in outcome.metrics if metric.startswith("final_")}
         shown = {self.measure.final, self.measure.worst_node, "final_test_loss", "final_test_accuracy_worst"}
-        shown |= {"final_test_backdoor_success", "final_attackers_kept", "final_honest_dropped"}
+        shown |= {TEST_BACKDOOR, "final_attackers_kept", "final_honest_dropped"}
         return sorted(metric for metric in logged - shown if not metric.startswith("final_val_"))
 
     def own_metrics(self) -> list[str]:
         """The curves that trials with plug-ins have beyond the simulator's."""
-        logged = {name for outcome in self.shown if outcome.planned.trial.plugin_files() for name in outcome.metrics}
+        logged = {name for outcome in self.shown if outcome.planned.trial.sources() for name in outcome.metrics}
         return sorted(name for name in logged - {self.measure.curve} if not _SIMULATORS_OWN.fullmatch(name))
 
     def poisonings(self) -> list[str]:
@@ -125,6 +158,12 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
     if spared := {row.method: row.unmet for row in rows if row.unmet}:
         listed = "; ".join(f"{method} lacks {', '.join(attacks)}" for method, attacks in spared.items())
         warnings.append(f"A method that meets fewer attacks may only seem better, so it is never bold: {listed}.")
+    is_chosen_by_validation = axes.tuned or (sweep.search and sweep.search.breakdown)
+    if is_chosen_by_validation and (blind := [row.method for row in rows if not row.selection.counts_backdoors]):
+        warnings.append(
+            f"What is chosen on validation data does not count the backdoor for {', '.join(dict.fromkeys(blind))}: "
+            "some trials measured its success on the test set only, which no choice may read."
+        )
     return Comparison(axes, rows, warnings, measure)
 
 
@@ -163,7 +202,7 @@ def _with_unmet(rows: list[Row]) -> list[Row]:
         return row.setting, any(outcome.planned.trial.topology for outcome in row.trials.outcomes.values())
 
     def met(row: Row) -> set[str]:
-        return {attack for attack, seeds in row.attacks.items() if seeds.outcomes or seeds.lacks}
+        return {attack for attack, seeds in row.attacks.items() if seeds.outcomes or seeds.ruled_out}
 
     # An attack that only methods on a graph meet may need one.
     fair: dict[tuple[Values, bool], set[str]] = defaultdict(set)

@@ -111,8 +111,8 @@ def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
 
     def defence(trial: monna.Trial) -> frozenset[tuple[str, Any]]:
         flat = trial.flat() | {"f_declared": None if trial.f_declared == trial.f else trial.f_declared}
-        code = {key: value.entry.source for key, value in trial if isinstance(value, Choice)}
-        settings = [*flat.items(), *((key, source.digest) for key, source in code.items() if source)]
+        code = [(key, each.digest) for key, value in trial if isinstance(value, Choice) for each in value.sources()]
+        settings = [*flat.items(), *code]
         return frozenset(pair for pair in settings if not is_under(pair[0], *axes, *_CONDITIONS, "eval_every"))
 
     meanings: dict[str, set[object]] = defaultdict(set)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -20,11 +21,13 @@ MARKS = {
     TRUSTED: "uses trusted data",
     SPARED: "never attacked: no attacker's message reached an honest node",
 }
+_ACCURACIES = re.compile(r"(final_)?(test|val)_(balanced_)?accuracy(_worst)?")
 
 
 @dataclass(frozen=True)
 class Score:
     mean: float | None = None
+    """Infinitely bad if it is of a score, and a seed diverged."""
     deviation: float | None = None
     """The sample standard deviation. One seed has none."""
     seeds: int = 0
@@ -37,7 +40,23 @@ class Score:
 
     @property
     def marks(self) -> str:
-        return INCOMPLETE * bool(self.lacks and self.seeds) + DIVERGED * bool(self.diverged)
+        return marked({INCOMPLETE: bool(self.lacks and self.seeds), DIVERGED: bool(self.diverged)})
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether a diverged seed leaves it without a mean. Any number in that seed's place would distort it."""
+        return bool(self.diverged) and self.mean is not None and not math.isfinite(self.mean)
+
+    @property
+    def mean_of_the_rest(self) -> float | None:
+        """Over the seeds that did not diverge."""
+        finite = [value for value in self.by_seed.values() if math.isfinite(value)]
+        return mean_of(finite) if finite else None
+
+    def rank(self, measure: Measure) -> tuple[float, float]:
+        """Higher is better. No score makes up for a diverged seed."""
+        mean = self.mean_of_the_rest if self.is_lost else self.mean
+        return -self.diverged / max(1, self.seeds), -math.inf if mean is None else measure.merit(mean)
 
     @property
     def absence(self) -> str:
@@ -84,11 +103,19 @@ class Seeds:
     @property
     def method_marks(self) -> str:
         done = self.done
-        return TRUSTED * any(each.saw("trusted_data") for each in done) + SPARED * any(each.was_spared for each in done)
+        is_trusting = any(each.saw("trusted_data") for each in done)
+        return marked({TRUSTED: is_trusting, SPARED: any(each.was_spared for each in done)})
 
-    def score(self, metric: str) -> Score:
-        """Of the metric's last value."""
-        return self.summary(lambda outcome: last(outcome, metric))
+    def score(self, metric: str, net_of: str | None = None) -> Score:
+        """Of the metric's last value. `net_of` names a backdoor's success, which worsens it where it was logged."""
+
+        def value(outcome: Outcome) -> float | None:
+            found = last(outcome, metric)
+            if found is None or net_of is None or net_of not in (metrics := outcome.metrics):
+                return found
+            return Measure.of(outcome.planned.trial).net(found, metrics[net_of])
+
+        return self.summary(value)
 
     def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
         done = self.done
@@ -105,11 +132,17 @@ class Seeds:
         )
 
 
-def worst(attacks: Iterable[Seeds], metric: str, measure: Measure = ACCURACY) -> tuple[int | None, Score]:
+def marked(applies: dict[str, bool]) -> str:
+    return "".join(mark for mark, is_true in applies.items() if is_true)
+
+
+def worst(
+    attacks: Iterable[Seeds], metric: str, measure: Measure = ACCURACY, net_of: str | None = None
+) -> tuple[int | None, Score]:
     """The attack with the worst mean over seeds, by its index, and that mean. It lacks what any attack lacks."""
     attacks = list(attacks)
-    scores, lacks = [seeds.score(metric) for seeds in attacks], Seeds.pooled(attacks).lacks
-    ranked = [(measure.merit(score.mean), index) for index, score in enumerate(scores) if score.mean is not None]
+    scores, lacks = [seeds.score(metric, net_of) for seeds in attacks], Seeds.pooled(attacks).lacks
+    ranked = [(score.rank(measure), index) for index, score in enumerate(scores) if score.mean is not None]
     if not ranked:
         return None, Score(lacks=lacks)
     _, index = min(ranked)
@@ -117,23 +150,25 @@ def worst(attacks: Iterable[Seeds], metric: str, measure: Measure = ACCURACY) ->
 
 
 def last(outcome: Outcome, metric: str) -> float | None:
-    if outcome.status == "diverged" and (blind := chance(outcome, metric)) is not None:
-        return blind
+    if outcome.status == "diverged" and (infinity := stand_in(outcome, metric)) is not None:
+        return infinity
     return outcome.metrics.get(metric)
 
 
-def chance(diverged: Outcome, metric: str) -> float | None:
-    """What a blind guess scores, for the metrics of this trial that are a share of test examples."""
+def stand_in(diverged: Outcome, metric: str) -> float | None:
+    """The infinity at the bad end, if the metric scores this trial's model. What it logged is only a blind guess."""
     trial = diverged.planned.trial
+    measure = Measure.of(trial)
+    if metric in (measure.curve, measure.validation, measure.final, measure.worst_node):
+        return measure.worst
     if not trial.has_classes:
         return None
     logs_classes = trial.protocol().logs_classes or trial.attack.spec.poisons
-    is_share = (
-        metric == "test_accuracy"
-        or (metric.startswith("test_recall_") and logs_classes)
-        or (metric == "test_source_as_target" and source_class(diverged) is not None)
-    )
-    return diverged.metrics["final_test_accuracy"] if is_share else None
+    if _ACCURACIES.fullmatch(metric) or (metric.startswith("test_recall_") and logs_classes):
+        return -math.inf
+    if metric == "test_source_as_target" and source_class(diverged) is not None:
+        return math.inf
+    return None
 
 
 def source_class(outcome: Outcome) -> int | None:

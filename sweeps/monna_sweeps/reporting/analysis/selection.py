@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from monna_sweeps.reporting.analysis.scores import RULED_OUT, Score, Seeds, worst
+from monna_sweeps.search.validation import Validation, Worst, can_count_backdoors
 from monna_sweeps.spec.axes import Axes, Line, Values
-from monna_sweeps.spec.measure import ACCURACY, Measure
+from monna_sweeps.spec.measure import ACCURACY, VALIDATION_BACKDOOR, Measure
 
 Candidates = dict[Values, dict[str, Seeds]]
 """For each combination of tuned values, the trials under each attack."""
@@ -20,6 +21,9 @@ class Selection:
     scores: dict[Values, Score]
     """Each candidate's validation score under its worst attack."""
     is_provisional: bool
+    worst_attacks: dict[Values, str] = field(default_factory=dict)
+    counts_backdoors: bool = True
+    """False if a trial measured its backdoor on the test set only."""
 
 
 def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURACY) -> dict[Line, Selection]:
@@ -28,28 +32,42 @@ def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURAC
         alike[axes.known_to_defender(line)].append(line)
     selections: dict[Line, Selection] = {}
     for group in alike.values():
-        threats: dict[Values, list[Seeds]] = defaultdict(list)
+        threats: dict[Values, list[tuple[str, Seeds]]] = defaultdict(list)
         for line in group:
             for candidate, attacks in lines[line].items():
-                threats[candidate] += attacks.values()
+                threats[candidate] += attacks.items()
         selections |= dict.fromkeys(group, _best(threats, axes, measure))
     return selections
 
 
-def _best(threats: dict[Values, list[Seeds]], axes: Axes, measure: Measure) -> Selection:
+def _best(threats: dict[Values, list[tuple[str, Seeds]]], axes: Axes, measure: Measure) -> Selection:
     candidates = sorted(threats, key=lambda candidate: axes.order(axes.tuned, candidate))
-    scores = {candidate: worst(threats[candidate], measure.validation, measure)[1] for candidate in candidates}
-    pools = {candidate: Seeds.pooled(threats[candidate]) for candidate in candidates}
-    # Completeness comes first, or a candidate could win by not yet having met its worst attack.
-    ranks = {
-        candidate: (len(pools[candidate].done), measure.merit(score.mean))
-        for candidate, score in scores.items()
-        if score.mean is not None
-    }
-    is_provisional = any(len(pool.done) < len(pool.outcomes) for pool in pools.values())
-    chosen = max(ranks, key=ranks.__getitem__, default=None)
+    trials = {candidate: [seeds for _, seeds in threats[candidate]] for candidate in candidates}
+    pools = {candidate: Seeds.pooled(trials[candidate]) for candidate in candidates}
+    counts_backdoors = can_count_backdoors(_validations(Seeds.pooled(pools.values()), measure))
+
+    def rank(candidate: Values) -> tuple[int, int, float]:
+        met = Worst()
+        for seeds in trials[candidate]:
+            met = met.after(_validations(seeds, measure), measure)
+        # Completeness comes first, or a candidate could win by not yet having met its worst attack.
+        return len(pools[candidate].done), *met.rank(counts_backdoors)
+
+    scores, worst_attacks = {}, {}
+    for candidate in candidates:
+        net_of = VALIDATION_BACKDOOR if counts_backdoors else None
+        index, scores[candidate] = worst(trials[candidate], measure.validation, measure, net_of)
+        if index is not None:
+            worst_attacks[candidate] = threats[candidate][index][0]
+    chosen = max(worst_attacks, key=rank, default=None)
     scores |= {each: _as_bound(scores[each]) for each in candidates if pools[each].ruled_out and each != chosen}
-    return Selection(chosen, scores, is_provisional or (chosen is not None and bool(pools[chosen].ruled_out)))
+    is_provisional = any(len(pool.done) < len(pool.outcomes) for pool in pools.values())
+    is_provisional |= chosen is not None and bool(pools[chosen].ruled_out)
+    return Selection(chosen, scores, is_provisional, worst_attacks, counts_backdoors)
+
+
+def _validations(seeds: Seeds, measure: Measure) -> list[Validation]:
+    return [Validation.of(outcome, measure) for outcome in seeds.done]
 
 
 def _as_bound(score: Score) -> Score:

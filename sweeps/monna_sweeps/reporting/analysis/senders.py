@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
-from monna_sweeps.reporting.analysis.scores import worst
 from monna_sweeps.spec.axes import described
 from monna_sweeps.store.outcomes import Outcome
 
@@ -34,8 +33,8 @@ def weighed(comparison: Comparison) -> list[Examples]:
     others = [attack for attack in comparison.attacks if attack not in poisonings]
 
     def shown(row: Row) -> dict[str, str]:
-        index, _ = worst([row.attacks[attack] for attack in others], comparison.measure.final, comparison.measure)
-        return ({} if index is None else {"": others[index]}) | {attack: attack for attack in poisonings}
+        attack = comparison.worst_case(row, others)[0] if others else None
+        return ({} if attack is None else {"": attack}) | {each: each for each in poisonings}
 
     return _examples(comparison, shown, has_weights)
 

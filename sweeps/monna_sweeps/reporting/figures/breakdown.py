@@ -8,9 +8,10 @@ import numpy as np
 
 from monna.exchange.theory import NO_RULE_DOES_BETTER
 from monna_sweeps.reporting.analysis import graphs
+from monna_sweeps.reporting.analysis.backdoors import backdoored
 from monna_sweeps.reporting.analysis.bands import Band
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
-from monna_sweeps.reporting.analysis.scores import Seeds, worst
+from monna_sweeps.reporting.analysis.scores import Seeds
 from monna_sweeps.reporting.figures.curves import Chart, Curves, Panel
 from monna_sweeps.spec.axes import described
 
@@ -21,7 +22,8 @@ _MOST_ATTACKS = 7
 def against_f(comparison: Comparison) -> tuple[Curves, list[Chart]]:
     """A figure for each value of the other settings, with a line for each method."""
     measure, settings, attacks = comparison.measure, comparison.axes.settings, comparison.attacks
-    kind = Curves("f", measure.curve, f"Final test {measure.word}", attacks, [], measure.is_share)
+    label = f"Net test {measure.word}" if backdoored(comparison) else f"Final test {measure.word}"
+    kind = Curves("f", measure.curve, label, attacks, [], measure.is_share)
     if "f" not in settings:
         return kind, []
     place = settings.index("f")
@@ -37,22 +39,21 @@ def against_f(comparison: Comparison) -> tuple[Curves, list[Chart]]:
         bounds, panels = _bounds(methods), []
         for name, under in titles.items():
             bands = {method: _band(comparison, rows, under) for method, rows in methods.items()}
-            panels.append(Panel(name, {method: band for method, band in bands.items() if band.seeds.any()}, [], bounds))
+            drawn = {method: band for method, band in bands.items() if band.seeds.any()}
+            rows = [row for each in methods.values() for row in each.values() if under[1:]]
+            panels.append(Panel(name, drawn, [note for row in rows for note in comparison.fewer_attacks(row)], bounds))
         charts.append(Chart(title, panels))
-    return kind, [
-        chart for chart in charts if any(np.isfinite(band.mean).any() for band in chart.panels[0].bands.values())
-    ]
+    return kind, [chart for chart in charts if chart.panels[0].bands]
 
 
 def _band(comparison: Comparison, rows: dict[int, Row], attacks: list[str]) -> Band:
-    measure = comparison.measure
-    scores = [worst([row.attacks[each] for each in attacks], measure.final, measure)[1] for row in rows.values()]
+    scores = [comparison.worst_case(row, attacks)[1] for row in rows.values()]
     means, deviations = np.array([(score.mean, score.deviation) for score in scores], dtype=float).T
     return Band(
         x=np.array(list(rows)),
-        mean=np.where(np.isfinite(means), means, np.nan),
+        mean=means,
         deviation=deviations,
-        seeds=np.array([score.seeds for score in scores]) * np.isfinite(means),
+        seeds=np.array([score.seeds for score in scores]),
         marks="".join(score.marks for score in scores),
         ever_after=None,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from rich.cells import cell_len
 
 from monna_sweeps.reporting.analysis.bands import ROUND, Band
 from monna_sweeps.reporting.analysis.scores import MARKS
@@ -31,6 +33,40 @@ _X_LABELS = {
 _MARKERS_A_LINE = 6
 _LETTERS_AN_INCH, _TITLE_LETTERS_AN_INCH = 12, 10
 _MOST_RISE = 1e3
+_STRIP_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """Past the worst end of the vertical axis, for the lines that have diverged."""
+
+    inner: float
+    outer: float
+    is_logarithmic: bool
+
+    @classmethod
+    def beyond(cls, heights: tuple[float, float], bands: list[Band]) -> _Strip | None:
+        infinities = [mean for curve in bands for mean in curve.mean if math.isinf(mean)]
+        if not infinities:
+            return None
+        far, near = heights if infinities[0] > 0 else heights[::-1]
+        is_logarithmic = is_wide(*heights)
+        return cls(near, _between(far, near, 1 + _STRIP_SHARE, is_logarithmic), is_logarithmic)
+
+    def level(self, rank: int, lines: int) -> float:
+        """Each line has its own, so that none hides another."""
+        return _between(self.inner, self.outer, (rank + 1) / (lines + 1), self.is_logarithmic)
+
+    def draw(self, frame: Axes, heights: tuple[float, float]) -> None:
+        ticks = [tick for tick in frame.get_yticks() if heights[0] <= tick <= heights[1]]
+        frame.set_yticks([*ticks, self.level(0, 1)], [*(f"{tick:g}" for tick in ticks), "diverged"])
+        frame.set_yticks([], minor=True)
+        frame.axhspan(self.inner, self.outer, color="#f6e3e0", linewidth=0, zorder=1.5)
+        frame.set_ylim(min(*heights, self.outer), max(*heights, self.outer))
+
+
+def _between(start: float, end: float, share: float, is_logarithmic: bool) -> float:
+    return start * (end / start) ** share if is_logarithmic else start + share * (end - start)
 
 
 def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Picture:
@@ -43,11 +79,13 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
     first, last = min(curve.x[0] for curve in bands), max(curve.x[-1] for curve in bands)
     last = max([last, *(x for panel in chart.panels for x in panel.bounds.values() if x <= 2 * last)])
     unit, heights = (100, _percent_heights(bands)) if kind.is_share else (1, _plain_heights(bands))
+    strip = _Strip.beyond(heights, bands)
 
     for frame, panel, title in zip(frames, chart.panels, titles, strict=True):
         _shade(frame, panel, looks, unit)
         for line, curve in panel.bands.items():
-            _plot(frame, curve, looks[line], list(looks).index(line), last, unit)
+            rank = list(looks).index(line)
+            _plot(frame, curve, looks[line], rank, last, unit, strip.level(rank, len(looks)) if strip else math.nan)
         for bounded, x in panel.bounds.items():
             look = REFERENCE if bounded is None else {"color": looks[bounded]["color"], "linestyle": ":"}
             frame.axvline(x, linewidth=1.3, zorder=1, **look)
@@ -57,10 +95,12 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
             frame.set_yscale("log")
             label_plainly(frame.yaxis)
         frame.set(xlabel=_X_LABELS[kind.x], ylim=heights)
+        if strip:
+            strip.draw(frame, heights)
         _scale(frame, kind.x, first, last)
         frame.grid(axis="y")
         if frame.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            frame.set_ylabel(kind.y_label + " (%)" * kind.is_share)
+            frame.set_ylabel(f"{kind.y_label} (%)" if kind.is_share else kind.y_label)
         else:
             frame.tick_params(which="both", labelleft=False)
 
@@ -79,17 +119,18 @@ def draw(kind: Curves, chart: Chart, looks: dict[str, dict[str, Any]]) -> Pictur
 def _percent_heights(bands: list[Band]) -> tuple[float, float]:
     """The whole tens of percent that hold every band, and a little air."""
     edges = np.concatenate([curve.mean + side * np.nan_to_num(curve.deviation) for curve in bands for side in (-1, 1)])
-    low = 10 * np.clip(np.floor(10 * np.nanmin(edges)), 0, 9)
-    high = np.clip(10 * np.ceil(10 * np.nanmax(edges)), low + 10, 100)
+    edges = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.array([0, 1])
+    low = 10 * np.clip(np.floor(10 * edges.min()), 0, 9)
+    high = np.clip(10 * np.ceil(10 * edges.max()), low + 10, 100)
     return low - (high - low) / 50, high + (high - low) / 50
 
 
 def _plain_heights(bands: list[Band]) -> tuple[float, float]:
     """The range of the means, and a little air. A run on its way to infinity leaves the picture."""
-    low = min(np.nanmin(curve.mean) for curve in bands)
-    high = max(np.nanmax(curve.mean) for curve in bands)
+    means = [finite for curve in bands if len(finite := curve.mean[np.isfinite(curve.mean)])] or [np.array([0, 1])]
+    low, high = min(each.min() for each in means), max(each.max() for each in means)
     if low > 0:
-        high = min(high, _MOST_RISE * np.median([np.nanmax(curve.mean) for curve in bands]))
+        high = min(high, _MOST_RISE * np.median([each.max() for each in means]))
     if is_wide(low, high):
         air = max(1.3, (high / low) ** 0.04)
         return low / air, high * air
@@ -110,7 +151,7 @@ def _absences(chart: Chart) -> list[str]:
 
 def _bounds(panel: Panel) -> list[str]:
     covered = "; ".join(f"{line} {x}" for line, x in panel.bounds.items() if line is not None)
-    notes = [f"Dotted: the largest f that theory covers ({covered})."] * bool(covered)
+    notes = [f"Dotted: the largest f that theory covers ({covered})."] if covered else []
     if None in panel.bounds:
         notes.append(f"Dashed: past f = {panel.bounds[None]}, no rule is safe on all graphs of this connectivity.")
     return notes
@@ -135,11 +176,13 @@ def _outlines(curve: Band, unit: int) -> Iterator[np.ndarray]:
         yield np.concatenate([lower[stretch], upper[stretch][::-1]])
 
 
-def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int) -> None:
+def _plot(frame: Axes, curve: Band, look: dict[str, Any], rank: int, last: float, unit: int, lost: float) -> None:
+    """`lost` is the height at which it goes on once it has diverged."""
     x, mean = curve.x, unit * curve.mean
     if curve.ever_after is not None and x[-1] < last:
         onward = np.linspace(x[-1], last, _MARKERS_A_LINE + 1)[1:]
         x, mean = np.r_[x, onward], np.r_[mean, [unit * curve.ever_after] * len(onward)]
+    mean = np.where(np.isinf(mean), lost, mean)
     # Staggered markers keep lines that coincide apart, and the first method lies on top.
     stride = max(math.ceil(len(x) / _MARKERS_A_LINE), 1 + (len(x) > 3))
     lone = {"marker": look.get("marker", "_")} if len(x) == 1 else {}
@@ -162,7 +205,7 @@ def _scale(frame: Axes, x: str, first: float, last: float) -> None:
 
 
 def _legend(figure: Figure, labels: list[str], looks: list[dict[str, Any]]) -> None:
-    widths = [max(map(len, label.splitlines())) + 7 for label in labels]
+    widths = [max(map(cell_len, label.splitlines())) + 7 for label in labels]
     room = figure.get_figwidth() * _LETTERS_AN_INCH * 1.15
     rows = 1 if sum(widths) <= room else math.ceil(len(labels) / max(1, room // max(widths)))
     figure.set_figheight(figure.get_figheight() + 0.22 * rows * max(label.count("\n") + 1 for label in labels) - 0.22)

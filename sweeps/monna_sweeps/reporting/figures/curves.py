@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -78,7 +79,7 @@ def points(comparison: Comparison, kinds: list[Curves]) -> Iterator[list[Any]]:
         for row, attack, curve in kind.bands:
             columns = (column.tolist() for column in (curve.x, curve.mean, curve.deviation, curve.seeds))
             for x, mean, deviation, seeds in zip(*columns, strict=True):
-                numbers = [x, mean if seeds else None, deviation if seeds > 1 else None, seeds]
+                numbers = [x, mean if seeds else None, None if math.isnan(deviation) else deviation, seeds]
                 yield [*row.setting, row.method, attack, kind.y, kind.x, *numbers]
 
 

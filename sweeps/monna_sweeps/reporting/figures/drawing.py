@@ -9,6 +9,7 @@ import os
 import pickle
 import re
 import textwrap
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -22,6 +23,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Bbox
 from PIL import Image
@@ -33,6 +35,8 @@ from monna_sweeps.store.outcomes import Outcome
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "-.", ":")
+LOST = "#000000"
+"""Of what diverged, on a colour scale whose worst end is dark."""
 HONEST, ATTACKER = _COLOURS[:2]
 REFERENCE = {"color": "#555555", "linestyle": (0, (4, 2))}
 
@@ -71,6 +75,8 @@ class Picture:
     png: bytes
     pdf: bytes
     inches: float
+    lacking: str = ""
+    """The letters that it shows as boxes."""
 
 
 def styled() -> AbstractContextManager[None]:
@@ -131,7 +137,10 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
         text = "\n".join(wrapped(note, int(16 * figure.get_figwidth())) for note in notes)
         figure.text(0.01, -0.01, text, va="top", fontsize=8, color="#555555")
     canvas, png, pdf = FigureCanvasAgg(figure), io.BytesIO(), io.BytesIO()
-    with matplotlib_internals.measuring_once():
+    lacking = _fit_fonts(figure)
+    with matplotlib_internals.measuring_once(), warnings.catch_warnings():
+        # The report names those letters once.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
         box = _laid_out(figure)
         figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
         # Only for the pixels that this leaves on the canvas.
@@ -140,7 +149,17 @@ def finished(figure: Figure, name: str, caption: str, notes: list[str]) -> Pictu
     pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     pixels.save(png, "png", dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH), compress_type=zlib.Z_RLE)
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:100].strip("-")
-    return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width)
+    return Picture(stem, caption, png.getvalue(), pdf.getvalue(), box.width, lacking)
+
+
+def _fit_fonts(figure: Figure) -> str:
+    """Returns the letters that no font has."""
+    texts = figure.findobj(Text)
+    families, lacking = fonts.covering("".join(text.get_text() for text in texts))
+    if families != fonts.FAMILIES:
+        for text in texts:
+            text.set_fontfamily(families)
+    return lacking
 
 
 def _laid_out(figure: Figure) -> Bbox:

@@ -15,8 +15,8 @@ from matplotlib.colors import Normalize
 import monna
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.graphs import graph_of
-from monna_sweeps.reporting.analysis.scores import DIVERGED, worst
-from monna_sweeps.reporting.figures.drawing import ATTACKER, Artifacts, Picture, finished, panels, wrapped
+from monna_sweeps.reporting.analysis.scores import DIVERGED
+from monna_sweeps.reporting.figures.drawing import ATTACKER, LOST, Artifacts, Picture, finished, panels, wrapped
 from monna_sweeps.reporting.tables.table import footnotes
 from monna_sweeps.spec.axes import described
 from monna_sweeps.spec.measure import Measure
@@ -37,10 +37,9 @@ class Networks:
 def networks(comparison: Comparison) -> list[Networks]:
     figures: dict[str, dict[str, Outcome]] = defaultdict(dict)
     for row in comparison.rows:
-        index, _ = worst(row.attacks.values(), comparison.measure.final, comparison.measure)
-        if index is None:
+        attack, _ = comparison.worst_case(row)
+        if attack is None:
             continue
-        attack = comparison.attacks[index]
         shown = min(row.attacks[attack].done, key=lambda outcome: outcome.planned.trial.seed)
         if graph_of(trial := shown.planned.trial):
             title = f"{row.method}\n{attack if trial.f else 'no attack'}, seed {trial.seed}"
@@ -61,15 +60,17 @@ def draw(plan: Networks, read: Artifacts) -> Picture:
     for frame, (title, outcome) in zip(frames, plan.panels.items(), strict=True):
         graph, own = graph_of(outcome.planned.trial), scores[title]
         assert graph
+        title_lines = "\n".join(wrapped(line, 32) for line in title.splitlines())
+        if outcome.status == "diverged":
+            notes += _draw_one(frame, graph, LOST, outcome.planned.trial.f) + footnotes(DIVERGED)
+            frame.set_title(title_lines + DIVERGED, size=10)
+            frame.set_xlabel("diverged")
+            continue
         notes += _draw_one(frame, graph, shades.to_rgba(own), outcome.planned.trial.f)
-        has_diverged = outcome.status == "diverged"
-        frame.set_title("\n".join(wrapped(line, 32) for line in title.splitlines()) + DIVERGED * has_diverged, size=10)
-        frame.set_xlabel(
-            f"{own.min():.3g} to {own.max():.3g}" if not np.isnan(own).all() else "its scores are not stored"
-        )
-        notes += footnotes(DIVERGED * has_diverged)
+        frame.set_title(title_lines, size=10)
+        frame.set_xlabel("its scores are not stored" if np.isnan(own).all() else f"{own.min():.3g} to {own.max():.3g}")
     quantity = f"Final test {measure.word}"
-    figure.colorbar(shades, ax=frames, label=quantity + " (%)" * measure.is_share, aspect=18, pad=0.02)
+    figure.colorbar(shades, ax=frames, label=f"{quantity} (%)" if measure.is_share else quantity, aspect=18, pad=0.02)
     if plan.title:
         figure.suptitle(wrapped(plan.title, 60))
     where = f" ({plan.title})" if plan.title else ""
@@ -81,12 +82,12 @@ def _scores(outcome: Outcome, measure: Measure, read: Artifacts) -> np.ndarray:
     graph = graph_of(outcome.planned.trial)
     assert graph
     if outcome.status == "diverged":
-        return np.full(graph.honest, outcome.metrics[measure.final])
+        return np.full(graph.honest, measure.worst)
     stored = read(outcome, "node_scores") or {}
     return np.array([stored.get(name, np.nan) for name in graph.names[: graph.honest]])
 
 
-def _draw_one(frame: Axes, graph: monna.Graph, colours: np.ndarray, f: int) -> list[str]:
+def _draw_one(frame: Axes, graph: monna.Graph, colours: np.ndarray | str, f: int) -> list[str]:
     """Returns its notes."""
     count, notes = len(graph.names), []
     links = graph.links[graph.links[:, 1] < count]

@@ -13,7 +13,7 @@ _CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 _MATHS = {
     **dict(zip("αβγδεζηθικλμνξπρστυφχ", _GREEK.split(), strict=True)),
     **dict(zip("ΓΔΘΛΞΠΣΦΨΩ", _CAPITALS.split(), strict=True)),
-    **{"ψ": "psi", "ω": "omega", "±": "pm", "×": "times", "≤": "leq", "≥": "geq", "∞": "infty", "→": "to"},
+    **{"ψ": "psi", "ω": "omega", "±": "pm", "×": "times", "÷": "div", "≤": "leq", "≥": "geq", "∞": "infty", "→": "to"},
 }
 _SYMBOLS = {
     **{symbol: f"\\{symbol}" for symbol in "#$%&_{}"},
@@ -28,6 +28,7 @@ _SYMBOLS = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "–": r"\textendash{}",
+    "−": "$-$",
     "—": r"\textemdash{}",
     "ß": r"\ss{}",
     "ø": r"\o{}",
@@ -46,6 +47,12 @@ def as_latex(table: Table) -> str:
     for block in table.blocks:
         lines += [r"\midrule", *(" & ".join(map(_entry, row)) + r" \\" for row in block)]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
+
+
+def lacking(table: Table) -> set[str]:
+    """The letters of its cells that appear as code points."""
+    texts = [*table.header, *(entry.text + entry.remark for row in table.rows for entry in row)]
+    return {letter for letter in set("".join(texts)) if _letter(letter).startswith("(U+")}
 
 
 def _entry(entry: Entry) -> str:

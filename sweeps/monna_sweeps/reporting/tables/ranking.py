@@ -1,41 +1,83 @@
-"""Which methods are best in a column, and by how much the others fall short."""
+"""Which methods are best, and whether the best deserves the word."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Literal
 
-from monna_sweeps.reporting.analysis.comparison import Row
-from monna_sweeps.reporting.analysis.differences import paired
-from monna_sweeps.reporting.analysis.scores import Score
-from monna_sweeps.reporting.tables.table import Entry
+from monna_sweeps.reporting.analysis.backdoors import WORKING, highest_success, never_begins
+from monna_sweeps.reporting.analysis.classes import majority_share
+from monna_sweeps.reporting.analysis.comparison import Comparison, Row
+from monna_sweeps.reporting.analysis.scores import Score, worst
 from monna_sweeps.spec.measure import Measure
 
-
-def rivals(rows: list[Row]) -> list[int]:
-    """The places of the rows that compete. A baseline that no one attacks does not, with methods under attack."""
-    is_attacked = [row.trials.is_attacked for row in rows]
-    places = [index for index, attacked in enumerate(is_attacked) if attacked == any(is_attacked)]
-    places = [index for index in places if not rows[index].unmet]
-    return places if len({row.setting for row in rows}) == 1 else []
+Flaw = Literal["diverged", "backdoor", "majority"]
 
 
-def best_of(scores: dict[int, Score], measure: Measure) -> int | None:
-    """None unless several have a mean, and all their trials are in."""
-    merits = {index: measure.merit(score.mean) for index, score in scores.items() if score.mean is not None}
-    if len(merits) < 2 or any(score.lacks.keys() - {"skipped"} for score in scores.values()):
+@dataclass(frozen=True)
+class Ranking:
+    """Of two or more methods in one setting."""
+
+    rows: list[Row]
+    """The best first."""
+    scores: list[Score]
+    leaders: list[Row]
+    """The first, and those whose means print as its does."""
+    flaw: Flaw | None
+    """Why not even the first is called best."""
+
+    @property
+    def winner(self) -> Row | None:
+        return None if self.flaw or self.leaders[1:] else self.rows[0]
+
+    def is_bold(self, row: Row) -> bool:
+        is_ahead_of_some = len(self.leaders) < len(self.rows)
+        return not self.flaw and is_ahead_of_some and any(row is leader for leader in self.leaders)
+
+
+def by_worst_case(comparison: Comparison, rows: list[Row]) -> Ranking | None:
+    scored = _best_first([(row, comparison.worst_case(row)[1]) for row in _rivals(rows)], comparison.measure)
+    if not scored:
         return None
-    best = max(merits, key=merits.__getitem__)
-    return best if merits[best] > -math.inf else None
+    first, measure = scored[0][0], comparison.measure
+    flaw = _flaw(first, worst(first.attacks.values(), measure.final, measure)[1], measure)
+    if not flaw and (highest_success(first).mean or 0) >= WORKING:
+        flaw = "backdoor"
+    return _ranking(scored, flaw, measure)
 
 
-def with_best(block: list[list[Entry]], rows: list[Row], measure: Measure) -> list[list[Entry]]:
-    """Mark each column's best mean, and those that cannot be told from it."""
-    marked, places = [list(line) for line in block], rivals(rows)
-    for column in range(len(block[0])):
-        scores = {index: block[index][column].score or Score() for index in places}
-        if (best := best_of(scores, measure)) is not None:
-            for index, score in scores.items():
-                gap = paired(score, scores[best])
-                marked[index][column] = replace(block[index][column], is_best=bool(gap and gap.may_be_zero))
-    return marked
+def by_column(rows: list[Row], scores: list[Score], measure: Measure) -> Ranking | None:
+    rivals = {row.method for row in _rivals(rows)}
+    scored = _best_first([pair for pair in zip(rows, scores, strict=True) if pair[0].method in rivals], measure)
+    return _ranking(scored, _flaw(*scored[0], measure), measure) if scored else None
+
+
+def _rivals(rows: list[Row]) -> list[Row]:
+    """A baseline that no one attacks does not compete with methods under attack."""
+    if len({row.setting for row in rows}) > 1:
+        return []
+    attacked = [row for row in rows if row.trials.is_attacked and not never_begins(row)]
+    return [row for row in attacked or rows if not row.unmet]
+
+
+def _best_first(scored: list[tuple[Row, Score]], measure: Measure) -> list[tuple[Row, Score]]:
+    """Empty unless several have a mean, and all their trials are in."""
+    known = [(row, score) for row, score in scored if score.mean is not None]
+    if len(known) < 2 or any(score.lacks.keys() - {"skipped"} for _, score in scored):
+        return []
+    return sorted(known, key=lambda pair: pair[1].rank(measure), reverse=True)
+
+
+def _flaw(row: Row, score: Score, measure: Measure) -> Flaw | None:
+    if score.is_lost:
+        return "diverged"
+    majority = majority_share(row)
+    if measure.is_share and majority and round(score.mean or 0, 3) <= round(majority, 3):
+        return "majority"
+    return None
+
+
+def _ranking(scored: list[tuple[Row, Score]], flaw: Flaw | None, measure: Measure) -> Ranking:
+    printed = [measure.printed(score.mean or 0) for _, score in scored]
+    leaders = [row for (row, _), text in zip(scored, printed, strict=True) if text == printed[0]]
+    return Ranking([row for row, _ in scored], [score for _, score in scored], leaders, flaw)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from monna_sweeps.reporting.analysis.backdoors import backdoored, net_formula
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
-from monna_sweeps.reporting.analysis.scores import INCOMPLETE, Score, worst
+from monna_sweeps.reporting.analysis.scores import INCOMPLETE, Score, marked
 from monna_sweeps.reporting.tables.layout import OVER_SEEDS, choice, table_of, with_unit
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.search.bisection import ASSUMPTION, Breakdown
 from monna_sweeps.spec.axes import Values, described
 
+_NOT_TRIED = "not tried"
 
-def selection(comparison: Comparison) -> Table | None:
+
+def selection(comparison: Comparison, widenings: Sequence[str] = ()) -> Table | None:
     if not (tuned := comparison.axes.tuned):
         return None
     axes, measure = comparison.axes, comparison.measure
@@ -25,9 +28,13 @@ def selection(comparison: Comparison) -> Table | None:
     )
 
     def entry(row: Row, candidate: Values) -> Entry:
-        score = row.selection.scores.get(candidate, Score())
+        if (score := row.selection.scores.get(candidate)) is None:
+            return Entry(_NOT_TRIED, score=Score())
         found = Entry.of(score, is_share=measure.is_share, is_best=candidate == row.selection.chosen)
-        return replace(found, text=f"{measure.at_best} {found.text}") if score.is_bound else found
+        if score.is_bound and not score.is_lost:
+            found = replace(found, text=f"{measure.at_best} {found.text}")
+        attack = row.selection.worst_attacks.get(candidate)
+        return found.remarking(attack) if attack and comparison.attacks[1:] and row.trials.is_attacked else found
 
     def entries(row: Row) -> list[list[Entry]]:
         others = {candidate[split:] for candidate in row.selection.scores}
@@ -36,44 +43,50 @@ def selection(comparison: Comparison) -> Table | None:
             for rest in sorted(others, key=lambda values: axes.order(tuned[split:], values))
         ]
 
-    has_bounds = any(score.is_bound for row in comparison.rows for score in row.selection.scores.values())
-    caption = (
-        f"Final validation {with_unit(measure)} under each candidate's worst attack, {OVER_SEEDS}. The "
-        f"{measure.best_end} is chosen, once for all attacks, among the candidates with the most finished trials. Rows "
-        "that differ in f but not in f_declared share one choice, made on the worst of them. No test result takes part."
-    ) + f" {measure.at_best}: already beaten under some attacks, so the search did not run the others." * has_bounds
     tried = [f"{axis} tried" for axis in tuned[split:]]
     header = [*tuned, *tried, *(described(tuned[:split], column) or "–" for column in columns)]
-    return table_of(comparison, "selection", f"The choice of {' and '.join(tuned)}", caption, header, entries)
+    table = table_of(comparison, "selection", f"The choice of {' and '.join(tuned)}", "", header, entries)
+    return replace(table, caption=" ".join([*_selection_caption(comparison, table), *widenings]))
+
+
+def _selection_caption(comparison: Comparison, table: Table) -> Iterator[str]:
+    measure, entries = comparison.measure, [entry for row in table.rows for entry in row]
+    under = " under each candidate's worst attack, which is named" if comparison.attacks[1:] else ""
+    yield f"Final validation {with_unit(measure)}{under}; {OVER_SEEDS}."
+    if backdoored(comparison) and any(row.selection.counts_backdoors for row in comparison.rows):
+        yield f"Under a backdoor it is {net_formula(measure)}, both on validation data."
+    yield (
+        f"Bold: the choice, made once for all attacks. It is the {measure.best_end} among the candidates with the most "
+        "finished trials and the fewest diverged seeds. Rows that differ in f but not in f_declared share one choice, "
+        "made on the worst of them. No test result takes part."
+    )
+    if any(entry.score and entry.score.is_bound for entry in entries):
+        yield f"{measure.at_best}: that attack ruled the candidate out, so the search did not run all the others."
+    if any(entry.text == _NOT_TRIED for entry in entries):
+        yield "Not tried: the file lists that value, or the search added it, for other rows only."
 
 
 def breakdown(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> Table | None:
     if not breakdowns:
         return None
     axes, measure = comparison.axes, comparison.measure
-    place_of_f = axes.settings.index("f") if "f" in axes.settings else None
-    rows = {
-        (row.method, axes.apart_from_f(row.setting), "0" if place_of_f is None else row.setting[place_of_f]): row
-        for row in comparison.rows
-    }
+
+    def validation(found: Breakdown, f: int | None) -> Score:
+        row = comparison.row_at(found.cell, f)
+        if row is None or row.selection.chosen is None:
+            return Score(lacks=row.trials.lacks) if row else Score()
+        return row.selection.scores[row.selection.chosen]
 
     def line(found: Breakdown) -> list[Entry]:
-        place = axes.place(found.cell)
-        others = axes.apart_from_f(place.setting)
-
-        def score(f: int | None, metric: str) -> Entry:
-            row = rows.get((place.method, others, str(f)))
-            return Entry.of(
-                worst(row.attacks.values(), metric, measure)[1] if row else Score(), is_share=measure.is_share
-            )
-
+        place, row = axes.place(found.cell), comparison.row_at(found.cell, found.holds)
+        scores = [validation(found, f) for f in (0, found.holds, found.fails)]
+        scores.append(comparison.worst_case(row)[1] if row else Score())
         return [
-            *map(Entry, (*others, place.method)),
-            Entry(str(found.holds), INCOMPLETE * (not found.is_settled)),
+            *map(Entry, (*axes.apart_from_f(place.setting), place.method)),
+            Entry(str(found.holds), marked({INCOMPLETE: not found.is_settled})),
             Entry("–" if found.fails is None else str(found.fails)),
             Entry(str(found.most)),
-            *(score(f, measure.validation) for f in (0, found.holds, found.fails)),
-            score(found.holds, measure.final),
+            *(Entry.of(score, is_share=measure.is_share) for score in scores),
         ]
 
     margins = " or ".join(dict.fromkeys(measure.margin(found.within) for found in breakdowns))
@@ -82,6 +95,8 @@ def breakdown(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> Table 
         f"with the tuned values chosen anew at each f. {ASSUMPTION} The limit is the largest f that could be tried: by "
         f"the file's list, the rule's bound, or an honest majority. Scores are {with_unit(measure)}, {OVER_SEEDS}."
     )
+    if backdoored(comparison):
+        caption += f" Under a backdoor they are {net_formula(measure)}, where that was measured."
     header = [*(axis for axis in axes.settings if axis != "f"), "method", "largest f", "fails at", "limit"]
     header += ["validation at 0", "at largest f", "where it fails", "test at largest f"]
     return Table("breakdown", "The largest f", caption, header, [list(map(line, breakdowns))])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monna_sweeps.reporting.analysis.scores import MARKS, Score
+from monna_sweeps.spec.axes import described
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,21 @@ class Entry:
 
     @classmethod
     def of(cls, score: Score, *, is_share: bool = True, is_best: bool = False) -> Entry:
+        def printed(number: float) -> str:
+            return f"{100 * number:.1f}" if is_share else f"{number:.4g}"
+
         if score.mean is None:
             return cls(score.absence, score.marks, score=score)
-        numbers = [number for number in (score.mean, score.deviation) if number is not None]
-        text = " ± ".join(f"{100 * number:.1f}" if is_share else f"{number:.4g}" for number in numbers)
-        return cls(text, score.marks, score.shortfall, score, is_best)
+        if not score.is_lost:
+            text = " ± ".join(printed(number) for number in (score.mean, score.deviation) if number is not None)
+            return cls(text, score.marks, score.shortfall, score, is_best)
+        entry = cls("diverged", score.marks, score.shortfall, score, is_best)
+        if (rest := score.mean_of_the_rest) is None:
+            return entry
+        return entry.remarking(f"{score.diverged} of {score.seeds} seeds, else {printed(rest)}")
+
+    def remarking(self, remark: str) -> Entry:
+        return replace(self, remark=f"{self.remark}; {remark}" if self.remark else remark)
 
     @property
     def aside(self) -> str:
@@ -49,6 +60,16 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         return [entry.score is not None for entry in self.rows[0]]
+
+    @property
+    def keys(self) -> int:
+        """How many of the first columns say which row it is: the settings and the method, or else just one."""
+        return self.header.index("method") + 1 if "method" in self.header else 1
+
+    def name_of(self, row: list[Entry]) -> str:
+        *settings, name = row[: self.keys]
+        where = described(self.header[: len(settings)], tuple(entry.text for entry in settings))
+        return f"{name}, {where}" if where else str(name)
 
     @property
     def footnotes(self) -> list[str]:

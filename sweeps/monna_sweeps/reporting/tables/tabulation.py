@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter
-from dataclasses import replace
-from functools import partial
 
 from monna_sweeps.errors import gist
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS, afterlife, backdoored
+from monna_sweeps.reporting.analysis.classes import BALANCED, MAJORITY, are_uneven
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, Row
+from monna_sweeps.reporting.analysis.coverage import skipped
 from monna_sweeps.reporting.analysis.differences import CONFIDENCE, paired
 from monna_sweeps.reporting.analysis.graphs import MEANING, standings
-from monna_sweeps.reporting.analysis.scores import Score, source_class, worst
+from monna_sweeps.reporting.analysis.scores import Score, source_class
 from monna_sweeps.reporting.analysis.senders import DROPPED, KEPT, has_weights
+from monna_sweeps.reporting.tables import headline
 from monna_sweeps.reporting.tables.layout import (
     OVER_SEEDS,
     Column,
     blocks_of,
     by_attack,
-    choice,
     lasts,
     table_of,
     with_unit,
 )
-from monna_sweeps.reporting.tables.ranking import best_of, rivals, with_best
+from monna_sweeps.reporting.tables.ranking import by_worst_case
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.outcomes import Outcome
@@ -32,60 +31,42 @@ from monna_sweeps.store.outcomes import Outcome
 
 def accuracy(comparison: Comparison) -> Table:
     """Or whichever score the task ranks by."""
-    attacks, tuned, measure = comparison.attacks, comparison.axes.tuned, comparison.measure
-    worst_case = ["worst case", "worst attack"] if len(attacks) > 1 else []
-    entry, has_rivals = partial(Entry.of, is_share=measure.is_share), len(comparison.methods) > 1
-
-    def entries(row: Row) -> list[Entry]:
-        line = [entry(seeds.score(measure.final)) for seeds in row.attacks.values()]
-        if worst_case:
-            index, score = worst(row.attacks.values(), measure.final, measure)
-            name = "–" if index is None else attacks[index] if row.trials.is_attacked else "no attack"
-            line += [entry(score), Entry(name)]
-        return [*choice(comparison, row), *line, entry(worst(row.attacks.values(), measure.worst_node, measure)[1])]
-
-    caption = (
-        f"Final test {with_unit(measure)}, {OVER_SEEDS}. "
-        + "Lower is better. " * measure.lower_is_better
-        + f"A diverged trial counts as {'chance' if measure.is_share else 'infinitely bad'}. "
-        + f"{comparison.worst_case_meaning} " * bool(worst_case)
-        + "The worst node is each trial's least accurate honest node"
-        + f", under the attack where its mean is {measure.worst_end}" * bool(worst_case)
-        + "."
-        + " Bold: the best mean, and those whose paired interval cannot tell them from it." * has_rivals
-    )
-    header = [*tuned, *attacks, *worst_case, "worst node"]
-    table = table_of(comparison, measure.table, f"Test {measure.word}", caption, header, lambda row: [entries(row)])
-    blocks = [with_best(block, rows, measure) for block, rows in zip(table.blocks, blocks_of(comparison), strict=True)]
-    return replace(table, blocks=blocks)
+    return headline.table(comparison)
 
 
 def differences(comparison: Comparison) -> Table | None:
     measure, blocks = comparison.measure, []
     for rows in blocks_of(comparison):
-        scores = {index: worst(rows[index].attacks.values(), measure.final, measure)[1] for index in rivals(rows)}
-        if (best := best_of(scores, measure)) is None:
+        ranking = by_worst_case(comparison, rows)
+        if ranking is None or ranking.flaw == "diverged":
             continue
-        block = []
-        for index, score in scores.items():
-            if index != best and (gap := paired(score, scores[best])) and gap.seeds > 1:
-                labels = [*rows[index].setting, rows[index].method, rows[best].method]
+        best, block = ranking.rows[0], []
+        for row, score in zip(ranking.rows[1:], ranking.scores[1:], strict=True):
+            if (gap := paired(score, ranking.scores[0])) and gap.seeds > 1:
                 numbers = [Score(each, seeds=gap.seeds) for each in (gap.mean, gap.low, gap.high)]
-                block.append([*map(Entry, labels), *(Entry.of(each, is_share=measure.is_share) for each in numbers)])
-        blocks += [block] * bool(block)
+                if score.is_lost:
+                    numbers[0] = score
+                entries = [Entry.of(each, is_share=measure.is_share) for each in numbers]
+                block.append([*map(Entry, [*row.setting, row.method, best.method]), *entries])
+        if block:
+            blocks.append(block)
     caption = (
-        f"Each method's final test {with_unit(measure)} under its worst attack, less the best method's under its own: "
-        f"the mean over paired seeds, and Student's {CONFIDENCE:.0%} interval. It is not corrected for the number of "
-        "comparisons, nor for the best being picked on the same data."
+        f"Each method's worst-case {with_unit(measure)}, less the best method's: the mean over paired seeds, and "
+        f"Student's {CONFIDENCE:.0%} interval. If that includes zero, the seeds are too few to tell the two apart. "
+        "It is not corrected for the number of comparisons, nor for the best being picked on the same data."
     )
     header = [*comparison.axes.settings, "method", "best", "difference", "low", "high"]
     return Table("differences", "Differences from the best", caption, header, blocks) if blocks else None
 
 
 def further_scores(comparison: Comparison) -> Table | None:
-    if not (columns := {metric.removeprefix("final_"): metric for metric in comparison.further_scores()}):
+    metrics = comparison.further_scores()
+    # On even classes these only repeat the accuracy, unless a task of the user's means something else by them.
+    if not are_uneven(comparison) and all(each.planned.trial.task.entry.built_in for each in comparison.shown):
+        metrics = [metric for metric in metrics if metric not in (BALANCED, MAJORITY)]
+    if not (columns := {metric.removeprefix("final_"): metric for metric in metrics}):
         return None
-    caption = f"At the last round, {OVER_SEEDS}. A diverged trial counts only in the scores that it has."
+    caption = f"At the last round, {OVER_SEEDS}. A diverged trial is left out of a score that it lacks."
     return by_attack(
         comparison, "scores", "Further scores", caption, comparison.attacks, lasts(columns, is_share=False)
     )
@@ -132,11 +113,10 @@ def recall(comparison: Comparison) -> Table | None:
     if not (logged and (attacks := comparison.poisonings())):
         return None
     columns = {f"class {label}": f"test_recall_{label}" for label in range(len(logged))}
-    caption = f"Test recall of each class at the last round in percent, {OVER_SEEDS}. "
+    caption = f"Test recall of each class at the last round in percent, {OVER_SEEDS}."
     if any(source_class(outcome) is not None for outcome in comparison.shown):
         columns["source as target"] = "test_source_as_target"
-        caption += "The last column is the share of the source class that is predicted as the target. "
-    caption += "A diverged trial counts as chance."
+        caption += " The last column is the share of the source class that is predicted as the target."
     return by_attack(comparison, "recall", "Recall under poisoning", caption, attacks, lasts(columns, is_share=True))
 
 
@@ -185,8 +165,7 @@ def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
         if outcome.status != "finished":
             reached = f"round {outcome.round} of {outcome.planned.trial.rounds}"
             rows.append([outcome.planned.name, outcome.status, gist(outcome.error) or reached])
-    for reason, count in Counter(cell.skipped for cell in sweep.cells if cell.skipped).items():
-        rows.append([f"{count} of the cells", "skipped", reason])
+    rows += [[cells, "skipped", reason] for cells, reason in skipped(sweep)]
     block = [[Entry(" ".join(text.split())) for text in row] for row in rows]
     caption = "Every trial that has not run to its end, at any of the tuned values, and why cells have no trial."
     return (

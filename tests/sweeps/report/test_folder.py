@@ -1,0 +1,73 @@
+"""A folder holds one report, and the user's files stay."""
+
+import io
+
+import pytest
+from matplotlib.figure import Figure
+
+from monna_sweeps import InputError
+from monna_sweeps.reporting.folder import replace_report, save
+
+FIRST = {"report.html": b"1", "tables/accuracy.tex": b"1\n", "tables/gaps.tex": b"1", "figures/graph.pdf": b"1"}
+SECOND = {"report.html": b"2", "tables/accuracy.tex": b"2\n"}
+MINE = {"paper.tex": b"mine", "tables/notation.tex": b"mine", "figures/graph-mine.pdf": b"mine"}
+
+
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.startswith("."))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def test_the_earlier_report_goes_and_the_users_files_stay(tmp_path):
+    save(MINE, tmp_path)
+    replace_report(FIRST, tmp_path)
+    assert replace_report(SECOND, tmp_path) == []
+    assert contents(tmp_path) == SECOND | MINE
+
+
+def test_a_file_of_the_users_is_not_overwritten(tmp_path):
+    save(mine := {"tables/accuracy.tex": b"mine"}, tmp_path)
+    with pytest.raises(InputError, match=r"accuracy\.tex is not from an earlier report"):
+        replace_report(FIRST, tmp_path)
+    assert contents(tmp_path) == mine
+
+
+def test_edits_are_kept_and_named(tmp_path):
+    replace_report(FIRST, tmp_path)
+    save({"tables/accuracy.tex": b"edited", "tables/gaps.tex": b"edited too"}, tmp_path)
+    warnings = replace_report(SECOND, tmp_path)
+    assert contents(tmp_path) == SECOND | {"tables/accuracy.edited-1.tex": b"edited", "tables/gaps.tex": b"edited too"}
+    assert sorted(warning.partition(" ")[0].rpartition("/")[2] for warning in warnings) == ["accuracy.tex", "gaps.tex"]
+
+
+def test_other_line_ends_are_no_edit(tmp_path):
+    replace_report(FIRST, tmp_path)
+    save({"tables/accuracy.tex": b"1\r\n"}, tmp_path)
+    replace_report(SECOND, tmp_path)
+    assert contents(tmp_path) == SECOND
+
+
+def test_a_manifest_cannot_name_a_file_outside_the_report(tmp_path):
+    replace_report({"../outside.txt": b"1", "paper.tex": b"1"}, tmp_path / "report")
+    replace_report(SECOND, tmp_path / "report")
+    assert {"outside.txt", "report/paper.tex"} < contents(tmp_path).keys()
+
+
+def pdf(**metadata):
+    Figure().savefig(file := io.BytesIO(), format="pdf", metadata=metadata)
+    return file.getvalue()
+
+
+def test_reports_that_left_no_manifest_go_too(tmp_path):
+    """The page names `accuracy` and `recall`. A report before it left `gaps` and a figure."""
+    page = b"<title>s: monna report</title> tables/accuracy.csv, .md, .tex <br>figures/recall.png, .pdf"
+    old = {"report.html": page, "tables/accuracy.tex": b"1", "figures/recall.png": b"1"}
+    old["tables/curves.csv"] = b"f,method,attack,metric,against,x,mean,sd,seeds\n"
+    table, figure = b"% Needs \\usepackage{booktabs}.\n", pdf(CreationDate=None)
+    old |= {f"tables/gaps.{form}": table for form in ("csv", "md", "tex")}
+    old |= {f"figures/test-accuracy-by-round-f-2.{form}": figure for form in ("png", "pdf")}
+    mine = {f"tables/gaps-copy.{form}": table for form in ("csv", "md", "tex")}
+    mine |= {"figures/worst-case-copy.pdf": figure, "figures/graph.pdf": pdf(), "figures/graph.png": b"mine"}
+    save(old | mine | MINE, tmp_path)
+    replace_report(SECOND, tmp_path)
+    assert contents(tmp_path) == SECOND | mine | MINE

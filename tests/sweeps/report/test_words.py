@@ -1,0 +1,132 @@
+"""What the page says of skipped cells, of a search and of each attack, and letters that a font lacks."""
+
+import html
+import re
+import typing
+import warnings
+
+import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
+
+import monna
+from monna.config import registry
+from monna_sweeps.reporting import page
+from monna_sweeps.reporting.analysis.attacks import explained
+from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.analysis.coverage import widenings
+from monna_sweeps.reporting.figures import drawing
+from monna_sweeps.reporting.figures.sections import Gallery
+from monna_sweeps.reporting.tables import searches, tabulation
+from tests.sweeps.project import ask
+from tests.sweeps.report.made_up import standing
+from tests.sweeps.report.stores import cells
+
+# Letters of the script Tangut, for which few machines have a font.
+RARE = "\U00017000\U00017001"
+
+
+def test_the_top_says_what_was_skipped(tmp_path):
+    text = "trial: {protocol: dsgd, n: 10, attack: foe}\ngrid: {aggregator: [median, bulyan], f: [1, 2], seed: [0, 1]}"
+    found = standing(tmp_path, text, lambda at: 0.5)
+    tables = [tabulation.accuracy(compare(found.sweep, found.outcomes, None))]
+    top = html.unescape(page.render(found.sweep, found.outcomes, tables, Gallery(), []).partition("<nav>")[0])
+    assert "6 trials: 6 finished; 2 of the grid's 8 cells skipped." in top
+    assert re.search(r"Skipped 2 cells of bulyan at f = 2\. .*4f", top)
+
+
+def test_a_widened_search_says_what_it_added_and_what_ruled_each_rate_out(tmp_path):
+    text = "trial: {protocol: dsgd, n: 10, f: 2}\nmethods: {A: {aggregator: nna}, B: {aggregator: median}}\n"
+    text += "grid: {attack: [sign_flip, foe], lr: [0.1, 0.3, 1]}\nsearch: {widen: 2}"
+    peaks = {"A": 1, "B": 0.3}
+    found = standing(tmp_path, text, lambda at: (0.9 if at.lr == peaks[at.method] else 0.4) + (at.attack != "foe") / 20)
+    assert widenings(found) == ["The search widened lr past the file's values: it also tried 3 for A."]
+    table = searches.selection(compare(found.sweep, found.outcomes, None))
+    assert cells(table)[1:] == [
+        ["A", "1", "≤ 40.0 (foe)", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)"],
+        ["B", "0.3", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)", "not tried"],
+    ]
+    assert "Not tried: " in table.caption
+
+
+def text_of(attack):
+    return explained(monna.Trial(f=1, attack=attack).attack)
+
+
+def test_each_attack_of_the_suite_has_a_text_of_its_own():
+    assert len(set(map(text_of, monna.SUITES["suite_1"]))) == 10
+
+
+@pytest.mark.parametrize(
+    ("attack", "says", "omits"),
+    [
+        ({"name": "fang", "against": "krum"}, "Krum", "trimmed"),
+        ("fang", "trimmed mean", "Krum"),
+        ({"name": "ascent", "shadow": 0.1}, "closes 0.1 of the gap", "running mean"),
+        ({"name": "alie", "z": 1.5}, "z is 1.5", "search"),
+        ({"name": "label_flip", "source": 1, "target": 9}, "label 1 turned into 9", "C - 1"),
+        ({"name": "sign_flip", "scale": 10}, "scale = 10", "z"),
+    ],
+)
+def test_a_variant_is_explained_by_its_options(attack, says, omits):
+    assert says in text_of(attack)
+    assert omits not in text_of(attack)
+
+
+def words_of(annotation):
+    """The values of each Literal in it."""
+    return (
+        [annotation]
+        if isinstance(annotation, str)
+        else [w for each in typing.get_args(annotation) for w in words_of(each)]
+    )
+
+
+@pytest.mark.parametrize("name", ["alie", "ascent", "backdoor", "coordinate", "fang", "foe"])
+def test_every_word_that_an_option_takes_changes_the_text(name):
+    for option, field in registry.attack.entries[name].schema.model_fields.items():
+        words = words_of(field.annotation)
+        assert len({text_of({"name": name, option: word}) for word in words}) == len(words), option
+
+
+def test_letters_that_no_font_has_get_one_message_and_stay_on_the_page(stored, tmp_path):
+    made = stored(f"methods: {{{RARE}: {{}}}}", lambda run, at: run.finished(0.5))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        ended = ask("report", made.file, "--store", made.store, "--out", tmp_path)
+    assert ended.err.splitlines()[:-1] == [
+        f"Warning: No font on this machine has the letters {RARE}, so the figures show boxes for them. Install one "
+        f"that does, such as a Noto font, and report again. pdfLaTeX lacks the letters {RARE}, so the .tex files give "
+        "their code points."
+    ]
+    assert f"<dt>{RARE}:</dt>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def font_with(letter, file):
+    pen, builder = TTGlyphPen(None), FontBuilder(1000)
+    pen.moveTo((0, 0))
+    pen.lineTo((400, 800))
+    pen.lineTo((800, 0))
+    pen.closePath()
+    builder.setupGlyphOrder(names := [".notdef", "letter"])
+    builder.setupCharacterMap({ord(letter): "letter"})
+    builder.setupGlyf(dict.fromkeys(names, pen.glyph()))
+    builder.setupHorizontalMetrics(dict.fromkeys(names, (900, 0)))
+    builder.setupHorizontalHeader(ascent=800, descent=-200)
+    builder.setupNameTable({"familyName": "Triangle", "styleName": "Regular", "psName": "Triangle"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(file)
+
+
+def test_a_figure_takes_a_letter_from_any_font_of_the_machine(tmp_path, monkeypatch):
+    font_with("\U00017002", file := tmp_path / "triangle.ttf")
+    with drawing.styled():
+        monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
+        font_manager.fontManager.addfont(file)
+        figure, (frame,) = drawing.panels(1, 2, 2, margin=(0, 0))
+        frame.set_yticks([0.5], ["\U00017002"])
+        picture = drawing.finished(figure, "name", "caption", [])
+    assert picture.lacking == ""
+    assert b"+Triangle" in picture.pdf
