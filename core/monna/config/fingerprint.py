@@ -8,7 +8,6 @@ import argparse
 import dis
 import hashlib
 import itertools
-import pickle
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 from pydantic import BaseModel
 
@@ -29,6 +29,7 @@ from monna.mentions import Mentions
 _SCALARS = (type(None), bool, int, float, complex, str)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
@@ -81,8 +82,9 @@ class Fingerprint:
             case set() | frozenset():
                 return sorted(map(self._of, value))
             case torch.Tensor():
-                flat = value.detach().cpu().to_dense().resolve_conj().contiguous().reshape(-1)
-                return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
+                return _of_tensor(value)
+            case np.ndarray() if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+                return _of_array(value)
             case Enum():
                 return type(value), value.name, value.value
             case ModuleType():
@@ -156,9 +158,7 @@ class Fingerprint:
         steps, module = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"], ""
         for place, step in enumerate(steps):
             if step.opname in _LOADS:
-                taken = itertools.takewhile(
-                    lambda then: then.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[place + 1 :]
-                )
+                taken = itertools.takewhile(lambda then: then.opname in _ATTRIBUTE_LOADS, steps[place + 1 :])
                 yield [step.argval, *(then.argval for then in taken)]
             elif step.opname == "IMPORT_NAME":
                 self.mentions.modules.add(module := step.argval)
@@ -202,7 +202,7 @@ class Fingerprint:
             return type(value), value.__wrapped__  # a compiled function, whose state is a cache
         try:
             reduced = REDUCERS[type(value)](value) if type(value) in REDUCERS else value.__reduce_ex__(4)
-        except (TypeError, RuntimeError, pickle.PickleError):  # a lock or the like, which no worker can be sent
+        except Exception:  # a lock or the like, which no worker can be sent
             return [type(value)]
         if isinstance(reduced, str):
             return type(value), reduced.encode()
@@ -211,6 +211,20 @@ class Fingerprint:
             lazy = {name for name in state if isinstance(getattr(type(value), str(name), None), cached_property)}
             state = {name: part for name, part in state.items() if name not in lazy}
         return type(value), arguments, state, list(items or ()), list(pairs or ())
+
+
+def _of_tensor(tensor: torch.Tensor) -> list[Any]:
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return []
+    plain = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    # NumPy lacks some of torch's types, so it is given their bytes.
+    flat = plain.cpu().flatten().clone(memory_format=torch.contiguous_format)
+    return [str(tensor.dtype), tuple(tensor.shape), *_of_array(flat.view(torch.uint8).numpy())]
+
+
+def _of_array(array: np.ndarray) -> list[Any]:
+    """It may be a whole data set, so it is hashed where it lies."""
+    return [str(array.dtype), array.shape, hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()]
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """The user's code that a component runs: its own, and that of the components and modules that it names."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,13 @@ SCRIPT = Path("<script>")
 
 _RULES = ("aggregator", "pre_aggregator")
 # The names through which code reaches a component by a string, and the kinds that it can reach so.
-_LOOKUPS = {"aggregate": _RULES, "open_exchange": _RULES} | dict.fromkeys(
-    ("Trial", "entries", "choose"), registry.KINDS
-)
+_LOOKUPS: Mapping[str, Iterable[str]] = {
+    "aggregate": _RULES,
+    "open_exchange": _RULES,
+    "Trial": registry.KINDS,
+    "entries": registry.KINDS,
+    "choose": registry.KINDS,
+}
 
 _before_monna_ran: dict[str, str] = {}
 
@@ -56,7 +60,7 @@ def sources_of(entry: Entry, options: Mapping[str, Any], read: Callable[[Entry],
     """The component's own first. The code is read and not run, so a name counts wherever it appears as a string."""
     if entry.built_in:
         return ()
-    given = Fingerprint([value for key, value in options.items() if key not in entry.nested]).mentions
+    given = _in_options(entry, options)
     reached, codes, waiting = Mentions(strings=set(given.strings)), dict[Entry, Code](), [entry]
     while waiting:
         for each in waiting:
@@ -69,6 +73,13 @@ def sources_of(entry: Entry, options: Mapping[str, Any], read: Callable[[Entry],
     if modules.keys() - {name for source in sources for name in source.siblings}:
         sources.append(Source.without_text(entry.file or SCRIPT, "", modules))
     return tuple(sources)
+
+
+def _in_options(entry: Entry, options: Mapping[str, Any]) -> Mentions:
+    """The defaults are part of its code, and a nested component answers for itself."""
+    fields = entry.schema.model_fields
+    given = [value for key, value in options.items() if key not in entry.nested and value is not fields[key].default]
+    return Fingerprint(given).mentions
 
 
 def _named_in(code: Mentions) -> Iterator[Entry]:

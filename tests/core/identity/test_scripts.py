@@ -118,6 +118,29 @@ def test_nothing_else_counts(old, new):
     assert id_of(CELL.replace(old, new)) == id_of(CELL)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("torch.zeros(0, 3)", "torch.zeros(3, 0)"),
+        ("torch.arange(4.0)[::2][:1]", "torch.arange(4.0)[::2][1:]"),
+        ("torch.tensor(1, dtype=torch.bfloat16)", "torch.tensor(2, dtype=torch.bfloat16)"),
+        ("torch.eye(3).to_sparse()", "torch.ones(3, 3).to_sparse()"),
+        ("torch.tensor([1j]).conj()", "torch.tensor([1j])"),
+        ("torch.nn.UninitializedParameter()", "torch.zeros(1)"),
+        ("np.arange(6)[::2]", "np.arange(6)[1::2]"),
+        ("np.array(1.0)", "np.array(2.0)"),
+        ("np.array(['a', None])", "np.array(['b', None])"),
+        ("np.array(['2020'], 'datetime64[D]')", "np.array(['2021'], 'datetime64[D]')"),
+        ("np.random.default_rng(0)", "np.random.default_rng(1)"),
+        ("nx.path_graph(4)", "nx.cycle_graph(4)"),
+    ],
+)
+def test_an_unusual_global_counts_by_its_value(values):
+    cell = "import networkx as nx, numpy as np, torch, monna\nX = {}\nmonna.aggregator('mine')(lambda vectors: X)"
+    one, other = map(cell.format, values)
+    assert id_of(one) == id_of(one) != id_of(other)
+
+
 def test_using_and_sending_a_component_leaves_its_id(tmp_path):
     before, capture = id_of(CELL), Capture(tmp_path)
     monna.Simulation(monna.Trial.from_settings({"aggregator": "mine", "n": 3}, capture)).step()
