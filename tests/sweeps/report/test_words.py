@@ -16,15 +16,14 @@ from monna_sweeps.reporting import page
 from monna_sweeps.reporting.analysis.attacks import explained
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.coverage import widenings
-from monna_sweeps.reporting.figures import drawing
+from monna_sweeps.reporting.figures import drawing, fonts
 from monna_sweeps.reporting.figures.sections import Gallery
 from monna_sweeps.reporting.tables import searches, tabulation
 from tests.sweeps.project import ask
 from tests.sweeps.report.made_up import standing
 from tests.sweeps.report.stores import cells
 
-# Letters of the script Tangut, for which few machines have a font.
-RARE = "\U00017000\U00017001"
+CHINESE = "中文"
 
 
 def test_the_top_says_what_was_skipped(tmp_path):
@@ -90,17 +89,18 @@ def test_every_word_that_an_option_takes_changes_the_text(name):
         assert len({text_of({"name": name, option: word}) for word in words}) == len(words), option
 
 
-def test_letters_that_no_font_has_get_one_message_and_stay_on_the_page(stored, tmp_path):
-    made = stored(f"methods: {{{RARE}: {{}}}}", lambda run, at: run.finished(0.5))
+def test_letters_that_no_font_has_get_one_message_and_stay_on_the_page(stored, tmp_path, monkeypatch):
+    monkeypatch.setattr(fonts, "_installed", list)  # as on a machine with no fonts of its own
+    made = stored(f"methods: {{{CHINESE}: {{}}}}", lambda run, at: run.finished(0.5))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Glyph")
         ended = ask("report", made.file, "--store", made.store, "--out", tmp_path)
     assert ended.err.splitlines()[:-1] == [
-        f"Warning: No font on this machine has the letters {RARE}, so the figures show boxes for them. Install one "
-        f"that does, such as a Noto font, and report again. pdfLaTeX lacks the letters {RARE}, so the .tex files give "
-        "their code points."
+        f"Warning: No font on this machine has the letters {CHINESE}, so the figures show boxes for them. Install one "
+        f"that does, such as a Noto font, and report again. pdfLaTeX lacks the letters {CHINESE}, so the .tex files "
+        "give their code points."
     ]
-    assert f"<dt>{RARE}:</dt>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"<dt>{CHINESE}:</dt>" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def font_with(letter, file):
@@ -120,13 +120,14 @@ def font_with(letter, file):
     builder.save(file)
 
 
-def test_a_figure_takes_a_letter_from_any_font_of_the_machine(tmp_path, monkeypatch):
-    font_with("\U00017002", file := tmp_path / "triangle.ttf")
+def test_a_figure_takes_a_letter_from_a_font_that_was_just_installed(tmp_path, monkeypatch):
+    font_with("中", file := tmp_path / "triangle.ttf")
     with drawing.styled():
-        monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
-        font_manager.fontManager.addfont(file)
+        listed = [font for font in font_manager.fontManager.ttflist if font.name in fonts.FAMILIES]
+        monkeypatch.setattr(font_manager.fontManager, "ttflist", listed)
+        monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(file)])
         figure, (frame,) = drawing.panels(1, 2, 2, margin=(0, 0))
-        frame.set_yticks([0.5], ["\U00017002"])
+        frame.set_yticks([0.5], ["中"])
         picture = drawing.finished(figure, "name", "caption", [])
     assert picture.lacking == ""
     assert b"+Triangle" in picture.pdf
