@@ -65,7 +65,7 @@ def the_ui_serves_the_runs(project, rows, addresses):
     assert (params["aggregator"], params["n"], params["attack.z"], params["batch_size"]) == (
         "mean",
         "16",
-        "search",
+        "search_positive",
         "25",
     )
     assert (tags["monna.device"], tags["monna.threads"], tags["rounds"]) == ("cpu", "1", "200")

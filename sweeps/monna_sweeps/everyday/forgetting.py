@@ -63,7 +63,7 @@ def forget(
 
 def _named(sweep: Sweep, ledger: Ledger, trials: Sequence[str]) -> list[Record]:
     """A whole trial id may also be one that the file no longer has."""
-    runs = {}
+    runs: dict[str, Record] = {}
     for wanted in trials:
         if any(planned.id == wanted for planned in sweep.trials):
             found = []
