@@ -52,8 +52,7 @@ def _averages_statistics(settings: Settings) -> bool:
 
 def _mentions(choice: Choice, pattern: str) -> bool:
     """What a plug-in calls cannot be told from the settings, so its text has to do."""
-    files = [file for source in choice.sources() for file in (source, *source.siblings.values())]
-    return any(re.search(pattern, file.text) for file in files)
+    return any(re.search(pattern, text) for source in choice.sources() for text in source.texts().values())
 
 
 def _shared_one_z(settings: Settings) -> bool:

@@ -49,8 +49,11 @@ def test_status_shows_why_a_trial_failed(project, uncorrected):
 
 
 def test_the_report_has_the_recorded_table(project, uncorrected):
-    table = as_recorded(store.accuracy_table(project), STORED["accuracy"])
-    assert differences([*map(numeric, table)], [*map(numeric, STORED["accuracy"])]) == []
+    # The release gave a diverged cell the accuracy of a guess. It now has no mean.
+    lost = {"own attack": "-inf", "own attack sd": "", "worst node": "-inf", "worst node sd": ""}
+    expected = [row | lost if row["method"] == "Undefended" else row for row in STORED["accuracy"]]
+    table = as_recorded(store.accuracy_table(project), expected)
+    assert differences([*map(numeric, table)], [*map(numeric, expected)]) == []
 
 
 def test_a_finished_trial_gives_its_models_back(project):

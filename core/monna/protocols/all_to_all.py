@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from monna import BoundError, Key, Protocol, Settings
+from monna import BoundError, Key, Protocol, Rule, Settings
 
 Reach = Literal["auto", "all", "fixed", "sampled"]
 
@@ -17,8 +17,10 @@ def _reach_in(settings: Settings, reach: Reach) -> Reach:
 
 
 def _can_count_arrivals(settings: Settings) -> bool:
-    """Whether the defence remembers, and there are honest peers to miss a round."""
-    return settings.defence_remembers and settings.attackers > 0 and settings.n - settings.f_declared < settings.senders
+    """Whether the defence keeps a state, and there are honest peers to miss a round."""
+    steps = (step.entry.target for step in (*settings.pre_aggregators, settings.aggregator))
+    keeps_state = any(getattr(step, "init", Rule.init) is not Rule.init for step in steps)
+    return keeps_state and settings.attackers > 0 and settings.n - settings.f_declared < settings.senders
 
 
 class AllToAll(Protocol):

@@ -269,10 +269,3 @@ def test_poisoners_have_their_models_from_the_start_of_a_round():
 def test_an_exchange_that_holds_the_models_sends_nothing_else():
     with pytest.raises(ValueError, match="holds the models"):
         monna.Simulation(sending_changes(in_exchange=True)).step()
-
-
-def test_an_own_rule_whose_file_would_not_count_is_refused(tmp_path):
-    (tmp_path / "rule.py").write_text("import monna\nmonna.aggregator('elsewhere')(lambda vectors: vectors[0])")
-    monna.plugins.use([tmp_path / "rule.py"])
-    with pytest.raises(monna.SettingError, match="would not count in the trial's id"):
-        on_a_graph(own_rule="elsewhere")

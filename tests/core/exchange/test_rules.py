@@ -12,7 +12,9 @@ from tests.core.protocols.test_every_protocol import AMONG_PEERS, PROTOCOLS, ass
 
 
 def rule_of(apply, init=None, kind=monna.aggregator, name="mine", **spec):
-    methods = {"apply": lambda self, state, inbox: apply(state, inbox), "init": lambda self, context: (init or dict)()}
+    methods = {"apply": lambda self, state, inbox: apply(state, inbox)}
+    if init:
+        methods["init"] = lambda self, context: init()
     kind(name, **spec)(type("Mine", (monna.Rule,), methods))
     return name
 
@@ -301,13 +303,13 @@ def test_the_gram_matrix_does_not_point_at_the_honest_mean():
     torch.testing.assert_close(gram[0], offsets @ offsets.T, atol=1e-9, rtol=1e-4)
 
 
-def test_counting_arrivals_is_warned_of_and_fails_under_a_fixed_reach():
+def test_counting_arrivals_fails_by_default_and_is_warned_of_where_it_would_work():
     def counting(state, inbox):
         state["seen"][inbox.senders] += 1
         return inbox.average(monna.ops.lowest(state["seen"][inbox.senders], inbox.k - inbox.f)), state
 
     settings = {"aggregator": rule_of(counting, lambda: {"seen": torch.zeros(16)}), "f": 5, "attack": "sign_flip"}
-    fixed = {"protocol": {"name": "monna", "reach": "fixed"}}
-    assert "reach: fixed" in monna.Trial(**settings).notes()[0]
-    assert monna.Trial(**settings | fixed).notes() == monna.Trial(**settings | {"aggregator": "nna"}).notes() == []
-    assert accuracy(**settings | fixed, lr=0.5, rounds=40) < 0.2
+    everyone = {"protocol": {"name": "monna", "reach": "all"}}
+    assert "tell them apart by counting" in monna.Trial(**settings | everyone).notes()[0]
+    assert monna.Trial(**settings).notes() == monna.Trial(**settings | everyone | {"aggregator": "nna"}).notes() == []
+    assert accuracy(**settings, lr=0.5, rounds=40) < 0.2

@@ -80,5 +80,7 @@ def test_new_defaults_train_beside_the_old_runs_and_the_interrupted_one_still_re
     (file,) = project.checkpoints(run_ids[interrupted])
     state = {name: summary(tensor) for name, tensor in safetensors.torch.load_file(file).items()}
     assert differences(state, undisturbed["state"]) == []
-    curves = undisturbed["curves"] | {"12": undisturbed["curves"]["12"] | undisturbed["final"]}
+    # A sweep adds these two shares. With a radius of 100, every message keeps its weight.
+    finals = undisturbed["final"] | {"final_attackers_kept": 1.0, "final_honest_dropped": 0.0}
+    curves = undisturbed["curves"] | {"12": undisturbed["curves"]["12"] | finals}
     assert differences(store.histories(project), SWEEP["histories"] | {interrupted: curves}) == []
