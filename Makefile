@@ -27,7 +27,7 @@ test-slow: bytecode
 
 # A numeric test that fails here sits on a tie or a kink, and would fail on some processor. NUDGE=2 moves otherwise.
 NUDGE ?= 1
-NUMERIC := -n 2 --dist worksteal tests/core tests/released/test_curves.py tests/released/test_plugins.py
+NUMERIC := -n 2 --dist worksteal tests/core tests/released/test_plugins.py $(shell find tests/released -name test_curves.py)
 OLDEST_PATHS := MKL_CBWR=COMPATIBLE ONEDNN_MAX_CPU_ISA=SSE41 ATEN_CPU_CAPABILITY=default OPENBLAS_CORETYPE=Nehalem
 test-rounding: bytecode
 	$(OLDEST_PATHS) $(BIN)/pytest $(NUMERIC)
