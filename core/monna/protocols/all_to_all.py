@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from monna import BoundError, Key, Protocol, Rule, Settings
+from monna import BoundError, Key, Protocol, Settings
+from monna.protocols.arrivals import defence_can_count
 
 Reach = Literal["auto", "all", "fixed", "sampled"]
 
@@ -17,10 +18,8 @@ def _reach_in(settings: Settings, reach: Reach) -> Reach:
 
 
 def _can_count_arrivals(settings: Settings) -> bool:
-    """Whether the defence keeps a state, and there are honest peers to miss a round."""
-    steps = (step.entry.target for step in (*settings.pre_aggregators, settings.aggregator))
-    keeps_state = any(getattr(step, "init", Rule.init) is not Rule.init for step in steps)
-    return keeps_state and settings.attackers > 0 and settings.n - settings.f_declared < settings.senders
+    some_are_missed = settings.n - settings.f_declared < settings.senders
+    return settings.attackers > 0 and some_are_missed and defence_can_count(settings)
 
 
 class AllToAll(Protocol):

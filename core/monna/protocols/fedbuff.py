@@ -10,11 +10,18 @@ from torch import Tensor
 
 from monna import Count, LocalSGD, Nodes, Positive, Settings, Size, protocol
 from monna.ops import on_device
+from monna.protocols.arrivals import defence_can_count
 from monna.protocols.clocked import Clocked
 
+Seats = Count | Literal["auto", "together", "in_turn"]
 
-def _same_timing(settings: Settings, **options: object) -> dict[str, str]:
-    return {} if settings.attackers else {"attacker_seats": "in_turn"}
+
+def _seats_in(settings: Settings, seats: Seats) -> Seats:
+    if not settings.attackers:
+        return "in_turn"
+    if seats == "auto":
+        return "together" if defence_can_count(settings) else 1
+    return seats
 
 
 @protocol("fedbuff")
@@ -23,17 +30,20 @@ class FedBuff(Clocked):
 
     `staleness_scaling` multiplies each by 1/√(1 + staleness). A client fetches as soon as the server has taken its
     update; the one that fills the buffer, and any that arrive during the server's step, fetch after that step.
-    Attackers need no training time, and each takes `attacker_seats` in every buffer. With `in_turn` they are as slow
-    as honest clients. Nguyen et al. (2022).
+    Attackers need no training time, and each takes `attacker_seats` in every buffer. With `together` they come as
+    often as honest clients do, but all at once. With `in_turn` they queue. `auto` is 1, or `together` against a defence
+    that could count arrivals. Nguyen et al. (2022).
     """
 
     buffer_size: Count = 10
     local_steps: Size = 5
     server_lr: Positive = 1.0
     staleness_scaling: bool = False
-    attacker_seats: Count | Literal["in_turn"] = 1
+    attacker_seats: Seats = "auto"
 
-    implied_spec: ClassVar[Mapping[str, Any]] = {"equivalent": _same_timing}
+    implied_spec: ClassVar[Mapping[str, Any]] = {
+        "equivalent": lambda settings, attacker_seats, **others: {"attacker_seats": _seats_in(settings, attacker_seats)}
+    }
     ignores: ClassVar[tuple[str, ...]] = ("momentum", "privacy")
     references: ClassVar[tuple[str, ...]] = ("uplink",)
 
@@ -43,9 +53,10 @@ class FedBuff(Clocked):
     def inbox(self, settings: Settings) -> tuple[int, int]:
         """The rule is told of every seat that attackers take, as far as its bound allows."""
         seats, by_share = super().inbox(settings)
-        if self.assumed_bad is not None or self.attacker_seats == "in_turn" or not settings.attackers:
+        each = _seats_in(settings, self.attacker_seats)
+        if self.assumed_bad is not None or each == "in_turn":
             return seats, by_share
-        taken = min(settings.f_declared * self.attacker_seats, seats - 1)
+        taken = min(settings.f_declared * (each if isinstance(each, int) else 1), seats - 1)
         return seats, next((f for f in range(taken, by_share, -1) if settings.can_defend(seats, f)), by_share)
 
     def rows(self, settings: Settings) -> tuple[int, int]:
@@ -64,13 +75,21 @@ class FedBuff(Clocked):
 
     def first_in(self, settings: Settings, round: int) -> np.ndarray:
         """The attackers that seat themselves as soon as the buffer opens. In a small one they take turns."""
-        if self.attacker_seats == "in_turn" or not settings.attackers:
+        each = _seats_in(settings, self.attacker_seats)
+        if each == "in_turn":
             return np.zeros(0, dtype=int)
-        taken = min(settings.attackers * self.attacker_seats, self.buffer_size)
-        return settings.honest + (round * taken + np.arange(taken)) % settings.attackers
+        taken = min(settings.attackers * (each if isinstance(each, int) else 1), self.buffer_size)
+
+        def seated_in(rounds: int) -> int:
+            if each != "together":
+                return rounds * taken
+            fair_share = rounds * self.buffer_size * settings.attackers // settings.senders
+            return min(fair_share // taken, rounds) * taken
+
+        return settings.honest + np.arange(seated_in(round), seated_in(round + 1)) % settings.attackers
 
     def duration(self, nodes: Nodes, client: int, update: int) -> float:
-        if client >= nodes.settings.honest and self.attacker_seats != "in_turn":
+        if client >= nodes.settings.honest and _seats_in(nodes.settings, self.attacker_seats) != "in_turn":
             return math.inf  # it never queues, since it has its seats
         return float(self.step_times(client, self.local_steps, nodes.key("update", update)).sum())
 

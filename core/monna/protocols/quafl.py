@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, float64, int64, zeros
 
-from monna import BelowOne, Count, Delivery, LocalSGD, Nodes, NonNegative, Settings, Size, protocol
+from monna import BelowOne, Count, Delivery, LocalSGD, Nodes, NonNegative, SettingError, Settings, Size, protocol
 from monna.ops import on_device
 from monna.protocols.clocked import Clocked, check_seats
 
@@ -32,6 +32,8 @@ class Quafl(Clocked):
 
     def check(self, settings: Settings) -> None:
         check_seats(self.seats(settings), settings)
+        if not (self.waiting_time or self.interaction_time):
+            raise SettingError("protocol.waiting_time", "with `interaction_time` also 0, no time would ever pass.")
 
     def rows(self, settings: Settings) -> tuple[int, int]:
         return settings.senders + 2, 5 * self.seats(settings)
@@ -72,7 +74,10 @@ class Quafl(Clocked):
             state["statistics"].mul_(p).add_(nodes.bounded(running_stats).mean(0), alpha=1 - p)
 
         self.tick(nodes, self.waiting_time, steps, (1 - p) / len(clients))
-        last_contact[clients], taken[clients] = float(state["simulated_time"]), taken[clients] + steps
+        # Clients that are always in an interaction have no other time to train in.
+        is_never_free = not self.waiting_time and len(clients) == nodes.settings.senders
+        last_contact[clients] = now if is_never_free else float(state["simulated_time"])
+        taken[clients] += steps
         # A round in which nobody has taken a step repeats the last loss.
         if len(stepped := np.flatnonzero(steps[: len(cohort.honest) or None])):
             state["last_loss"].copy_(losses[on_device(stepped, losses)].mean())

@@ -146,8 +146,28 @@ def test_fedbuff_tells_the_rule_of_the_attackers_seats_as_far_as_its_bound_allow
     assert trial.protocol().inbox(trial) == (10, assumed)
 
 
-def test_quafl_runs_with_no_waiting_time():
-    simulation, _, _ = start("quafl", {"model": "linear", "lr": 0.3}, 60, waiting_time=0, clients_per_round=2)
+@pytest.mark.parametrize(("n", "f"), [(13, 2), (30, 4), (40, 15)])
+def test_against_a_rule_that_counts_attackers_come_together_and_no_oftener_than_honest_clients(n, f):
+    @monna.aggregator
+    class Counting(monna.Rule):
+        def init(self, context):
+            return {"arrivals": torch.zeros(context.n)}
+
+        def apply(self, state, inbox):
+            state["arrivals"].index_add_(0, inbox.senders, torch.ones(inbox.k))
+            return inbox.mix(inbox.weights), state
+
+    settings = {"n": n, "f": f, "attack": "mimic", "aggregator": "counting", "model": "linear", "eval_every": 1}
+    simulation, _, _ = start("fedbuff", settings, 30, local_steps=1, slow_share=0)
+    shares = {round(simulation.advance()["byzantine_weight"], 6) for _ in range(30)}
+    arrivals = simulation.state_dict()["aggregator.arrivals"][0, simulation.sender_ids]
+    assert shares == {0, min(f / 10, 1)}
+    assert (arrivals[-f:] - arrivals[:-f].mean()).abs().max() <= 1.5
+
+
+@pytest.mark.parametrize("clients", [2, None])
+def test_quafl_trains_with_no_waiting_time(clients):
+    simulation, _, _ = start("quafl", {"model": "linear", "lr": 0.3}, 60, waiting_time=0, clients_per_round=clients)
     assert finish(simulation)[1][0] == 60 * 3
     assert simulation.evaluate()["final_test_accuracy"] > 0.8
 
