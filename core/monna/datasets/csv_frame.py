@@ -6,6 +6,7 @@ Its index is the file, and the row's number in a spreadsheet.
 import csv
 import re
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -98,11 +99,17 @@ def _check_whole_rows(path: Path, layout: Layout, encoding: str, last: pd.Series
     refuse_first(last, is_short, "the row ends early. Give it an empty cell for each value that it lacks.", shown="")
 
 
+def _marks_among(words: Collection[str]) -> set[str]:
+    """Those that stand for a missing value. Beside a plus, a minus is a sign."""
+    marks = set(filter(_MARK.fullmatch, words))
+    return marks - {"-"} if "+" in words else marks
+
+
 def _categories(values: pd.Series, roles: Roles, missing: str | None) -> pd.Series:
     """Under `categorical`, NA may be Namibia. So may `?` be a category, unless `missing` says what to do with it."""
     words = {cell: tidy(cell) for cell in values.cat.categories}
     if values.name not in roles.categorical:
-        marks = set(filter(_MARK.fullmatch, words.values()))
+        marks = _marks_among(words.values())
     elif missing:
         marks = {"", "?"}
     else:
@@ -114,7 +121,9 @@ def _numbers_or_words(values: pd.Series, decimal: str) -> pd.Series:
     """pandas leaves numbers as text if one has a no-break space beside it, or a rare mark for a missing value."""
     # In a long file it reads the blocks of rows that have none of these as numbers.
     written = {cell: str(cell).replace(".", decimal) if isinstance(cell, float) else cell for cell in values.unique()}
-    words = {cell: word for cell, text in written.items() if not _MARK.fullmatch(word := tidy(text))}
+    words = {cell: tidy(text) for cell, text in written.items()}
+    marks = _marks_among(words.values())
+    words = {cell: word for cell, word in words.items() if word not in marks}
     number = re.compile(rf"[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][-+]?\d+)?")
     if all(map(number.fullmatch, words.values())):
         return values.map({cell: float(word.replace(",", ".")) for cell, word in words.items()}).astype(float)

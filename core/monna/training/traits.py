@@ -14,6 +14,7 @@ from monna.training.buffers import Saved, untrained
 
 # Weights this many times too large are beyond any norm that a layer keeps them to.
 _OVERSIZE = 1e3
+_FAR_AHEAD = 10**9 - 1
 
 
 @dataclass(frozen=True)
@@ -132,13 +133,25 @@ def _changes(module: nn.Module, example: Tensor, width: int | None) -> tuple[set
 
     first = train_and_score(example)
     train_and_score(example[[0, 1, 1, 0, 1, 1, 1, 1]])
-    if not all(map(_is_alike, first, train_and_score(example))):
+    numbers = _plain_numbers(module)
+    outputs = [train_and_score(example)]
+    # A count may start to matter only later, as in a warm-up, so it is tried far ahead too.
+    for (layer, name), value in _plain_numbers(module).items() - numbers.items():
+        setattr(layer, name, type(value)(_FAR_AHEAD))
+        outputs.append(train_and_score(example))
+        setattr(layer, name, value)
+    if not all(all(map(_is_alike, first, again)) for again in outputs):
         raise Unsuitable(
             "its outputs depend on its earlier calls, through something that all nodes would share and a resume would "
             "lose. Keep such a value in a buffer that has its full shape from the start (register_buffer), and draw "
             "random numbers from the global generators."
         )
     return changing - caches, caches
+
+
+def _plain_numbers(module: nn.Module) -> dict[tuple[nn.Module, str], float]:
+    attributes = ((layer, name, value) for layer in module.modules() for name, value in vars(layer).items())
+    return {(layer, name): value for layer, name, value in attributes if type(value) in (int, float)}
 
 
 def _tried(module: nn.Module, x: Tensor, width: int | None) -> Tensor | None:

@@ -211,14 +211,23 @@ def grow(module, x):
     "module",
     [
         Remembering(0, assign, lambda memory: 1 + memory / 1000),
+        Remembering(0, assign, lambda memory: 1 + (memory > 30_000)),
         Remembering(torch.zeros(1), grow, len),
         Remembering(np.random.default_rng(0), keep, lambda rng: rng.random()),
     ],
-    ids=["attribute", "growing buffer", "generator"],
+    ids=["attribute", "attribute that matters later", "growing buffer", "generator"],
 )
 def test_memory_that_a_node_cannot_have_of_its_own_is_refused_at_plan_time(module):
     with pytest.raises(monna.SettingError, match=r"depend on its earlier calls.*register_buffer"):
         monna.Trial(model=registered(module)).check()
+
+
+def test_a_count_that_nothing_reads_is_allowed():
+    def metrics(change):
+        torch.manual_seed(0)
+        return last_metrics(model=registered(Remembering(0, change, lambda memory: 1)), rounds=2)
+
+    assert metrics(assign) == metrics(keep)
 
 
 def on_a_whole_batch(module, x):

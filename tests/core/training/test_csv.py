@@ -337,6 +337,11 @@ def test_a_missing_category_gets_the_shares_of_the_training_rows_or_none(missing
     assert data.test_x[1].tolist() == inputs
 
 
+def test_labels_may_be_a_plus_and_a_minus(tmp_path):
+    data = trial_of(tmp_path, CLEAN.replace("well", "+").replace("ill", "-"), missing="drop").load_data()
+    assert data.train_y.tolist() == [0, 1, 1, 0]
+
+
 @pytest.mark.parametrize("row", ["A,?,red,1,ill", "A,35,,1,ill", "C,35,pink,1,?", "?,35,red,,dead"])
 def test_drop_gives_the_file_without_those_rows(row, tmp_path):
     expected = trial_of(tmp_path, CLEAN).load_data()
