@@ -1,7 +1,9 @@
 """What the file or folder of a `Path` option holds: its hash, its bytes, and copies of them."""
 
 import hashlib
-from collections.abc import Mapping
+import os
+import shutil
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,9 +12,11 @@ from typing import Any
 from monna.errors import SettingError
 
 _MOST_BYTES_KEPT = 64 * 2**20
+_LONG_AGO = 10**9
 
 # By digest and name.
 _copies: dict[tuple[str, str], Path] = {}
+_as_copied: dict[Path, set[tuple[str, int, int]]] = {}
 
 
 def digest_of(path: Path) -> str:
@@ -67,19 +71,37 @@ class Snapshot:
 
 
 def keep_copy(digest: str, name: str, contents: Mapping[str, Any], folder: Path) -> None:
-    """Write the `contents` of a snapshot under `folder`, which the processes of one machine may share."""
+    """Write the `contents` of a snapshot under this process's own `folder`, unless an untouched copy is there."""
     home = folder / _combined({name: digest})
-    if not home.exists():
+    if _listing(home) != _as_copied.get(home):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, "draft")
-            _write(draft / name, contents)
-            try:
-                draft.rename(home)
-            except OSError:
-                if not home.exists():  # otherwise another process was quicker
-                    raise
+        if home.exists():
+            shutil.rmtree(home)
+        _write(home / name, contents)
+        _as_copied[home] = _listing(home)
     _copies[digest, name] = home / name
+
+
+def check_untouched(copies: Iterable[tuple[str, str]]) -> None:
+    """The copies, by digest and name. Permissions would not stop root."""
+    for key in _copies.keys() & copies:
+        home = _copies[key].parent
+        if written := _listing(home) ^ _as_copied[home]:
+            raise SettingError(
+                "path",
+                f"the trial wrote to {max(written)[0]}, but a `Path` option leads to a copy, which is thrown away. "
+                "For a place to write to, make the option a `str`.",
+            )
+
+
+def _listing(folder: Path) -> set[tuple[str, int, int]]:
+    """Each name, size and time. Python makes a `__pycache__` by itself, which also changes its folder's time."""
+    listing = set()
+    for path in folder.rglob("*"):
+        name, stat = path.relative_to(folder), path.lstat()
+        if "__pycache__" not in name.parts:
+            listing.add((str(name), 0, 0) if path.is_dir() else (str(name), stat.st_size, stat.st_mtime_ns))
+    return listing
 
 
 def _write(path: Path, contents: Mapping[str, Any]) -> None:
@@ -89,7 +111,8 @@ def _write(path: Path, contents: Mapping[str, Any]) -> None:
         file = path / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-        file.chmod(0o500)  # other trials read it too, and it may be a program
+        file.chmod(0o700)  # it may be a program
+        os.utime(file, (_LONG_AGO, _LONG_AGO))  # so that a write within the same tick of the clock shows
 
 
 @cache

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 import monna
+from monna.config import files
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
@@ -67,7 +68,8 @@ class Runner:
     def pause(self) -> None:
         """Save the round that training has reached, because the sweep is stopping."""
         if self._simulation:
-            self._save(self._simulation)
+            with suppress(monna.SettingError):  # it has written to a copy, and fails when it does so again
+                self._save(self._simulation)
             self._release()
 
     def _train(self, is_time_up: Callable[[], bool]) -> Update:
@@ -117,6 +119,7 @@ class Runner:
         self._flushed_at = time.monotonic()
 
     def _save(self, simulation: monna.Simulation) -> None:
+        files.check_untouched(self._job.files)
         # Metrics first: the rounds before a checkpoint are never trained again.
         self._flush(simulation)
         self._checkpoints.save(simulation.round, simulation.state_dict(records=True))
@@ -128,6 +131,7 @@ class Runner:
             self._save(simulation)
             self._checkpoints.prune(keep=1)
         finals, records = simulation.evaluate(), simulation.records()
+        files.check_untouched(self._job.files)
         self._run.log(simulation.round, finals | _shares(records.get("sender_weights")))
         for name, content in (records | simulation.artifacts()).items():
             self._run.files.write(f"{name}.json", json.dumps(content).encode())

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import pickle
+import shutil
 import signal
 import threading
 from collections.abc import Iterator
@@ -59,8 +60,8 @@ class Worker(tune.Trainable):
         self._enter_folder()
         self._parcel: Parcel = pickle.loads(shared.parcel)
         self._parcel.install()
-        # Beside the trials' folders in Ray's session, so that the workers of one machine share them.
-        self._copies = Path(self.logdir).parent / "files"
+        # In Ray's session. Workers share none, so that what one trial writes there reaches no other.
+        self._copies = Path(self.logdir).parent / f"files-{os.getpid()}"
 
         context = ray.get_runtime_context()
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
@@ -128,6 +129,7 @@ class Worker(tune.Trainable):
             self._connection.hurry.set()
             with suppress(ServiceError, Superseded), self._whole_rounds():
                 self._runner.pause()
+        shutil.rmtree(self._copies, ignore_errors=True)
 
     def _on_sigterm(self, number: int, frame: object) -> None:
         """Ray's own handler raises SystemExit, in the middle of a round and as if the trial had."""

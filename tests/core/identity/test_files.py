@@ -51,6 +51,27 @@ def test_an_edit_makes_a_new_trial_and_leaves_the_planned_one(annotation, defaul
     assert trial.id == identity != planned(tmp_path, aggregator=rule)[1]
 
 
+@pytest.mark.parametrize("name", ["new.txt", "old.txt"])
+def test_a_write_to_a_copy_is_refused_and_reaches_no_later_trial(name, tmp_path, monkeypatch):
+    @monna.aggregator
+    def writer(vectors, *, out: Path):
+        (out / name).write_text("two")
+
+    monkeypatch.setattr(files, "_copies", {})
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "old.txt").write_text("one")
+    trial, _ = planned(tmp_path, aggregator={"name": "writer", "out": "out"})
+    (snapshot,) = trial.aggregator.pinned.files.values()
+    rule, key = shipping.unpacked(shipping.packed(trial)).aggregator, (snapshot.digest, "out")
+    files.keep_copy(*key, snapshot.contents(), tmp_path / "worker")
+    files.check_untouched([key])
+    rule(None)
+    with pytest.raises(monna.SettingError, match=f"wrote to out/{name}.*make the option a `str`"):
+        files.check_untouched([key])
+    files.keep_copy(*key, snapshot.contents(), tmp_path / "worker")
+    assert {file.name: file.read_text() for file in rule.options["out"].iterdir()} == {"old.txt": "one"}
+
+
 def rows(count):
     return "x,y\n" + "".join(f"{row},{row % 2}\n" for row in range(count))
 
