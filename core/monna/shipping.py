@@ -19,10 +19,14 @@ from monna.config.capture import Capture
 from monna.config.choice import Choice, Pinned
 from monna.config.confinement import Confinement
 from monna.config.fingerprint import REDUCERS, Fingerprint
+from monna.config.generators import Position
 from monna.config.registry import Entry, Sibling, Source
 from monna.config.trial import Trial
 from monna.config.values import in_order
 from monna.errors import SettingError
+
+# Of the generators of the script that this worker has installed.
+_positions: list[Position] = []
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Parcel:
         plugins.install(self.plugins, self.modules)
         # Unpickling imports modules, whose decorators may register components that the script had replaced since.
         before = _users_components()
-        entries, settable = pickle.loads(self.scripted)
+        entries, settable, _positions[:] = pickle.loads(self.scripted)
         for (owner, name), value in settable.items():
             if not hasattr(owner, name) or getattr(owner, name) != value:
                 setattr(owner, name, value)
@@ -60,6 +64,8 @@ class Parcel:
 
     def confine(self, covered: Collection[str], copies: Path) -> None:
         """Until the next call, allow only the sources with the digests `covered`, and the files under `copies`."""
+        for position in _positions:  # an earlier trial may have drawn from it
+            position.restore()
         barred = {component for component, digest in self.digests.items() if digest not in covered}
         confinement.current = Confinement(barred, copies)
 
@@ -83,9 +89,10 @@ def _users_components() -> list[Entry]:
 def _packed_scripts(scripted: Mapping[Entry, Fingerprint]) -> bytes:
     """In one pickle, so that two components that share a global here share it there."""
     settable = {key: value for each in scripted.values() for key, value in each.settable.items()}
+    positions = [position for each in scripted.values() for position in each.positions]
     with _by_value({name for each in scripted.values() for name in each.scripts}):
         try:
-            return _pickled((list(scripted), settable))
+            return _pickled((list(scripted), settable, positions))
         except Exception as error:
             culprits = ", ".join(entry.name for entry in scripted if not _can_be_pickled(entry))
             raise SettingError(

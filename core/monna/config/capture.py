@@ -37,10 +37,15 @@ class Capture:
         if value.entry.built_in and not paths:
             return value
         snapshots = {path: self._snapshots.setdefault(path, Snapshot(path)) for path in paths}
-        return replace(value, pinned=Pinned(self._sources_of(value.entry, value.values), snapshots))
+        sources = self._sources_of(value.entry, value.values)
+        fingerprint = None if value.entry.built_in else self.code[value.entry].fingerprint
+        return replace(value, pinned=Pinned(sources, snapshots, fingerprint.positions if fingerprint else ()))
 
     def overlook_changes(self) -> None:
         """Whatever has happened to a script's globals since the capture was monna's doing, and is no edit."""
+        for code in self.code.values():
+            for position in code.fingerprint.positions if code.fingerprint else ():
+                position.restore()
         for entry, code in self.code.items():
             if code.fingerprint:
                 usage.overlook_changes(entry, code.fingerprint)

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ import pydantic
 from monna.config import confinement, usage
 from monna.config.files import Snapshot
 from monna.config.fingerprint import Fingerprint
+from monna.config.generators import Position
 from monna.config.options import canonical, explained, tidied
 from monna.config.registry import KINDS, Default, Entry, Kind, S, Source
 from monna.config.values import SCALARS, is_told_by_repr, paths_in, with_paths
@@ -25,6 +26,7 @@ class Pinned:
 
     sources: tuple[Source, ...]
     files: Mapping[Path, Snapshot]
+    positions: Sequence[Position] = ()
 
 
 @dataclass(frozen=True, eq=False)

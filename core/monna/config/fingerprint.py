@@ -23,6 +23,7 @@ import torch
 from pydantic import BaseModel
 
 from monna import installed
+from monna.config.generators import GENERATORS, Position
 from monna.config.values import parts_of
 from monna.mentions import Mentions
 
@@ -56,6 +57,8 @@ class Fingerprint:
         """The modules that hold some of its code, and that no other process could import."""
         self.settable: dict[tuple[ModuleType | type, str], Any] = {}
         """What it reads from the user's own modules and their classes, and a script may have set there."""
+        self.positions: list[Position] = []
+        """Of the random generators that it reads."""
         # Each value is held, so that no other gets its address.
         self._known: dict[int, tuple[Any, str]] = {}
         self.digest = self._of(value)
@@ -206,6 +209,8 @@ class Fingerprint:
             return [type(value)]
         if isinstance(reduced, str):
             return type(value), reduced.encode()
+        if isinstance(value, GENERATORS):
+            self.positions.append(Position(value))
         _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         if type(state) is dict:
             lazy = {name for name in state if isinstance(getattr(type(value), str(name), None), cached_property)}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monna.config.choice import Choice
+from monna.config.fingerprint import Fingerprint
 from monna.config.identity import identity_of
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts, DatasetSpec
@@ -28,6 +29,7 @@ class Outline(NamedTuple):
 
 _latest: dict[tuple[str, Path], Data] = {}
 _outlines: dict[str, Outline] = {}
+_digests: dict[tuple[str, Path], str] = {}
 
 
 def data_key(dataset: Choice[DatasetSpec], settings: Settings | None = None) -> str:
@@ -49,16 +51,29 @@ def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Se
     key = data_key(dataset, settings), root
     if key not in _latest or not (dataset.entry.built_in or dataset.entry.source or dataset.pinned):
         _latest.clear()
+        for position in dataset.pinned.positions if dataset.pinned else ():
+            position.restore()
         try:
             with Key("data").for_users():
                 loaded = _called(dataset, root=root, **_read(dataset, settings))
-                data = _latest[key] = vetted(dataset.name, loaded, not settings or settings.has_classes)
+                data = vetted(dataset.name, loaded, not settings or settings.has_classes)
         except (SettingError, MemoryError):
             raise
         except Exception as error:
             raise SettingError("dataset", f"{dataset.name} fails: {type(error).__name__}: {error}") from error
+        if dataset.pinned and not (dataset.entry.built_in or dataset.entry.source):
+            _check_is_as_before(dataset.name, data, key)
+        _latest[key] = data
         _outlines[key[0]] = Outline(data.facts, dealing.labels_of(data.train_y), data.client_train)
     return _latest[key]
+
+
+def _check_is_as_before(name: str, data: Data, key: tuple[str, Path]) -> None:
+    """What a script's data set does to its globals changes no id, and so must change no example."""
+    digest = Fingerprint(data.arrays()).digest
+    if _digests.setdefault(key, digest) != digest:
+        remedy = "Let it change no global value: work on a copy, and seed any generator. Then start Python anew."
+        raise SettingError("dataset", f"{name} gives other data than when it was last called. {remedy}")
 
 
 def _called(dataset: Choice[DatasetSpec], **supplied: Any) -> Any:

@@ -165,6 +165,64 @@ def test_a_cache_that_planning_fills_is_no_edit(tmp_path):
     assert monna.Trial(model="cached").id == trial.id
 
 
+def data_of(name, folder):
+    """As one call of monna_sweeps loads it, after another data set."""
+    capture = Capture(folder)
+    monna.Trial().load_data()
+    trial = monna.Trial.from_settings({"dataset": name}, capture)
+    first = trial.load_data().train_x.flatten()[0].item()
+    capture.overlook_changes()
+    return trial.id, first
+
+
+DRAWS = [
+    ("np.random.default_rng(0)", "rng.random()", 0.6369617),
+    ("np.random.RandomState(0)", "rng.rand()", 0.5488135),
+    ("random.Random(0)", "rng.random()", 0.8444219),
+    ("torch.Generator().manual_seed(0)", "torch.rand((), generator=rng).item()", 0.4962566),
+]
+DRAWING = """
+import random, numpy as np, torch, monna
+rng = {}
+
+@monna.dataset
+def drawn():
+    examples = [([{draw}], row % 2) for row in range(4)]
+    return examples, examples
+
+monna.aggregator("drawing")(lambda vectors: {draw})
+"""
+
+
+@pytest.mark.parametrize(("generator", "draw", "first"), DRAWS)
+def test_a_data_set_draws_the_same_from_a_global_generator_each_time(generator, draw, first, tmp_path):
+    exec(DRAWING.format(generator, draw=draw), {"__name__": "__main__"})
+    trial = monna.Trial.from_settings({"dataset": "drawn"}, capture := Capture(tmp_path))
+    trial.load_data()
+    monna.Trial().load_data()
+    assert trial.load_data().train_x[0].item() == pytest.approx(first)
+    capture.overlook_changes()
+    assert data_of("drawn", tmp_path) == (trial.id, pytest.approx(first))
+
+
+@pytest.mark.parametrize(("generator", "draw", "first"), DRAWS)
+def test_each_trial_of_a_worker_draws_the_same(generator, draw, first, tmp_path, monkeypatch):
+    exec(DRAWING.format(generator, draw=draw), {"__name__": "__main__"})
+    trial = monna.Trial.from_settings({"aggregator": "drawing"}, capture := Capture(tmp_path))
+    monkeypatch.setattr(confinement, "current", None)
+    (parcel := shipping.Parcel.of(capture, [])).install()
+    for _ in range(2):
+        parcel.confine({source.digest for source in trial.sources()}, tmp_path)
+        assert shipping.unpacked(shipping.packed(trial)).aggregator(None) == pytest.approx(first)
+
+
+def test_a_data_set_that_uses_up_a_global_is_refused(tmp_path):
+    exec(DRAWING.format("list(np.arange(8.0))", draw="rng.pop()"), {"__name__": "__main__"})
+    data_of("drawn", tmp_path)
+    with pytest.raises(monna.SettingError, match="drawn gives other data"):
+        data_of("drawn", tmp_path)
+
+
 def test_a_value_that_cannot_be_sent_is_refused_with_its_component(tmp_path):
     lock, capture = threading.Lock(), Capture(tmp_path)
     monna.aggregator("locking")(lambda vectors: lock and vectors[0])
