@@ -1,5 +1,6 @@
 """Loading of users' files, whose decorators add components."""
 
+import importlib
 import sys
 import traceback
 import types
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from monna import installed, mentions, siblings
-from monna.config import confinement, registry
+from monna.config import assignments, confinement, registry
 from monna.config.registry import Entry, Sibling, Source
 from monna.errors import SettingError
 from monna.keys import Key
@@ -20,18 +21,53 @@ _asked_for: dict[tuple[str, str], Path] = {}
 
 def use(paths: Iterable[str | Path]) -> None:
     """Make exactly these files the loaded plug-ins. A file that has not changed is not run again."""
-    use_for_sweep(paths)
+    _use(paths)
     _asked_for.clear()
     _asked_for.update({(entry.kind, entry.name): entry.file for entry in registry.catalogue() if entry.file})
 
 
 def use_for_sweep(paths: Iterable[str | Path]) -> None:
     """As `use`, but what the program itself has asked for is remembered."""
+    before = _served()
+    _use(paths)
+    for name, module in before.items():
+        if name in _importer.siblings:
+            assignments.check(module)
+    for name in _importer.displaced:
+        try:
+            importlib.import_module(name)  # a plug-in may import it only as it trains
+        except Exception as error:
+            raise SettingError("plugins", f"{name}: {type(error).__name__}: {error}") from error
+    accept_modules()
+    for module in _importer.displaced.values():
+        assignments.check(module)
+    for source, name in _modules.items():
+        imported = sys.modules.get(source.file.stem)
+        if imported and assignments.file_of(imported) == source.file:
+            assignments.accept(sys.modules[name])
+            assignments.check(imported)
+
+
+def accept_modules() -> None:
+    """No script has run since the modules that plug-ins import were last checked."""
+    for module in _served().values():
+        assignments.accept(module)
+
+
+def _served() -> dict[str, types.ModuleType]:
+    return {name: sys.modules[name] for name in _importer.siblings if name in sys.modules}
+
+
+def _use(paths: Iterable[str | Path]) -> None:
+    before = _served()
     installed.look_again()
     files, searched = [Path(path).resolve() for path in paths], list(sys.path)
     install(map(_read, files))
     if sys.path != searched:  # a plug-in has added a folder, from which it may import more
         install(map(_read, files))
+    for name, module in _served().items():
+        if module is not before.get(name):  # a plug-in may have set values in it
+            assignments.accept(module)
 
 
 def check_is_meant(built_in: Entry) -> None:

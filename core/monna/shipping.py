@@ -3,10 +3,11 @@
 import importlib
 import io
 import pickle
+import pkgutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,8 +26,35 @@ from monna.config.trial import Trial
 from monna.config.values import in_order
 from monna.errors import SettingError
 
-# Of the generators of the script that this worker has installed.
-_positions: list[Position] = []
+
+@dataclass
+class _Script:
+    """What a worker has of the script, beyond its components."""
+
+    settable: dict[str, dict[tuple[str, str], Any]] = field(default_factory=dict)
+    """By the digest of the component that reads it."""
+    positions: list[Position] = field(default_factory=list)
+    undo: ExitStack = field(default_factory=ExitStack)
+
+    def begin_trial(self, covered: Collection[str]) -> None:
+        """Nothing is left of what an earlier trial's components had set in modules, or drew from generators."""
+        self.undo.close()
+        for position in self.positions:
+            position.restore()
+        wanted = {key: value for digest in sorted(covered) for key, value in self.settable.get(digest, {}).items()}
+        # Code comes last, since its fingerprint includes the values that it reads.
+        for (place, name), value in sorted(wanted.items(), key=lambda item: callable(item[1])):
+            owner = pkgutil.resolve_name(place)
+            if name not in vars(owner):
+                self.undo.callback(delattr, owner, name)
+            elif Fingerprint(vars(owner)[name]).digest != Fingerprint(value).digest:
+                self.undo.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                continue
+            setattr(owner, name, value)
+
+
+_script = _Script()
 
 
 @dataclass(frozen=True)
@@ -43,11 +71,10 @@ class Parcel:
 
     @classmethod
     def of(cls, capture: Capture, sources: Iterable[Source]) -> "Parcel":
-        scripted = {entry: code.fingerprint for entry, code in capture.code.items() if code.fingerprint}
         digests = {(each.kind, each.name): each.source.digest if each.source else None for each in _users_components()}
         digests |= {(entry.kind, entry.name): code.source.digest for entry, code in capture.code.items()}
         modules = {name: sibling for source in capture.sources for name, sibling in source.siblings.items()}
-        return cls(list(sources), modules, _packed_scripts(scripted), digests)
+        return cls(list(sources), modules, _packed_scripts(capture), digests)
 
     def install(self) -> None:
         """Make this process a worker, whose components are those of the process that made the parcel."""
@@ -55,19 +82,15 @@ class Parcel:
         plugins.install(self.plugins, self.modules)
         # Unpickling imports modules, whose decorators may register components that the script had replaced since.
         before = _users_components()
-        entries, settable, _positions[:] = pickle.loads(self.scripted)
-        for (owner, name), value in settable.items():
-            if not hasattr(owner, name) or getattr(owner, name) != value:
-                setattr(owner, name, value)
+        entries, _script.settable, _script.positions = pickle.loads(self.scripted)
         for entry in [*before, *entries]:
             registry.KINDS[entry.kind].put(entry)
 
     def confine(self, covered: Collection[str], copies: Path) -> None:
         """Until the next call, allow only the sources with the digests `covered`, and the files under `copies`."""
-        for position in _positions:  # an earlier trial may have drawn from it
-            position.restore()
         barred = {component for component, digest in self.digests.items() if digest not in covered}
         confinement.current = Confinement(barred, copies)
+        _script.begin_trial(covered)
 
 
 def packed(trial: Trial) -> bytes:
@@ -86,9 +109,10 @@ def _users_components() -> list[Entry]:
     return [entry for entry in registry.catalogue() if not entry.built_in]
 
 
-def _packed_scripts(scripted: Mapping[Entry, Fingerprint]) -> bytes:
+def _packed_scripts(capture: Capture) -> bytes:
     """In one pickle, so that two components that share a global here share it there."""
-    settable = {key: value for each in scripted.values() for key, value in each.settable.items()}
+    scripted = {entry: code.fingerprint for entry, code in capture.code.items() if code.fingerprint}
+    settable = {capture.code[entry].source.digest: each.settable for entry, each in scripted.items()}
     positions = [position for each in scripted.values() for position in each.positions]
     with _by_value({name for each in scripted.values() for name in each.scripts}):
         try:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from monna import mentions
-from monna.config import confinement
+from monna.config import assignments, confinement
 from monna.config.registry import Sibling
 from monna.errors import SettingError
 from monna.installed import INIT, Overriding, own_file
@@ -74,17 +74,21 @@ class Importer(MetaPathFinder, Overriding):
 
     def __init__(self) -> None:
         self.siblings: dict[str, Sibling] = {}
+        self.displaced: dict[str, ModuleType] = {}
+        """The copies that the program had imported itself, and may still use."""
 
     def serve(self, siblings: Mapping[str, Sibling]) -> None:
         """Exactly these, each to be run anew."""
         for name in self.siblings:
             sys.modules.pop(name, None)
-        self.siblings = {}
+        sys.modules.update(self.displaced)
+        self.siblings, self.displaced = {}, {}
         self.serve_too(siblings)
 
     def serve_too(self, siblings: Mapping[str, Sibling]) -> None:
         for name in siblings.keys() - self.siblings.keys():
-            sys.modules.pop(name, None)
+            if module := sys.modules.pop(name, None):
+                self.displaced[name] = module
             self.siblings[name] = siblings[name]
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
@@ -117,6 +121,8 @@ class _Loader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         run(self._sibling.text, self._sibling.file, module)
+        if not confinement.current:
+            assignments.accept(module)
 
 
 def run(text: str, file: Path, module: ModuleType) -> None:

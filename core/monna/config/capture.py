@@ -43,6 +43,7 @@ class Capture:
 
     def overlook_changes(self) -> None:
         """Whatever has happened to a script's globals since the capture was monna's doing, and is no edit."""
+        plugins.accept_modules()
         for code in self.code.values():
             for position in code.fingerprint.positions if code.fingerprint else ():
                 position.restore()

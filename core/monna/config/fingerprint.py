@@ -7,8 +7,8 @@ started. The values that it reads count with it. What belongs to a published lib
 import argparse
 import dis
 import hashlib
+import importlib
 import itertools
-import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,8 +24,8 @@ from pydantic import BaseModel
 
 from monna import installed
 from monna.config.generators import GENERATORS, Position
-from monna.config.values import parts_of
-from monna.mentions import Mentions
+from monna.config.values import SCALARS, parts_of
+from monna.mentions import IMPORTERS, Mentions
 
 _SCALARS = (type(None), bool, int, float, complex, str)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
@@ -55,8 +55,8 @@ class Fingerprint:
         self.mentions = Mentions()
         self.scripts: set[str] = set()
         """The modules that hold some of its code, and that no other process could import."""
-        self.settable: dict[tuple[ModuleType | type, str], Any] = {}
-        """What it reads from the user's own modules and their classes, and a script may have set there."""
+        self.settable: dict[tuple[str, str], Any] = {}
+        """What it reads from the user's own modules, and a script may have set: by `module:Class`, and name."""
         self.positions: list[Position] = []
         """Of the random generators that it reads."""
         # Each value is held, so that no other gets its address.
@@ -117,9 +117,12 @@ class Fingerprint:
         return [f"{str(value.__module__).partition('.')[0]} {value.__qualname__}".encode()]
 
     def _of_module(self, module: ModuleType) -> Any:
-        if self._home(module.__name__) == "script":
-            return [{name: value for name, value in vars(module).items() if not name.startswith("__")}]
-        return [module.__name__.encode()]
+        """Code that holds a whole module may read any of its values."""
+        if self._home(module.__name__) == "library":
+            return [module.__name__.encode()]
+        variables = vars(module)
+        names = sorted(name for name in variables if not name.startswith("__"))
+        return [(name.encode(), self._global(module.__name__, variables, name)) for name in names]
 
     def _of_class(self, cls: type) -> Any:
         if (home := self._home(cls.__module__)) == "library":
@@ -130,8 +133,9 @@ class Fingerprint:
             for name, member in vars(cls).items()
             if not name.startswith("__") or isinstance(member, FunctionType | classmethod | staticmethod)
         }
-        if home == "own module":
-            self.settable |= {(cls, name): member for name, member in members.items() if self._is_settable(member)}
+        if home == "own module" and "<" not in cls.__qualname__:
+            owner = f"{cls.__module__}:{cls.__qualname__}"
+            self.settable |= {(owner, name): each for name, each in members.items() if self._is_settable(name, each)}
         fields = cls.model_fields if issubclass(cls, BaseModel) else {}
         defaults = [(name, field.default, field.default_factory) for name, field in fields.items()]
         return cls.__bases__, " ".join(members).encode(), list(members.values()), defaults
@@ -153,7 +157,21 @@ class Fingerprint:
                 read[name, *attributes] = self._followed(closure[name], attributes)
             elif name in function.__globals__:
                 read[name, *attributes] = self._followed(self._global(module, function.__globals__, name), attributes)
-        return function.__code__, given, list(read.values())
+        return function.__code__, given, [*read.values(), *self._imported(function.__code__)]
+
+    def _imported(self, code: CodeType) -> Iterator[ModuleType]:
+        """The user's own modules that the code imports as it runs, whether or not it has run yet."""
+        names = {step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"}
+        names |= {f"{module}.{name}" for module in names for name in code.co_names}
+        if not IMPORTERS.isdisjoint(code.co_names):
+            names |= {each for each in code.co_consts if isinstance(each, str) and each.replace(".", "").isidentifier()}
+        for name in sorted(names):
+            if (file := installed.own_file(name)) and file.is_file():
+                with suppress(Exception):  # it fails again, and says why, if the code gets that far
+                    yield importlib.import_module(name)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from self._imported(constant)
 
     def _chains(self, code: CodeType) -> Iterator[list[str]]:
         """Each variable that the code loads, with the attributes that it then takes. It also notes the imports."""
@@ -185,20 +203,22 @@ class Fingerprint:
         return value
 
     def _global(self, module: str, variables: dict[str, Any], name: str) -> Any:
-        """A worker makes a module's other objects anew from its text, so only that text counts for them."""
+        """A worker makes anew from a module's text what cannot be sent, so only that text counts for it."""
         value = variables[name]
         if self._home(module) == "script":
             return value
-        if module in sys.modules and not name.startswith("__") and self._is_settable(value):
-            self.settable[sys.modules[module], name] = value
+        if not name.startswith("__") and self._is_settable(name, value):
+            self.settable[f"{module}:", name] = value
             return value
         return value if isinstance(value, ModuleType | FunctionType | type) else None
 
-    def _is_settable(self, value: Any) -> bool:
-        """Plain settings, and code that a script has put in the place of a module's."""
+    def _is_settable(self, name: str, value: Any) -> bool:
+        """Whatever can be sent, but for the definitions that a module's text makes."""
         if isinstance(value, FunctionType | type):
-            return self._home(str(value.__module__)) == "script"
-        return _is_plain(value)
+            return self._home(str(value.__module__)) != "own module" or value.__name__ != name
+        if isinstance(value, ModuleType) or hasattr(type(value), "__get__"):
+            return False
+        return is_plain(value) or _can_be_pickled(value)
 
     def _of_object(self, value: Any) -> Any:
         if type(value) not in REDUCERS and "__wrapped__" in getattr(value, "__dict__", ()):
@@ -232,6 +252,14 @@ def _of_array(array: np.ndarray) -> list[Any]:
     return [str(array.dtype), array.shape, hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()]
 
 
-def _is_plain(value: Any) -> bool:
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
+
+
+def is_plain(value: Any) -> bool:
     parts = vars(value).values() if isinstance(value, SimpleNamespace | argparse.Namespace) else parts_of(value)
-    return type(value) in _SCALARS if parts is None else all(map(_is_plain, parts))
+    return isinstance(value, (*SCALARS, np.ndarray, torch.Tensor)) if parts is None else all(map(is_plain, parts))

@@ -232,20 +232,28 @@ def test_a_value_that_cannot_be_sent_is_refused_with_its_component(tmp_path):
 
 
 HELPERS = """
-import dataclasses
+import dataclasses, logging, threading, torch
+
+class Thing:
+    def __init__(self):
+        self.size = 1
 
 @dataclasses.dataclass
 class Limits:
     most: int = 1
     least = 1
 
-SCALE, LIMITS = 1, Limits()
+SCALE, LIMITS, WEIGHTS, THING = 1, Limits(), torch.tensor([1.0]), Thing()
+LOG, LOCK, CACHE = logging.getLogger(__name__), threading.Lock(), {}
+
+def two():
+    return 2
 
 def one():
     return 1
 
 def scale():
-    return SCALE * LIMITS.most * Limits.least * one()
+    return SCALE * LIMITS.most * Limits.least * one() * WEIGHTS * THING.size
 """
 
 
@@ -283,14 +291,68 @@ def test_a_comment_in_that_module_does_not(helpers):
     assert id_of(cell) == before
 
 
-@pytest.mark.parametrize("assignment", ["SCALE = 2", "LIMITS.most = 2", "Limits.least = 2", "one = lambda: 2"])
-def test_what_the_script_sets_in_a_module_counts_and_reaches_the_worker(assignment, helpers, monkeypatch):
-    cell, capture = USES.format(top="import script_helpers", inside="", call="script_helpers.scale"), Capture(helpers)
+ASSIGNMENTS = ["SCALE = 2", "LIMITS.most = 2", "Limits.least = 2", "one = lambda: 2", "WEIGHTS[0] = 2"]
+
+
+@pytest.mark.parametrize("assignment", [*ASSIGNMENTS, "THING.size = 2", "one = script_helpers.two"])
+@pytest.mark.parametrize(
+    ("inside", "call"),
+    [
+        ("", "script_helpers.scale"),
+        ("", "(lambda module: module.scale)(script_helpers)"),
+        ("from script_helpers import scale", "scale"),
+        ("", "__import__('script_helpers').scale"),
+    ],
+)
+def test_what_the_script_sets_in_a_module_counts_and_reaches_the_worker(assignment, inside, call, helpers, monkeypatch):
+    cell, capture = USES.format(top="import script_helpers", inside=inside, call=call), Capture(helpers)
     assert id_of(cell) != id_of(f"{cell}script_helpers.{assignment}")
-    monna.Trial.from_settings({"aggregator": "mine"}, capture)
+    trial = monna.Trial.from_settings({"aggregator": "mine"}, capture)
     monkeypatch.setattr(confinement, "current", None)
-    shipping.Parcel.of(capture, []).install()  # which imports the module anew
+    (parcel := shipping.Parcel.of(capture, [])).install()  # which imports the module anew
+    parcel.confine({source.digest for source in trial.sources()}, helpers)
     assert monna.aggregate("mine", torch.ones(1, 1)) == 2
+    parcel.confine((), helpers)  # a trial whose id lacks the assignment
+    assert sys.modules["script_helpers"].scale() == 1
+
+
+@pytest.fixture
+def plugin(helpers):
+    (file := helpers.with_name("plug.py")).write_text("def later():\n    import script_helpers\n")
+    return file
+
+
+@pytest.mark.parametrize("assignment", ASSIGNMENTS)
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_setting_a_value_in_a_module_that_a_plug_in_imports_is_refused(assignment, earlier_calls, plugin):
+    monna.plugins.use_for_sweep([plugin] * earlier_calls)
+    exec(f"import script_helpers\nscript_helpers.{assignment}", {"__name__": "__main__"})
+    for _ in range(2):
+        with pytest.raises(monna.SettingError, match=r"script_helpers\.[\w.]+ is not what the text.*an option"):
+            monna.plugins.use_for_sweep([plugin])
+
+
+def test_setting_a_value_in_a_listed_plug_in_is_refused(helpers):
+    module = __import__("script_helpers")
+    monna.plugins.use_for_sweep([helpers])
+    module.SCALE = 2
+    with pytest.raises(monna.SettingError, match=r"script_helpers\.SCALE is not what the text"):
+        monna.plugins.use_for_sweep([helpers])
+
+
+def test_a_script_and_a_plug_in_may_share_a_module_that_is_edited_between_calls(plugin, helpers):
+    exec("import script_helpers\nscript_helpers.CACHE[1] = 1", {"__name__": "__main__"})
+    monna.plugins.use_for_sweep([plugin])
+    helpers.write_text(HELPERS.replace("THING = 1", "THING = 3"))
+    monna.plugins.use_for_sweep([plugin])
+    assert sys.modules["script_helpers"].scale() == 3
+
+
+def test_a_sweep_without_the_plug_in_has_the_script_s_module_again(plugin):
+    module = __import__("script_helpers")
+    monna.plugins.use_for_sweep([plugin])
+    monna.plugins.use_for_sweep([])
+    assert sys.modules["script_helpers"] is module
 
 
 def test_a_nested_default_does_not_make_other_components_count():
