@@ -116,6 +116,9 @@ def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
 def test_the_docs_yaml_runs(text, tmp_path):
     write_named_examples(tmp_path)
     shutil.copy(ROOT / "examples" / "wards.csv", tmp_path)
+    rows = [[(row * column) % 17 for column in range(1, 14)] + [row % 2] for row in range(200)]
+    rows[5][3] = "?"
+    (tmp_path / "heart.data").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     (tmp_path / "sweep.yaml").write_text(text)
     trials = spec.load(tmp_path / "sweep.yaml").trials
     for planned in (trials[0], trials[-1]):

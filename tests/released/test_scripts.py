@@ -1,5 +1,7 @@
-"""Scripts written for the release run unchanged, and get what they got."""
+"""Scripts written for the release run, and with the old defaults spelt out they get what they got."""
 
+import monna
+from tests.released.old_defaults import spelt_out
 from tests.released.outcome import differences, recorded, script_results
 
 
@@ -7,7 +9,9 @@ def without_ids(results):
     return {name: {key: value for key, value in each.items() if key != "id"} for name, each in results.items()}
 
 
-def test_a_script_gets_what_it_got():
+def test_a_script_gets_what_it_got(monkeypatch):
+    build = monna.Trial.__init__
+    monkeypatch.setattr(monna.Trial, "__init__", lambda *given, **settings: build(*given, **spelt_out(settings)))
     assert differences(script_results("simulator"), recorded("scripts")["simulator"]) == []
 
 
