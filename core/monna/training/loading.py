@@ -61,7 +61,7 @@ def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Se
             raise
         except Exception as error:
             raise SettingError("dataset", f"{dataset.name} fails: {type(error).__name__}: {error}") from error
-        if dataset.pinned and not (dataset.entry.built_in or dataset.entry.source):
+        if dataset.pinned and not dataset.entry.built_in:
             _check_is_as_before(dataset.name, data, key)
         _latest[key] = data
         _outlines[key[0]] = Outline(data.facts, dealing.labels_of(data.train_y), data.client_train)
@@ -69,10 +69,10 @@ def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Se
 
 
 def _check_is_as_before(name: str, data: Data, key: tuple[str, Path]) -> None:
-    """What a script's data set does to its globals changes no id, and so must change no example."""
+    """What a user's data set does to its globals changes no id, and so must change no example."""
     digest = Fingerprint(data.arrays()).digest
     if _digests.setdefault(key, digest) != digest:
-        remedy = "Let it change no global value: work on a copy, and seed any generator. Then start Python anew."
+        remedy = "Let it change no global value: copy it, or make a seeded generator inside. Then start Python anew."
         raise SettingError("dataset", f"{name} gives other data than when it was last called. {remedy}")
 
 

@@ -223,6 +223,15 @@ def test_a_data_set_that_uses_up_a_global_is_refused(tmp_path):
         data_of("drawn", tmp_path)
 
 
+def test_a_plug_in_s_data_set_that_draws_from_a_global_generator_is_refused(tmp_path):
+    (file := tmp_path / "drawing.py").write_text(DRAWING.format("random.Random(0)", draw="rng.random()"))
+    monna.plugins.use([file])
+    data_of("drawn", tmp_path)
+    with pytest.raises(monna.SettingError, match="make a seeded generator inside"):
+        data_of("drawn", tmp_path)
+    monna.plugins.use([])
+
+
 def test_a_value_that_cannot_be_sent_is_refused_with_its_component(tmp_path):
     lock, capture = threading.Lock(), Capture(tmp_path)
     monna.aggregator("locking")(lambda vectors: lock and vectors[0])
