@@ -14,6 +14,11 @@ SIGN_FLIP = {"name": "sign_flip", "scale": 10}
 SMALL = {"name": "mlp", "hidden": 16}
 
 
+class Tallying(monna.Rule):
+    def init(self, context):
+        return {"arrivals": torch.zeros(context.n)}
+
+
 def accuracy(**settings):
     simulation = monna.Simulation(monna.Trial(**settings))
     simulation.run()
@@ -152,10 +157,7 @@ def test_counting_arrivals_does_not_tell_attackers_from_honest_peers(protocol):
     counted = []
 
     @monna.aggregator
-    class Counting(monna.Rule):
-        def init(self, context):
-            return {"arrivals": torch.zeros(context.n)}
-
+    class Counting(Tallying):
         def apply(self, state, inbox):
             state["arrivals"][inbox.senders] += 1
             counted.append(set(state["arrivals"][inbox.senders].tolist()))
@@ -169,10 +171,7 @@ def test_counting_arrivals_does_not_tell_attackers_from_honest_peers(protocol):
 
 def test_a_rule_that_drops_whoever_always_arrives_gains_nothing_over_training_alone():
     @monna.aggregator
-    class Counting(monna.Rule):
-        def init(self, context):
-            return {"arrivals": torch.zeros(context.n)}
-
+    class Counting(Tallying):
         def apply(self, state, inbox):
             state["arrivals"][inbox.senders] += 1
             kept = state["arrivals"][inbox.senders] <= inbox.round
