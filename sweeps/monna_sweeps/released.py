@@ -54,7 +54,6 @@ _NAMES = {
     "launch.launcher": {"launch.orders": "job_for"},
     "launch.messages": {"launch.messages": "Status=LiveStatus"},
     "reporting": {"reporting.report": "Report write"},
-    "reporting.analysis.scores": {"reporting.analysis.scores": "chance=stand_in"},
     "reporting.figures": {"reporting.figures.sections": "MOST_FIGURES MOST_PANELS Plan Gallery gallery"},
     "reporting.tables.tabulation": {"reporting.tables.searches": "selection"},
     "store": {
