@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 
@@ -71,7 +72,9 @@ def test_a_sweep_survives_every_interruption(project):
 
 
 def kill_while_the_store_is_created(project):
-    launch = project.start()
+    # In a home with no kept empty database the draft lasts for seconds, where a copy would be gone between two looks.
+    with mock.patch.dict(project.environment, HOME=str(project.folder / "new home")):
+        launch = project.start()
     launch.until(lambda: any(file.stat().st_size > 50_000 for file in project.store.glob(".draft-*.db")))
     launch.process.kill()
     launch.wait()
