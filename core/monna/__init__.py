@@ -44,7 +44,6 @@ from monna.exchange.wiring import graph_of
 from monna.keys import Key
 from monna.layers import Layers
 from monna.logbook import log
-from monna.released.aliases import install as _install_aliases
 from monna.simulation import Simulation, Snapshot
 from monna.training.data import Data
 from monna.training.freezing import Frozen
@@ -68,8 +67,6 @@ from monna import (  # noqa: F401
     schedules,
     topologies,
 )
-
-_install_aliases()
 
 __all__ = [
     "FLOAT_BITS",

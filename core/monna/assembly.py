@@ -13,7 +13,6 @@ from monna.keys import Key
 from monna.layers import Layers
 from monna.ops import on_device
 from monna.records.records import Records
-from monna.released.world import World
 from monna.training import building, dealing
 from monna.training.augmenting import Augmenting
 from monna.training.batches import Batches
@@ -62,8 +61,7 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     context = TrialContext(
         trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids, inputs, records
     )
-    kind = Nodes if trial.protocol.entry.built_in else World
-    nodes = kind(context, differentiator, batches, trial.resolved_privacy(facts))
+    nodes = Nodes(context, differentiator, batches, trial.resolved_privacy(facts))
     protocol.start(nodes)
     if missing := {"models", "statistics"} - state.keys():
         problem = f"leaves no {min(missing)!r} in the state: call nodes.keep_models() in its start."

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from monna_sweeps import released
 from monna_sweeps.errors import InputError, ServiceError
 
 if TYPE_CHECKING:
@@ -150,6 +149,3 @@ def _as_assignments(overrides: object) -> list[str]:
         if all(isinstance(each, str) for each in assignments):
             return assignments
     raise InputError('`overrides` is a list of texts, as for `--set`: ["trial.rounds=600", "grid.seed=[0, 1]"].')
-
-
-released.install()

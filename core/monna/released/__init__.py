@@ -1,1 +1,0 @@
-"""What keeps programs written against release 0.1 working. Nothing new should use it."""
