@@ -23,7 +23,7 @@ import monna
 from monna import backends
 from monna.backends import cuda
 from monna.config import registry
-from monna.training.loading import root_of
+from monna.data.loading import root_of
 
 SECONDS = 420
 """Nothing new begins after this, so that it ends within eight minutes."""

@@ -66,7 +66,7 @@ def loop_ms(settings: dict, sizes: int) -> float:
     trial = monna.Trial(**ours.COMMON | settings)
     data, graph, f = trial.load_data(), trial.protocol().graph(trial), trial.f
     network = nx.Graph(graph.links[graph.is_honest].tolist())
-    modules = [monna.models.mlp(data.facts.shape, 10) for _ in range(trial.honest)]
+    modules = [monna.components.models.mlp(data.facts.shape, 10) for _ in range(trial.honest)]
     optimizers = [torch.optim.SGD(module.parameters(), 0.1, momentum=0.99, dampening=0.99) for module in modules]
 
     def robust_sum(honest: torch.Tensor, forged: torch.Tensor) -> torch.Tensor:

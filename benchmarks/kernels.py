@@ -12,7 +12,7 @@ import monna
 from benchmarks.measuring import median_ms, print_table, spread
 from benchmarks.ours import COMMON
 from monna import backends, ops
-from monna.exchange.pool import Pool
+from monna.defence.pool import Pool
 
 D = 79_510
 TRAINED = [("mlp", "dsgd"), ("mlp", {"name": "fedavg", "local_steps": 5}), ("cnn", "dsgd"), ("cnn_bn", "dsgd")]

@@ -10,9 +10,9 @@ import torch
 
 import monna
 from benchmarks.measuring import median_ms
-from monna.exchange.attackers import Attackers
-from monna.exchange.link import Link
-from monna.exchange.route import Route
+from monna.attackers.attackers import Attackers
+from monna.channel.link import Link
+from monna.route import Route
 
 COMMON = {"dataset": "fashion_mnist", "batch_size": 25, "lr": 0.1, "attack": "sign_flip", "rounds": 10**6}
 

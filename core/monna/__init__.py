@@ -5,6 +5,10 @@ These names are the public interface. The built-in components are written on the
 
 from monna import ops, plugins
 from monna.aggregation import aggregate
+from monna.attackers.attackers import Attack, AttackerBatch, DataAttack
+from monna.attackers.view import AttackView
+from monna.channel.link import FLOAT_BITS, Codec, State, Wire
+from monna.channel.privacy import Exposure, Privacy
 from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share, Size
 from monna.config.registry import (
     aggregator,
@@ -27,46 +31,31 @@ from monna.config.registry import (
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts
 from monna.config.suites import GRAPH_SUITES, SUITES
-from monna.config.trial import Trial
+from monna.context.context import Context
+from monna.context.examples import Examples
+from monna.data.data import Data
+from monna.defence.batched_inbox import BatchedInbox, Mixture
+from monna.defence.inbox import Inbox, Rule
 from monna.errors import BoundError, SettingError, nearest
-from monna.exchange.attackers import Attack, AttackerBatch, DataAttack
-from monna.exchange.batched_inbox import BatchedInbox, Mixture
-from monna.exchange.context import Context
-from monna.exchange.delivery import Delivery
-from monna.exchange.examples import Examples
-from monna.exchange.exchange import Broadcast, Exchange
-from monna.exchange.graph import Graph
-from monna.exchange.inbox import Inbox, Rule
-from monna.exchange.link import FLOAT_BITS, Codec, State, Wire
-from monna.exchange.privacy import Exposure, Privacy
-from monna.exchange.view import AttackView
-from monna.exchange.wiring import graph_of
+from monna.exchange import Broadcast, Exchange
+from monna.graph.delivery import Delivery
+from monna.graph.graph import Graph
+from monna.graph.wiring import graph_of
 from monna.keys import Key
 from monna.layers import Layers
 from monna.logbook import log
+from monna.nodes import Nodes
+from monna.protocol_base import Protocol
 from monna.simulation import Simulation, Snapshot
-from monna.training.data import Data
 from monna.training.freezing import Frozen
 from monna.training.local import LocalSGD
-from monna.training.nodes import Nodes
-from monna.training.protocol import Protocol
 from monna.training.schedules import Rate, Schedule
 from monna.training.tasks import Regression, Task
+from monna.trial import Trial
 
 # isort: split
 # The components import the names above, and register themselves.
-from monna import (  # noqa: F401
-    aggregators,
-    attacks,
-    augmentations,
-    channel,
-    datasets,
-    models,
-    partitions,
-    protocols,
-    schedules,
-    topologies,
-)
+from monna import components  # noqa: F401
 
 __all__ = [
     "FLOAT_BITS",

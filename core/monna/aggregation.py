@@ -10,11 +10,11 @@ from torch import Tensor
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
+from monna.context.context import Context, RoundContext
+from monna.defence.batched_inbox import BatchedInbox
+from monna.defence.defence import Defence
+from monna.defence.pool import Pool
 from monna.errors import SettingError
-from monna.exchange.batched_inbox import BatchedInbox
-from monna.exchange.context import Context, RoundContext
-from monna.exchange.defence import Defence
-from monna.exchange.pool import Pool
 from monna.keys import Key
 from monna.layers import Layers
 

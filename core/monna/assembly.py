@@ -5,26 +5,27 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monna.config.trial import Trial
-from monna.exchange.context import Context, Event, TrialContext
-from monna.exchange.inputs import Inputs
-from monna.exchange.link import State
+from monna.attackers.poisoning import Poisoning, poisoning_for
+from monna.channel.link import State
+from monna.context.context import Context, Event, TrialContext
+from monna.context.inputs import Inputs
+from monna.data import dealing
+from monna.data.augmenting import Augmenting
+from monna.data.batches import Batches
+from monna.data.data import Data
 from monna.keys import Key
 from monna.layers import Layers
+from monna.nodes import Nodes
 from monna.ops import on_device
+from monna.protocol_base import Protocol
 from monna.records.records import Records
-from monna.training import building, dealing
-from monna.training.augmenting import Augmenting
-from monna.training.batches import Batches
-from monna.training.data import Data
+from monna.training import building
 from monna.training.evaluation import Evaluation, FurtherSet, Pair
 from monna.training.flat_model import FlatModel
 from monna.training.gradients import gradients_for
-from monna.training.nodes import Nodes
 from monna.training.objective import TrainingObjective
-from monna.training.poisoning import Poisoning, poisoning_for
-from monna.training.protocol import Protocol
 from monna.training.tasks import Task
+from monna.trial import Trial
 
 _BACKDOOR = "backdoor_success"
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from monna.config.choice import Choice
 from monna.config.settings import Settings
+from monna.data import loading
 from monna.errors import SettingError
-from monna.training import building, loading
+from monna.training import building
 
 REVISION = 3
 OVERFLOW = "overflow_diverges"

@@ -7,11 +7,11 @@ import types
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from monna import installed, mentions, siblings
-from monna.config import assignments, confinement, registry
+from monna.config import registry
 from monna.config.registry import Entry, Sibling, Source
 from monna.errors import SettingError
 from monna.keys import Key
+from monna.usercode import assignments, confinement, installed, mentions, siblings
 
 _modules: dict[Source, str] = {}
 _importer = siblings.Importer()

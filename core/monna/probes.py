@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from monna.assembly import assemble
-from monna.config.trial import Trial
-from monna.exchange.batched_inbox import BatchedInbox
-from monna.exchange.defence import Defence
-from monna.exchange.pool import Pool
+from monna.defence.batched_inbox import BatchedInbox
+from monna.defence.defence import Defence
+from monna.defence.pool import Pool
 from monna.keys import CPU, Key
+from monna.trial import Trial
 
 FLAGS = {
     "random": "It gave different results for the same inputs. The searches average over only a few of its draws.",

@@ -14,17 +14,18 @@ from typing import Any
 
 import cloudpickle
 
-from monna import plugins, siblings
-from monna.config import confinement, registry
-from monna.config.capture import Capture
+from monna import plugins
+from monna.capture import Capture
+from monna.config import registry
 from monna.config.choice import Choice, Pinned
-from monna.config.confinement import Confinement
-from monna.config.fingerprint import REDUCERS, Fingerprint
-from monna.config.generators import Position
 from monna.config.registry import Entry, Sibling, Source
-from monna.config.trial import Trial
-from monna.config.values import in_order
 from monna.errors import SettingError
+from monna.trial import Trial
+from monna.usercode import confinement, siblings
+from monna.usercode.confinement import Confinement
+from monna.usercode.fingerprint import REDUCERS, Fingerprint
+from monna.usercode.generators import Position
+from monna.usercode.values import in_order
 
 
 @dataclass

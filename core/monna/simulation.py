@@ -12,15 +12,15 @@ from torch import Tensor, nn
 
 from monna import backends, logbook
 from monna.assembly import assemble
-from monna.config.trial import Trial
-from monna.exchange.weighing import isolated_share
+from monna.data.data import Data
+from monna.data.vetting import FROZEN_DRAWS, vetted_once
+from monna.defence.weighing import isolated_share
+from monna.keeper import Keeper
 from monna.keys import Key
 from monna.records.records import PREFIX
 from monna.training.copying import copied
-from monna.training.data import Data
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
-from monna.training.keeper import Keeper
-from monna.training.vetting import FROZEN_DRAWS, vetted_once
+from monna.trial import Trial
 
 # Models whose norm is beyond this are tried on a few examples after each round, to see whether they overflow.
 _HUGE = 1e6

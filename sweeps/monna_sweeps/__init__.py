@@ -36,7 +36,7 @@ def run(
     # Imported late: the command line and Ray's driver pass through this package and need not wait for torch.
     import pandas as pd
 
-    from monna_sweeps.everyday import reading
+    from monna_sweeps.commands import reading
     from monna_sweeps.launch import launcher
     from monna_sweeps.store.location import Location
 
@@ -56,7 +56,7 @@ def results(
     """One row a trial, as `monna results` gives them. It trains and changes nothing."""
     import pandas as pd
 
-    from monna_sweeps.everyday import reading
+    from monna_sweeps.commands import reading
     from monna_sweeps.search.standing import read_standing
     from monna_sweeps.store.location import Location
 
@@ -76,7 +76,7 @@ def load(
     overrides: Sequence[str] = (),
 ) -> monna.Simulation:
     """A trial's simulation at its latest checkpoint. `trial` is its id, or enough words of its name."""
-    from monna_sweeps.everyday import reading
+    from monna_sweeps.commands import reading
     from monna_sweeps.store.location import Location
 
     if not isinstance(trial, str):

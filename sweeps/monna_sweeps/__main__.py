@@ -1,3 +1,3 @@
-from monna_sweeps.cli import main
+from monna_sweeps.commands import main
 
 main()

@@ -6,8 +6,8 @@ import torch
 
 import monna
 from monna import corrections
+from monna.components.protocols.monna import Monna
 from monna.config import defaults, registry
-from monna.protocols.monna import Monna
 from tests.core.definitions import RULES, lengths
 
 SIGN_FLIP = {"name": "sign_flip", "scale": 10}

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import monna
-from monna.protocols.selection import Selection
+from monna.components.protocols.selection import Selection
 from tests.core.protocols.test_every_protocol import assert_resumes
 
 

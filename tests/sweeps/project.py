@@ -18,7 +18,7 @@ import safetensors.torch
 import torch
 
 import monna
-from monna_sweeps import cli, spec
+from monna_sweeps import commands, spec
 from monna_sweeps.launch import orders
 from monna_sweeps.launch.agenda import Agenda
 from monna_sweeps.launch.messages import More
@@ -68,7 +68,7 @@ def ask(*arguments):
     out, err, code = io.StringIO(), io.StringIO(), None
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
-            cli.execute([str(argument) for argument in arguments])
+            commands.execute([str(argument) for argument in arguments])
         except SystemExit as end:
             code = end.code
     return Ended(code, out.getvalue(), err.getvalue())

@@ -44,12 +44,12 @@ SMALL = (
 # The signal comes when the data and a first run are in the unfinished folder.
 INTERRUPTED = """
 import os, sys
-from monna_sweeps import cli
+from monna_sweeps import commands
 from monna_sweeps.store.run import Run
 
 number = int(sys.argv.pop())
 Run.finish = lambda *_: os.kill(os.getpid(), number)
-cli.main()
+commands.main()
 """
 
 

@@ -11,7 +11,7 @@ from tests.sweeps.test_results import runners
 HEAVY = {"matplotlib", "mlflow", "pandas", "ray", "torch"}
 HELP = """
 from contextlib import suppress
-from monna_sweeps.cli import execute
+from monna_sweeps.commands import execute
 
 with suppress(SystemExit):
     execute(["--help"])
@@ -51,7 +51,7 @@ def test_reading_an_embedded_store_loads_no_mlflow(project):
 import sys
 from contextlib import suppress
 sys.modules.update(dict.fromkeys(["mlflow.entities", "sqlalchemy", "scipy", "sklearn", "pandas", "ray", "matplotlib"]))
-from monna_sweeps.cli import execute
+from monna_sweeps.commands import execute
 
 for command in (["status"], ["plan"], ["results"], ["results", "--history"]):
     with suppress(SystemExit):

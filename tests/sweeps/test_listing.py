@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from monna_sweeps.everyday import browsing
+from monna_sweeps.commands import browsing
 from monna_sweeps.store.location import Location
 from tests.sweeps.project import ask
 from tests.sweeps.test_results import runners

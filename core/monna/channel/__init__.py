@@ -1,5 +1,1 @@
-"""Compression and privacy. Importing a module registers its stages."""
-
-from monna.channel import privacy, quantisers, sparsifiers
-
-__all__ = ["privacy", "quantisers", "sparsifiers"]
+"""What a message crosses on its way: codecs, and the noise of differential privacy."""

@@ -10,14 +10,15 @@ from typing import Any, Generic
 
 import pydantic
 
-from monna.config import confinement, usage
-from monna.config.files import Snapshot
-from monna.config.fingerprint import Fingerprint
-from monna.config.generators import Position
+from monna.config import usage
 from monna.config.options import canonical, explained, tidied
 from monna.config.registry import KINDS, Default, Entry, Kind, S, Source
-from monna.config.values import SCALARS, is_told_by_repr, paths_in, with_paths
 from monna.errors import SettingError, nearest
+from monna.usercode import confinement
+from monna.usercode.files import Snapshot
+from monna.usercode.fingerprint import Fingerprint
+from monna.usercode.generators import Position
+from monna.usercode.values import SCALARS, is_told_by_repr, paths_in, with_paths
 
 
 @dataclass(frozen=True)

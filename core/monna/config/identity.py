@@ -9,12 +9,12 @@ from typing import Any
 
 import pydantic
 
-from monna import mentions
-from monna.config import defaults, files
+from monna.config import defaults
 from monna.config.choice import Choice, as_written, differs, names_files
-from monna.config.fingerprint import Fingerprint
 from monna.config.registry import Default, Source
-from monna.config.values import in_order, is_told_by_repr, parts_of, with_paths
+from monna.usercode import files, mentions
+from monna.usercode.fingerprint import Fingerprint
+from monna.usercode.values import in_order, is_told_by_repr, parts_of, with_paths
 
 
 def hashed(identity: Mapping[str, Any]) -> str:

@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from monna import mentions
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
 from monna.config.reserved import is_reserved
 from monna.config.specs import (
@@ -26,6 +25,7 @@ from monna.config.specs import (
     Spec,
 )
 from monna.errors import SettingError, nearest
+from monna.usercode import mentions
 
 S = TypeVar("S", bound=Spec)
 

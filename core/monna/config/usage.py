@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from monna import mentions, siblings
 from monna.config import registry
-from monna.config.fingerprint import Fingerprint
 from monna.config.options import canonical
 from monna.config.registry import Entry, Source
-from monna.mentions import Mentions
+from monna.usercode import mentions, siblings
+from monna.usercode.fingerprint import Fingerprint
+from monna.usercode.mentions import Mentions
 
 SCRIPT = Path("<script>")
 """The file of a source that no plug-in holds."""

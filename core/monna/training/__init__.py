@@ -1,1 +1,1 @@
-"""Nodes as one matrix: their data, gradients and local steps, and the scoring of their models."""
+"""The user's model as a row of a matrix: its gradients, its task and its scores."""

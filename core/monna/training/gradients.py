@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from monna import backends
 from monna.backends.plain import Convolutions, DenseStep
 from monna.backends.step import Step
+from monna.data.batches import Batch
 from monna.keys import Key
 from monna.ops import on_device
 from monna.torch_internals import has_hooks
 from monna.training import dense
-from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
 from monna.training.traits import logits

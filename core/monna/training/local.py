@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from monna import backends
-from monna.exchange.examples import LocalWork
+from monna.context.examples import LocalWork
+from monna.data.batches import Batch, Batches
 from monna.keys import Key
 from monna.ops import on_device
-from monna.training.batches import Batch, Batches
 
 Plan = Sequence[np.ndarray]
 

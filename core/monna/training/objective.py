@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monna.context.context import Event
+from monna.data.batches import Batches
 from monna.errors import SettingError
-from monna.exchange.context import Event
 from monna.keys import Key
 from monna.ops import on_device
-from monna.training.batches import Batches
 from monna.training.gradients import Looped
 from monna.training.tasks import losses_of
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import monna
-from monna.training.loading import root_of
+from monna.data.loading import root_of
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import driver_process, health
 from monna_sweeps.launch.allocation import NodeType, allocate

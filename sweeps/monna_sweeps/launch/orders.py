@@ -11,8 +11,8 @@ import numpy as np
 
 import monna
 from monna import shipping
-from monna.config.capture import Capture
-from monna.config.files import Snapshot
+from monna.capture import Capture
+from monna.usercode.files import Snapshot
 from monna_sweeps.launch import environment
 from monna_sweeps.launch.messages import Job, More, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import monna
-from monna.config import files
+from monna.usercode import files
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence

@@ -168,7 +168,7 @@ class Worker(tune.Trainable):
     def _load_data(self) -> monna.Data:
         """With all else that the trial's id covers, and no more."""
         import monna
-        from monna.config import files
+        from monna.usercode import files
 
         for digest, name in self._job.files:
             files.keep_copy(digest, name, ray.get(self._data[digest]), self._copies)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import monna
-from monna.config.capture import Capture
+from monna.capture import Capture
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, suites
 from monna_sweeps.spec.keys import is_under

@@ -11,7 +11,7 @@ from typing import Any
 
 import monna
 import monna.plugins
-from monna.config.capture import Capture
+from monna.capture import Capture
 from monna.config.registry import Source
 from monna.shipping import Parcel
 from monna_sweeps.console import say

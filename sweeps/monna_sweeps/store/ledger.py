@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 
-from monna.config.trial import code_id
+from monna.trial import code_id
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from monna.config.trial import code_id
+from monna.trial import code_id
 from monna_sweeps.errors import gist
 from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.spec.measure import Measure, mean_of

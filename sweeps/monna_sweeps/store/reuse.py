@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from monna.config.trial import code_id
+from monna.trial import code_id
 from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store.copying import copy_finished
 from monna_sweeps.store.experiment import Experiment

@@ -10,11 +10,11 @@ from monna import BatchedInbox
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
-from monna.exchange import batched_inbox
-from monna.exchange import defence as defence_module
-from monna.exchange.context import RoundContext
-from monna.exchange.defence import Defence
-from monna.exchange.pool import Pool
+from monna.context.context import RoundContext
+from monna.defence import batched_inbox
+from monna.defence import defence as defence_module
+from monna.defence.defence import Defence
+from monna.defence.pool import Pool
 from monna.keys import Key
 from tests.core.definitions import PRE_AGGREGATORS, RULES, clipping, flame, lengths, trusted_update
 

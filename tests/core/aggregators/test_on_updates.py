@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 import monna
-from monna.aggregators import clustering
+from monna.components.aggregators import clustering
 from tests.core import definitions
 from tests.core.plain import Plain
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import monna
-from monna.attacks.backdoor import Backdoor
+from monna.components.attacks.backdoor import Backdoor
 from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
 
 PLUS = {(5, 5), (6, 5), (7, 5), (8, 5), (9, 5), (7, 3), (7, 4), (7, 6), (7, 7)}

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import monna
-from monna.exchange import rehearsal
+from monna.attackers import rehearsal
 from monna.keys import Key
 from tests.core.definitions import RULES
 

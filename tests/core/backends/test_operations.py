@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import monna
 from monna import ops
 from monna.backends.plain import Plain
-from monna.exchange.pool import Pool
+from monna.defence.pool import Pool
 from tests.core.definitions import near_median
 
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import monna
-from monna.channel.hadamard import hadamard
+from monna.channel.link import Link
+from monna.components.codecs.hadamard import hadamard
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
-from monna.exchange.link import Link
 from monna.keys import CPU, Key
 
 NAMES = [name for name, entry in registry.codec.entries.items() if entry.built_in]

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import monna
-from monna.channel import accounting
+from monna.components.privacy import accounting
 
 UNIFORM = {"name": "fedavg", "clients_per_round": 4, "weighting": "uniform", "local_steps": 1}
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import monna
-from monna.exchange import theory
+from monna.graph import theory
 
 TWO_WORLDS = {"name": "two_worlds", "bridges": 8}
 CLEAN = "0 1\n1 2\n2 3\n3 0\n0 2\n"

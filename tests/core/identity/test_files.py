@@ -7,8 +7,8 @@ import pytest
 
 import monna
 from monna import shipping
-from monna.config import files
-from monna.config.capture import Capture
+from monna.capture import Capture
+from monna.usercode import files
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import torch
 
 import monna
 from monna import shipping
-from monna.config import confinement
-from monna.config.capture import Capture
-from monna.config.trial import code_id
+from monna.capture import Capture
+from monna.trial import code_id
+from monna.usercode import confinement
 
 INNER = """
 from pathlib import Path

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import monna
-from monna.config import confinement
-from monna.config.capture import Capture
+from monna.capture import Capture
+from monna.usercode import confinement
 
 RULE = """
 import importlib, sys

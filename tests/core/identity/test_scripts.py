@@ -8,8 +8,8 @@ import torch
 
 import monna
 from monna import shipping
-from monna.config import confinement
-from monna.config.capture import Capture
+from monna.capture import Capture
+from monna.usercode import confinement
 
 CELL = """
 import argparse, dataclasses, enum, functools, typing
@@ -365,7 +365,8 @@ def test_a_sweep_without_the_plug_in_has_the_script_s_module_again(plugin):
 
 
 def test_a_nested_default_does_not_make_other_components_count():
-    cell = "import monna\nfrom monna.protocols.fedavg import FedAvg\n@monna.protocol\nclass Mine(FedAvg):\n    pass"
+    imports = "import monna\nfrom monna.components.protocols.fedavg import FedAvg\n"
+    cell = imports + "@monna.protocol\nclass Mine(FedAvg):\n    pass"
     exec(cell, {"__name__": "__main__"})
     before = monna.Trial(protocol="mine").id
     monna.selection("another")(monna.selection.entries["uniform"].target)

@@ -2,10 +2,10 @@ import numpy as np
 import torch
 
 import monna
+from monna.attackers.poisoning import Poisoning, Relabelling
+from monna.data.augmenting import Augmenting
+from monna.data.batches import Batches
 from monna.keys import CPU, Key
-from monna.training.augmenting import Augmenting
-from monna.training.batches import Batches
-from monna.training.poisoning import Poisoning, Relabelling
 
 
 def batches_of(x=None, **options):

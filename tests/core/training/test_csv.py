@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import monna
-from monna.datasets import tables, tabular
+from monna.components.datasets import tables, tabular
 
 CLEAN = """ward,age,colour,dose,outcome
 A,30,red,1.5,well

@@ -10,9 +10,9 @@ from torch import nn
 
 import monna
 from monna.backends.step import Step
+from monna.data.batches import Batch
 from monna.keys import CPU, Key
 from monna.training import gradients
-from monna.training.batches import Batch
 from monna.training.flat_model import FlatModel
 from tests.core.plain import assert_close, statistics_of
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import monna
+from monna.components.protocols.optimizers import Sgd
 from monna.config import registry
-from monna.protocols.optimizers import Sgd
 from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
 
 

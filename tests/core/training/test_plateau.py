@@ -2,7 +2,7 @@
 
 import torch
 
-from monna.schedules import Plateau
+from monna.components.schedules import Plateau
 
 
 def rates(losses, lr=1.0, **options):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import monna
 from monna.config import registry
-from monna.exchange import theory
+from monna.graph import theory
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.naming import spelt
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from monna.exchange.theory import NO_RULE_DOES_BETTER
+from monna.graph.theory import NO_RULE_DOES_BETTER
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.backdoors import backdoored
 from monna_sweeps.reporting.analysis.bands import Band

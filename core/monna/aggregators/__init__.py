@@ -1,5 +1,0 @@
-"""Aggregation rules and pre-aggregators, each written once over the inbox. Importing a module registers its rules."""
-
-from monna.aggregators import averages, coordinatewise, filters, gossip, iterative, krum, pre, subsets, trust
-
-__all__ = ["averages", "coordinatewise", "filters", "gossip", "iterative", "krum", "pre", "subsets", "trust"]

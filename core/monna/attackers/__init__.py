@@ -1,0 +1,1 @@
+"""What attackers see and do: forging messages, searching against the defence, and poisoning data."""

@@ -1,0 +1,15 @@
+"""The built-in components. They use only the public interface, as plug-ins do, and register themselves on import."""
+
+from monna.components import (  # noqa: F401
+    aggregators,
+    attacks,
+    augmentations,
+    codecs,
+    datasets,
+    models,
+    partitions,
+    privacy,
+    protocols,
+    schedules,
+    topologies,
+)

@@ -1,0 +1,59 @@
+"""Rules that try every subset of k - f vectors."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monna import BatchedInbox, BoundError, Mixture, aggregator
+from monna.components.aggregators.iterative import centred_on
+from monna.ops import on_device
+
+MOST_SUBSETS = 100_000
+_BLOCK_ELEMENTS = 1 << 21
+# cuSOLVER is reported to refuse batches of about twice as many.
+_MOST_MATRICES = 1 << 14
+
+
+def _few_enough(k: int, f: int) -> None:
+    # The first test spares working out an astronomical number.
+    if min(f, k - f) > 20 or math.comb(k, f) > MOST_SUBSETS:
+        raise BoundError("aggregator", f"k = {k} with f = {f} gives more than {MOST_SUBSETS:,} subsets to try.")
+
+
+@aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
+def mda(inbox: BatchedInbox) -> Mixture:
+    """The mean of the k - f vectors of least diameter. El Mhamdi et al. (2018)."""
+    return _best_subset(inbox, inbox.distances(), lambda distances: distances.amax((2, 3)))
+
+
+@aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
+def smea(inbox: BatchedInbox) -> Mixture:
+    """The mean of the k - f vectors whose covariance has the least top eigenvalue. Allouah et al. (2023)."""
+
+    def top_eigenvalue(gram: Tensor) -> Tensor:
+        shares = gram.new_full(gram.shape[:-1], 1 / gram.shape[-1])
+        return torch.linalg.eigvalsh(centred_on(shares, gram))[..., -1]
+
+    return _best_subset(inbox, inbox.gram(), top_eigenvalue)
+
+
+def _best_subset(inbox: BatchedInbox, table: Tensor, score: Callable[[Tensor], Tensor]) -> Mixture:
+    """`score` takes each subset's part of `table`, as (r, subsets, size, size)."""
+    size, broken = inbox.k - inbox.f, inbox.broken()
+    subsets = on_device(_subsets(inbox.k, size), table)
+    scores = [
+        score(table[:, part[:, :, None], part[:, None, :]]).masked_fill_(broken[:, part].any(2), torch.inf)
+        for part in subsets.split(max(1, min(_BLOCK_ELEMENTS // size**2, _MOST_MATRICES) // inbox.r))
+    ]
+    best = subsets[torch.cat(scores, 1).argmin(1)]
+    return inbox.mix((inbox.ones() * 0).scatter_(1, best, 1 / size))
+
+
+@lru_cache(maxsize=2)
+def _subsets(k: int, size: int) -> np.ndarray:
+    return np.array(list(combinations(range(k), size)))

@@ -1,0 +1,5 @@
+"""Attacks. Importing a module registers them."""
+
+from monna.components.attacks import aligned, ascent, backdoor, dividing, drifting, fang, forging, poisoning, sybil
+
+__all__ = ["aligned", "ascent", "backdoor", "dividing", "drifting", "fang", "forging", "poisoning", "sybil"]

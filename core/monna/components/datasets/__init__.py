@@ -1,0 +1,8 @@
+"""The built-in data sets."""
+
+from monna.components.datasets.arrays import npz
+from monna.components.datasets.images import cifar10, cifar100, digits, fashion_mnist, mnist
+from monna.components.datasets.synthetic import least_squares
+from monna.components.datasets.tables import csv
+
+__all__ = ["cifar10", "cifar100", "csv", "digits", "fashion_mnist", "least_squares", "mnist", "npz"]

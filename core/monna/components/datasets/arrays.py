@@ -1,0 +1,44 @@
+"""Users' arrays."""
+
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from monna import Data, SettingError, dataset
+from monna.components.datasets.standardising import standardised
+
+_KEYS = ("x_train", "y_train", "x_test", "y_test")
+
+
+@dataset(augments=True)
+def npz(*, path: Path, standardise: bool = True, augment: bool = False) -> Data:
+    """Your own arrays x_train, y_train, x_test, y_test and perhaps client_train, as `numpy.savez` writes them.
+
+    Without `standardise` the inputs stay as they are, as tokens must. `augment` flips and crops images at random.
+    """
+    try:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
+            if missing := [key for key in _KEYS if key not in file]:
+                raise ValueError(f"it has no array {', '.join(missing)}, only {', '.join(file)}")
+            data = (standardised if standardise else _as_they_are)(*(file[key] for key in _KEYS))
+            return _with_clients(data, file)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise SettingError("dataset.path", f"cannot use {path}: {error}") from None
+
+
+def _as_they_are(*arrays: np.ndarray) -> Data:
+    # An embedding takes no narrow integers.
+    return Data(*(array.astype(np.int64 if array.dtype.kind in "iu" else np.float32) for array in arrays))  # type: ignore[arg-type]
+
+
+def _with_clients(data: Data, file: np.lib.npyio.NpzFile) -> Data:
+    """Only some partitions need them, so a client_train that is of no use leaves the file usable."""
+    if "client_train" not in file:
+        return data
+    try:
+        clients = file["client_train"].reshape(len(data.train_y))
+    except ValueError as error:
+        return replace(data, notes=(f"client_train is ignored: {error}. Save one number or string an example.",))
+    return replace(data, client_train=clients)

@@ -1,0 +1,86 @@
+"""The image data sets, standardised with the mean and deviation of their training inputs."""
+
+import contextlib
+import math
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from monna import Data, DataFacts, SettingError, dataset
+from monna.components.datasets.standardising import standardised
+
+
+@dataset(facts=DataFacts((1, 8, 8), 10, 1437, 360), augments={"margin": 1, "flip": False})
+def digits(*, augment: bool = False) -> Data:
+    """scikit-learn's 8 x 8 digits, which need no download. A fixed fifth is the test set. `augment` shifts them."""
+    # Importing scikit-learn would take far longer than reading its file.
+    table = np.loadtxt(
+        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
+    x, y = table[:, :-1], table[:, -1]
+    x, test = x.reshape(-1, 8, 8), np.arange(len(y)) % 5 == 0
+    return standardised(x[~test], y[~test], x[test], y[test])
+
+
+@dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2, "flip": False})
+def mnist(root: Path, *, augment: bool = False) -> Data:
+    """Handwritten digits, 28 x 28. `augment` shifts each training batch at random."""
+    return _from_torchvision("MNIST", root)
+
+
+@dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2})
+def fashion_mnist(root: Path, *, augment: bool = False) -> Data:
+    """Clothes, 28 x 28. `augment` flips and shifts each training batch at random."""
+    return _from_torchvision("FashionMNIST", root)
+
+
+@dataset(facts=DataFacts((3, 32, 32), 10, 50_000, 10_000), augments=True)
+def cifar10(root: Path, *, augment: bool = False) -> Data:
+    """Colour photographs in 10 classes. `augment` flips and crops each training batch at random."""
+    return _from_torchvision("CIFAR10", root)
+
+
+@dataset(facts=DataFacts((3, 32, 32), 100, 50_000, 10_000), augments=True)
+def cifar100(root: Path, *, augment: bool = False) -> Data:
+    """Colour photographs in 100 classes. `augment` flips and crops each training batch at random."""
+    return _from_torchvision("CIFAR100", root)
+
+
+def _from_torchvision(name: str, root: Path) -> Data:
+    import torchvision
+
+    load, cut_short = getattr(torchvision.datasets, name), _cut_short(root / name / "raw")
+    try:
+        parts = [] if cut_short else [load(root, train=train) for train in (True, False)]
+    except RuntimeError:
+        parts = []
+    try:
+        if not parts:
+            root.mkdir(parents=True, exist_ok=True)
+            with FileLock(root / f".{name}.lock"), contextlib.redirect_stdout(sys.stderr):
+                # torchvision takes any file for a whole one. Another process may have been unpacking it until now.
+                for file in _cut_short(root / name / "raw"):
+                    file.unlink()
+                parts = [load(root, train=train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        problem = f"{cut_short[0]} was cut short" if cut_short else f"{name} is not under {root}"
+        raise SettingError(
+            "dataset",
+            f"{problem}, and its download failed ({' '.join(str(error).split())[-120:]}). Connect to the network, or "
+            "point --data-dir or MONNA_DATA at a torchvision root that holds it.",
+        ) from None
+    return standardised(*(np.asarray(array) for part in parts for array in (part.data, part.targets)))
+
+
+def _cut_short(folder: Path) -> list[Path]:
+    """The IDX files that are shorter than their headers say."""
+    files = []
+    for file in sorted(folder.glob("*-idx[13]-ubyte")):
+        axes = 3 if "idx3" in file.name else 1
+        header = np.fromfile(file, ">i4", count=1 + axes).tolist()
+        if len(header) <= axes or file.stat().st_size < 4 * len(header) + math.prod(header[1:]):
+            files.append(file)
+    return files

@@ -1,0 +1,77 @@
+"""Client-level differential privacy: clipping and Gaussian noise."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from monna import Key, NonNegative, Positive, Privacy, Protocol, SettingError, Settings, privacy
+from monna.components.privacy import accounting
+from monna.ops import clip_rows
+
+_UNNOISED_BUFFERS = "buffers that training changes, such as BatchNorm's statistics, reach the server without noise"
+
+
+@privacy(either=("noise_multiplier", "epsilon"))
+class Gaussian(Privacy):
+    """Clips each client's whole update to `clip`, and adds noise of deviation noise_multiplier x clip.
+
+    The noise goes on each update at the `client`, on their sum at the `server`, or `both`. `epsilon` sets the
+    multiplier so that the whole run spends that budget at `delta`.
+    """
+
+    clip: Positive
+    noise_multiplier: NonNegative | None = None
+    epsilon: Positive | None = None
+    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    where: Literal["client", "server", "both"] = "client"
+
+    def resolve(self, settings: Settings, protocol: Protocol, has_statistics: bool) -> "Gaussian":
+        """Settle the noise, and `void`: why no ε can be claimed, if none can.
+
+        `has_statistics` is whether training changes any of the model's running statistics.
+        """
+        if self.noise_multiplier is None and self.epsilon is None:
+            raise SettingError("privacy", "give a noise_multiplier, or an epsilon for the whole run.")
+        if self.where != "client" and not protocol.has_server:
+            raise SettingError("privacy.where", f"{self.where!r} is not valid: {settings.protocol.name} has no server.")
+        exposure = protocol.exposure(settings)
+        # The server sees who takes part, so sampling hides nothing from it.
+        self.sampling = (exposure.population, exposure.sampled) if self.where == "server" else (1, 1)
+        reasons = [
+            self.noise_multiplier == 0 and "there is no noise",
+            exposure.leak,
+            has_statistics and protocol.has_server and _UNNOISED_BUFFERS,
+            settings.lr_schedule().watches_loss and "the rate follows the clients' losses, which get no noise",
+        ]
+        if self.where == "server":
+            is_mean = settings.aggregator.name == "mean" and not settings.pre_aggregators
+            reasons += [
+                not is_mean and "server noise is calibrated to the plain mean, not to another rule",
+                exposure.server_leak,
+                bool(settings.uplink) and "a codec can lengthen an update after it was clipped",
+                settings.senders > settings.trainers and "attackers copy from the honest updates, and are not clipped",
+            ]
+        self.void = next(filter(None, reasons), "")
+        self.multiplier = self.noise_multiplier or 0.0
+        if self.epsilon is not None:
+            if self.void:
+                raise SettingError("privacy.epsilon", f"{self.epsilon} cannot be guaranteed: {self.void}.")
+            self.multiplier = accounting.calibrated(self.epsilon, settings.rounds, self.delta, *self.sampling)
+        return self
+
+    def at_client(self, updates: Tensor, key: Key) -> None:
+        clip_rows(updates, self.clip)
+        if self.where != "server" and self.multiplier:
+            updates.add_(key("client noise").normal(updates.shape, updates), alpha=self.multiplier * self.clip)
+
+    def at_server(self, aggregate: Tensor, clients: int, key: Key) -> None:
+        if self.where != "client" and self.multiplier:
+            noise = key("server noise").normal(aggregate.shape, aggregate)
+            aggregate.add_(noise, alpha=self.multiplier * self.clip / clients)
+
+    def metrics(self, rounds: int) -> dict[str, float]:
+        if self.void:
+            return {"noise_multiplier": self.multiplier}
+        spent = accounting.epsilon(self.multiplier, rounds, self.delta, *self.sampling)
+        return {"noise_multiplier": self.multiplier, "epsilon": spent}

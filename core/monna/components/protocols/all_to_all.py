@@ -1,0 +1,63 @@
+"""What the protocols share in which every peer may hear every other, and waits for all but f."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from monna import BoundError, Key, Protocol, Settings
+from monna.components.protocols.arrivals import defence_can_count
+
+Reach = Literal["auto", "all", "fixed", "sampled"]
+
+
+def _reach_in(settings: Settings, reach: Reach) -> Reach:
+    if reach != "auto":
+        return reach
+    return "fixed" if _can_count_arrivals(settings) else "all"
+
+
+def _can_count_arrivals(settings: Settings) -> bool:
+    some_are_missed = settings.n - settings.f_declared < settings.senders
+    return settings.attackers > 0 and some_are_missed and defence_can_count(settings)
+
+
+class AllToAll(Protocol):
+    """Under `reach: all` only attackers arrive in every round, so `auto` is `fixed` for a defence that could tell."""
+
+    reach: Reach = "auto"
+
+    has_server: ClassVar[bool] = False
+    implied_spec: ClassVar[Mapping[str, Any]] = {
+        "equivalent": lambda settings, reach, **others: {"reach": _reach_in(settings, reach)}
+    }
+
+    def received(self, settings: Settings, key: Key) -> np.ndarray:
+        """(honest, k): whose models reach each honest node first. Its own is always there."""
+        reach = _reach_in(settings, self.reach)
+        key = Key(str(settings.seed)) if reach == "fixed" else key
+        delays = key("delivery").rng().random((settings.honest, settings.senders))
+        if reach != "sampled":
+            delays[:, settings.honest :] = -1
+        np.fill_diagonal(delays, -2)
+        k, _ = self.inbox(settings)
+        return delays.argsort(1)[:, :k]
+
+    # Planning.
+
+    def check(self, settings: Settings) -> None:
+        for key, f in (("f", settings.f), ("f_declared", settings.f_declared)):
+            if settings.n <= 2 * f:
+                raise BoundError(key, f"{settings.protocol.name} needs n > 2f, but n = {settings.n} and {key} = {f}.")
+
+    def caveats(self, settings: Settings) -> list[str]:
+        if self.reach == "all" and _can_count_arrivals(settings):
+            return [
+                f"Under {settings.protocol.name}'s `reach: all`, attackers arrive in every round and honest peers do "
+                "not, so a rule that remembers can tell them apart by counting. Check its result with "
+                "`protocol.reach: auto`, the default."
+            ]
+        return []
+
+    def inbox(self, settings: Settings) -> tuple[int, int]:
+        return min(settings.n - settings.f_declared, settings.senders), settings.f_declared

@@ -1,0 +1,139 @@
+"""The round that FedAvg and its relatives share: select, broadcast, train, aggregate, apply."""
+
+from contextlib import nullcontext
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from monna import (
+    BelowOne,
+    Count,
+    Delivery,
+    Exposure,
+    Key,
+    LocalSGD,
+    Nodes,
+    Positive,
+    Settings,
+    Size,
+    nested,
+    selection,
+    server_optimizer,
+)
+from monna.components.protocols.clocked import Clocked, check_seats
+from monna.components.protocols.optimizers import ServerOptimizer
+from monna.components.protocols.selection import Selection, Uniform
+
+LOCAL_WORK = ("local_epochs", "local_steps")
+
+
+class Federated(Clocked):
+    """`clients_per_round` (default: all) run `local_epochs` or `local_steps`. A round lasts as long as its slowest."""
+
+    clients_per_round: Count | None = None
+    selection: Selection = nested(selection, "uniform")
+    local_epochs: Size = 1
+    local_steps: Size | None = None
+    client_momentum: BelowOne = 0.0
+    server_optimizer: ServerOptimizer = nested(server_optimizer, "sgd")
+    server_lr: Positive = 1.0
+
+    ignores: ClassVar[tuple[str, ...]] = ("momentum",)
+
+    # What a recipe may change.
+
+    def weighs_examples(self) -> bool:
+        return True
+
+    def local(self, lr: float) -> LocalSGD:
+        return LocalSGD(lr, self.client_momentum)
+
+    def corrections(self, nodes: Nodes, cohort: Delivery, key: Key) -> Tensor | None:
+        """What each trainer adds to its gradients."""
+        return None
+
+    def before_training(self, nodes: Nodes, cohort: Delivery, model: Tensor) -> None:
+        """Sees the model that the trainers start from."""
+
+    def before_sending(self, nodes: Nodes, cohort: Delivery, key: Key, steps: np.ndarray, lr: float) -> None:
+        """Sees the trainers' messages in the exchange's outbox."""
+
+    def server_step(self, round: int) -> float:
+        """The rate at which the server follows messages that are gradients."""
+        return self.server_lr
+
+    def apply(self, nodes: Nodes, aggregate: Tensor, round: int) -> None:
+        nodes.state["models"].add_(self.server_optimizer.direction(aggregate, nodes.state), alpha=self.server_lr)
+
+    # The round.
+
+    def start(self, nodes: Nodes) -> None:
+        super().start(nodes)
+        nodes.state |= self.server_optimizer.start(nodes.state["models"])
+
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        state, key, cohort = nodes.state, nodes.key(round), self.cohort(nodes, round)
+        clients, trainers = cohort.clients, cohort.trainers
+        model = self.broadcast(state["models"], len(clients))
+        self.before_training(nodes, cohort, model)
+
+        plans = [self.plan(nodes, client, round) for client in clients]
+        steps = np.array([len(plan) for plan in plans])
+        running_stats, messages = state["statistics"].repeat(len(trainers), 1), self.exchange.outbox(cohort)
+        corrections = self.corrections(nodes, cohort, key)
+        losses = self.local(lr)(
+            nodes, trainers, plans[: len(trainers)], model, running_stats, messages, key, corrections
+        )
+        nodes.record("losses", losses)
+        nodes.record("updates", messages)
+        nodes.privacy.at_client(messages, key)
+        self.before_sending(nodes, cohort, key, steps[: len(trainers)], lr)
+
+        aggregate = self.exchange(messages, cohort, out=self.exchange.pivot, rate=self.server_step(round))
+        nodes.privacy.at_server(aggregate, len(clients), key)
+        self.apply(nodes, aggregate, round)
+        if cohort.has_trained_senders:
+            state["statistics"][0] = nodes.bounded(running_stats).mean(0)
+
+        slowest = max(self.step_times(client, count, key).sum() for client, count in zip(clients, steps, strict=True))
+        weights = self.weights(nodes, clients)
+        self.tick(nodes, slowest, steps, weights / weights.sum())
+        return cohort.honest_mean(losses)
+
+    def cohort(self, nodes: Nodes, round: int) -> Delivery:
+        settings, key = nodes.settings, nodes.key(round, "selection")
+        # A plug-in's global draws must follow from the round alone, since `artifacts` draws again.
+        is_built_in = type(self.selection).__module__ == Selection.__module__
+        with nullcontext() if is_built_in else key.for_users():
+            clients = np.sort(self.selection.draw(settings, self.seats(settings), round, key.rng()))
+        return self.delivery(settings, clients, self.weights(nodes, clients))
+
+    def weights(self, nodes: Nodes, clients: np.ndarray) -> np.ndarray:
+        return nodes.batches.shard_sizes[clients] if self.weighs_examples() else np.ones(len(clients))
+
+    def plan(self, nodes: Nodes, client: int, round: int) -> list[np.ndarray]:
+        if self.local_steps:
+            return nodes.batches.steps(client, round * self.local_steps, self.local_steps)
+        return nodes.batches.epochs(client, round, self.local_epochs)
+
+    def artifacts(self, nodes: Nodes, rounds: int) -> dict[str, Any]:
+        # Drawn again from the seed, so that the list is whole after a resume and no checkpoint grows with it.
+        return {"selected_clients": [self.cohort(nodes, round).clients.tolist() for round in range(rounds)]}
+
+    # Planning.
+
+    def seats(self, settings: Settings) -> int:
+        return self.clients_per_round or settings.senders
+
+    def check(self, settings: Settings) -> None:
+        check_seats(self.seats(settings), settings)
+        self.selection.check(settings, self.seats(settings))
+
+    def rows(self, settings: Settings) -> tuple[int, int]:
+        return 2 + len(self.server_optimizer.start(Tensor())), 4 * self.seats(settings)
+
+    def exposure(self, settings: Settings) -> Exposure:
+        population = settings.senders if isinstance(self.selection, Uniform) else self.seats(settings)
+        weighted = "the server weighs clients by their examples; set protocol.weighting to uniform"
+        return Exposure(population, self.seats(settings), server_leak=weighted if self.weighs_examples() else "")

@@ -1,0 +1,40 @@
+"""LEARN, as the MoNNA paper's scripts run it."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from torch import Tensor
+
+from monna import Delivery, Nodes, Settings, protocol
+from monna.components.protocols.all_to_all import AllToAll
+
+
+@protocol(bound="n > 2f")
+class Learn(AllToAll):
+    """Nodes aggregate their gradients, step, then aggregate their models. El Mhamdi et al. (2021).
+
+    There is no momentum, and round t has batches of t + 1. `reach` is as in `monna`.
+    """
+
+    ignores: ClassVar[tuple[str, ...]] = ("momentum", "batch_size", "downlink", "privacy")
+    defaults: ClassVar[Mapping[str, str]] = {"aggregator": "trimmed_mean"}
+
+    def start(self, nodes: Nodes) -> None:
+        self.of_gradients, self.of_models = nodes.open_exchange("gradients", "gradients"), nodes.open_exchange("models")
+        self.models = nodes.keep_models(self.of_models)
+
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        def delivery(kind: str) -> Delivery:
+            return Delivery.among_peers(nodes.settings, self.received(nodes.settings, nodes.key(round, kind)))
+
+        gradients, loss = nodes.local_gradients(self.models, batch_size=round + 1)
+        self.models.sub_(self.of_gradients(gradients, delivery("gradients"), out=gradients), alpha=lr)
+        nodes.record("local", self.models[: nodes.settings.honest])
+        self.of_models(self.models, delivery("models"), out=self.models)
+        return loss
+
+    def largest_batch(self, settings: Settings) -> int:
+        return settings.rounds
+
+    def rows(self, settings: Settings) -> tuple[int, int]:
+        return settings.honest, (6 if settings.uplink else 4) * settings.senders

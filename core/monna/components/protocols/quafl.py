@@ -1,0 +1,91 @@
+"""QuAFL: quantised asynchronous federated learning."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, float64, int64, zeros
+
+from monna import BelowOne, Count, Delivery, LocalSGD, Nodes, NonNegative, SettingError, Settings, Size, protocol
+from monna.components.protocols.clocked import Clocked, check_seats
+from monna.ops import on_device
+
+
+@protocol
+class Quafl(Clocked):
+    """Each `waiting_time` the server averages with s random clients, however far they have got. Zakerinia et al.
+
+    With p = `server_weight` (default 1/(s + 1)), clients take at most `local_steps` at lr/(1 - p). The server keeps a
+    share p of its own model, and each client takes a share p of the server's earlier one.
+    """
+
+    clients_per_round: Count | None = None
+    local_steps: Size = 5
+    waiting_time: NonNegative = 4.0
+    server_weight: BelowOne | None = None
+
+    sends = "models"
+    ignores: ClassVar[tuple[str, ...]] = ("momentum", "privacy")
+    references: ClassVar[tuple[str, ...]] = ("uplink", "downlink")
+
+    def seats(self, settings: Settings) -> int:
+        return self.clients_per_round or settings.senders
+
+    def check(self, settings: Settings) -> None:
+        check_seats(self.seats(settings), settings)
+        if not (self.waiting_time or self.interaction_time):
+            raise SettingError("protocol.waiting_time", "with `interaction_time` also 0, no time would ever pass.")
+
+    def rows(self, settings: Settings) -> tuple[int, int]:
+        return settings.senders + 2, 5 * self.seats(settings)
+
+    def start(self, nodes: Nodes) -> None:
+        super().start(nodes)
+        senders = nodes.settings.senders
+        nodes.state |= {f"client_{name}": rows for name, rows in nodes.initial(senders).items()}
+        nodes.state |= {"last_contact": zeros(senders, dtype=float64), "steps_taken": zeros(senders, dtype=int64)}
+        nodes.state["last_loss"] = nodes.state["models"].new_full((), np.nan)
+
+    def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
+        state, key, cohort = nodes.state, nodes.key(round), self.cohort(nodes, round)
+        clients, trainers = cohort.clients, cohort.trainers
+        p = 1 / (len(clients) + 1) if self.server_weight is None else self.server_weight
+        last_contact, taken = state["last_contact"].numpy(), state["steps_taken"].numpy()
+        now = float(state["simulated_time"]) + self.waiting_time
+        ends = np.array([self.step_times(client, self.local_steps, key).cumsum() for client in clients])
+        steps = (ends <= now - last_contact[clients, None]).sum(1)
+
+        rows, messages = on_device(trainers, state["models"]), self.exchange.outbox(cohort)
+        models, running_stats = state["client_models"][rows], state["client_statistics"][rows]
+        plans = [
+            nodes.batches.steps(client, taken[client], count) for client, count in zip(trainers, steps, strict=False)
+        ]
+        losses = LocalSGD(lr / (1 - p))(nodes, trainers, plans, models, running_stats, messages, key)
+        messages.copy_(models.add_(messages))
+        nodes.record("losses", losses)
+        nodes.record("local", models)
+
+        # Forgers receive the server's model too, but have no use for it.
+        self.broadcast.count(len(clients) - len(trainers))
+        state["client_models"][rows] = models.lerp(self.broadcast(state["models"], len(rows), models), p)
+        # Not `lerp`, which would turn a constant buffer's infinities, as in an attention mask, into NaN.
+        state["client_statistics"][rows] = (1 - p) * running_stats + p * state["statistics"]
+        state["models"].lerp_(self.exchange(messages, cohort), 1 - p)
+        if cohort.has_trained_senders:
+            state["statistics"].mul_(p).add_(nodes.bounded(running_stats).mean(0), alpha=1 - p)
+
+        self.tick(nodes, self.waiting_time, steps, (1 - p) / len(clients))
+        # Clients that are always in an interaction have no other time to train in.
+        is_never_free = not self.waiting_time and len(clients) == nodes.settings.senders
+        last_contact[clients] = now if is_never_free else float(state["simulated_time"])
+        taken[clients] += steps
+        # A round in which nobody has taken a step repeats the last loss.
+        if len(stepped := np.flatnonzero(steps[: len(cohort.honest) or None])):
+            state["last_loss"].copy_(losses[on_device(stepped, losses)].mean())
+        return state["last_loss"]
+
+    def cohort(self, nodes: Nodes, round: int) -> Delivery:
+        settings, rng = nodes.settings, nodes.key(round, "selection").rng()
+        return self.delivery(settings, np.sort(rng.choice(settings.senders, self.seats(settings), replace=False)))
+
+    def artifacts(self, nodes: Nodes, rounds: int) -> dict[str, Any]:
+        return {"selected_clients": [self.cohort(nodes, round).clients.tolist() for round in range(rounds)]}

@@ -1,0 +1,1 @@
+"""What rules and attacks may know of the trial around them."""

@@ -1,0 +1,70 @@
+"""Rules and attacks that are classes, and the state that they keep."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from monna.attributes import Attributes
+from monna.channel.link import State
+from monna.config.choice import Choice
+from monna.config.options import Configurable
+from monna.context.context import Context
+
+
+class Stateful(Configurable):
+    def init(self, context: Context) -> Mapping[str, Any]:
+        """The state before the first round: tensors or numbers by name. Their shapes never change."""
+        return {}
+
+
+class Memory:
+    """Such a component, with one state for each of its `owners`. These live in `state`, and so in checkpoints."""
+
+    def __init__(self, choice: Choice, context: Context, owners: int, state: State, prefix: str) -> None:
+        self.title = f"{choice.entry.kind} {choice.name}"
+        with context.key.for_users(context.device):
+            self.component = choice()
+            initial = self.component.init(context)
+        self._rows = {
+            name: tensor.to(context.device).expand(owners, *tensor.shape).contiguous().clone()
+            for name, tensor in self._tensors(initial, "init").items()
+        }
+        state |= {f"{prefix}.{name}": rows for name, rows in self._rows.items()}
+        self._attributes = Attributes(self.component)
+
+    def apply(self, owner: int, argument: object, advance: bool) -> Any:
+        """The component's result. It gets a copy of the state, and the new one is kept only to `advance`."""
+        returned = self.component.apply({name: rows[owner].clone() for name, rows in self._rows.items()}, argument)
+        if not (isinstance(returned, tuple) and len(returned) == 2):
+            raise ValueError(f"{self.title}: apply must return a pair, of its result and its new state.")
+        if advance:
+            self.check_attributes()
+            self._keep(owner, self._tensors(returned[1], "apply"))
+        return returned[0]
+
+    def check_attributes(self) -> None:
+        for name in self._attributes.changed():
+            raise ValueError(
+                f"{self.title} changed self.{name}, which a resume would lose and all receivers would share. "
+                "Return it from init, and keep it in the state."
+            )
+
+    def _keep(self, owner: int, new: State) -> None:
+        if new.keys() != self._rows.keys():
+            raise ValueError(f"{self.title}: apply returned the state {list(new)}, but init gave {list(self._rows)}.")
+        for name, tensor in new.items():
+            row = self._rows[name][owner]
+            if tensor.shape != row.shape or not torch.can_cast(tensor.dtype, row.dtype):
+                raise ValueError(
+                    f"{self.title}: init made {name!r} {row.dtype} of shape {tuple(row.shape)}, but apply returned "
+                    f"{tensor.dtype} of shape {tuple(tensor.shape)}."
+                )
+            row.copy_(tensor)
+
+    def _tensors(self, state: Any, method: str) -> State:
+        try:
+            return {name: torch.as_tensor(value).detach() for name, value in state.items()}
+        except (AttributeError, RuntimeError, TypeError, ValueError):
+            problem = f"the state from {method} must be a dictionary of tensors or numbers"
+            raise ValueError(f"{self.title}: {problem}, not {state!r:.200}.") from None

@@ -1,0 +1,1 @@
+"""What receivers do with their messages: inboxes, pre-aggregators and a rule."""

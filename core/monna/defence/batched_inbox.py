@@ -1,0 +1,363 @@
+"""What many receivers see, for rules that serve them all at once from one Gram matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from monna import backends, ops
+from monna.context.context import RoundContext
+from monna.defence.pool import Pool
+from monna.keys import Key
+from monna.layers import Layers
+from monna.ops import lowest, on_device, squared_distances
+
+_EXPLICIT_ELEMENTS = 1 << 20
+# Receivers are served in groups, so that their (r, k, m) tables stay near this many numbers.
+TABLE_ELEMENTS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Aggregates as `coefficients` (r, m) of the pool's vectors: one matrix product away from (r, d)."""
+
+    pool: Pool
+    coefficients: Tensor
+    offset: Tensor | None = None
+    weighed: tuple[Tensor, Tensor] | None = None
+    """The rows `received` (r, k) and their weights, which tell apart the senders that share a row."""
+
+    def plus(self, offset: Tensor) -> "Mixture":
+        """With something added, such as noise (r, d). The weights still say who was trusted."""
+        return replace(self, offset=offset if self.offset is None else self.offset + offset)
+
+    def by_slot(self, received: Tensor) -> Tensor | None:
+        """(r, k), if it is a mix of just these slots."""
+        return self.weighed[1].detach() if self.weighed and self.weighed[0] is received else None
+
+    def written_out(self) -> Tensor:
+        """(r, d)."""
+        values = self.pool.combine(self.coefficients.detach())
+        return values if self.offset is None else values.add_(self.offset)
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """All that a rule may know of a graph: its `step` η, and `b` if that is set."""
+
+    step: float
+    b: float | None
+
+
+@dataclass(frozen=True)
+class BatchedInbox:
+    """r receivers hold k vectors each, and assume that `f` of them are bad.
+
+    `received` (r, k) and `pivot` (r,) are rows of the pool. After a linear pre-aggregator the vectors held are
+    `blend` (r, k, m) times the pool, and are not written out. `weights` (r, k) are the protocol's, for the plain mean.
+    All distances and norms are squared and in float64, and infinite for a broken vector.
+    """
+
+    pool: Pool
+    received: Tensor
+    pivot: Tensor
+    f: int
+    key: Key
+    receivers: np.ndarray
+    weights: Tensor | None = None
+    blend: Tensor | None = None
+    ids: Tensor | None = None
+    order: np.ndarray | None = None
+    """(r, k): where each slot stood before the slots were shuffled."""
+    context: RoundContext | None = None
+    has_own: bool = False
+    """Whether the first slot is the receiver's own."""
+    stepping: Stepping | None = None
+    """If the `weights` are those of a graph's links."""
+
+    @property
+    def r(self) -> int:
+        return len(self.received)
+
+    @property
+    def k(self) -> int:
+        return (self.received if self.blend is None else self.blend).shape[1]
+
+    @property
+    def senders(self) -> Tensor:
+        """(r, k): ids from 0 to n - 1, which last through the trial and say nothing of who is honest."""
+        if self.ids is None:
+            raise ValueError("These vectors have no senders: a pre-aggregator has changed their number.")
+        return self.ids
+
+    @property
+    def round(self) -> int:
+        assert self.context is not None
+        return self.context.round
+
+    @property
+    def layers(self) -> Layers:
+        assert self.context is not None
+        return self.context.layers
+
+    @property
+    def previous(self) -> Tensor:
+        """(d,): the receiver's model at the start of the round. For rules `on_updates`, which serve one at a time."""
+        assert self.context is not None
+        return self.context.previous_of(self._only_receiver())
+
+    @property
+    def trusted_update(self) -> Tensor:
+        """(d,): the update that this round's local training makes of the trusted data. For rules `on_updates`."""
+        assert self.context is not None
+        return self.context.trusted_update(self._only_receiver())
+
+    def _only_receiver(self) -> int:
+        if (self.receivers != self.receivers[0]).any():
+            raise ValueError("Each receiver has a model of its own. Register the rule with `on_updates=True`.")
+        return int(self.receivers[0])
+
+    @property
+    def is_sketch(self) -> bool:
+        """Whether this is an attack's rough trial run, on exact distances and a sample of the coordinates."""
+        return self.pool.is_sketch
+
+    def ones(self) -> Tensor:
+        return self.received.new_ones(self.r, self.k, dtype=torch.float64)
+
+    def shares(self) -> Tensor:
+        """(r, k): what the plain mean gives each. They sum to 1."""
+        if self.stepping:
+            pulls = self.pulls()
+            return torch.cat([1 - pulls.sum(1, keepdim=True), pulls[:, 1:]], 1)
+        weights = self.ones() if self.weights is None else self.weights
+        return weights / weights.sum(1, keepdim=True)
+
+    def pulls(self) -> Tensor:
+        """(r, k): the plain mean is the pivot plus these times each vector's offset from it. Zero for the own one."""
+        pulls = self.stepping.step * self.weights if self.stepping and self.weights is not None else self.shares()
+        return pad(pulls[:, 1:], (1, 0)) if self.has_own else pulls
+
+    def assumed_pull(self) -> Tensor:
+        """(r, 1): how much of `pulls` is assumed to be Byzantine."""
+        if self.stepping and self.stepping.b is not None:
+            return self.ones()[:, :1] * (self.stepping.step * self.stepping.b)
+        return self.f * self.pulls().amax(1, keepdim=True)
+
+    def broken(self) -> Tensor:
+        """(r, k): which vectors are not finite, or too large to square."""
+        if self.blend is None:
+            return self.pool.broken[self.received]
+        return ((self.blend != 0) & self.pool.broken).any(2)
+
+    def distances(self) -> Tensor:
+        """(r, k, k), between the vectors held."""
+        if self.blend is None:
+            return _submatrices(self.pool.distances, self.received)
+        broken = self.broken()
+        return squared_distances(self._gram_about_centre()[:, :-1, :-1]).masked_fill_(
+            broken[:, None] | broken[..., None], torch.inf
+        )
+
+    def nearest_sums(self, count: int) -> Tensor:
+        """(r, k): the sum of each vector's distances to its `count` nearest others."""
+        ranked_sums, m = backends.of(self.received).ranked_sums, len(self.pool.vectors)
+        if ranked_sums and self.blend is None and m <= 2 * self.k:
+            return ranked_sums(self.pool.distances, self.received, 1, count + 1).gather(1, self.received)
+        size = max(1, TABLE_ELEMENTS // (self.k * m))
+        groups = (self.of_receivers(slice(start, start + size)) for start in range(0, self.r, size))
+        return torch.cat([ops.sorted_rows(group.distances())[..., 1 : count + 1].sum(2) for group in groups])
+
+    def pivot_distances(self) -> Tensor:
+        """(r, k), from each vector to its receiver's pivot."""
+        if self.blend is None:
+            return self.pool.distances.index_select(0, self.pivot).gather(1, self.received)
+        offsets = about_centre(self.blend) - about_centre(self._one_hot(self.pivot[:, None]))
+        return self._lengths(offsets).masked_fill_(self.broken(), torch.inf)
+
+    def norms(self) -> Tensor:
+        """(r, k)."""
+        if self.blend is None:
+            norms = self.pool.norms[self.received]
+        else:
+            norms = self._lengths(torch.cat([self.blend, self.blend.sum(2, keepdim=True)], 2))
+        return norms.masked_fill_(self.broken(), torch.inf)
+
+    def pivot_norms(self) -> Tensor:
+        """(r, 1)."""
+        return self.pool.norms[self.pivot, None]
+
+    def gram(self) -> Tensor:
+        """(r, k + 1, k + 1): inner products of the vectors and, last, the pivot, all taken about the pivot.
+
+        Entries of broken vectors are finite and meaningless.
+        """
+        gram = self._gram_about_centre()
+        with_pivot = gram[:, :, -1:] - gram[:, -1:, -1:] / 2
+        return gram.sub_(with_pivot + with_pivot.mT)
+
+    def _gram_about_centre(self) -> Tensor:
+        """The pool's centre is the honest mean, which no rule may learn."""
+        if self.blend is None:
+            return _submatrices(self.pool.gram, torch.cat([self.received, self.pivot[:, None]], 1))
+        rows = about_centre(torch.cat([self.blend, self._one_hot(self.pivot[:, None])], 1))
+        gram = rows @ self.pool.gram @ rows.mT
+        return (gram + gram.mT) / 2
+
+    def mix(self, weights: Tensor, pivot_weight: Tensor | None = None) -> Mixture:
+        """Each receiver's sum of its vectors times `weights` (r, k), and of its pivot times `pivot_weight` (r,)."""
+        weights = weights.double()
+        if self.blend is None:
+            coefficients = weights.new_zeros(self.r, len(self.pool.vectors)).scatter_add_(1, self.received, weights)
+        else:
+            coefficients = (weights[:, None] @ self.blend)[:, 0]
+        if pivot_weight is not None:
+            coefficients.scatter_add_(1, self.pivot[:, None], pivot_weight[:, None].double())
+        return Mixture(self.pool, coefficients, weighed=(self.received, weights) if self.blend is None else None)
+
+    def mean_of_lowest(self, scores: Tensor, count: int) -> Mixture:
+        """The mean of the `count` vectors with the lowest `scores` (r, k). Ties go to the lower index."""
+        return self.mix(lowest(scores, count).double() / count)
+
+    def median(self) -> Tensor:
+        """(r, d): each coordinate's middle value, or the midpoint of the middle two."""
+        return self.trimmed_mean((self.k - 1) // 2)
+
+    def trimmed_mean(self, trim: int) -> Tensor:
+        """(r, d): each coordinate's mean without its `trim` largest and `trim` smallest values."""
+        if not 0 <= 2 * trim < self.k:
+            raise ValueError(f"cannot trim {trim} from each end of k = {self.k} values.")
+        if self.blend is None:
+            return ops.trimmed_mean(self.pool.vectors, self.received, trim)
+        return _stacked([self.pool.trimmed_mean(blends, received, trim) for blends, received in self._blends()])
+
+    def mean_near_median(self, keep: int) -> Tensor:
+        """(r, d): the mean of each coordinate's `keep` values nearest its median."""
+        if not 0 < keep <= self.k:
+            raise ValueError(f"cannot keep {keep} of k = {self.k} values.")
+        return self.columnwise(partial(ops.mean_near_median, keep=keep))
+
+    def columnwise(self, statistic: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """(r, d), from a function of some vectors and of the rows of them that each receiver holds."""
+        return _stacked([statistic(vectors, received) for vectors, received in self._explicit()])
+
+    def per_vector(self, statistic: Callable[[Tensor], Tensor]) -> Tensor:
+        """(r, k, ...), from a function that takes vectors (m, d) to a row for each. A shared one is passed once."""
+        return torch.cat([statistic(vectors)[received] for vectors, received in self._explicit()])
+
+    def each(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,)."""
+        held = (vectors.index_select(0, rows) for vectors, received in self._explicit() for rows in received)
+        return zip(held, (self.pool.vectors[row][0] for row in self.pivot[:, None]), strict=True)
+
+    def shuffles(self) -> Tensor:
+        """(r, k): a random order for each receiver, the same however the receivers are grouped."""
+        draws = self.key.rng().random((self.receivers.max() + 1, self.k))
+        ranks = draws[self.receivers].argsort(1)
+        # A sender draws the same rank in whichever slot it lies.
+        return on_device(ranks if self.order is None else np.take_along_axis(ranks, self.order, 1), self.received)
+
+    def blended(self, matrix: Tensor) -> "BatchedInbox":
+        """The inbox whose vectors are `matrix` (r, k', k) times these."""
+        matrix = matrix.detach().double()
+        if self.blend is None:
+            slots = self.received[:, None].expand(matrix.shape)
+            blend = matrix.new_zeros(*matrix.shape[:2], len(self.pool.vectors)).scatter_add_(2, slots, matrix)
+        else:
+            blend = matrix @ self.blend
+        return replace(self._with_slots(matrix.shape[1]), blend=blend)
+
+    def replaced(self, vectors: Tensor) -> "BatchedInbox":
+        """The inbox of one receiver, holding `vectors` (k', d) instead."""
+        k, rows = len(vectors), torch.arange(len(vectors) + 1, device=vectors.device)
+        pool = Pool(torch.cat([vectors, self.pool.vectors[self.pivot]]), voters=slice(k))
+        return replace(self._with_slots(k), pool=pool, received=rows[None, :k], pivot=rows[k:], blend=None)
+
+    def scaled(self, factors: Tensor) -> "BatchedInbox":
+        """The inbox with each vector times its factor (r, k)."""
+        blend = self._one_hot(self.received) if self.blend is None else self.blend
+        return replace(self, blend=blend * factors.detach()[..., None])
+
+    def keeping(self, slots: Tensor) -> "BatchedInbox":
+        """The inbox of only the vectors in `slots` (r, k')."""
+        kept = replace(self._with_other_slots(), ids=None if self.ids is None else self.ids.gather(1, slots))
+        if self.blend is None:
+            return replace(kept, received=self.received.gather(1, slots))
+        return replace(kept, blend=self.blend.take_along_dim(slots[..., None], 1))
+
+    def on_coordinates(self, index: Tensor) -> "BatchedInbox":
+        """The inbox of just those coordinates of each vector."""
+        return replace(self, pool=self.pool.on_coordinates(index))
+
+    def with_pivots(self, points: Tensor) -> "BatchedInbox":
+        """The same vectors, with `points` (r, d) as the pivots."""
+        m = len(self.pool.vectors)
+        pool = self.pool.extended(points)
+        blend = None if self.blend is None else pad(self.blend, (0, self.r))
+        return replace(self, pool=pool, pivot=torch.arange(m, m + self.r, device=points.device), blend=blend)
+
+    def of_receivers(self, rows: slice | np.ndarray) -> "BatchedInbox":
+        index = None if isinstance(rows, slice) else on_device(rows, self.received)
+
+        def of(table: Tensor) -> Tensor:
+            return table[rows] if index is None else table.index_select(0, index)
+
+        return replace(
+            self,
+            received=of(self.received),
+            pivot=of(self.pivot),
+            receivers=self.receivers[rows],
+            weights=None if self.weights is None else of(self.weights),
+            blend=None if self.blend is None else of(self.blend),
+            ids=None if self.ids is None else of(self.ids),
+            order=None if self.order is None else self.order[rows],
+        )
+
+    def _with_slots(self, k: int) -> "BatchedInbox":
+        """What belongs to the slots holds only while their number does."""
+        return self if k == self.k else self._with_other_slots()
+
+    def _with_other_slots(self) -> "BatchedInbox":
+        return replace(self, weights=None, ids=None, order=None, has_own=False, stepping=None)
+
+    def _explicit(self) -> Iterator[tuple[Tensor, Tensor]]:
+        if self.blend is None:
+            yield self.pool.vectors, self.received
+            return
+        for blends, received in self._blends():
+            yield self.pool.combine(blends), received
+
+    def _blends(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """For a few receivers at a time, rows of coefficients and which of them each receiver holds."""
+        assert self.blend is not None
+        for blend in self.blend.split(max(1, _EXPLICIT_ELEMENTS // (self.k * self.pool.vectors.shape[1]))):
+            # Under `nnm`, vectors that lie together often have the same neighbours.
+            distinct, places = backends.of(blend).distinct_rows(blend.flatten(0, 1))
+            yield distinct, places.view(-1, self.k)
+
+    def _one_hot(self, rows: Tensor) -> Tensor:
+        zeros = rows.new_zeros(*rows.shape, len(self.pool.vectors), dtype=torch.float64)
+        return zeros.scatter_(2, rows[..., None], 1)
+
+    def _lengths(self, rows: Tensor) -> Tensor:
+        return ((rows @ self.pool.gram) * rows).sum(2).clamp_(min=0)
+
+
+def about_centre(coefficients: Tensor) -> Tensor:
+    """Coefficients of the pool's vectors, as those of the rows of `Pool.gram` that give the offset from the centre."""
+    return torch.cat([coefficients, coefficients.sum(-1, keepdim=True) - 1], -1)
+
+
+def _stacked(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _submatrices(matrix: Tensor, rows: Tensor) -> Tensor:
+    r, k = rows.shape
+    if len(matrix) > 2 * k:  # whole rows would be mostly waste
+        return matrix.take(rows[:, :, None] * len(matrix) + rows[:, None])
+    return matrix.index_select(0, rows.flatten()).view(r, k, -1).gather(2, rows[:, None].expand(r, k, k))

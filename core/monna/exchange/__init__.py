@@ -1,1 +1,0 @@
-"""The way of a message: delivery, link, attackers, inbox, defence. `route.py` takes it through them."""

@@ -1,0 +1,148 @@
+"""Whether a trial's data, model, task and attack fit together, found out before anything trains."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monna.attackers.attackers import DataAttack
+from monna.attackers.poisoning import new_labels
+from monna.config.choice import Choice
+from monna.config.settings import Settings
+from monna.config.specs import DataFacts
+from monna.data import dealing, loading
+from monna.data.augmenting import Augmenting
+from monna.errors import SettingError
+from monna.keys import Key
+from monna.training import building
+from monna.training.evaluation import measures
+from monna.training.tasks import Task, has_cross_entropy, losses_of, per_example
+
+_dealt: set[tuple[object, ...]] = set()
+
+
+def check(settings: Settings, facts: DataFacts) -> None:
+    check_labels(settings, facts)
+    d, _, _, smallest_batch = building.sizes(settings.model, facts)
+    examples, n = facts.train_size - dealing.held_out(facts.train_size, settings.validation), settings.holders
+    if settings.trusted and examples - settings.trusted < n * smallest_batch <= examples:
+        raise SettingError("trusted", f"{settings.trusted} leaves too few of the {examples} examples for {n} nodes.")
+    if examples < n * smallest_batch:
+        raise SettingError("n", f"{n} nodes are too many for the {examples} training examples.")
+    if settings.batch_size < smallest_batch:
+        problem = f"1 is not valid: {settings.model.name} needs two examples at a time, as BatchNorm does."
+        raise SettingError("batch_size", problem)
+    if check_attack := settings.attack.spec.check:
+        check_attack(settings, facts.classes, d, **settings.attack.options)
+    if settings.attack.entry.is_a(DataAttack):
+        settings.attack().check(settings, facts)
+    _check_augmentation(settings, facts)
+    _check_outputs(settings, facts)
+    _check_task(settings.task, facts.classes, building.outline(settings.model, facts).outputs)
+
+
+def check_direction(task: Choice) -> None:
+    """A subclass that names another score inherits a direction that may not be that score's."""
+    kind = type(task())
+    owners = [next(base for base in kind.__mro__ if name in vars(base)) for name in ("score", "lower_is_better")]
+    if not issubclass(owners[1], owners[0]):
+        raise SettingError("task", f"{task.name} ranks by {kind.score!r}, so it must also set `lower_is_better`.")
+    if options := {"score", "lower_is_better", "has_classes"} & task.options.keys():
+        raise SettingError("task", f"{task.name} must set `{min(options)}` with no annotation, or it is an option.")
+
+
+def check_labels(settings: Settings, facts: DataFacts) -> None:
+    attack, has_classes = settings.attack, settings.has_classes
+    if attack.spec.poisons and not attack.entry.is_a(DataAttack):
+        if not has_classes:
+            raise SettingError("attack", f"{attack.name} changes classes, and the task {settings.task.name} has none.")
+        _check_flips(attack.name, new_labels(settings, facts.classes), facts.absent)
+    if check_partition := settings.partition.spec.check:
+        check_partition(settings.holders, facts.classes if has_classes else dealing.BANDS, **settings.partition.options)
+
+
+def _check_flips(name: str, labels: list[int], absent: tuple[int, ...]) -> None:
+    flips, remedy = (
+        {old: new for old, new in enumerate(labels) if old != new},
+        "Number the classes from 0, with no gap.",
+    )
+    for old, new in flips.items():
+        if new in absent and old not in absent:
+            raise SettingError("attack", f"{name} would turn label {old} into {new}, which no example has. {remedy}")
+    if flips and flips.keys() <= set(absent):
+        raise SettingError("attack", f"{name} would change only label {min(flips)}, which no example has. {remedy}")
+
+
+def check_shards(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> None:
+    """Deals the data, where a shard could turn out too small."""
+    partition, smallest = settings.partition, building.sizes(settings.model, facts).smallest_batch
+    if partition.entry.built_in and not partition.spec.reads and smallest == 1:
+        return
+    if loading.is_at_hand(settings.dataset):
+        _, labels, clients = loading.outline(settings.dataset, data_dir, settings)
+    elif "clients" in partition.spec.reads and settings.dataset.entry.built_in:
+        labels, clients = np.empty(0), None
+    else:
+        return
+    held_out = settings.validation, settings.trusted, settings.seed
+    case = loading.data_key(settings.dataset, settings), partition, settings.holders, smallest, *held_out
+    if case not in _dealt:
+        dealing.deal(settings, labels, clients, smallest)
+        _dealt.add(case)
+
+
+def notes(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> list[str]:
+    found = list(facts.notes)
+    if facts.absent:
+        found.append(
+            f"No example has the label {facts.absent[0]}, but it counts as one of {facts.classes} classes, "
+            "also in the accuracy of a guess."
+        )
+    if settings.partition.name == "natural" and loading.is_at_hand(settings.dataset):
+        clients = loading.outline(settings.dataset, data_dir, settings).clients
+        if clients is not None and (count := clients.max() + 1) > settings.holders:
+            found.append(f"The data has {count} clients for {settings.holders} nodes, so a node may hold several.")
+    return found
+
+
+def _check_outputs(settings: Settings, facts: DataFacts) -> None:
+    """A single output is a logit, of the second of two classes."""
+    name, model, task = settings.model.name, building.outline(settings.model, facts), settings.task()
+    if not task.has_classes:
+        if model.outputs != facts.classes:
+            raise SettingError("model", f"{name} gives one output, but there are {facts.classes} targets.")
+        return
+    if facts.classes == 1:
+        raise SettingError("dataset", "every example has the label 0, so there are no classes to tell apart.")
+    reads_logits = has_cross_entropy(task) or type(task).predict is Task.predict
+    if model.outputs == 1 and model.ends_in_sigmoid and reads_logits:
+        raise SettingError("model", f"{name} ends in a sigmoid, but one output is read as a logit. Leave it out.")
+
+
+def _check_task(choice: Choice, classes: int, width: int) -> None:
+    """On made-up outputs, with every class present, as some scores need."""
+    if choice.entry.built_in:
+        return
+    task, examples = choice(), 2 * classes + 1
+    with Key("check").for_users():
+        outputs = torch.rand(examples, width)
+        y = torch.arange(examples) % classes if task.has_classes else torch.rand_like(outputs)
+        try:
+            measures(task, outputs, y, losses_of(task, outputs.clone(), y))
+            if task.has_classes:
+                per_example("prediction", task.predict(outputs.clone()), y)
+            losses_of(task, outputs.requires_grad_().clone(), y).sum().backward()
+        except Exception as error:
+            given = "" if width == classes else f" on the model's one logit, of shape ({examples}, 1)"
+            raise SettingError("task", f"{choice.name} fails{given}: {type(error).__name__}: {error}") from error
+
+
+def _check_augmentation(settings: Settings, facts: DataFacts) -> None:
+    if not (augment := Augmenting.of(settings)).stages:
+        return
+    try:
+        with torch.no_grad():
+            augment(building.example(facts)[None], np.arange(1), np.full(1, 2), Key("check"))
+    except Exception as error:
+        problem = f"it fails on inputs of shape {facts.shape}: {type(error).__name__}: {error}"
+        raise SettingError("augmentation", problem) from error

@@ -1,0 +1,1 @@
+"""Who hears whom: a trial's graph, and the delivery of one exchange."""

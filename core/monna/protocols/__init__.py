@@ -1,5 +1,0 @@
-"""One file a paper. Importing a module registers its protocol."""
-
-from monna.protocols import adaptive_fedavg, dsgd, fedavg, fedbuff, gossip, learn, monna, quafl, scaffold
-
-__all__ = ["adaptive_fedavg", "dsgd", "fedavg", "fedbuff", "gossip", "learn", "monna", "quafl", "scaffold"]
