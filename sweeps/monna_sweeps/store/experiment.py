@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Without this tag the UI opens in its mode for language models, which shows no runs.
 _KIND = {mlflow_internals.KIND_TAG: mlflow_internals.MACHINE_LEARNING_KIND}
+_PLAN = "monna.plan"
 
 
 class Experiment:
@@ -211,6 +212,26 @@ class Experiment:
         else:
             self.connection.call(lambda: self.connection.client.set_terminated(run.id))
         return run.id
+
+    def write_plan(self, key: str, content: bytes) -> None:
+        """Keep a sweep file's plan, whole or not at all. `key` is a digest that tells the file from others."""
+        client, tag = self.connection.client, (_PLAN, key)
+
+        def find_or_create() -> Record:
+            if found := self._own(tag=tag):
+                return found[-1]
+            return Record.of(client.create_run(self.id, tags=dict([tag]), run_name="plan"))
+
+        stored = self.connection.call(find_or_create)
+        self.files(stored).write("plan.json", content)
+        self.connection.call(lambda: client.set_terminated(stored.run_id))
+
+    def read_plan(self, key: str) -> bytes | None:
+        """What `write_plan` last kept under that key, if anything."""
+        found = self._own(tag=(_PLAN, key))
+        if found and (files := self.files(found[-1])).has("plan.json"):
+            return files.read("plan.json")
+        return None
 
     def _own(self, status: str | None = None, tag: tuple[str, str] | None = None) -> list[Record]:
         return [stored for _, stored in search(self.connection, [self.id], status, tag)]
