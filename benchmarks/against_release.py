@@ -1,23 +1,30 @@
-"""Rounds and whole trials beside the release's. The two take turns, since a shared machine's speed drifts."""
+"""Rounds beside those of an earlier commit, by default the latest release:  python -m benchmarks.against_release [REV]
 
+The two take turns, since a shared machine's speed drifts.
+"""
+
+import io
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.measuring import ONE_THREAD, ROOT, print_table, released
+from benchmarks.measuring import ONE_THREAD, ROOT, print_table
 
-TURNS, TURN_SECONDS = 15, 0.05
+RELEASE = "73b3b95"
+TURNS, TURN_SECONDS = 25, 0.05
 COMMON = {"dataset": "fashion_mnist", "n": 26, "f": 5, "attack": "sign_flip", "rounds": 10**6}
 NNM = {"protocol": "dsgd", "pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
 LOCAL = {"n": 100, "aggregator": "median", "batch_size": 10, "lr": 0.01}
 FEW_STEPS = {"clients_per_round": 20, "local_steps": 5}
-ALIE = {"name": "alie", "z": "search"}
+ALIE = {"name": "alie", "z": "search", "aim": "distance"}
 WORK: dict[str, dict[str, Any]] = {
     "`monna`, `nna`": {},
     "the same at n 100, f 20": {"n": 100, "f": 20},
@@ -26,23 +33,22 @@ WORK: dict[str, dict[str, Any]] = {
     "the same under `alie`": {"attack": ALIE},
     "the same under `alie`, on `digits`": {"attack": ALIE, "dataset": "digits"},
     "the same under `label_flip`": {"attack": "label_flip"},
+    "the same under `ascent`": {"attack": "ascent"},
     "`monna`, `multi_krum`": {"aggregator": "multi_krum"},
     "`monna`, `trimmed_mean`": {"aggregator": "trimmed_mean"},
     "`monna`, `geometric_median`": {"aggregator": "geometric_median"},
     "`dsgd`, `nnm` + `trimmed_mean`": NNM,
     "the same under `alie` ": NNM | {"attack": ALIE},
     "the same on `digits` ": NNM | {"dataset": "digits"},
+    "`dsgd`, `foolsgold`": {"protocol": "dsgd", "aggregator": "foolsgold"},
+    "`gossip` on a ring, `dissensus`": {"protocol": "gossip", "topology": "ring", "f": 1, "attack": "dissensus"},
     "`fedavg`, `qsgd`": LOCAL | {"protocol": {"name": "fedavg", **FEW_STEPS}, "uplink": "qsgd"},
     "`fedavg`, `cnn_bn`": LOCAL | {"protocol": {"name": "fedavg", **FEW_STEPS}, "model": "cnn_bn"},
     "`scaffold`": LOCAL | {"protocol": {"name": "scaffold", **FEW_STEPS}},
     "`adaptive_fedavg`": LOCAL | {"protocol": {"name": "adaptive_fedavg", "server_lr": 0.01, **FEW_STEPS}},
     "`quafl`": LOCAL | {"protocol": {"name": "quafl", **FEW_STEPS}},
 }
-TRIALS: dict[str, dict[str, Any]] = {
-    "`monna`, `mlp`, 600 rounds": {"rounds": 600},
-    "`monna`, `cnn`, 100 rounds": {"model": "cnn", "rounds": 100, "eval_every": 20},
-}
-# Told a trial's settings, it builds that; told a number, it times that many rounds; told nothing, the whole trial.
+# Told a trial's settings, it builds that trial and warms it up. Told a number, it times that many rounds.
 SERVANT = """
 import json, sys, time
 import monna
@@ -51,19 +57,18 @@ for order in map(json.loads, sys.stdin):
     if isinstance(order, dict):
         simulation, order = monna.Simulation(monna.Trial(**order)), 1
         simulation.run(2)
-    if order is None:
-        data = simulation.trial.load_data()
-        start, simulation = time.perf_counter(), monna.Simulation(simulation.trial, data=data)
-        while not simulation.finished:
-            simulation.advance()
-        trained = time.perf_counter()
-        simulation.evaluate()
-        print(time.perf_counter() - start, time.perf_counter() - trained, sep="\\n", flush=True)
-        continue
     start = time.perf_counter()
     simulation.run(order)
     print((time.perf_counter() - start) / order if not simulation.diverged else "diverged", flush=True)
 """
+
+
+@contextmanager
+def _source_at(commit: str) -> Iterator[Path]:
+    archive = subprocess.check_output(["git", "archive", commit, "core"], cwd=ROOT)
+    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+        yield Path(folder)
 
 
 @contextmanager
@@ -89,21 +94,7 @@ def _rows(then: subprocess.Popen, now: subprocess.Popen) -> Iterator[list[object
         yield [work.strip(), *times, f"{ratio:.2f} ({low:.2f} to {high:.2f})"]
 
 
-def _whole(servant: subprocess.Popen, settings: dict[str, Any]) -> tuple[float, float]:
-    """The trial's seconds, and those of its final scores among them."""
-    _seconds(servant, COMMON | settings)
-    return _seconds(servant, None), float(servant.stdout.readline())
-
-
-def _trials(then: subprocess.Popen, now: subprocess.Popen) -> Iterator[list[object]]:
-    for work, settings in TRIALS.items():
-        turns = [(*_whole(then, settings), *_whole(now, settings)) for _ in range(3)]
-        old, _, new, finals = (f"{statistics.median(column):.1f}" for column in zip(*turns, strict=True))
-        low, ratio, high = sorted(turn[2] / turn[0] for turn in turns)
-        yield [work, old, new, f"{ratio:.2f} ({low:.2f} to {high:.2f})", finals]
-
-
 if __name__ == "__main__":
-    with released() as release, _servant(release / "core") as then, _servant(ROOT / "core") as now:
-        print_table(["Round", "Release ms", "ms", "Ratio (quartiles)"], _rows(then, now))
-        print_table(["Trial", "Release s", "s", "Ratio", "Of which final scores, s"], _trials(then, now))
+    commit = sys.argv[1] if len(sys.argv) > 1 else RELEASE
+    with _source_at(commit) as earlier, _servant(earlier / "core") as then, _servant(ROOT / "core") as now:
+        print_table(["Round", f"ms at {commit}", "ms", "Ratio (quartiles)"], _rows(then, now))

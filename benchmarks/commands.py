@@ -1,33 +1,32 @@
-"""How long commands keep their user waiting, beside the release's:  python -m benchmarks.commands
+"""How long commands keep their user waiting:  python -m benchmarks.commands
 
 The large store is real and its numbers are random. Each time is that of the whole command, start-up included.
 """
 
 from __future__ import annotations
 
-import os
 import random
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.measuring import ROOT, print_table, released
+from benchmarks.measuring import print_table, spread
 from monna_sweeps import spec
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.run import Run
 
+TURNS = 3
 SMALL = "trial: {n: 26, f: 5, attack: sign_flip, rounds: 2}\ngrid: {seed: [0, 1, 2, 3]}\nresources: {gpus: 0}\n"
 SWEEP = """
 trial: {partition: dirichlet, n: 26, rounds: 600, eval_every: 50}
 grid:
   aggregator: [nna, mean, median, trimmed_mean, krum]
-  attack: [sign_flip, alie, foe, label_flip]
+  attack: [sign_flip, min_max, mimic, label_flip]
   f: [3, 5, 7]
   partition.alpha: [0.1, 1, 5]
   lr: [0.1, 0.75]
@@ -47,56 +46,46 @@ def fill(sweep: spec.Sweep, location: Location) -> None:
         run = Run.open(experiment.connection, experiment.id, planned.id, planned.name, is_new=True)
         run.begin(trial.flat(), {"group": planned.group})
         for round in range(trial.eval_every, trial.rounds + 1, trial.eval_every):
-            names = CURVES + CLASSES * (trial.attack.name == "label_flip") + FINALS * (round == trial.rounds)
+            names = list(CURVES)
+            if trial.attack.name == "label_flip":
+                names += CLASSES
+            if round == trial.rounds:
+                names += FINALS
             run.log(round, {name: numbers.random() for name in names})
         run.finish(trial.rounds, "rounds")
 
 
-def seconds(tree: Path, *arguments: object) -> float:
-    """Of Python with those arguments, and with the monna of that tree."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(tree / part) for part in ("core", "sweeps"))}
+def seconds(command: str, file: Path, store: Path, *options: object) -> float:
+    arguments = [sys.executable, "-m", "monna_sweeps", command, file, "--store", store, *options]
     began = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, check=True)
+    subprocess.run([str(argument) for argument in arguments], capture_output=True, check=True)
     return time.perf_counter() - began
 
 
-def command(name: str, file: Path, store: Path, *options: object) -> Callable[[Path], float]:
-    return lambda tree: seconds(tree, "-m", "monna_sweeps", name, file, "--store", store, *options)
-
-
-def until_first_trial(file: Path, tree: Path) -> float:
+def until_first_trial(file: Path) -> float:
     """A worker creates a trial's run as it takes the trial up."""
     store, began = Path(mkdtemp(dir=file.parent)), time.time()
-    command("run", file, store)(tree)
+    seconds("run", file, store)
     experiment = Experiment.require(Location(store), file.stem)
     return min(run.info.start_time for run in experiment.connection.client.search_runs([experiment.id])) / 1e3 - began
 
 
-def rows(folder: Path, release: Path) -> Iterator[list[str]]:
+def rows(folder: Path) -> Iterator[list[str]]:
     small, large, store = folder / "small.yaml", folder / "large.yaml", folder / "store"
     small.write_text(SMALL)
     large.write_text(SWEEP)
     fill(spec.load(large), Location(store))
-    for tree in (release, ROOT):  # as an installation has it, with bytecode and compiled kernels
-        seconds(tree, "-m", "compileall", tree / "core", tree / "sweeps")
-        command("run", small, store)(tree)
-
-    def row(
-        work: str, ours: Callable[[Path], float], turns: int, theirs: Callable[[Path], float] | None = None
-    ) -> list[str]:
-        pairs = [((theirs or ours)(release), ours(ROOT)) for _ in range(turns)]
-        ratios, beside = sorted(new / old for old, new in pairs), "`import torch`" if theirs else "release 0.1"
-        times = (f"{statistics.median(column):.1f}" for column in zip(*pairs, strict=True))
-        return [work, beside, *times, f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"]
-
-    yield row(
-        "`status` on 4 trials", command("status", small, store), 9, lambda tree: seconds(tree, "-c", "import torch")
-    )
-    yield row("`status` on 1,080 trials", command("status", large, store), 9)
-    yield row("`run`, until the first trial, new store", partial(until_first_trial, small), 5)
-    yield row("`report` on 1,080 trials", command("report", large, store, "--out", folder / "report"), 3)
+    for file in (small, large):  # A launch compiles the kernels and stores the plan.
+        seconds("run", file, store)
+    for work, measure in {
+        "`status` on 4 trials": partial(seconds, "status", small, store),
+        "`status` on 1,080 trials": partial(seconds, "status", large, store),
+        "`report` on 1,080 trials": partial(seconds, "report", large, store, "--out", folder / "report"),
+        "`run` on a new store, until the first trial": partial(until_first_trial, small),
+    }.items():
+        yield [work, spread([measure() for _ in range(TURNS)])]
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch, released() as tree:
-        print_table(["Command", "Beside", "Its s", "s", "Ratio"], rows(Path(scratch), tree))
+    with TemporaryDirectory() as scratch:
+        print_table(["Command", "Seconds"], rows(Path(scratch)))

@@ -1,20 +1,16 @@
 """Timing in fresh processes, and printing."""
 
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-RELEASE, ROOT = "f525db2", Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 # glibc then keeps freed memory, which spares the peers a page fault for each of their fresh tensors.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 32), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -41,15 +37,6 @@ def apart(function: Callable[..., Any], *arguments: Any, tuned: bool = False) ->
     command = [sys.executable, "-c", code, json.dumps(arguments)]
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
-
-
-@contextmanager
-def released() -> Iterator[Path]:
-    """A folder with the source of release 0.1."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, "core", "sweeps"], cwd=ROOT)
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-        yield Path(folder)
 
 
 def spread(ratios: list[float]) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PLUGINS = [HERE / "plugins" / name for name in ("my_components.py", "documented.py", "undocumented.py")]
+PLUGINS = [HERE / "plugins" / name for name in ("my_components.py", "documented.py", "upgraded.py")]
 
 SHORT = {"dataset": "digits", "model": {"name": "mlp", "hidden": 4}, "n": 7, "lr": 0.3, "rounds": 6, "eval_every": 3}
 SIGN_FLIP = {"f": 2, "attack": "sign_flip"}
@@ -243,6 +243,9 @@ def plugged_in():
     yield "dataset-data", under("monna", dataset=named("from_file", path=HERE / "table.npz"))
     yield "partition", under("fedavg", partition=named("growing", power=1.5))
     yield "protocol-averaging", under("averaging", {"every": 2}, weight_decay=0.01)
+
+
+def upgraded():
     yield "mail-forger", under("all_to_all", **ALIE, aggregator="trimmed_mean")
     yield "mail-label_flip", under("all_to_all", **LABEL_FLIP, aggregator="nna", uplink=[RAND_K])
     yield "mail-searched", under("all_to_all", f=2, attack="alie", aggregator="nna")
@@ -264,3 +267,4 @@ CHECKPOINTED = _seeded(checkpointed())
 CHECKPOINT_ROUND = 3
 BUILT_IN = _seeded([*protocols(), *defences(), *attacks(), *channels(), *training()]) | CHECKPOINTED
 PLUGGED_IN = _seeded((f"plugin-{name}", settings) for name, settings in plugged_in())
+UPGRADED = {f"plugin-{name}": settings for name, settings in upgraded()}

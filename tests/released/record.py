@@ -3,7 +3,7 @@
     git worktree add ../release f525db2
     PYTHONPATH=../release/core:../release/sweeps python -m tests.released.record [PART ...]
 
-The parts are `curves`, `plugins`, `scripts`, `names` and `store`; by default, all. Record only to add cases: a later
+The parts are `curves`, `plugins`, `scripts` and `store`; by default, all. Record only to add cases: a later
 version that fails these tests has changed what users get. `table.npz` and the files in `plugins/` are inputs whose
 bytes count in the ids.
 """
@@ -19,9 +19,10 @@ import safetensors.torch
 import torch
 
 import monna
+import monna_sweeps
 from monna_sweeps import spec
-from tests.released import cases, interface, record_store, store
-from tests.released.outcome import RECORDED, differences, outcome, script_results
+from tests.released import cases, record_store, store
+from tests.released.outcome import RECORDED, differences, outcome, recorded, script_results
 
 RELEASE = "f525db2"
 JOLT = 3e-7
@@ -83,21 +84,16 @@ def record_curves():
 
 
 def record_plugins():
-    monna.plugins.use(cases.PLUGINS)
+    """The cases of `upgraded.py` keep what the release gave for them before their upgrade."""
+    monna.plugins.use([file for file in cases.PLUGINS if file.name != "upgraded.py"])
     trials = {name: monna.Trial(**settings) for name, settings in cases.PLUGGED_IN.items()}
-    write(RECORDED / "plugins.json", outcomes(trials))
+    write(RECORDED / "plugins.json", recorded("plugins") | outcomes(trials))
     monna.plugins.use([])
 
 
 def record_scripts():
     files = sorted(cases.HERE.glob("scripts/*.py"))
     write(RECORDED / "scripts.json", {file.stem: script_results(file.stem) for file in files})
-
-
-def record_names():
-    parameters = {name: interface.parameters(name) for name in interface.exported()}
-    names = {"defined": interface.defined(), "parameters": parameters, "flags": interface.flags()}
-    (RECORDED / "names.json").write_text(json.dumps(names, indent=1) + "\n")
 
 
 def record_sweep():
@@ -116,13 +112,12 @@ PARTS = {
     "curves": record_curves,
     "plugins": record_plugins,
     "scripts": record_scripts,
-    "names": record_names,
     "store": record_sweep,
 }
 
 
 def main(release, parts, wanted):
-    for package in interface.PACKAGES:
+    for package in (monna, monna_sweeps):
         folder = Path(package.__file__).parent
         if subprocess.run(["git", "diff", "--quiet", release, "--", "."], cwd=folder, check=False).returncode:
             sys.exit(f"{folder} is not as it was at {release}. Put a checkout of the release on PYTHONPATH.")

@@ -20,6 +20,11 @@ def unpacked(folder):
     return project_in(folder)
 
 
+def as_recorded(rows, expected):
+    """The rows without the columns that they have gained since."""
+    return [{column: row[column] for column in then} for row, then in zip(rows, expected, strict=True)]
+
+
 def histories(project):
     """By trial id, round and metric."""
     curves = {}

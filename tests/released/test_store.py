@@ -18,10 +18,6 @@ def uncorrected(project, monkeypatch):
     monkeypatch.setattr(corrections, "CORRECTIONS", ())
 
 
-def as_recorded(rows, expected):
-    return [{column: row[column] for column in then} for row, then in zip(rows, expected, strict=True)]
-
-
 def numeric(row):
     def number(text):
         try:
@@ -35,7 +31,7 @@ def numeric(row):
 def test_the_rows_are_those_recorded(project, uncorrected):
     rows = project.rows()
     assert {row["status"] for row in rows} == {"finished", "interrupted", "failed", "diverged"}
-    assert differences(as_recorded(rows, STORED["rows"]), STORED["rows"]) == []
+    assert differences(store.as_recorded(rows, STORED["rows"]), STORED["rows"]) == []
 
 
 def test_the_histories_are_those_recorded(project, uncorrected):
@@ -52,7 +48,7 @@ def test_the_report_has_the_recorded_table(project, uncorrected):
     # The release gave a diverged cell the accuracy of a guess. It now has no mean.
     lost = {"own attack": "-inf", "own attack sd": "", "worst node": "-inf", "worst node sd": ""}
     expected = [row | lost if row["method"] == "Undefended" else row for row in STORED["accuracy"]]
-    table = as_recorded(store.accuracy_table(project), expected)
+    table = store.as_recorded(store.accuracy_table(project), expected)
     assert differences([*map(numeric, table)], [*map(numeric, expected)]) == []
 
 
@@ -63,15 +59,22 @@ def test_a_finished_trial_gives_its_models_back(project):
             (file,) = project.checkpoints(row["run_id"])
             simulation = monna.Simulation(trials[row["trial_id"]])
             simulation.load_state_dict(safetensors.torch.load_file(file))
-            assert (simulation.diverged, simulation.round) == (row["status"] == "diverged", row["round"])
+            assert simulation.diverged == (row["status"] == "diverged")
+            assert simulation.round == row["round"]
             assert differences(simulation.evaluate()["final_test_loss"], row["final_test_loss"]) == []
 
 
 def test_trials_from_before_a_correction_are_pending(project):
-    rows = project.rows()
-    pending = {row["method"]: row["predates"] for row in rows if row["status"] == "pending"}
+    pending = {row["method"]: row["predates"] for row in project.rows() if row["status"] == "pending"}
     assert pending == dict.fromkeys(["Plug-in", "MDA", "Fragile"], "shuffled_slots")
-    assert {row["revision"] for row in rows if row["status"] == "finished"} == {0}
-    said = project.ask("status").err
-    assert "trained before the correction `shuffled_slots`" in said
-    assert "Never attacked: 2 trials (Alone)" in said
+
+
+def test_the_other_trials_keep_their_revision(project):
+    assert {row["revision"] for row in project.rows() if row["status"] == "finished"} == {0}
+
+
+@pytest.mark.parametrize(
+    "remark", ["trained before the correction `shuffled_slots`", "Never attacked: 2 trials (Alone)"]
+)
+def test_status_remarks_on_the_old_runs(project, remark):
+    assert remark in project.ask("status").err

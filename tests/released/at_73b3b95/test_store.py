@@ -30,10 +30,6 @@ def spell_out(project):
     project.file.write_bytes(dumped(content))
 
 
-def as_recorded(rows, expected):
-    return [{column: row[column] for column in then} for row, then in zip(rows, expected, strict=True)]
-
-
 def stored_work(project, run_ids):
     """Each run's params, points and files."""
     client, work = project.client, {}
@@ -48,7 +44,7 @@ def stored_work(project, run_ids):
 
 def test_a_file_that_spells_the_old_defaults_out_finds_every_digit(project):
     spell_out(project)
-    assert as_recorded(project.rows(), SWEEP["rows"]) == SWEEP["rows"]
+    assert store.as_recorded(project.rows(), SWEEP["rows"]) == SWEEP["rows"]
     assert store.histories(project) == SWEEP["histories"]
 
 
@@ -60,7 +56,7 @@ def test_the_unchanged_file_shows_no_old_run_as_a_new_default_s_result(project):
 
 def test_a_search_makes_the_choice_that_it_made(project):
     project.file = project.folder / "search.yaml"
-    assert as_recorded(project.rows("--set", SEARCH_SPELT_OUT), SEARCH["rows"]) == SEARCH["rows"]
+    assert store.as_recorded(project.rows("--set", SEARCH_SPELT_OUT), SEARCH["rows"]) == SEARCH["rows"]
 
 
 def test_new_defaults_train_beside_the_old_runs_and_the_interrupted_one_still_resumes(project):
