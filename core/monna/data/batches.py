@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
-from monna.attackers.poisoning import Poisoning
 from monna.data.augmenting import Augmenting
 from monna.keys import Key
 from monna.ops import on_device
+
+
+class Poisoning(Protocol):
+    """How a data attack reaches the batches."""
+
+    round: int
+
+    def __call__(self, x: Tensor, y: Tensor, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> None:
+        """Change the attackers' rows of `x` (nodes, width, ...) and `y` (nodes, width) in place."""
 
 
 @dataclass(frozen=True)

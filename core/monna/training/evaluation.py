@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monna.channel.link import State
+from monna.state import State
 from monna.training.gradients import Looped
 from monna.training.tasks import Task, losses_of, per_example
 

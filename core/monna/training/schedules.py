@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from monna.channel.link import State
 from monna.config.options import Configurable
+from monna.state import State
 
 
 class Schedule(Configurable):
