@@ -8,12 +8,19 @@ from torch import Tensor
 
 
 class Layers(Mapping[str, slice]):
-    """Each tensor's name, as torch gives it, to its span of the coordinates."""
+    """Maps each trained tensor's name, such as `1.weight`, to its slice of a model's d coordinates.
+
+    The names and their order are torch's. For example, `updates[:, layers[layers.last_weight]]` is each update's part
+    for the last layer's weight.
+    """
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self.shapes = dict(shapes)
+        """Each tensor's shape, by its name."""
         self.sizes = [math.prod(shape) for shape in shapes.values()]
+        """How many numbers each tensor has, in order."""
         self.size = sum(self.sizes)
+        """How many they have together, which is d."""
         ends = accumulate(self.sizes)
         self._spans = {name: slice(end - size, end) for name, size, end in zip(shapes, self.sizes, ends, strict=True)}
 
@@ -28,10 +35,10 @@ class Layers(Mapping[str, slice]):
 
     @property
     def last_weight(self) -> str:
-        """The name of the last tensor that is a matrix or has more dimensions; if none is, of the last."""
+        """The name of the last tensor that has two or more dimensions, or of the last one if none has."""
         return next((name for name in reversed(self.shapes) if len(self.shapes[name]) > 1), list(self.shapes)[-1])
 
     def views(self, rows: Tensor) -> list[Tensor]:
-        """Each tensor's part of `rows` (..., d), in its own shape."""
+        """Each tensor's part of `rows` (..., d), as a view in that tensor's shape."""
         lead = rows.shape[:-1]
         return [rows[..., span].view(lead + self.shapes[name]) for name, span in self._spans.items()]

@@ -20,7 +20,10 @@ __all__ = [
 
 
 def on_device(array: np.ndarray, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Sent without waiting for the device. Real numbers take the type of a real `like`, unless `dtype` names one."""
+    """Turns a NumPy array into a tensor on the device of `like`, without waiting for that device.
+
+    Real numbers take the type of a real `like`, unless `dtype` names another.
+    """
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if dtype is None and tensor.is_floating_point() and like.is_floating_point():
         dtype = like.dtype
@@ -28,43 +31,45 @@ def on_device(array: np.ndarray, like: Tensor, dtype: torch.dtype | None = None)
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
-    """Whether looking at a value, to stop early for instance, stalls no device."""
+    """Says whether the tensor's values can be looked at, to stop a loop early for instance, without stalling a GPU."""
     return backends.of(tensor).reads_freely
 
 
 def lowest(scores: Tensor, count: int) -> Tensor:
-    """Ones at the `count` lowest scores of the last dimension, zeros elsewhere. Ties go to the lower index.
+    """Puts ones at the `count` lowest scores of the last dimension, and zeros elsewhere.
 
-    They are in float32, as updates are, whatever the scores are in.
+    Ties go to the lower index, and NaN counts as the largest. The result is in float32, as updates are, so
+    `lowest(scores, count) @ inbox.updates` sums the chosen updates.
     """
     return backends.of(scores).lowest(scores.detach(), count).float()
 
 
 def sorted_rows(values: Tensor) -> Tensor:
-    """Sorted along the last dimension."""
+    """Sorts the values along the last dimension."""
     return backends.of(values).sorted_rows(values)
 
 
 def largest(values: Tensor, count: int) -> Tensor:
-    """The indices of each row's `count` entries of largest magnitude, in no order."""
+    """Gives the indices of each row's `count` entries of largest magnitude, in no order."""
     return backends.of(values).largest(values, count)
 
 
 def deviation(vectors: Tensor, mean: Tensor) -> Tensor:
-    """Each coordinate's sample standard deviation; zero for a single vector."""
+    """Gives each coordinate's sample standard deviation over `vectors` (m, d), or zero for a single vector."""
     return backends.of(vectors).squared_deviations(vectors, mean).div_(max(len(vectors) - 1, 1)).sqrt_()
 
 
 def centred_gram(vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
-    """The float64 inner products of the rows of [vectors - centre; extras].
+    """Gives the inner products, in float64, of the rows of `vectors - centre` followed by the rows of `extras`.
 
-    Without centring, float32 loses the distances between models that have nearly converged.
+    Without centring, float32 would lose the distances between models that have nearly converged. Weights that are made
+    from the result are in float64 too: pass them to `inbox.mix`, or call `.float()` before `@`.
     """
     return backends.of(vectors).centred_gram(vectors, centre, extras)
 
 
 def squared_distances(gram: Tensor) -> Tensor:
-    """Pairwise squared distances, from inner products in the last two dimensions."""
+    """Gives the squared distances between all pairs, from their inner products in the last two dimensions."""
     lengths = gram.diagonal(dim1=-2, dim2=-1)
     return (lengths[..., :, None] + lengths[..., None, :]).sub_(gram, alpha=2).clamp_(min=0)
 
@@ -74,7 +79,7 @@ def row_norms(rows: Tensor) -> Tensor:
 
 
 def clip_rows(rows: Tensor, radius: float) -> None:
-    """Shorten, in place, each row that is longer than `radius`."""
+    """Shortens, in place, each row that is longer than `radius`."""
     rows.mul_((radius / row_norms(rows)).clamp_(max=1))
 
 

@@ -9,7 +9,12 @@ from monna import Index, augmentation
 
 @augmentation(draws=3)
 def crop(images: Tensor, draws: Tensor, *, margin: Index = 4, flip: bool = True) -> Tensor:
-    """Shifts each image by up to `margin` pixels each way, padding with zeros, and mirrors half of them if `flip`."""
+    """Shifts each image at random, pads it with zeros, and mirrors half of the images.
+
+    Args:
+        margin: The largest shift in each direction, in pixels. It must be less than an image's sides.
+        flip: Whether to mirror images from left to right.
+    """
     if images.ndim != 4 or margin >= min(images.shape[2:]):
         raise ValueError(f"crop needs images (channels, height, width) that are larger than its margin of {margin}.")
     _, _, height, width = images.shape

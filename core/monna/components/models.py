@@ -11,13 +11,17 @@ Shape = tuple[int, ...]
 
 @model
 def linear(shape: Shape, classes: int) -> nn.Module:
-    """Multinomial logistic regression."""
+    """One linear layer, which for classes is multinomial logistic regression."""
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
 
 
 @model
 def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
-    """One ReLU layer of `hidden` units."""
+    """One hidden layer with ReLU.
+
+    Args:
+        hidden: How many units the hidden layer has.
+    """
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), hidden), nn.ReLU(), nn.Linear(hidden, classes))
 
 
@@ -26,9 +30,9 @@ def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
 
 @model
 def cnn(shape: Shape, classes: int) -> nn.Module:
-    """5 x 5 convolutions of 20 and 50 channels, each with ReLU and pooling, then 500 units.
+    """Two 5 x 5 convolutions of 20 and 50 channels, each with ReLU and pooling, then a hidden layer of 500 units.
 
-    Images under 16 pixels a side are padded, since nothing would be left of them otherwise.
+    Images of under 16 pixels a side are padded, since nothing would be left of them otherwise.
     """
     channels, height, width = _image(shape)
     padding = 0 if min(height, width) >= 16 else 2
@@ -42,7 +46,7 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
 
 @model
 def small_cnn(shape: Shape, classes: int) -> nn.Module:
-    """One padded 3 x 3 convolution of 16 channels with ReLU and pooling, then the output."""
+    """One padded 3 x 3 convolution of 16 channels with ReLU and pooling, then the output layer."""
     channels, height, width = _image(shape)
     return nn.Sequential(
         *(nn.Conv2d(channels, 16, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
@@ -52,7 +56,7 @@ def small_cnn(shape: Shape, classes: int) -> nn.Module:
 
 @model
 def cnn_bn(shape: Shape, classes: int) -> nn.Module:
-    """Padded 5 x 5 convolutions of 16 and 32 channels, each with BatchNorm, ReLU and pooling, then the output."""
+    """Two padded 5 x 5 convolutions of 16 and 32 channels, each with BatchNorm, ReLU and pooling."""
     channels, height, width = _image(shape)
     return nn.Sequential(
         *(nn.Conv2d(channels, 16, 5, padding=2), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
@@ -63,7 +67,11 @@ def cnn_bn(shape: Shape, classes: int) -> nn.Module:
 
 @model
 def cifar_cnn(shape: Shape, classes: int) -> nn.Module:
-    """Padded 3 x 3 convolutions of 64, 64, 128 and 128 channels with BatchNorm and dropout, then 128 units."""
+    """Four padded 3 x 3 convolutions of 64, 64, 128 and 128 channels, then a hidden layer of 128 units.
+
+    Each convolution has ReLU and BatchNorm. Pooling follows each pair, and dropout of 0.25 follows each pooling and the
+    hidden layer.
+    """
     channels, height, width = _image(shape)
 
     def pair(inputs: int, outputs: int) -> list[nn.Module]:
@@ -83,7 +91,7 @@ def cifar_cnn(shape: Shape, classes: int) -> nn.Module:
 
 @model
 def resnet18(shape: Shape, classes: int) -> nn.Module:
-    """torchvision's ResNet-18, with its first layer sized to the data's channels."""
+    """torchvision's ResNet-18, untrained, with its first layer sized to the images' channels."""
     import torchvision
 
     channels, _, _ = _image(shape)

@@ -8,15 +8,19 @@ from monna import Count, Positive, SettingError, Share, partition
 
 @partition
 def iid(labels: np.ndarray, n: int, rng: Generator) -> list[np.ndarray]:
-    """Equal shards, dealt at random."""
+    """Deals the examples at random into equal shards."""
     return np.array_split(rng.permutation(len(labels)), n)
 
 
 @partition
 def dirichlet(labels: np.ndarray, n: int, rng: Generator, *, alpha: Positive = 1.0) -> list[np.ndarray]:
-    """Each class is spread over the nodes in shares drawn from Dirichlet(alpha). Hsu et al. (2019).
+    """Spreads each class over the nodes, in shares drawn from a Dirichlet distribution.
 
-    A node left with fewer than two examples takes them from the largest shard.
+    From Hsu et al. (2019). A node that is left with under two examples takes them from the largest shard. The MoNNA
+    authors' code instead draws each node's mix of classes, and its shards overlap.
+
+    Args:
+        alpha: The distribution's concentration. The lower it is, the more the shards differ.
     """
     owner = np.empty(len(labels), dtype=int)
     for label in np.unique(labels):
@@ -44,7 +48,11 @@ def _covers_classes(n: int, classes: int, *, classes_per_node: int) -> None:
 
 @partition(check=_covers_classes)
 def shards(labels: np.ndarray, n: int, rng: Generator, *, classes_per_node: Count = 2) -> list[np.ndarray]:
-    """Each node holds `classes_per_node` classes, and each class is split evenly among its holders."""
+    """Gives each node only a few classes, and splits each class evenly among the nodes that hold it.
+
+    Args:
+        classes_per_node: How many classes a node holds. Together, the nodes must be able to hold every class.
+    """
     classes = np.unique(labels)
     holders: list[list[int]] = [[] for _ in classes]
     for node in rng.permutation(n):
@@ -61,7 +69,13 @@ def shards(labels: np.ndarray, n: int, rng: Generator, *, classes_per_node: Coun
 
 @partition
 def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1) -> list[np.ndarray]:
-    """A share `gamma` is dealt at random, and the rest in runs sorted by label. Karimireddy et al. (2020)."""
+    """Deals some of the examples at random, and the rest in runs that are sorted by label.
+
+    From Karimireddy et al. (2020).
+
+    Args:
+        gamma: The share that is dealt at random.
+    """
     mixed, rest = np.split(rng.permutation(len(labels)), [round(gamma * len(labels))])
     runs = np.array_split(rest[np.argsort(labels[rest], kind="stable")], n)
     # Reversed, so that the larger pieces of the two deals go to different nodes.
@@ -72,7 +86,12 @@ def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1
 
 @partition(reads=("clients",))
 def natural(labels: np.ndarray, n: int, rng: Generator, clients: np.ndarray) -> list[np.ndarray]:
-    """A node for each of the data's clients, in an order drawn by the seed. Fewer nodes hold several clients each."""
+    """Gives each of the data's clients a node.
+
+    The clients are a `csv`'s `client` column, or the `client_train` of an `npz` or of `Data`. The seed orders them, and
+    so decides which of them attack. With fewer nodes than clients, a node holds several whole clients. More nodes than
+    clients are refused. Each client gives the same share to the validation set, and keeps at least one example.
+    """
     names, numbers = np.unique(clients, return_inverse=True)
     if len(names) < n:
         raise SettingError(

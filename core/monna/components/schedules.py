@@ -12,7 +12,7 @@ from monna import Count, Index, NonNegative, PositiveShare, Schedule, State, lr_
 
 @lr_schedule
 class Constant(Schedule):
-    """lr throughout."""
+    """Keeps the rate at `lr`."""
 
     def rate(self, lr: float, round: int, memory: State) -> float:
         return lr
@@ -20,7 +20,11 @@ class Constant(Schedule):
 
 @lr_schedule
 class InverseTime(Schedule):
-    """lr / (1 + ⌊t / every⌋)."""
+    """Lowers the rate to `lr / (1 + ⌊t / every⌋)` in round t, counted from 0.
+
+    Args:
+        every: The rounds from one cut to the next.
+    """
 
     every: Count = 50
 
@@ -30,7 +34,13 @@ class InverseTime(Schedule):
 
 @lr_schedule
 class Step(Schedule):
-    """Times `factor` each `every` rounds, down to `min_lr`."""
+    """Multiplies the rate by a factor at even intervals.
+
+    Args:
+        every: The rounds from one cut to the next.
+        factor: What each cut multiplies the rate by.
+        min_lr: No cut takes the rate below this.
+    """
 
     every: Count = 100
     factor: PositiveShare = 0.1
@@ -42,7 +52,12 @@ class Step(Schedule):
 
 @lr_schedule
 class Milestones(Schedule):
-    """Times `factor` from each of the rounds `at`."""
+    """Multiplies the rate by a factor at given rounds.
+
+    Args:
+        at: The rounds, counted from 0, from which each cut holds.
+        factor: What each cut multiplies the rate by.
+    """
 
     at: Annotated[list[Index], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
     factor: PositiveShare = 0.1
@@ -53,10 +68,26 @@ class Milestones(Schedule):
 
 @lr_schedule
 class Plateau(Schedule):
-    """Times `factor`, down to `min_lr`, whenever the mean loss of the last `window` rounds stops falling.
+    """Multiplies the rate by a factor whenever the training loss has stopped falling.
 
-    A cut comes after `patience` rounds that do not beat the best mean by `min_delta`. Rounds within `cooldown` of the
-    start or of a cut do not count. Charles and Konečný (2020).
+    From Charles and Konečný (2020). A loss that is not finite is ignored. The rate follows losses that get no noise, so
+    `privacy` claims no ε with this schedule. On a GPU, each round waits for its loss.
+
+    It departs from the authors' code in three ways:
+
+    - Cuts come `cooldown + patience` rounds apart, as their documentation promises and as in torch's
+      `ReduceLROnPlateau`. With a flat loss, the defaults cut at rounds 200, 400 and 600, and their code at 200, 399 and
+      598.
+    - No cut comes before the first window is full. Their code may cut in those rounds, even while the loss falls.
+    - A rate that starts below `min_lr` stays. Their code raises it, so that a grid's low rates would become one.
+
+    Args:
+        window: It watches the mean loss of this many latest rounds.
+        patience: A cut comes after this many rounds in which that mean does not beat its best.
+        cooldown: The rounds after the start, and after each cut, that do not count towards `patience`.
+        factor: What each cut multiplies the rate by.
+        min_delta: By how much a mean must beat the best to count.
+        min_lr: No cut takes the rate below this.
     """
 
     watches_loss: ClassVar[bool] = True

@@ -17,17 +17,39 @@ _ARRAYS = ("train_x", "train_y", "test_x", "test_y")
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Inputs as the model takes them, with labels from 0 or with real targets. NumPy arrays are shared, not copied.
+    """A data set in memory, as a `@monna.dataset` returns it.
 
-    `client_train` says whose each training example is, in numbers or words. `notes` are shown by `plan` and `run`.
+    Each part may be a tensor, a NumPy array or a data frame. Arrays are shared and not copied, and the test set's
+    frames are matched to the training set's by their columns' names. The inputs are used as they are, with no
+    standardising.
+
+    Example:
+        ```python
+        import torch
+
+        import monna
+
+
+        @monna.dataset
+        def blobs():
+            x = torch.randn(400, 5)
+            y = (x.sum(1) > 0).long()
+            return monna.Data(x[:300], y[:300], x[300:], y[300:])
+        ```
     """
 
     train_x: Tensor
+    """The training inputs (examples, ...), as the model takes them."""
     train_y: Tensor
+    """Their labels, counted from 0. In regression they are real targets, one or several an example."""
     test_x: Tensor
+    """The test inputs."""
     test_y: Tensor
+    """Their labels or targets."""
     client_train: Any = None
+    """Whose each training example is, in numbers or words. The partition `natural` needs it."""
     notes: tuple[str, ...] = ()
+    """Sentences about the data, which `monna plan` and `monna run` show."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "test_x", _with_columns_of(self.train_x, self.test_x))
@@ -58,7 +80,7 @@ class Data:
         )
 
     def arrays(self) -> dict[str, Any]:
-        """The arguments that rebuild it, with no tensor among them."""
+        # The arguments that rebuild it, as NumPy arrays, which Ray's object store shares without a copy.
         return {name: getattr(self, name).numpy() for name in _ARRAYS} | {"client_train": self.client_train}
 
 

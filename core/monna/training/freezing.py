@@ -8,7 +8,29 @@ from monna.training.copying import copied
 
 
 class Frozen(nn.Module):
-    """A copy of a module that never changes: it runs as it is scored, and nothing of it is sent or checkpointed."""
+    """A constant copy of a module, such as a pretrained backbone.
+
+    It is never trained, sent or checkpointed, and all nodes share it. Its buffers stay as they are, and its dropout and
+    BatchNorm always run as they do when a model is scored.
+
+    Args:
+        module: What to copy. It is left unchanged.
+
+    Example:
+        ```python
+        import math
+
+        from torch import nn
+
+        import monna
+
+
+        @monna.model
+        def random_features(shape, classes):
+            backbone = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), 200), nn.ReLU())
+            return nn.Sequential(monna.Frozen(backbone), nn.Linear(200, classes))
+        ```
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

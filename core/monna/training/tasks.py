@@ -13,47 +13,96 @@ from monna.config.registry import task
 
 @task("classification")
 class Task(Configurable):
-    """Cross-entropy and accuracy. A subclass changes the loss, or adds scores."""
+    """Learns classes by the cross-entropy, and scores them by accuracy.
+
+    A task of your own subclasses this or `Regression`, to change the loss or to add scores. Its annotated attributes
+    are its options. Another loss goes through autograd, which is slower than the kernels for the cross-entropy.
+
+    Example:
+        ```python
+        from torch.nn.functional import cross_entropy
+
+        import monna
+
+
+        @monna.task
+        class Smoothed(monna.Task):
+            smoothing: monna.Share = 0.1
+
+            def loss(self, outputs, y):
+                return cross_entropy(outputs, y, reduction="none", label_smoothing=self.smoothing)
+
+            def scores(self, outputs, y):
+                return {"top_2": (outputs.topk(2).indices == y[:, None]).any(1)}
+        ```
+    """
 
     has_classes: ClassVar[bool] = True
-    # What a report ranks by: `accuracy`, `loss`, or one of `scores`.
+    """Whether the labels are classes, and not real targets."""
     score: ClassVar[str] = "accuracy"
+    """What reports and searches rank by: `accuracy`, `rmse` in regression, `loss`, or one of `scores`.
+
+    Set it together with `lower_is_better`, and with no annotation, which would make it an option.
+    """
     lower_is_better: ClassVar[bool] = False
+    """Whether a lower `score` is the better one."""
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """(examples,), from the model's outputs: (examples, classes), or (examples, 1) for the logit of class 1."""
+        """Returns the loss of each example (examples,). By default it is the cross-entropy.
+
+        `outputs` is (examples, classes), or (examples, 1) from a model that gives one logit for two classes.
+        """
         if outputs.shape[1] == 1:
             return binary_cross_entropy_with_logits(outputs[:, 0], y.to(outputs.dtype), reduction="none")
         return cross_entropy(outputs, y, reduction="none")
 
     def predict(self, outputs: Tensor) -> Tensor:
-        """(examples,): the classes, from which accuracy follows."""
+        """Returns each example's class (examples,), from which accuracy follows.
+
+        By default it is the class with the largest output. With one logit, it is class 1 if that is positive.
+        """
         if outputs.shape[1] == 1:
             return (outputs[:, 0] > 0).long()
         return outputs.argmax(1)
 
     def scores(self, outputs: Tensor, y: Tensor) -> Mapping[str, Tensor | float]:
-        """Further scores by name, logged as `val_NAME` and `test_NAME`: a number, or one for each example."""
+        """Returns further scores by name, each a number or a value for each example. By default there are none.
+
+        It sees a whole set at once, so F1 and AUC work too. A score is logged as `val_NAME` and `test_NAME`.
+        `final_val_NAME` and `final_test_NAME` are the means of the honest nodes' own scores.
+        """
         return {}
 
     def test_sets(self, x: Tensor, y: Tensor) -> Mapping[str, tuple[Tensor, Tensor]]:
-        """From a copy of the test set, further sets by name. The score on each is logged as `test_NAME`."""
+        """Makes further test sets from a copy of the test set, and returns their (inputs, labels) by name.
+
+        The `score` on each is logged as `test_NAME` and `final_test_NAME`. By default there are none.
+        """
         return {}
 
     def blind(self, classes: int) -> Mapping[str, float]:
-        """What a trial that has diverged scores. A `score` that is left out is infinitely bad."""
+        """Returns the scores, by name, that a trial logs once it has diverged.
+
+        By default they are a blind guess's: 1/C for `accuracy` and ln C for `loss`. Any other `score` is infinitely
+        bad.
+        """
         return {"accuracy": 1 / classes, "loss": math.log(classes)}
 
 
 @task
 class Regression(Task):
-    """The mean squared error, scored by its root. Outputs and targets are (examples, targets)."""
+    """Learns real targets by the mean squared error, and scores them by its root.
+
+    It logs `rmse` wherever classification logs `accuracy`, and lower is better. Targets are not scaled, and may be
+    several an example. A trial that diverges scores infinity, which is `null` in JSON.
+    """
 
     has_classes: ClassVar[bool] = False
     score: ClassVar[str] = "rmse"
     lower_is_better: ClassVar[bool] = True
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Returns each example's mean squared error. `outputs` and `y` are both (examples, targets)."""
         return (outputs - y).square().mean(1)
 
     def blind(self, classes: int) -> Mapping[str, float]:

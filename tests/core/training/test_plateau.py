@@ -1,4 +1,4 @@
-"""Where `plateau` departs from the code of Reddi et al., as docs/protocols.md says. It agrees with torch's there."""
+"""Where `plateau` departs from the code of its authors, as its docstring says. It agrees with torch there."""
 
 import torch
 

@@ -8,19 +8,29 @@ from monna import BatchedInbox, BoundError, Count, aggregator
 
 @aggregator(sketchable=True, tables=False)
 def median(inbox: BatchedInbox) -> Tensor:
-    """The median of each coordinate; the midpoint for even k. Yin et al. (2018)."""
+    """Takes the median of each coordinate.
+
+    From Yin et al. (2018). For an even k it is the midpoint of the two middle values. On torch tensors, ByzFL takes the
+    lower one.
+    """
     return inbox.median()
 
 
 @aggregator(bound="k > 2f", sketchable=True, tables=False)
 def trimmed_mean(inbox: BatchedInbox) -> Tensor:
-    """The mean of each coordinate without its f largest and f smallest values. Yin et al. (2018)."""
+    """Takes the mean of each coordinate without its f largest and f smallest values.
+
+    From Yin et al. (2018). Only the values that are kept are added up, so an outlier cannot round the result away.
+    """
     return inbox.trimmed_mean(inbox.f)
 
 
 @aggregator(bound="k > 2f", sketchable=True, tables=False)
 def meamed(inbox: BatchedInbox) -> Tensor:
-    """The mean of each coordinate's k - f values nearest its median. Xie et al. (2018)."""
+    """Takes the mean of each coordinate's k - f values nearest its median.
+
+    From Xie et al. (2018).
+    """
     return inbox.mean_near_median(inbox.k - inbox.f)
 
 
@@ -31,9 +41,14 @@ def _threshold_fits(k: int, f: int, *, threshold: int | None) -> None:
 
 @aggregator(bound="k > f", check=_threshold_fits, on_updates=True, tables=False)
 def rlr(inbox: BatchedInbox, *, threshold: Count | None = None) -> Tensor:
-    """The mean update, negated wherever the signs add up to less than `threshold` (default f + 1) in size.
+    """Takes the mean update, and negates it in each coordinate on whose sign the senders disagree.
 
-    Ozdayi et al. (2021). It is made for backdoors, and bounds no update.
+    This is the robust learning rate of Ozdayi et al. (2021), which is made for backdoors. The mean has the protocol's
+    weights. It bounds no update, so `nan` or any long update gets past it. At a server, put `clipping` before it.
+
+    Args:
+        threshold: A coordinate is negated where its signs add up to less than this in size. The default is f + 1. More
+            than k is refused, since it would negate everything.
     """
     mean, votes = inbox.mix(inbox.shares()).written_out(), inbox.columnwise(_summed_signs)
     return torch.where(votes.abs() < (threshold or inbox.f + 1), -mean, mean)

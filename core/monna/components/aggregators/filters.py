@@ -16,9 +16,19 @@ _SHORTEST, _LONGEST = 0.1, 3.0
 # Centring makes messages as good as updates, so all receivers are served at once, and share the draws.
 @aggregator(bound="k > f", random=True)
 def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count = 1) -> Mixture:
-    """Drops the f updates furthest out along the top singular vector of a sample of the `coordinates`.
+    """Drops the f updates that lie furthest out along the top singular vector, and takes the mean of the rest.
 
-    Each of the `iterations` draws anew and drops more, unless none would be left. Shejwalkar and Houmansadr (2021).
+    This is divide and conquer, from Shejwalkar and Houmansadr (2021). It centres a random sample of the coordinates,
+    and ranks the updates by their squared projection on its top singular vector. Among peers, all nodes use the same
+    samples.
+
+    On a model with more parameters than `coordinates`, the attack `{name: coordinate, z: 1e6}` gets past it, since a
+    sample soon misses that coordinate.
+
+    Args:
+        coordinates: How many coordinates a sample has.
+        iterations: How many samples are drawn. An update is kept if none of them drops it, but a sample that would
+            leave no update is skipped.
     """
     kept = sound = ~inbox.broken()
     is_whole = coordinates >= inbox.layers.size
@@ -31,9 +41,20 @@ def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count =
 
 @aggregator(on_updates=True, random=True)
 def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
-    """Keeps the updates of usual length whose signs, on a random `share` of the coordinates, are like most others'.
+    """Takes the mean of the updates whose length and signs are like most others', clipped to the median length.
 
-    They are clipped to the median length. Xu et al. (2022).
+    From Xu et al. (2022). An update must pass two tests, and if none does, the result is zero.
+
+    - Its length is 0.1 to 3 times the median length.
+    - It lies in the largest cluster that mean shift finds. An update's features are its counts of positive, zero and
+      negative entries on a sample of the coordinates, each divided by the largest such count.
+
+    The bandwidth is the authors': the mean distance to the ⌊k/2⌋-th nearest point. A point beyond it from its mode is
+    dropped. Their code samples a run of adjacent coordinates, and starts mean shift from a grid. Here the coordinates
+    are drawn singly, and it starts from every point.
+
+    Args:
+        share: The share of the coordinates that is sampled.
     """
     lengths = lengths_of(inbox)
     median = _median(lengths)
@@ -46,9 +67,14 @@ def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
 
 @aggregator(on_updates=True)
 def flame(inbox: BatchedInbox, *, noise: NonNegative = 0.001) -> Mixture:
-    """Averages the updates of the majority whose models point most alike, clipped to the median length S of all.
+    """Takes the mean update of the majority whose models point most alike, clipped to the median length, and adds
+    noise.
 
-    It adds Gaussian noise of deviation `noise` times S. Nguyen et al. (2022).
+    From Nguyen et al. (2022). The majority is the one cluster that HDBSCAN finds in the cosine distances between the
+    models, with a least size of ⌊k/2⌋ + 1. The median length S is that of all k updates.
+
+    Args:
+        noise: The deviation of the Gaussian noise, as a multiple of S. The default was not checked against the paper.
     """
     lengths, previous = lengths_of(inbox), inbox.previous
     median = _median(lengths)
@@ -60,13 +86,16 @@ def flame(inbox: BatchedInbox, *, noise: NonNegative = 0.001) -> Mixture:
 
 
 def lengths_of(inbox: BatchedInbox) -> Tensor:
-    """(r, k), infinite if broken. Unlike `inbox.norms`, it is exact for a vector far shorter than the others."""
+    """Each vector's length (r, k), infinite if it is broken.
+
+    Unlike `inbox.norms`, it is exact for a vector that is far shorter than the others.
+    """
     lengths = inbox.per_vector(lambda vectors: torch.linalg.vector_norm(vectors, dim=1))
     return lengths.double().nan_to_num_(torch.inf, torch.inf)
 
 
 def _outlyingness(gram: Tensor, sound: Tensor) -> Tensor:
-    """(r, k): the distance from the mean along the top singular vector, but for a factor and a constant."""
+    """Scores (r, k) that rank the vectors by their distance from the mean along the top singular vector."""
     gram, shares = gram * (sound[:, None] & sound[..., None]), _shares(sound)
     top = torch.linalg.eigh(centred_on(shares, gram) * (sound[:, None] & sound[..., None])).eigenvectors[..., -1]
     # Not the eigenvector's own entries, whose rounding would set equal updates apart.
@@ -78,7 +107,7 @@ def _outlyingness(gram: Tensor, sound: Tensor) -> Tensor:
 
 
 def _cosine_distances(inbox: BatchedInbox, previous: Tensor) -> Tensor:
-    """Of the models. They point so nearly alike that 1 less their cosine would be mostly rounding."""
+    """The cosine distances between the models, from those of the updates: 1 - cosine would be mostly rounding."""
     products = inbox.per_vector(lambda updates: updates @ previous).double()
     squared = previous.double().square().sum() + 2 * products + inbox.norms()
     lengths, broken = squared.clamp_(min=0).sqrt_(), inbox.broken()

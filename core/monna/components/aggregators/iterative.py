@@ -26,9 +26,19 @@ def geometric_median(
     smoothing: Positive | None = None,
     start: Literal["medoid", "zero"] = "medoid",
 ) -> Mixture:
-    """The point with the least summed distance to the vectors, by smoothed Weiszfeld steps. Pillutla et al. (2022).
+    """Finds the point with the least summed distance to the vectors.
 
-    By default it runs until it has converged, with a smoothing of a millionth of the vectors' spread.
+    From Pillutla et al. (2022). It takes smoothed Weiszfeld steps until the vectors' weights move by under 1e-7, or for
+    500 steps. On a GPU, eight Newton steps and two of Weiszfeld's take their place, unless `iterations` or `smoothing`
+    is given.
+
+    ByzFL's rule is `{iterations: 3, smoothing: 0.1, start: zero}`. The krum library starts from the mean, with a
+    smoothing of 0.1.
+
+    Args:
+        iterations: A fixed number of steps. By default it runs until it has converged.
+        smoothing: The least distance that a step divides by. The default is a millionth of the vectors' spread.
+        start: `medoid` starts from the mean of the most central half of the vectors, and `zero` from zero.
     """
     gram, sound = inbox.gram()[:, :-1, :-1].contiguous(), ~inbox.broken()
     # The mean of the most central half is near the answer whatever the outliers, and is no vector to get stuck at.
@@ -83,9 +93,14 @@ def _newton(weights: Tensor, gram: Tensor, sound: Tensor, spread: Tensor) -> Ten
 def centered_clipping(
     inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median", iterations: Count = 1
 ) -> Mixture:
-    """From v = pivot, `iterations` times: v += the mean of x - v clipped to `radius`. Karimireddy et al. (2021).
+    """Starts from the pivot, and moves by the mean of the clipped differences to the vectors.
 
-    The radius `median` is the median length of those x - v, so it follows the scale of the messages.
+    From Karimireddy et al. (2021). Each step adds to v the mean of the differences x - v, each clipped to `radius`.
+
+    Args:
+        radius: A length, or `median` for the median length of the differences, which follows the scale of the messages.
+            Of two middle values it takes the larger. The paper tunes a fixed radius, and ByzFL's is 100.
+        iterations: How many steps it takes.
     """
     gram, broken = inbox.gram(), inbox.broken()
     weights = pad(inbox.ones() * 0, (0, 1), value=1)  # the pivot's comes last
@@ -98,9 +113,11 @@ def centered_clipping(
 
 @aggregator(bound="k > 2f", sketchable=True)
 def caf(inbox: BatchedInbox) -> Mixture:
-    """Down-weights along the top covariance direction until the weights sum to k - 2f or less.
+    """Takes weight from the vectors that lie far out along the top direction of their covariance.
 
-    The result is the weighted mean that had the least top eigenvalue. Allouah et al. (2025).
+    This is the covariance-bound agnostic filter of Allouah et al. (2025). It repeats until the weights sum to k - 2f or
+    less, and returns the weighted mean that had the least top eigenvalue. ByzFL estimates the direction by one power
+    step, and also scales by vectors that have lost all their weight.
     """
     gram, weights = inbox.gram()[:, :-1, :-1], (~inbox.broken()).double()
     best, least = weights / weights.sum(1, keepdim=True), weights.new_full((inbox.r, 1), torch.inf)
@@ -126,7 +143,7 @@ def centred_on(weights: Tensor, gram: Tensor) -> Tensor:
 
 
 def distances_from(weights: Tensor, gram: Tensor) -> Tensor:
-    """From the weighted mean to each vector; not squared."""
+    """The distances, not squared, from the weighted mean to each vector."""
     with_mean = torch.bmm(weights[:, None], gram)[:, 0]
     squared = torch.sub(gram.diagonal(dim1=1, dim2=2), with_mean, alpha=2)
     return squared.add_((weights * with_mean).sum(1, keepdim=True)).clamp_(min=0).sqrt_()

@@ -15,25 +15,36 @@ def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None)
 
 @aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
 def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
-    """The vector with the least sum of squared distances to its `neighbours` (default k - f - 2) nearest others.
+    """Picks the vector with the least sum of squared distances to its nearest others.
 
-    Blanchard et al. (2017).
+    From Blanchard et al. (2017).
+
+    Args:
+        neighbours: How many others count, at most k - 1. The default is k - f - 2, where ByzFL counts k - f - 1.
     """
     return multi_krum(inbox, m=1, neighbours=neighbours)
 
 
 @aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
 def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
-    """The mean of the `m` (default k - f) vectors with the best Krum scores. Blanchard et al. (2017)."""
+    """Takes the mean of the vectors with the least sums of squared distances to their nearest others.
+
+    From Blanchard et al. (2017).
+
+    Args:
+        m: How many vectors to average, at most k. The default is k - f, where the krum library's is k - 2f - 3.
+        neighbours: How many others count, at most k - 1. The default is k - f - 2, where ByzFL counts k - f - 1.
+    """
     scores = inbox.nearest_sums(neighbours or inbox.k - inbox.f - 2)
     return inbox.mean_of_lowest(scores, m or inbox.k - inbox.f)
 
 
 @aggregator(bound="k >= 4f + 3", sketchable=True)
 def bulyan(inbox: BatchedInbox) -> Tensor:
-    """k - 2f picks by repeated Krum; then, per coordinate, the mean of the k - 4f picks nearest their median.
+    """Picks k - 2f vectors by repeated Krum, and in each coordinate averages the k - 4f picks nearest their median.
 
-    El Mhamdi et al. (2018).
+    From El Mhamdi et al. (2018). Each pick counts at least one neighbour. The krum library instead takes k - 2f - 2
+    Multi-Krum means, and then their trimmed mean.
     """
     k, f = inbox.k, inbox.f
     distances, picked = inbox.distances(), inbox.ones() == 0
@@ -47,7 +58,10 @@ def bulyan(inbox: BatchedInbox) -> Tensor:
 
 @aggregator(sketchable=True)
 def medoid(inbox: BatchedInbox) -> Mixture:
-    """The received vector with the least summed distance to the others. Xie et al. (2018)."""
+    """Picks the vector with the least summed distance to the others.
+
+    From Xie et al. (2018).
+    """
     return inbox.mean_of_lowest(summed_distances(inbox), 1)
 
 
@@ -61,6 +75,6 @@ def summed_distances(inbox: BatchedInbox) -> Tensor:
 
 
 def _krum_scores(distances: Tensor, neighbours: int) -> Tensor:
-    """Overwrites `distances`."""
+    """Each vector's summed squared distance to its nearest `neighbours`. It overwrites `distances`."""
     distances.diagonal(dim1=1, dim2=2).fill_(torch.inf)
     return sorted_rows(distances)[..., :neighbours].sum(2)

@@ -11,7 +11,10 @@ from monna.ops import lowest
 
 @pre_aggregator(bound="k > f", sketchable=True)
 def nnm(inbox: BatchedInbox) -> BatchedInbox:
-    """Each vector becomes the mean of its k - f nearest, itself included. Allouah et al. (2023)."""
+    """Replaces each vector by the mean of its k - f nearest, itself included.
+
+    This is nearest-neighbour mixing, from Allouah et al. (2023). It agrees with ByzFL's.
+    """
     distances, count = inbox.distances(), inbox.k - inbox.f
     distances.diagonal(dim1=1, dim2=2).fill_(-1)
     return inbox.blended(lowest(distances, count).double() / count)
@@ -19,7 +22,14 @@ def nnm(inbox: BatchedInbox) -> BatchedInbox:
 
 @pre_aggregator(count=lambda k, size: -(-k // size), sketchable=True, random=True)
 def bucketing(inbox: BatchedInbox, *, size: Count = 2) -> BatchedInbox:
-    """The means of random groups of `size`; the last group may be smaller. Karimireddy et al. (2022)."""
+    """Replaces the vectors by the means of random groups.
+
+    From Karimireddy et al. (2022). It agrees with ByzFL's. The rule then gets `⌈k / size⌉` vectors, and its bound
+    applies to that number.
+
+    Args:
+        size: How many vectors a group has. The last group may be smaller.
+    """
     if size == 1:
         return inbox
     bucket = inbox.shuffles() // size
@@ -29,19 +39,29 @@ def bucketing(inbox: BatchedInbox, *, size: Count = 2) -> BatchedInbox:
 
 @pre_aggregator(sketchable=True)
 def clipping(inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median") -> BatchedInbox:
-    """Each vector is clipped to norm `radius`, by default the median of their norms."""
+    """Shortens each vector that is longer than a radius.
+
+    Given the same radius, it agrees with ByzFL's, whose default is 2.
+
+    Args:
+        radius: A norm, or `median` for the median of the vectors' norms, which follows the scale of the messages. Of
+            two middle values it takes the larger.
+    """
     return inbox.scaled(clipping_factors(inbox.norms().sqrt(), radius))
 
 
 @pre_aggregator(bound="k > f", sketchable=True)
 def arc(inbox: BatchedInbox) -> BatchedInbox:
-    """The ⌊2f(k - f)/k⌋ largest vectors are clipped to the next largest norm. Allouah et al. (2024)."""
+    """Clips the ⌊2f(k - f)/k⌋ longest vectors to the length of the next longest.
+
+    This is adaptive robust clipping, from Allouah et al. (2024). It agrees with ByzFL's.
+    """
     norms, clipped = inbox.norms().sqrt(), 2 * inbox.f * (inbox.k - inbox.f) // inbox.k
     return inbox.scaled(clipping_factors(norms, norms.kthvalue(inbox.k - clipped, dim=1, keepdim=True).values))
 
 
 def clipping_factors(norms: Tensor, radius: Tensor | float | Literal["median"]) -> Tensor:
-    """A broken vector is infinitely long, so it shrinks to zero."""
+    """The factors that clip vectors of these `norms`. A broken vector is infinitely long, so its factor is zero."""
     if isinstance(radius, str):
         # The upper of two middle values, since a peer's own distance is zero. An honest majority still bounds it.
         radius = norms.kthvalue(norms.shape[1] // 2 + 1, dim=1, keepdim=True).values

@@ -27,13 +27,21 @@ def _few_enough(k: int, f: int) -> None:
 
 @aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
 def mda(inbox: BatchedInbox) -> Mixture:
-    """The mean of the k - f vectors of least diameter. El Mhamdi et al. (2018)."""
+    """Takes the mean of the k - f vectors that have the least diameter.
+
+    This is minimum-diameter averaging, from El Mhamdi et al. (2018). The krum library calls it `Brute`. It tries every
+    subset, so it refuses more than 100,000 of them, and is slow well below that.
+    """
     return _best_subset(inbox, inbox.distances(), lambda distances: distances.amax((2, 3)))
 
 
 @aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
 def smea(inbox: BatchedInbox) -> Mixture:
-    """The mean of the k - f vectors whose covariance has the least top eigenvalue. Allouah et al. (2023)."""
+    """Takes the mean of the k - f vectors whose covariance has the least top eigenvalue.
+
+    From Allouah et al. (2023). It tries every subset, so it refuses more than 100,000 of them, and is slow well below
+    that. ByzFL estimates the eigenvalue by one power step from a random start.
+    """
 
     def top_eigenvalue(gram: Tensor) -> Tensor:
         shares = gram.new_full(gram.shape[:-1], 1 / gram.shape[-1])
@@ -43,7 +51,7 @@ def smea(inbox: BatchedInbox) -> Mixture:
 
 
 def _best_subset(inbox: BatchedInbox, table: Tensor, score: Callable[[Tensor], Tensor]) -> Mixture:
-    """`score` takes each subset's part of `table`, as (r, subsets, size, size)."""
+    """The mean of the subset with the lowest `score`, which gets their parts of `table` (r, subsets, size, size)."""
     size, broken = inbox.k - inbox.f, inbox.broken()
     subsets = on_device(_subsets(inbox.k, size), table)
     scores = [

@@ -31,9 +31,18 @@ def _has_a_trusted_update(settings: Settings) -> None:
 
 @aggregator(on_updates=True, tables=False, needs=_has_a_trusted_update)
 def fltrust(inbox: BatchedInbox) -> Mixture:
-    """Scales each update to the length of the trusted data's, and weighs it by their cosine, if that is positive.
+    """Weighs each update by how well it agrees with the update that trusted data gives, and scales it to that length.
 
-    Cao et al. (2021).
+    From Cao et al. (2021). With g the trusted update and `s = max(0, cos(x, g))`, the result is
+    `Σ s (‖g‖ / ‖x‖) x / Σ s`, or zero if every s is. It needs the setting `trusted`. It is refused under `scaffold`,
+    since trusted data gives no example of a control variate.
+
+    g comes from training on the trusted data as the senders do on theirs: for their mean number of local steps, at
+    their rate and with their `client_momentum`, or else for one step, and under `clip_norm`. Where senders keep a
+    `momentum` β, g is times 1 - βᵗ in round t, since theirs starts at zero. Each step takes all trusted examples and
+    runs the model as it is scored, with no penalty. Under BatchNorm, g may so have another length than honest updates.
+
+    An attack's search knows g, and the attack `aligned` is made for this rule.
     """
     trusted, lengths = inbox.trusted_update, lengths_of(inbox)
     products, trusted_length = inbox.per_vector(lambda updates: updates @ trusted), trusted.double().norm()
@@ -50,9 +59,17 @@ def _knows_the_senders(settings: Settings) -> None:
 
 @aggregator("foolsgold", needs=_knows_the_senders)
 class FoolsGold(Rule):
-    """Distrusts senders whose summed updates of the last layer's weight are like another's. Fung et al. (2020).
+    """Distrusts senders whose past updates are like another sender's.
 
-    It is made for attackers that act alike among honest senders that differ, and bounds no update.
+    From Fung et al. (2020). It is made for attackers that act alike among honest senders that differ. It bounds no
+    update, and the attack `sybil` gets past it.
+
+    A sender's history is the sum of all its updates of the last layer's weight, the present one included. Each receiver
+    keeps n of these. C holds the cosines between the histories, and v each row's maximum. Where vᵢ < vⱼ, Cᵢⱼ is scaled
+    by vᵢ/vⱼ. A sender's weight a is 1 - max C, divided by the largest such value, with 1 turned to 0.99. It then
+    becomes logit(a) + 0.5, kept within 0 and 1. The result is Σ a x / k.
+
+    It is refused after `bucketing`, since buckets have no sender.
     """
 
     def init(self, context: Context) -> State:

@@ -17,9 +17,15 @@ Bits = Annotated[int, Field(ge=1, le=16)]
 
 @codec
 class Linear(Codec):
-    """2^bits even levels from the minimum to the maximum. `stochastic` rounding is unbiased.
+    """Rounds each entry to one of 2^bits even levels, from the tensor's minimum to its maximum.
 
-    `hadamard` first applies random signs and a padded orthonormal Hadamard transform.
+    A tensor of m entries costs `bits * m + 64` bits.
+
+    Args:
+        bits: The bits for each entry, from 1 to 16.
+        stochastic: Whether to round at random, which has no bias.
+        hadamard: Whether to apply random signs and an orthonormal Hadamard transform first. This rounds m up to a power
+            of two, and costs 64 more bits.
     """
 
     bits: Bits = 8
@@ -41,9 +47,15 @@ class Linear(Codec):
 
 @codec
 class Cosine(Codec):
-    """CosSGD: even levels of arccos(x/‖x‖), over a range that leaves out the `clip_top` share of largest entries.
+    """Rounds each entry's angle, arccos(x/‖x‖), to one of 2^bits even levels.
 
-    He et al. (2020).
+    This is CosSGD, from He et al. (2020). The levels span a range that is symmetric about π/2. A tensor of m entries
+    costs `bits * m + 64` bits.
+
+    Args:
+        bits: The bits for each entry, from 1 to 16.
+        clip_top: The share of the largest entries that the range leaves out. They are clipped to it.
+        stochastic: Whether to round at random, not to the nearest level.
     """
 
     bits: Bits = 8
@@ -65,7 +77,14 @@ class Cosine(Codec):
 
 @codec("kmeans")
 class KMeans(Codec):
-    """A codebook of 2^bits values, from `iterations` of Lloyd's algorithm started at even levels."""
+    """Rounds each entry to the nearest of 2^bits values that are fitted to the tensor.
+
+    A tensor of m entries costs `bits * m + 32 * 2^bits` bits.
+
+    Args:
+        bits: The bits for each entry, from 1 to 8.
+        iterations: The steps of Lloyd's algorithm, which starts from even levels.
+    """
 
     bits: Annotated[int, Field(ge=1, le=8)] = 4
     iterations: Count = 10
@@ -88,7 +107,16 @@ class KMeans(Codec):
 
 @codec
 class Mixed(Codec):
-    """The largest `share` of the entries at `bits` and the rest at `bits_low`, each as `linear`, and a mask."""
+    """Sends the largest entries finely and the rest coarsely, each part as `linear` does.
+
+    This definition is the project's own. Besides the entries' bits, a tensor of m entries costs m bits for a mask, and
+    128 for the two ranges.
+
+    Args:
+        bits: The bits for each of the largest entries, from 1 to 16.
+        bits_low: The bits for each of the others, from 1 to 16.
+        share: The share of the entries that count as the largest.
+    """
 
     bits: Bits = 8
     bits_low: Bits = 2
@@ -108,9 +136,12 @@ class Mixed(Codec):
 
 @codec
 class Qsgd(Codec):
-    """The norm, and for each entry a sign and one of 2^(bits - 1) levels of |x|/‖x‖, rounded without bias.
+    """Sends the norm, and for each entry a sign and |x|/‖x‖, rounded at random and without bias.
 
-    Alistarh et al. (2017).
+    From Alistarh et al. (2017). A tensor of m entries costs `bits * m + 32` bits.
+
+    Args:
+        bits: The bits for each entry, from 2 to 16. One is the sign, which leaves 2^(bits - 1) levels.
     """
 
     bits: Annotated[int, Field(ge=2, le=16)] = 8
@@ -126,9 +157,18 @@ class Qsgd(Codec):
 
 @codec
 class Lattice(Codec):
-    """round(x/step) mod 2^bits. The receiver takes the matching point nearest its own model. Davies et al. (2021).
+    """Sends each entry's place on a lattice modulo 2^bits, and the receiver takes the match nearest its own model.
 
-    That is right only while the two differ by less than step x 2^bits / 2.
+    From Davies et al. (2021). The code is `round(x / step) mod 2^bits`, so a tensor of m entries costs `bits * m` bits.
+    It is decoded rightly while the two models differ by under `step * 2^bits / 2`. A change of model is decoded near
+    zero. The metrics `uplink_decoded_wrongly` and `downlink_decoded_wrongly` give the share of mistakes so far.
+
+    It must be the only stage. It works on the uplink of `monna`, `gossip`, `fedavg` and `fedbuff`, and both ways in
+    `quafl`.
+
+    Args:
+        bits: The bits for each entry, from 1 to 16.
+        step: The distance between the lattice's points.
     """
 
     bits: Bits = 8
@@ -163,7 +203,7 @@ def _levels(values: Tensor, low: Tensor, high: Tensor, bits: int, key: Key | Non
 
 
 def _norms(values: Tensor) -> Tensor:
-    """Never zero, and right also where the squares would overflow or vanish."""
+    """Each row's norm, or 1 for a row of zeros. It is right also where the squares would overflow or vanish."""
     scale = values.abs().amax(1, keepdim=True)
     norms = torch.linalg.vector_norm(values / scale, dim=1, keepdim=True) * scale
     return torch.where(scale > 0, norms, 1)

@@ -11,7 +11,13 @@ SEED_BITS = 64
 
 
 class Sparsifier(Codec):
-    """`error_feedback` adds to each message all that the sender's last one lost, in later stages too."""
+    """Base of the codecs that send some of the entries. They hand those to the next stage, if there is one.
+
+    Args:
+        keep: The share of each tensor's entries that is sent. At least one is.
+        error_feedback: Whether to add to each message all that the sender's last one lost, in later stages too. This
+            memory is an (n, d) matrix in each checkpoint.
+    """
 
     keep: PositiveShare = 0.1
     error_feedback: bool = False
@@ -42,9 +48,10 @@ class Sparsifier(Codec):
 
 @codec
 class RandK(Sparsifier):
-    """A random share `keep` of the entries, scaled up so that there is no bias. Stich et al. (2018).
+    """Sends a random share of the entries, scaled up so that there is no bias.
 
-    With `error_feedback` they are not scaled, since the memory would then grow without bound.
+    From Stich et al. (2018). With `error_feedback` they are not scaled, since the memory would then grow without bound.
+    A tensor costs 64 bits for the seed, and 32 for each entry that is kept, unless a later stage encodes those.
     """
 
     def choose(self, values: Tensor, count: int, wire: Wire) -> Tensor:
@@ -61,7 +68,17 @@ class RandK(Sparsifier):
 
 @codec
 class TopK(Sparsifier):
-    """The share `keep` of the entries that are largest in magnitude, with their indices. Stich et al. (2018)."""
+    """Sends the entries that are largest in magnitude, with their indices.
+
+    From Stich et al. (2018). In a tensor of m entries, each one that is kept costs ⌈log₂ m⌉ bits for its index, and 32
+    for its value, unless a later stage encodes that.
+
+    Example:
+        ```yaml
+        trial:
+          uplink: [{name: top_k, keep: 0.05, error_feedback: true}, linear]
+        ```
+    """
 
     def choose(self, values: Tensor, count: int, wire: Wire) -> Tensor:
         return largest(values, count)
@@ -71,5 +88,5 @@ class TopK(Sparsifier):
 
 
 def share_of(share: float, size: int) -> int:
-    """At least one entry."""
+    """How many of `size` entries make up that share. It is at least one."""
     return max(1, round(share * size))

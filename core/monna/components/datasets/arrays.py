@@ -14,9 +14,16 @@ _KEYS = ("x_train", "y_train", "x_test", "y_test")
 
 @dataset(augments=True)
 def npz(*, path: Path, standardise: bool = True, augment: bool = False) -> Data:
-    """Your own arrays x_train, y_train, x_test, y_test and perhaps client_train, as `numpy.savez` writes them.
+    """Your own arrays, in a file that `numpy.savez` wrote.
 
-    Without `standardise` the inputs stay as they are, as tokens must. `augment` flips and crops images at random.
+    The file holds `x_train`, `y_train`, `x_test` and `y_test`. For the partition `natural` it also holds
+    `client_train`, with a number or a string for each training example.
+
+    Args:
+        path: The file, from the sweep file's folder. Its content counts in the trial's id.
+        standardise: Whether to scale the inputs by the training set's mean and deviation: images by channel, which may
+            come first or last, and tables by column. `false` leaves them as they are, which tokens need.
+        augment: Whether to apply `crop` to each training batch, with a margin of 4 and mirroring.
     """
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:

@@ -15,7 +15,13 @@ from monna.components.datasets.standardising import standardised
 
 @dataset(facts=DataFacts((1, 8, 8), 10, 1437, 360), augments={"margin": 1, "flip": False})
 def digits(*, augment: bool = False) -> Data:
-    """scikit-learn's 8 x 8 digits, which need no download. A fixed fifth is the test set. `augment` shifts them."""
+    """scikit-learn's handwritten digits, 8 x 8, which need no download.
+
+    Every fifth image is in the test set, which leaves 1,437 for training. The inputs are standardised.
+
+    Args:
+        augment: Whether to shift each training batch at random, by up to 1 pixel.
+    """
     # Importing scikit-learn would take far longer than reading its file.
     table = np.loadtxt(
         str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
@@ -27,25 +33,51 @@ def digits(*, augment: bool = False) -> Data:
 
 @dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2, "flip": False})
 def mnist(root: Path, *, augment: bool = False) -> Data:
-    """Handwritten digits, 28 x 28. `augment` shifts each training batch at random."""
+    """Handwritten digits, 28 x 28.
+
+    torchvision downloads them into `MONNA_DATA`, by default `~/.cache/monna`. The inputs are standardised.
+
+    Args:
+        augment: Whether to shift each training batch at random, by up to 2 pixels.
+    """
     return _from_torchvision("MNIST", root)
 
 
 @dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2})
 def fashion_mnist(root: Path, *, augment: bool = False) -> Data:
-    """Clothes, 28 x 28. `augment` flips and shifts each training batch at random."""
+    """Pictures of clothes in 10 classes, 28 x 28.
+
+    torchvision downloads them into `MONNA_DATA`, by default `~/.cache/monna`. The inputs are standardised.
+
+    Args:
+        augment: Whether to mirror and shift each training batch at random, by up to 2 pixels.
+    """
     return _from_torchvision("FashionMNIST", root)
 
 
 @dataset(facts=DataFacts((3, 32, 32), 10, 50_000, 10_000), augments=True)
 def cifar10(root: Path, *, augment: bool = False) -> Data:
-    """Colour photographs in 10 classes. `augment` flips and crops each training batch at random."""
+    """Colour photographs in 10 classes, 32 x 32.
+
+    torchvision downloads them into `MONNA_DATA`, by default `~/.cache/monna`. Each channel is standardised. This has
+    not been run on the real files.
+
+    Args:
+        augment: Whether to mirror and shift each training batch at random, by up to 4 pixels.
+    """
     return _from_torchvision("CIFAR10", root)
 
 
 @dataset(facts=DataFacts((3, 32, 32), 100, 50_000, 10_000), augments=True)
 def cifar100(root: Path, *, augment: bool = False) -> Data:
-    """Colour photographs in 100 classes. `augment` flips and crops each training batch at random."""
+    """Colour photographs in 100 classes, 32 x 32.
+
+    torchvision downloads them into `MONNA_DATA`, by default `~/.cache/monna`. Each channel is standardised. This has
+    not been run on the real files.
+
+    Args:
+        augment: Whether to mirror and shift each training batch at random, by up to 4 pixels.
+    """
     return _from_torchvision("CIFAR100", root)
 
 

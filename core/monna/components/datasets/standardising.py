@@ -27,7 +27,7 @@ def standardised(train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarray, t
 
 
 def swamping(column: np.ndarray, deviation: float) -> int | None:
-    """The place of the furthest value, if the deviation is wider than the range of nearly all others."""
+    """The index of a value so far out that the column's `deviation` dwarfs the range of the rest, if there is one."""
     low, high = np.quantile(column[:: 1 + len(column) // _SAMPLE], [0.05, 0.95])
     return int(np.abs(column - low).argmax()) if len(column) >= _FEWEST and 0 < 2 * (high - low) < deviation else None
 

@@ -38,9 +38,21 @@ def least_squares(
     heterogeneity: NonNegative = 0.0,
     noise: NonNegative = 0.1,
 ) -> Data:
-    """Each node has `examples` of y = (w + `heterogeneity` u) x + `noise` e, with a unit vector u of its own.
+    """A linear regression whose best model is known, for checking rates of convergence.
 
-    w is a unit vector too, and x and e are standard normal. The test set has no u.
+    Node i has pairs `y = (w + heterogeneity * uᵢ) · x + noise * e`. w and uᵢ are unit vectors, and x and e are standard
+    normal. The test set has 1,000 pairs with no u. The data is the same for every seed. It brings its own defaults:
+    `task: regression`, `model: linear` and `partition: natural`.
+
+    The metrics `distance_to_optimum` and `final_distance_to_optimum` are the root mean square distance of the honest
+    models from the minimum of the honest nodes' mean loss, with `weight_decay`. They are not logged with another model
+    or task, with `norm_penalty`, or where the minimum is not unique.
+
+    Args:
+        dimension: The length of x, at most 2,000.
+        examples: How many pairs each node has.
+        heterogeneity: How far each node's own weights lie from w.
+        noise: The deviation of the noise on y.
     """
     if holders * examples * dimension > _MOST_NUMBERS:
         problem = f"{holders} nodes x {examples} examples x {dimension} is over the limit of {_MOST_NUMBERS:,} numbers."

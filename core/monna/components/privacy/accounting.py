@@ -31,7 +31,10 @@ def epsilon(noise_multiplier: float, rounds: int, delta: float, population: int,
 
 @lru_cache(maxsize=1024)
 def calibrated(budget: float, rounds: int, delta: float, population: int, sampled: int) -> float:
-    """The least noise multiplier, to a thousandth, whose ε stays within the budget."""
+    """The least noise multiplier, to a thousandth, whose ε stays within the budget.
+
+    The library's own calibration stops at other values, so it would change results under the same ids.
+    """
     low, high = _LEAST_NOISE, _MOST_NOISE
     if (least := epsilon(high, rounds, delta, population, sampled)) > budget:
         problem = (

@@ -14,10 +14,34 @@ _UNNOISED_BUFFERS = "buffers that training changes, such as BatchNorm's statisti
 
 @privacy(either=("noise_multiplier", "epsilon"))
 class Gaussian(Privacy):
-    """Clips each client's whole update to `clip`, and adds noise of deviation noise_multiplier x clip.
+    """Clips each client's whole update, and adds Gaussian noise.
 
-    The noise goes on each update at the `client`, on their sum at the `server`, or `both`. `epsilon` sets the
-    multiplier so that the whole run spends that budget at `delta`.
+    The update is what the client sends. In `monna` it is the local step, which the node then takes with its noise. Give
+    either `noise_multiplier` or `epsilon`. The metric `epsilon` is the budget spent so far, from the Rényi accountant
+    of `dp-accounting`. It protects one client's whole shard against being replaced by another.
+
+    In these cases no ε is reported, `plan` and `run` say why, and asking for an `epsilon` is an error:
+
+    - The rate follows the clients' losses, as under `plateau`.
+    - There is a server, and training changes the model's buffers, as it does BatchNorm's. Those get no noise.
+    - The noise is only at the server, and the trial has a rule other than the plain `mean`, a pre-aggregator, weighting
+      by examples, `scaffold`, an uplink codec, or attackers that forge from the honest updates.
+
+    Args:
+        clip: The norm to which each update is clipped.
+        noise_multiplier: The deviation of the noise, as a multiple of `clip`.
+        epsilon: The budget for the whole run. The multiplier that spends it is found by bisection, to a thousandth, and
+            logged as `noise_multiplier`. It depends on `rounds`, so raising `rounds` makes a new trial. A budget that a
+            multiplier of 1,000 does not reach is refused.
+        delta: The δ at which ε is given.
+        where: `client` adds the noise to each update, `server` to their sum, and `both` to both.
+
+    Example:
+        ```yaml
+        trial:
+          protocol: {name: fedavg, clients_per_round: 8}
+          privacy: {clip: 1, epsilon: 8, delta: 1e-5}
+        ```
     """
 
     clip: Positive

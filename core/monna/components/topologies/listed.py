@@ -14,7 +14,23 @@ _MOST_NAMED = 5
 
 @topology
 def edges(n: int, *, path: Path, header: bool | None = None, encoding: str = "utf-8") -> Any:
-    """The graph in a .gml or .graphml file, or in a list with two nodes a line, as numbers or names."""
+    """Reads the graph from an edge list, or from a GML or GraphML file.
+
+    The file must name the `honest` nodes, or all n if attackers are `placed`. They are numbered in the natural order of
+    their names, so n2 comes before n10. Repeated links, links from a node to itself, and attributes such as weights
+    change nothing, since `protocol.weights` sets the weights. A directed graph needs every link both ways.
+
+    An edge list has two numbers or names a line, with a space, comma, semicolon or tab between them, as
+    `networkx.write_edgelist` and spreadsheets write it. Comments after `# ` and a header of words are skipped. A bare
+    third column, which could be a weight or a node, and a name in two spellings are refused with their line.
+
+    Args:
+        path: The file, of at most 20 MB. One that ends in `.gml` or `.graphml` is read as such. Its content counts in
+            the trial's id.
+        header: Whether the first line of an edge list is a header. A header of numbers, such as pandas' `0,1`, cannot
+            be told from a link, and needs `true`. `monna plan` counts the links.
+        encoding: The file's encoding.
+    """
     import networkx as nx
 
     text = _text(path, encoding)
@@ -68,6 +84,6 @@ def _check_count(path: Path, network: Any, n: int) -> None:
 
 
 def _in_natural_order(node: int | str) -> list[Any]:
-    """n2 comes before n10, and the order of the lines does not matter."""
+    """A sort key under which n2 comes before n10."""
     parts = re.split(r"(\d+)", str(node))
     return [[int(part) if place % 2 else part for place, part in enumerate(parts)], str(node)]

@@ -13,7 +13,7 @@ _DRAWS = 100
 
 @topology
 def complete(n: int) -> Any:
-    """Everyone hears everyone."""
+    """Links every node to every other."""
     import networkx as nx
 
     return _on_circles(nx.complete_graph(n), n)
@@ -21,7 +21,7 @@ def complete(n: int) -> Any:
 
 @topology
 def ring(n: int) -> Any:
-    """Node i hears nodes i - 1 and i + 1."""
+    """Links node i to nodes i - 1 and i + 1."""
     import networkx as nx
 
     return _on_circles(nx.cycle_graph(n), n)
@@ -29,7 +29,13 @@ def ring(n: int) -> Any:
 
 @topology
 def torus(n: int, *, rows: Count | None = None) -> Any:
-    """A grid that wraps around, as square as n allows unless `rows` is given. Each node has four neighbours."""
+    """Lays the nodes on a grid that wraps around, so that each has four neighbours.
+
+    The grid must be at least 3 x 3.
+
+    Args:
+        rows: How many rows it has. By default it is as square as the number of nodes allows.
+    """
     import networkx as nx
 
     height = rows or max(side for side in range(1, math.isqrt(n) + 1) if n % side == 0)
@@ -43,7 +49,14 @@ def torus(n: int, *, rows: Count | None = None) -> Any:
 
 @topology
 def erdos_renyi(n: int, rng: np.random.Generator, *, p: PositiveShare = 0.5, seed: Index | None = None) -> Any:
-    """Each pair is linked with probability `p`, drawn until connected. A `seed` gives all trials one graph."""
+    """Links each pair of nodes at random.
+
+    The graph is drawn up to 100 times, until it is connected. Placed attackers may still cut it.
+
+    Args:
+        p: The probability that a pair is linked.
+        seed: Gives all trials the same graph. By default the graph follows the trial's seed.
+    """
     import networkx as nx
 
     return _connected(lambda draw: nx.fast_gnp_random_graph(n, p, seed=draw), rng, seed)
@@ -51,7 +64,14 @@ def erdos_renyi(n: int, rng: np.random.Generator, *, p: PositiveShare = 0.5, see
 
 @topology
 def geometric(n: int, rng: np.random.Generator, *, radius: Positive = 0.5, seed: Index | None = None) -> Any:
-    """Points of the unit square, linked within `radius`, drawn until connected. A `seed` gives all trials one graph."""
+    """Scatters the nodes over the unit square, and links those that lie near each other.
+
+    The graph is drawn up to 100 times, until it is connected. Placed attackers may still cut it.
+
+    Args:
+        radius: The distance within which two nodes are linked.
+        seed: Gives all trials the same graph. By default the graph follows the trial's seed.
+    """
     import networkx as nx
 
     return _connected(lambda draw: nx.random_geometric_graph(n, radius, seed=draw), rng, seed)
@@ -59,7 +79,13 @@ def geometric(n: int, rng: np.random.Generator, *, radius: Positive = 0.5, seed:
 
 @topology
 def two_worlds(n: int, *, bridges: Count = 1) -> Any:
-    """Two cliques of m nodes, node i of one joined to nodes i to i + `bridges` - 1 (mod m) of the other."""
+    """Joins two cliques of equal size by a few links.
+
+    With m nodes in each, node i of one is linked to nodes i to `i + bridges - 1` (mod m) of the other.
+
+    Args:
+        bridges: How many links each node has to the other clique, at most m.
+    """
     import networkx as nx
 
     if n % 2:
@@ -73,7 +99,7 @@ def two_worlds(n: int, *, bridges: Count = 1) -> Any:
 
 
 def _connected(draw: Callable[[int], Any], rng: np.random.Generator, seed: int | None) -> Any:
-    """If no draw is, the last one goes on to be refused, with the nodes that it cuts off."""
+    """The first connected graph that is drawn, or else the last, which is later refused with the nodes it cuts off."""
     import networkx as nx
 
     for each in (rng if seed is None else np.random.default_rng(seed)).integers(2**32, size=_DRAWS):
@@ -83,7 +109,7 @@ def _connected(draw: Callable[[int], Any], rng: np.random.Generator, seed: int |
 
 
 def _on_circles(network: Any, size: int) -> Any:
-    """With places to draw its nodes, on circles of that many side by side."""
+    """Gives each node a `pos` for the report's drawing: on circles of `size` nodes, side by side."""
     for node in network:
         angle = math.tau * node / size
         network.nodes[node]["pos"] = (math.sin(angle) + 3 * (node // size), math.cos(angle))
