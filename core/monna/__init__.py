@@ -1,132 +1,31 @@
 """A simulator of Byzantine-robust learning that keeps all nodes in one matrix.
 
-These names are the public interface. The built-in components are written on them, as plug-ins are.
+`interface.py` lists the public names. They are imported when one is first used, so that `monna.config`,
+`monna.usercode` and the errors can be had without waiting for torch.
 """
 
-from monna import ops, plugins
-from monna.aggregation import aggregate
-from monna.attackers.attackers import Attack, AttackerBatch, DataAttack
-from monna.attackers.view import AttackView
-from monna.channel.link import FLOAT_BITS, Codec, State, Wire
-from monna.channel.privacy import Exposure, Privacy
-from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share, Size
-from monna.config.registry import (
-    aggregator,
-    attack,
-    augmentation,
-    codec,
-    dataset,
-    lr_schedule,
-    model,
-    nested,
-    partition,
-    pre_aggregator,
-    privacy,
-    protocol,
-    selection,
-    server_optimizer,
-    task,
-    topology,
-)
-from monna.config.settings import Settings
-from monna.config.specs import DataFacts
-from monna.config.suites import GRAPH_SUITES, SUITES
-from monna.context.context import Context
-from monna.context.examples import Examples
-from monna.data.data import Data
-from monna.defence.batched_inbox import BatchedInbox, Mixture
-from monna.defence.inbox import Inbox, Rule
-from monna.errors import BoundError, SettingError, nearest
-from monna.exchange import Broadcast, Exchange
-from monna.graph.delivery import Delivery
-from monna.graph.graph import Graph
-from monna.graph.wiring import graph_of
-from monna.keys import Key
-from monna.layers import Layers
-from monna.logbook import log
-from monna.nodes import Nodes
-from monna.protocol_base import Protocol
-from monna.simulation import Simulation, Snapshot
-from monna.training.freezing import Frozen
-from monna.training.local import LocalSGD
-from monna.training.schedules import Rate, Schedule
-from monna.training.tasks import Regression, Task
-from monna.trial import Trial
+import importlib
+import importlib.util
+import typing
 
-# isort: split
-# The components import the names above, and register themselves.
-from monna import components  # noqa: F401
+from monna.errors import BoundError as BoundError
+from monna.errors import SettingError as SettingError
+from monna.errors import nearest as nearest
 
-__all__ = [
-    "FLOAT_BITS",
-    "GRAPH_SUITES",
-    "SUITES",
-    "Attack",
-    "AttackView",
-    "AttackerBatch",
-    "BatchedInbox",
-    "BelowOne",
-    "BoundError",
-    "Broadcast",
-    "Codec",
-    "Configurable",
-    "Context",
-    "Count",
-    "Data",
-    "DataAttack",
-    "DataFacts",
-    "Delivery",
-    "Examples",
-    "Exchange",
-    "Exposure",
-    "Frozen",
-    "Graph",
-    "Inbox",
-    "Index",
-    "Key",
-    "Layers",
-    "LocalSGD",
-    "Mixture",
-    "Nodes",
-    "NonNegative",
-    "Positive",
-    "PositiveShare",
-    "Privacy",
-    "Protocol",
-    "Rate",
-    "Regression",
-    "Rule",
-    "Schedule",
-    "SettingError",
-    "Settings",
-    "Share",
-    "Simulation",
-    "Size",
-    "Snapshot",
-    "State",
-    "Task",
-    "Trial",
-    "Wire",
-    "aggregate",
-    "aggregator",
-    "attack",
-    "augmentation",
-    "codec",
-    "dataset",
-    "graph_of",
-    "log",
-    "lr_schedule",
-    "model",
-    "nearest",
-    "nested",
-    "ops",
-    "partition",
-    "plugins",
-    "pre_aggregator",
-    "privacy",
-    "protocol",
-    "selection",
-    "server_optimizer",
-    "task",
-    "topology",
-]
+if typing.TYPE_CHECKING:
+    from monna.interface import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        # Python also asks here for each `from monna import submodule`, even while the interface is being imported.
+        if name.isidentifier() and importlib.util.find_spec(f"monna.{name}"):
+            return importlib.import_module(f"monna.{name}")
+        # Tools probe every module for names such as `__wrapped__`.
+        if name == "__all__" or not name.startswith("_"):
+            interface = importlib.import_module("monna.interface")
+            if name in ("__all__", *interface.__all__):
+                return globals().setdefault(name, getattr(interface, name))
+        raise AttributeError(f"module 'monna' has no attribute {name!r}")
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from monna.config import registry
-from monna.config.registry import Entry, Sibling, Source
+from monna.config.registry import Entry
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.usercode import assignments, confinement, installed, mentions, siblings
+from monna.usercode.source import Sibling, Source
 
 _modules: dict[Source, str] = {}
 _importer = siblings.Importer()
@@ -126,6 +127,7 @@ def _merged(sources: list[Source]) -> dict[str, Sibling]:
 
 
 def _load(source: Source) -> None:
+    registry.load_built_ins()  # or they would be taken for this file's
     module = types.ModuleType(siblings.PLUGIN_PREFIX + source.digest[:16])
     module.__file__ = str(source.file)
     sys.modules[module.__name__] = module
@@ -150,4 +152,4 @@ def _unload(source: Source) -> None:
     sys.modules.pop(_modules.pop(source), None)
     for entry in registry.catalogue():
         if entry.source == source:
-            registry.KINDS[entry.kind].remove(entry.name)
+            del registry.KINDS[entry.kind].own[entry.name]

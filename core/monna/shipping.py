@@ -18,13 +18,14 @@ from monna import plugins
 from monna.capture import Capture
 from monna.config import registry
 from monna.config.choice import Choice, Pinned
-from monna.config.registry import Entry, Sibling, Source
+from monna.config.registry import Entry
 from monna.errors import SettingError
 from monna.trial import Trial
 from monna.usercode import confinement, siblings
 from monna.usercode.confinement import Confinement
 from monna.usercode.fingerprint import REDUCERS, Fingerprint
 from monna.usercode.generators import Position
+from monna.usercode.source import Sibling, Source
 from monna.usercode.values import in_order
 
 
@@ -85,7 +86,7 @@ class Parcel:
         before = _users_components()
         entries, _script.settable, _script.positions = pickle.loads(self.scripted)
         for entry in [*before, *entries]:
-            registry.KINDS[entry.kind].put(entry)
+            registry.KINDS[entry.kind].own[entry.name] = entry
 
     def confine(self, covered: Collection[str], copies: Path) -> None:
         """Until the next call, allow only the sources with the digests `covered`, and the files under `copies`."""

@@ -81,7 +81,6 @@ def test_ids_follow_the_file_s_text_for_just_the_trials_that_use_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (RULE.replace("first", "median"), "'median' is taken by a built-in"),
         (RULE + RULE, "'first' is taken by .*rule.py"),
         (RULE + "import absent\n", "rule.py, line 6: ModuleNotFoundError"),
         ("def broken(:\n", "SyntaxError"),

@@ -12,13 +12,14 @@ import pydantic
 
 from monna.config import usage
 from monna.config.options import canonical, explained, tidied
-from monna.config.registry import KINDS, Default, Entry, Kind, S, Source
+from monna.config.registry import KINDS, Default, Entry, Kind, S
 from monna.errors import SettingError, nearest
 from monna.usercode import confinement
 from monna.usercode.files import Snapshot
 from monna.usercode.fingerprint import Fingerprint
 from monna.usercode.generators import Position
-from monna.usercode.values import SCALARS, is_told_by_repr, paths_in, with_paths
+from monna.usercode.source import Source
+from monna.usercode.values import is_scalar, is_told_by_repr, paths_in, with_paths
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Choice(Generic[S]):
     @property
     def spec(self) -> S:
         return self.entry.spec
+
+    def is_built_in(self, name: str) -> bool:
+        """Whether it is the built-in of that name, and no component of the user's that has taken the name."""
+        return self.entry.built_in and self.name == name
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -115,7 +120,7 @@ class Choice(Generic[S]):
 
 
 def _as_scalar(plain: Any) -> Any:
-    if isinstance(plain, SCALARS):
+    if is_scalar(plain):
         return plain
     return re.sub(r" at 0x[0-9a-f]+>", ">", str(plain))
 
@@ -147,7 +152,7 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
         )
         raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(written, entries)}")
     implied = default.options if entry.name == default.name else ()
-    if not given and not _has_default_files(entry):
+    if not (given or entry.nested or _has_default_files(entry)):
         return _bare(entry, implied, key)
     return _validated(entry, given, implied, key, folder)
 

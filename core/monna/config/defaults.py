@@ -248,7 +248,6 @@ def _present_implied(entry: Entry) -> Mapping[str, str]:
 
 def _built_in_behind(entry: Entry) -> Entry | None:
     """The built-in that it is, or is a subclass of."""
-    kind = registry.KINDS[entry.kind]
-    built_ins = {each.target: each for each in (*kind.entries.values(), *kind.displaced.values()) if each.built_in}
+    built_ins = {each.target: each for each in registry.KINDS[entry.kind].built_ins.values()}
     lineage = entry.target.__mro__ if isinstance(entry.target, type) else (entry.target,)
     return next((built_ins[each] for each in lineage if each in built_ins), None)

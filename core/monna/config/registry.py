@@ -1,19 +1,19 @@
 """The components that a trial can name, built-in or a user's own."""
 
-import hashlib
+import importlib
 import inspect
 import re
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import pydantic
 
 from monna.config.options import Configurable, canonical, is_configurable, schema_of
-from monna.config.reserved import is_reserved
 from monna.config.specs import (
     AggregatorSpec,
     AttackSpec,
@@ -25,59 +25,9 @@ from monna.config.specs import (
     Spec,
 )
 from monna.errors import SettingError, nearest
-from monna.usercode import mentions
+from monna.usercode.source import Source
 
 S = TypeVar("S", bound=Spec)
-
-
-@dataclass(frozen=True)
-class Sibling:
-    """A module of the user's own that a component imports. A bare folder counts as having an empty `__init__.py`."""
-
-    file: Path
-    text: str
-
-
-@dataclass(frozen=True)
-class Source:
-    """A plug-in file or a script's component, and the hash of its code and of its siblings' texts."""
-
-    file: Path
-    digest: str
-    text: str = field(default="", compare=False, repr=False)
-    siblings: Mapping[str, Sibling] = field(default_factory=dict, compare=False, repr=False)
-    """By the names of their modules."""
-
-    @classmethod
-    def of_file(cls, file: Path, text: str, siblings: Mapping[str, Sibling]) -> "Source":
-        return cls(file, _digest(text, {name: each.text for name, each in siblings.items()}), text, siblings)
-
-    @classmethod
-    def without_text(cls, file: Path, fingerprint: str, siblings: Mapping[str, Sibling]) -> "Source":
-        """A fingerprint is blind to comments and layout, and so is this digest."""
-        texts = {name: mentions.syntax_of(each.text) for name, each in siblings.items()}
-        return cls(file, _digest(fingerprint, texts), "", siblings)
-
-    def files(self) -> dict[str, Path]:
-        """It and its siblings, by the paths from its folder at which it would find them."""
-        return {name: each.file for name, each in self._by_path().items()}
-
-    def texts(self) -> dict[str, str]:
-        """By the same paths."""
-        return {name: each.text for name, each in self._by_path().items()}
-
-    def _by_path(self) -> dict[str, Sibling]:
-        found = {self.file.name: Sibling(self.file, self.text)}
-        for module, sibling in self.siblings.items():
-            ending = "/__init__.py" if sibling.file.name == "__init__.py" else ".py"
-            found[module.replace(".", "/") + ending] = sibling
-        return {name: each for name, each in found.items() if each.text}
-
-
-def _digest(code: str, siblings: Mapping[str, str]) -> str:
-    whole = "".join([code, *(f"\0{name}\0{text}" for name, text in siblings.items())])
-    return hashlib.sha256(whole.encode()).hexdigest()
-
 
 loading: ContextVar[Source | None] = ContextVar("loading", default=None)
 KINDS: dict[str, "Kind"] = {}
@@ -93,6 +43,9 @@ class Entry(Generic[S]):
     schema: type[pydantic.BaseModel]
     spec: S
     source: Source | None
+    """The plug-in file that defines it. A built-in has none, and neither has a script's component."""
+    built_in: bool
+    """Whether it is monna's own, so that ids leave its code out."""
 
     @property
     def summary(self) -> str:
@@ -105,10 +58,6 @@ class Entry(Generic[S]):
     @property
     def file(self) -> Path | None:
         return self.source.file if self.source else None
-
-    @property
-    def built_in(self) -> bool:
-        return self.source is None and self.target.__module__.startswith("monna.")
 
     def is_a(self, base: type[Configurable]) -> bool:
         return isinstance(self.target, type) and issubclass(self.target, base)
@@ -136,9 +85,9 @@ class Kind(Generic[S]):
     spec: type[S]
     positional: int = 0
     supplied: tuple[str, ...] = ()
-    entries: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
-    displaced: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
-    """The built-ins whose names users' components have taken."""
+    built_ins: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
+    own: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
+    """The user's components. One of them hides a built-in of the same name, so a new built-in breaks no program."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self
@@ -162,31 +111,53 @@ class Kind(Generic[S]):
             schema, spec = schema_of(target, 0, ()), {**target.implied_spec, **spec}
         else:
             schema = schema_of(target, self.positional, (*self.supplied, *spec.get("reads", ())))
-        return Entry(self.name, name, target, schema, self.spec(**spec), loading.get())
+        return Entry(self.name, name, target, schema, self.spec(**spec), loading.get(), built_in=False)
 
-    def put(self, entry: Entry[S]) -> None:
-        """In the place of any other of its name."""
-        earlier = self.entries.get(entry.name)
-        if earlier and earlier.built_in:
-            self.displaced[entry.name] = earlier
-        self.entries[entry.name] = entry
+    @property
+    def entries(self) -> Mapping[str, Entry[S]]:
+        """What each name stands for."""
+        load_built_ins()
+        return ChainMap(self.own, self.built_ins)
+
+    @entries.setter
+    def entries(self, entries: Mapping[str, Entry[S]]) -> None:
+        self.own = {name: entry for name, entry in entries.items() if entry is not self.built_ins.get(name)}
+
+    @property
+    def displaced(self) -> dict[str, Entry[S]]:
+        return {name: entry for name, entry in self.built_ins.items() if self.is_hidden(name)}
 
     def remove(self, name: str) -> None:
-        if name in self.displaced:
-            self.entries[name] = self.displaced.pop(name)
-        else:
-            del self.entries[name]
+        del self.own[name]
+
+    def is_hidden(self, name: str) -> bool:
+        """Whether a component of the user's has taken the name of a built-in."""
+        load_built_ins()
+        return name in self.own and name in self.built_ins
 
     def _add(self, target: Any, name: str | None, spec: Mapping[str, Any]) -> Any:
         entry = self.describe(target, name, spec)
-        earlier = self.entries.get(entry.name)
-        if earlier and earlier.built_in and is_reserved(self.name, entry.name):
-            raise SettingError(self.name, f"the name {entry.name!r} is taken by a built-in.")
+        if self._is_new_built_in(entry):
+            self.built_ins[entry.name] = replace(entry, built_in=True)
+            return target
         # A notebook cell may be run again, so only files own their names.
+        earlier = self.own.get(entry.name)
         if earlier and earlier.source and entry.source:
             raise SettingError(self.name, f"the name {entry.name!r} is taken by {earlier.file}.")
-        self.put(entry)
+        self.own[entry.name] = entry
         return target
+
+    def _is_new_built_in(self, entry: Entry[S]) -> bool:
+        """A user may register a built-in's function again, bare or wrapped, and that is a component of the user's."""
+        if entry.source or not entry.target.__module__.startswith("monna."):
+            return False
+        return all(inspect.unwrap(entry.target) is not inspect.unwrap(each.target) for each in self.built_ins.values())
+
+
+@cache
+def load_built_ins() -> None:
+    """They register themselves, as plug-ins do. They need torch, and so wait until a component is first looked up."""
+    importlib.import_module("monna.components")
 
 
 def _kind_named(name: str) -> Kind:

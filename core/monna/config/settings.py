@@ -56,7 +56,7 @@ class Settings(BaseModel):
     @property
     def attackers(self) -> int:
         """How many Byzantine nodes send anything."""
-        return 0 if self.attack.name == "none" else self.f
+        return 0 if self.attack.is_built_in("none") else self.f
 
     @property
     def senders(self) -> int:
@@ -80,7 +80,7 @@ class Settings(BaseModel):
     @property
     def defends(self) -> bool:
         """Whether anything but the plain mean aggregates."""
-        return self.aggregator.name != "mean" or bool(self.pre_aggregators)
+        return not self.aggregator.is_built_in("mean") or bool(self.pre_aggregators)
 
     @property
     def defence_remembers(self) -> bool:

@@ -4,7 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
+
+def _float32() -> Any:
+    import torch
+
+    return torch.float32
 
 
 @dataclass(frozen=True)
@@ -15,12 +19,12 @@ class DataFacts:
     classes: int
     train_size: int
     test_size: int
-    dtype: torch.dtype = torch.float32
+    dtype: Any = field(default_factory=_float32)
     absent: tuple[int, ...] = ()
     """The labels below `classes` that no example has."""
     test_shape: tuple[int, ...] | None = None
     """If it is not `shape`."""
-    examples: tuple[torch.Tensor, ...] = field(default=(), compare=False, repr=False)
+    examples: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     """Two real inputs of the training set, and two of the test set."""
     notes: tuple[str, ...] = field(default=(), compare=False)
 
@@ -89,8 +93,13 @@ class DatasetSpec(Spec):
     """The task, model or partition that a trial has unless it names another."""
     check: Callable[..., None] | None = None
     """Of the options, before any file is read."""
-    optimum: Callable[..., torch.Tensor | None] | None = None
+    optimum: Callable[..., Any] | None = None
     """Of the honest nodes' (inputs, targets) and the settings: the best model (d,), if it is known."""
+    pure: bool = False
+    """Whether it gives the same arrays whenever its options and files are the same. It is then loaded once in a
+    process, and the arrays are not hashed to check that."""
+    loads_quickly: bool = False
+    """Whether planning may load it although it declares `facts`, and so check the shards before the run."""
 
 
 @dataclass(frozen=True)

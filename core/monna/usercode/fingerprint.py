@@ -9,6 +9,7 @@ import dis
 import hashlib
 import importlib
 import itertools
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,13 +20,12 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import torch
 from pydantic import BaseModel
 
 from monna.usercode import installed
-from monna.usercode.generators import GENERATORS, Position
+from monna.usercode.generators import Position, is_generator
 from monna.usercode.mentions import IMPORTERS, Mentions
-from monna.usercode.values import SCALARS, parts_of
+from monna.usercode.values import is_scalar, is_torch_s, parts_of
 
 _SCALARS = (type(None), bool, int, float, complex, str)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
@@ -84,7 +84,7 @@ class Fingerprint:
                 return value.items()
             case set() | frozenset():
                 return sorted(map(self._of, value))
-            case torch.Tensor():
+            case _ if is_torch_s(value, "Tensor"):
                 return _of_tensor(value)
             case np.ndarray() if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
                 return _of_array(value)
@@ -229,7 +229,7 @@ class Fingerprint:
             return [type(value)]
         if isinstance(reduced, str):
             return type(value), reduced.encode()
-        if isinstance(value, GENERATORS):
+        if is_generator(value):
             self.positions.append(Position(value))
         _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         if type(state) is dict:
@@ -238,7 +238,8 @@ class Fingerprint:
         return type(value), arguments, state, list(items or ()), list(pairs or ())
 
 
-def _of_tensor(tensor: torch.Tensor) -> list[Any]:
+def _of_tensor(tensor: Any) -> list[Any]:
+    torch = sys.modules["torch"]
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return []
     plain = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
@@ -262,4 +263,6 @@ def _can_be_pickled(value: Any) -> bool:
 
 def is_plain(value: Any) -> bool:
     parts = vars(value).values() if isinstance(value, SimpleNamespace | argparse.Namespace) else parts_of(value)
-    return isinstance(value, (*SCALARS, np.ndarray, torch.Tensor)) if parts is None else all(map(is_plain, parts))
+    if parts is None:
+        return is_scalar(value) or isinstance(value, np.ndarray) or is_torch_s(value, "Tensor")
+    return all(map(is_plain, parts))

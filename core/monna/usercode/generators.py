@@ -5,9 +5,13 @@ import random
 from typing import Any
 
 import numpy as np
-import torch
 
-GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, torch.Generator)
+from monna.usercode.values import is_torch_s
+
+
+def is_generator(value: Any) -> bool:
+    others = (np.random.BitGenerator, np.random.RandomState, random.Random)
+    return isinstance(value, others) or is_torch_s(value, "Generator")
 
 
 class Position:
@@ -24,5 +28,5 @@ class Position:
                 self._generator.set_state(self._copy.get_state(legacy=False))
             case random.Random():
                 self._generator.setstate(self._copy.getstate())
-            case torch.Generator():
+            case _:  # torch's
                 self._generator.set_state(self._copy.get_state())

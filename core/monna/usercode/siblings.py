@@ -11,11 +11,11 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from monna.config.registry import Sibling
 from monna.errors import SettingError
 from monna.usercode import assignments, confinement, mentions
 from monna.usercode.installed import INIT, Overriding, own_file
 from monna.usercode.mentions import Mentions
+from monna.usercode.source import Sibling
 
 PLUGIN_PREFIX = "monna_plugin_"
 """Of the names of plug-ins' modules."""

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import datetime
 import re
+import sys
 from collections import deque
 from collections.abc import Callable
 from enum import Enum
@@ -13,18 +14,27 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-import torch
 from pydantic import AnyUrl, BaseModel
 
 from monna.usercode import installed
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _JSON_SCALARS = (str, int, float, type(None))
-SCALARS = (
+_SCALARS = (
     *_JSON_SCALARS,
     *(bytes, Number, Enum, Path, range, re.Pattern, UUID, AnyUrl),
-    *(datetime.date, datetime.time, datetime.timedelta, np.generic, torch.dtype, torch.device),
+    *(datetime.date, datetime.time, datetime.timedelta, np.generic),
 )
+
+
+def is_torch_s(value: Any, *types: str) -> bool:
+    """Whether it is of one of these types of torch's. No value can be before torch is imported, so this need not."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, tuple(getattr(torch, name) for name in types))
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, _SCALARS) or is_torch_s(value, "dtype", "device")
 
 
 def parts_of(value: Any) -> list[Any] | None:
@@ -42,7 +52,7 @@ def parts_of(value: Any) -> list[Any] | None:
 
 def is_told_by_repr(value: Any) -> bool:
     """Whether its `repr` says all there is to it, and says the same in every process."""
-    if isinstance(value, SCALARS):
+    if is_scalar(value):
         return True
     if isinstance(value, type):
         return installed.is_importable(value.__module__) and not installed.own_file(value.__module__)
