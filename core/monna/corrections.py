@@ -6,12 +6,14 @@ A stored run records the revision that trained it, so a trial whose run is from 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from monna.config.choice import Choice
 from monna.config.settings import Settings
-from monna.data import loading
 from monna.errors import SettingError
-from monna.training import building
+
+if TYPE_CHECKING:
+    from monna.training.building import Outline
 
 REVISION = 3
 OVERFLOW = "overflow_diverges"
@@ -76,7 +78,11 @@ def _calls_clipping_by_name(settings: Settings) -> bool:
     return any(_mentions(choice, r"""["'](centered_)?clipping["']""") for choice in settings.components())
 
 
-def _model_may(settings: Settings, trait: Callable[[building.Outline], bool]) -> bool:
+def _model_may(settings: Settings, trait: Callable[["Outline"], bool]) -> bool:
+    # Commands that only read the store need `REVISION`, and should not wait for torch.
+    from monna.data import loading
+    from monna.training import building
+
     if settings.model.entry.built_in:
         return False
     try:

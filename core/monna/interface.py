@@ -25,6 +25,7 @@ from monna.config.registry import (
     task,
     topology,
 )
+from monna.config.roster import Roster
 from monna.config.settings import Settings
 from monna.config.specs import DataFacts
 from monna.config.suites import GRAPH_SUITES, SUITES
@@ -88,6 +89,7 @@ __all__ = [
     "Protocol",
     "Rate",
     "Regression",
+    "Roster",
     "Rule",
     "Schedule",
     "SettingError",

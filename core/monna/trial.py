@@ -13,6 +13,7 @@ from monna.capture import Capture
 from monna.channel.privacy import Privacy
 from monna.config import defaults, registry
 from monna.config.bases import check_base, check_methods
+from monna.config.bounds import check_defence
 from monna.config.choice import Choice, choose
 from monna.config.identity import hashed, identity_of, of_code, of_text
 from monna.config.options import Count, Index, canonical, explained, tidied
@@ -23,7 +24,6 @@ from monna.config.suites import suite_named
 from monna.config.usage import SCRIPT
 from monna.data import loading
 from monna.data.data import Data
-from monna.defence.defence import Defence
 from monna.defence.inbox import Rule
 from monna.errors import BoundError, SettingError
 from monna.graph.graph import Graph
@@ -217,11 +217,10 @@ class Trial(Settings):
         for choice in self.components():
             if choice.spec.needs:
                 choice.spec.needs(self)
-        defence = Defence(self.aggregator, self.pre_aggregators)
         if graph := protocol.graph(self):
-            _check_each_node(defence, graph, self)
+            _check_each_node(graph, self)
         else:
-            defence.check(*protocol.inbox(self))
+            check_defence(self.pre_aggregators, self.aggregator, *protocol.inbox(self))
         if check := self.dataset.spec.check:
             check(**self.dataset.options)
         if self.dataset.spec.facts:
@@ -299,11 +298,11 @@ def _with_n(settings: dict[str, Any]) -> dict[str, Any]:
     return others | {"n": counts.honest + counts.f}
 
 
-def _check_each_node(defence: Defence, graph: Graph, settings: Settings) -> None:
+def _check_each_node(graph: Graph, settings: Settings) -> None:
     held = 1 + graph.honest_degrees + graph.byzantine_degrees * bool(settings.attackers)
     for k in sorted(set(held.tolist())):
         try:
-            defence.check(k, settings.f_declared)
+            check_defence(settings.pre_aggregators, settings.aggregator, k, settings.f_declared)
         except BoundError as error:
             is_overcautious = settings.f_declared > graph.byzantine_degrees.max()
             hint = " `f_declared` is how many of its neighbours each node assumes bad." * bool(is_overcautious)

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic
 
@@ -61,12 +61,16 @@ class Choice(Generic[S]):
         return {key: with_paths(value, lambda path: files[path].place()) for key, value in self.values.items()}
 
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
+        return self.partial(**supplied)(*arguments)
+
+    def partial(self, **supplied: Any) -> Callable[..., Any]:
+        """The component with its options filled in, and with those of the `supplied` arguments that it names."""
         if confinement.current and not self.pinned:
             confinement.check_component(self.entry.kind, self.name)
             confinement.check_paths(self.name, self.paths())
         wanted = {key: value for key, value in supplied.items() if key in self.entry.parameters}
         options = {key: value() if key in self.entry.nested else _own(value) for key, value in self.options.items()}
-        return self.entry.target(*arguments, **wanted | options)
+        return partial(self.entry.target, **wanted | options)
 
     def paths(self) -> list[Path]:
         """The files and folders that its own options name."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, InstanceOf
 from monna.config.bounds import check_defence
 from monna.config.choice import Choice
 from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Positive
+from monna.config.roster import Roster, roster_of
 from monna.config.specs import AttackSpec, AugmentationSpec, DatasetSpec, PartitionSpec, RuleSpec
 from monna.errors import BoundError
 
@@ -49,23 +50,30 @@ class Settings(BaseModel):
     seed: Index = 0
 
     @property
+    def roster(self) -> Roster:
+        """Who attacks: the part that each node plays."""
+        return roster_of(self.n, self.f, are_silent=self.attack.is_built_in("none"), poison=self.attack.spec.poisons)
+
+    @property
     def honest(self) -> int:
-        """Nodes 0 to honest - 1 are honest, and the last f are not."""
-        return self.n - self.f
+        """How many nodes are honest: n - f. A trial may be given this in place of `n`, so that a graph of the honest
+        nodes stays the same while f grows."""
+        return len(self.roster.honest)
 
     @property
     def attackers(self) -> int:
-        """How many Byzantine nodes send anything."""
-        return 0 if self.attack.is_built_in("none") else self.f
+        """How many Byzantine nodes send anything: f, or 0 under the attack `none`."""
+        return len(self.roster.attackers)
 
     @property
     def senders(self) -> int:
-        return self.honest + self.attackers
+        """How many nodes send anything: the honest ones and the attackers."""
+        return len(self.roster.senders)
 
     @property
     def trainers(self) -> int:
         """How many nodes follow the protocol: the honest ones, and attackers that only poison their data."""
-        return self.n if self.attack.spec.poisons else self.honest
+        return len(self.roster.trainers)
 
     @property
     def holders(self) -> int:
@@ -84,8 +92,9 @@ class Settings(BaseModel):
 
     @property
     def defence_remembers(self) -> bool:
-        """Whether the rule or a pre-aggregator is a class, and so may have a state."""
-        return any(isinstance(step.entry.target, type) for step in (self.aggregator, *self.pre_aggregators))
+        """Whether the rule or a pre-aggregator keeps a state, which is to say that it defines `init`."""
+        steps = (self.aggregator, *self.pre_aggregators)
+        return any(getattr(step.entry.target, "keeps_state", False) for step in steps)
 
     def can_defend(self, k: int, f: int) -> bool:
         """Whether the pre-aggregators and the rule accept k vectors, of which f are assumed bad."""

@@ -31,86 +31,129 @@ class DataFacts:
 
 @dataclass(frozen=True)
 class Spec:
+    """The keywords that every decorator takes."""
+
     revision: int | str | None = None
-    """Raised to give the component's trials new ids."""
+    """Set it to 1, then 2, to give the component's trials new ids. Do so when something has changed that monna cannot
+    see, such as a file that the code opens by itself."""
     either: tuple[str, ...] = ()
-    """Options of which at most one may be given."""
+    """The names of options of which at most one may be given."""
     needs: Callable[..., None] | None = None
-    """Of the settings. Raises `BoundError`, with the reason, where the component makes no sense."""
+    """A function `needs(settings)` that raises `BoundError`, with the reason, for a trial in which the component makes
+    no sense. A sweep then skips that cell."""
     equivalent: Callable[..., Mapping[str, Any]] | None = None
-    """Of the settings and the options: other values of options that give this trial the same result, for its id."""
+    """A function `equivalent(settings, **options)` that returns other values for some options, which give this trial
+    the same result. The id goes by those values, so that `auto` and what it comes to are one trial."""
+    pure: bool = False
+    """Declares that the component draws random numbers only from the keys that it is given, needs no autograd, and
+    changes neither its inputs nor its own attributes. The simulator then skips the copies, the checks and the seeding
+    of global generators that otherwise protect results, which saves up to a tenth of a fast round. A pure rule that
+    draws must also say `random`. A pure data set gives the same arrays whenever its options and files are the same. A
+    subclass has to declare this again."""
 
 
 @dataclass(frozen=True)
 class BoundedSpec(Spec):
+    """The keywords of `protocol`."""
+
     bound: str = ""
-    """What it needs of k and f, or of n and f."""
+    """What the protocol needs of n and f, as `monna list` shows it. Its method `check` has to enforce that."""
 
 
 @dataclass(frozen=True)
 class RuleSpec(BoundedSpec):
-    """Of an aggregator or a pre-aggregator."""
+    """The keywords of `pre_aggregator`, which `aggregator` takes too."""
 
+    bound: str = ""
+    """How many vectors k the rule needs when f of them are assumed bad, such as `"k > 2f"` or `"k >= 2f + 3"`. A sweep
+    skips the cells that have too few."""
     check: Callable[..., None] | None = None
-    """Of k, f and the options. Raises `BoundError` for what `bound` cannot express."""
+    """A function `check(k, f, **options)` that raises `BoundError` for what `bound` cannot express."""
     count: Callable[..., int] | None = None
-    """Of k and the options: how many vectors a pre-aggregator leaves."""
+    """For a pre-aggregator that changes the number of vectors: a function `count(k, **options)` that returns how many
+    it leaves. The steps after it do not know the senders."""
     sketchable: bool = False
-    """Whether exact distances and a sample of the coordinates give a fair estimate of its result."""
+    """Declares that a batched rule uses only the inbox's distances, or treats each coordinate alike. An attack's search
+    then runs it on a sample of the coordinates, which is much faster."""
     random: bool = False
-    """Whether it draws random numbers, so that a search should average over several draws."""
+    """Declares that the rule draws random numbers, so that an attack's search averages over several draws. On the CPU
+    the search also finds that out by itself, unless the rule is `pure`."""
     tables: bool = True
-    """Whether it builds (r, k, k) tables, so that many receivers are best served in groups."""
+    """A batched rule usually compares all pairs of messages, and `monna plan` counts that memory. If yours does not,
+    pass `tables=False`, and more receivers are served at once."""
     rho: float | None = None
-    """Its ρ, if it is proved robust on graphs with λ₂ > 2ρb."""
+    """The rule's constant ρ, if it is proved robust on graphs with λ₂ > 2ρb. The report then says which trials the
+    proof covers."""
 
 
 @dataclass(frozen=True)
 class AggregatorSpec(RuleSpec):
+    """The keywords of `aggregator`."""
+
     on_updates: bool = False
-    """Whether a function gets updates under every protocol, and returns one. A class always does."""
+    """Makes a function get updates in place of messages under every protocol, and return an update. A class always
+    does."""
 
 
 @dataclass(frozen=True)
 class AttackSpec(Spec):
+    """The keywords of `attack`."""
+
     check: Callable[..., None] | None = None
-    """Of the settings, the number of classes, d and the options."""
+    """A function `check(settings, classes, d, **options)` that raises `SettingError` at plan time, once the number of
+    classes and the model's size d are known."""
     poisons: bool = False
-    """Whether the attackers train, on data that they have changed."""
+    """Declares that the attackers train as honest nodes do, on data that they have changed. A function then takes the
+    number of classes, and returns the new label of each. A `DataAttack` need not say it."""
     knows_receivers: bool = False
-    """Whether it asks for each peer's own previous model, which then has to be kept."""
+    """Declares that the attack calls `view.to_each` or `view.trusted_updates`, for which each peer's previous model has
+    to be kept."""
+    looks_back: bool = True
+    """Whether the attack may ask for the models that the round began with, as `view.previous` and `view.updates` do.
+    `False` saves peers a pass over their models."""
 
 
 @dataclass(frozen=True)
 class DatasetSpec(Spec):
+    """The keywords of `dataset`."""
+
     facts: DataFacts | None = None
-    """Spares planning the download."""
-    augments: bool | Mapping[str, Any] = False
-    """Whether its option `augment` asks for the augmentation `crop`, or with which options."""
-    reads: tuple[str, ...] = ()
-    """Which of its parameters are attributes of the trial's settings, and not options."""
-    defaults: Mapping[str, str] = field(default_factory=dict)
-    """The task, model or partition that a trial has unless it names another."""
-    check: Callable[..., None] | None = None
-    """Of the options, before any file is read."""
-    optimum: Callable[..., Any] | None = None
-    """Of the honest nodes' (inputs, targets) and the settings: the best model (d,), if it is known."""
-    pure: bool = False
-    """Whether it gives the same arrays whenever its options and files are the same. It is then loaded once in a
-    process, and the arrays are not hashed to check that."""
+    """A `DataFacts(shape, classes, train_size, test_size)`. With it, planning need not load or download the data."""
     loads_quickly: bool = False
-    """Whether planning may load it although it declares `facts`, and so check the shards before the run."""
+    """Lets planning load the data although `facts` are given, and so check the shards before the run."""
+    may_have_clients: bool = True
+    """With `False`, planning refuses a partition that needs clients without loading the data."""
+    augments: bool | Mapping[str, Any] = False
+    """Makes the data set's option `augment` ask for the augmentation `crop`. Pass `True`, or the crop's options."""
+    reads: tuple[str, ...] = ()
+    """The parameters of the function that are no options, but get the attribute of the same name from the trial's
+    settings, such as `n` or `has_classes`."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """The `task`, `model` or `partition` of a trial that names none, as in `{"task": "regression"}`."""
+    check: Callable[..., None] | None = None
+    """A function `check(**options)` that raises `SettingError` before any file is read."""
+    optimum: Callable[..., Any] | None = None
+    """A function `optimum(shards, settings)` of the honest nodes' (inputs, targets). It returns the best model as a
+    tensor `(d,)`, or None if that is not known. The trial then logs `distance_to_optimum`."""
 
 
 @dataclass(frozen=True)
 class PartitionSpec(Spec):
+    """The keywords of `partition`."""
+
     check: Callable[..., None] | None = None
-    """Of n, the number of classes and the options."""
+    """A function `check(n, classes, **options)` that raises `SettingError` at plan time."""
     reads: tuple[str, ...] = ()
-    """Which it takes of `rows` and `clients`: for each label, its row in the training set and its client."""
+    """Which further arguments the function takes: `rows`, each label's row in the training set, and `clients`, each
+    label's client, numbered from 0."""
+    fills_shards: bool = False
+    """Declares that no node is left without an example, so that planning need not deal the data to find out."""
 
 
 @dataclass(frozen=True)
 class AugmentationSpec(Spec):
+    """The keywords of `augmentation`."""
+
     draws: int = 0
-    """If any, it takes a whole batch, and `draws` (examples, that many) of uniform numbers."""
+    """If it is not 0, the function has the fast form. It gets all nodes' inputs at once, and as `draws` this many
+    uniform numbers in [0, 1) for each input."""
