@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import monna
-from monna.components.datasets import tables, tabular
+from monna.components.datasets import tables
+from monna.components.datasets.tables import examples
 
 CLEAN = """ward,age,colour,dose,outcome
 A,30,red,1.5,well
@@ -200,7 +201,7 @@ def test_a_value_that_swamps_its_column_is_named(tmp_path):
 
 
 def test_too_many_numbers_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tabular, "MOST_NUMBERS", 39)
+    monkeypatch.setattr(examples, "MOST_NUMBERS", 39)
     with pytest.raises(monna.SettingError, match="8 rows of 5 inputs are over the limit"):
         trial_of(tmp_path, CLEAN.replace("30", "31")).check()
 

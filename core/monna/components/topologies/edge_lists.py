@@ -1,4 +1,4 @@
-"""A list with one link a line.
+"""Reading a list with one link a line.
 
 The csv module splits the lines, since `networkx.parse_edgelist` knows no quotes or headers, and silently skips a line
 that it cannot split.
@@ -36,31 +36,35 @@ def links_in(path: Path, text: str, n: int, header: bool | None) -> list[tuple[N
 
 
 def node_named(name: str) -> Node:
+    """A whole number, however it is written, or else the name itself."""
     return int(float(name)) if _WHOLE.fullmatch(name) and float(name).is_integer() else name
 
 
 def _lines(text: str) -> Iterator[Line]:
+    """Each line that holds something, with its number."""
     for number, written in enumerate(text.split("\n"), 1):
         line = _ATTRIBUTES.sub("", _COMMENT.sub("", written).strip()).strip()
-        line = pair[1] if (pair := _PAIR.fullmatch(line)) else line
-        if separator := next((mark for mark in "\t;," if mark in line), None):
-            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        else:
-            fields = next(csv.reader([" ".join(line.split())], delimiter=" "), [])
-        if fields := [field.strip() for field in fields if field.strip()]:
+        if pair := _PAIR.fullmatch(line):
+            line = pair[1]
+        # Names may hold spaces, so those separate only where nothing else does.
+        separator = next((mark for mark in "\t;," if mark in line), " ")
+        if separator == " ":
+            line = " ".join(line.split())
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        if fields := [cell.strip() for cell in cells if cell.strip()]:
             yield number, fields
 
 
 def _has_header(path: Path, lines: list[Line], n: int) -> bool:
-    """Whether the first line's words appear nowhere else, and would be more nodes than there should be."""
+    """A header's words come nowhere else. Either they stand above numbers, or as nodes they would not add up to n."""
     if len(lines) < 2:
         return False
     number, first = lines[0]
     others = {field for _, fields in lines[1:] for field in fields}
     if first == [str(len(others)), str(len(lines) - 1)]:
         raise _at(path, number, "it could be a link, or count the nodes and links. Set `header` to true or false.")
-    is_numbered = all(map(_WHOLE.fullmatch, others))
-    return others.isdisjoint(first) and (len(others) + len(first) != n or (is_numbered and not _WHOLE.match(first[0])))
+    is_above_numbers = all(map(_WHOLE.fullmatch, others)) and not _WHOLE.match(first[0])
+    return others.isdisjoint(first) and (is_above_numbers or len(others) + len(first) != n)
 
 
 def _link(path: Path, number: int, fields: list[str]) -> tuple[Node, Node]:
@@ -74,7 +78,7 @@ def _link(path: Path, number: int, fields: list[str]) -> tuple[Node, Node]:
 
 
 def _check_names(path: Path, nodes: list[tuple[int, Node]]) -> None:
-    """A slip of the pen would otherwise be one more node."""
+    """Refuses a word among numbers and a name in two spellings, each of which would be one more node."""
     names = [(number, node) for number, node in nodes if isinstance(node, str)]
     if 0 < 2 * len(names) < len(nodes) and len({node for _, node in names}) <= 2:
         raise _at(path, names[0][0], f"{names[0][1]!r} is no whole number, as the other nodes are.")

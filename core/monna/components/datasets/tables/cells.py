@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from monna import SettingError
-from monna.components.datasets import csv_checks
-from monna.components.datasets.csv_checks import refuse_first
-from monna.components.datasets.csv_layout import (
+from monna.components.datasets.tables import checks
+from monna.components.datasets.tables.checks import refuse_first
+from monna.components.datasets.tables.layout import (
     DECIMALS_OR_THOUSANDS,
     Layout,
     Roles,
@@ -32,6 +32,7 @@ _MARK = re.compile(r"|[-–—?.#]+|#.*[!?]|#?n[/.]?a\.?|nan|null|<na>", re.IGNO
 def read(
     path: Path, roles: Roles, *, encoding: str, header: bool | None, decimal: str | None, missing: str | None
 ) -> pd.DataFrame:
+    """The file's examples, after the checks that need only this file."""
     try:
         layout = layout_of(path, roles, encoding, header)
         decimal = decimal or decimal_mark(path, layout, roles)
@@ -45,22 +46,22 @@ def read(
     if cells.empty:
         raise SettingError("dataset", f"{path} has no row below its header.")
 
-    csv_checks.check_quotes(cells, layout.separator)
+    checks.check_quotes(cells, layout.separator)
     if header is False:
-        csv_checks.check_no_header(cells)
+        checks.check_no_header(cells)
     else:
-        csv_checks.check_one_header(cells, roles.label)
+        checks.check_one_header(cells, roles.label)
     if missing in ("mean", "zero") and cells.iloc[:, -1].hasnans:
         _check_whole_rows(path, layout, encoding, last=cells.iloc[:, -1])
 
     for name in filter(roles.uses, list(cells)):
         if name in roles.texts:
             cells[name] = _categories(cells[name], roles, missing)
-        elif not csv_checks.is_numeric(cells[name]):
+        elif not checks.is_numeric(cells[name]):
             cells[name] = _numbers_or_words(cells[name], decimal or ".")
         if not decimal and cells[name].dtype.kind == "f":
             refuse_first(cells[name], cells[name] % 1 > 0, DECIMALS_OR_THOUSANDS, shown="{:.3f}")
-    csv_checks.check_totals(cells)
+    checks.check_totals(cells)
     return cells
 
 
@@ -93,14 +94,14 @@ def _cells(path: Path, layout: Layout, roles: Roles, encoding: str, decimal: str
 
 
 def _without_padding(cells: pd.DataFrame, roles: Roles, has_header: bool) -> pd.DataFrame:
-    """Spreadsheets leave empty rows, and empty columns with no name."""
+    """Drops the empty rows, and the empty columns with no name, that spreadsheets leave."""
     nameless = [name for place, name in enumerate(cells) if name == unnamed(place) or not has_header]
     padding = [name for name in nameless if name not in roles.named and cells[name].isna().all()]
     return cells.drop(columns=padding).dropna(how="all")
 
 
 def _check_whole_rows(path: Path, layout: Layout, encoding: str, last: pd.Series) -> None:
-    """pandas fills a short row up at its end, though the cell that it lacks may be any."""
+    """Refuses a short row. pandas would put the gap at its end, though the cell that it lacks may be any."""
     with path.open(encoding=encoding, newline="") as file:
         widths = np.array([len(row) for row in csv.reader(file, delimiter=layout.separator, skipinitialspace=True)])
     is_short = widths[last.index.get_level_values(1) - 1] <= layout.names.index(last.name)
@@ -108,13 +109,17 @@ def _check_whole_rows(path: Path, layout: Layout, encoding: str, last: pd.Series
 
 
 def _marks_among(words: Collection[str]) -> set[str]:
-    """Those that stand for a missing value. Beside a plus, a minus is a sign."""
+    """The words that stand for a missing value. A minus does not, in a column that also has a plus."""
     marks = set(filter(_MARK.fullmatch, words))
     return marks - {"-"} if "+" in words else marks
 
 
 def _categories(values: pd.Series, roles: Roles, missing: str | None) -> pd.Series:
-    """Under `categorical`, NA may be Namibia. So may `?` be a category, unless `missing` says what to do with it."""
+    """Turns the marks of a text column into gaps.
+
+    Under `categorical` a mark is a category, as NA is for Namibia. Only `?` is a gap there, and only once `missing` is
+    set.
+    """
     words = {cell: tidy(cell) for cell in values.cat.categories}
     if values.name not in roles.categorical:
         marks = _marks_among(words.values())
@@ -126,7 +131,7 @@ def _categories(values: pd.Series, roles: Roles, missing: str | None) -> pd.Seri
 
 
 def _numbers_or_words(values: pd.Series, decimal: str) -> pd.Series:
-    """pandas leaves numbers as text if one has a no-break space beside it, or a rare mark for a missing value."""
+    """A column that pandas left as text: as numbers if it holds nothing else but marks and spaces, or else tidied."""
     # In a long file it reads the blocks of rows that have none of these as numbers.
     written = {cell: str(cell).replace(".", decimal) if isinstance(cell, float) else cell for cell in values.unique()}
     words = {cell: tidy(text) for cell, text in written.items()}

@@ -1,4 +1,8 @@
-"""Users' tables: the options, and the checks that read nothing."""
+"""The data set `csv`.
+
+A file is read by one call of `pandas.read_csv`, in `cells`. `layout` finds what that call must be told, `checks`
+refuses what pandas would misread in silence, and `examples` turns the columns into tensors.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -8,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from monna import Data, SettingError, dataset
-from monna.components.datasets.csv_layout import Roles, tidy
+from monna.components.datasets.tables.layout import Roles, tidy
 
 MOST_BYTES = 2 * 10**9
 # A header such as 2024 is a number to YAML, and one name is a list of one.
@@ -17,6 +21,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(lambda names: [names] if isi
 
 
 def _check(*, path: Path, test_path: Path | None, **_: Any) -> None:
+    """What can be refused without reading the files."""
     for key, file in (("path", path), ("test_path", test_path)):
         if file and not file.is_file():
             raise SettingError(f"dataset.{key}", f"{file} is not a file.")
@@ -97,18 +102,21 @@ def csv(
           n: 8
         ```
     """
-    from monna.components.datasets import csv_frame, tabular  # with pandas, which takes long to import
+    from monna.components.datasets.tables import cells, examples  # with pandas, which takes long to import
 
     roles = Roles(
-        tidy(label), client and tidy(client), features and tuple(map(tidy, features)), {*map(tidy, categorical)}
+        label=tidy(label),
+        client=client and tidy(client),
+        features=features and tuple(map(tidy, features)),
+        categorical=set(map(tidy, categorical)),
     )
-    read = partial(csv_frame.read, encoding=encoding, header=header, decimal=decimal, missing=missing)
+    read = partial(cells.read, encoding=encoding, header=header, decimal=decimal, missing=missing)
     frames = [read(path, roles)]
-    features = tabular.features_of(frames[0], roles, has_header=header is not False)
+    features = examples.features_of(frames[0], roles, has_header=header is not False)
     if test_path:
         frames.append(read(test_path, replace(roles, features=features)))
         train_width, test_width = (frame.columns[-1] for frame in frames)
         if header is False and train_width != test_width:
             problem = f"{test_path} has {test_width} columns and {path} has {train_width}."
             raise SettingError("dataset.test_path", f"{problem} Without a header, both need the same.")
-    return tabular.as_data(frames, roles, features, test_share=test_share, missing=missing, has_classes=has_classes)
+    return examples.as_data(frames, roles, features, test_share=test_share, missing=missing, has_classes=has_classes)

@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 
 from monna import Data, SettingError, nearest
-from monna.components.datasets.csv_checks import (
+from monna.components.datasets.standardising import swamping, swamping_note
+from monna.components.datasets.tables.checks import (
     AS_CATEGORIES,
     check_spellings,
     check_words,
@@ -16,8 +17,7 @@ from monna.components.datasets.csv_checks import (
     is_numeric,
     refuse_first,
 )
-from monna.components.datasets.csv_layout import Roles, tidy
-from monna.components.datasets.standardising import swamping, swamping_note
+from monna.components.datasets.tables.layout import Roles, tidy
 
 MOST_CATEGORIES, MOST_NUMBERS = 1000, 10**9
 _SHOWN = 12
@@ -26,6 +26,7 @@ _MOST_UNSEEN = 0.1
 
 
 def features_of(frame: pd.DataFrame, roles: Roles, has_header: bool) -> tuple[str, ...]:
+    """The columns that become inputs, in their order."""
     names = roles.features
     if names is None:
         names = tuple(name for name in frame if name not in (roles.label, roles.client))
@@ -50,11 +51,12 @@ def as_data(
     missing: str | None,
     has_classes: bool,
 ) -> Data:
-    """`frames` has the training file, and perhaps the test file."""
+    """`frames` holds the training file, and then the test file if there is one."""
     notes: list[str] = []
     _check_columns(frames[0], sorted(roles.named))
-    train = _complete(frames[0], list(filter(None, [roles.label, roles.client])), features, missing, notes)
-    tests = [_complete(frame, [roles.label], features, missing, notes) for frame in frames[1:]]
+    keys = [roles.label, roles.client] if roles.client else [roles.label]
+    train = _with_gaps_settled(frames[0], keys, features, missing, notes)
+    tests = [_with_gaps_settled(frame, [roles.label], features, missing, notes) for frame in frames[1:]]
     cells = pd.concat([frame[[roles.label, *features]] for frame in (train, *tests)])
     in_test_file = np.arange(len(cells)) >= len(train)
 
@@ -76,10 +78,13 @@ def _check_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
             raise SettingError("dataset", f"{_file(frame)} has no column {name!r}.{nearest(name, list(frame))}")
 
 
-def _complete(
+def _with_gaps_settled(
     frame: pd.DataFrame, keys: Sequence[str], features: Sequence[str], missing: str | None, notes: list[str]
 ) -> pd.DataFrame:
-    """With no gap but those that will be filled in. `keys` are the label and the client, which never are."""
+    """Refuses the gaps or drops their rows, as `missing` says. Only those that will be filled in are left.
+
+    `keys` are the label and the client, which are never filled in.
+    """
     _check_columns(frame, [*keys, *features])
     gaps = {name: count for name in (*keys, *features) if (count := frame[name].isna().sum())}
     for name, count in gaps.items():
@@ -108,7 +113,7 @@ def _complete(
 
 
 def _clients(values: pd.Series, roles: Roles) -> np.ndarray:
-    """Numbered in the order in which they first occur."""
+    """Each row's client, numbered in the order in which they first occur."""
     values = _words(values)
     if values.name not in roles.categorical:
         check_spellings(values)
@@ -117,7 +122,7 @@ def _clients(values: pd.Series, roles: Roles) -> np.ndarray:
 
 
 def _held_out(rows: int, share: float, clients: np.ndarray | None) -> np.ndarray:
-    """The same rows for every seed. Each client keeps one for training."""
+    """Which rows are the test set. They are the same for every seed, and each client keeps one for training."""
     order = np.random.default_rng(0).permutation(rows)
     if clients is not None:
         order = np.delete(order, np.unique(clients[order], return_index=True)[1])
@@ -127,7 +132,7 @@ def _held_out(rows: int, share: float, clients: np.ndarray | None) -> np.ndarray
 
 
 def _column(values: pd.Series, roles: Roles, in_test_file: np.ndarray, notes: list[str]) -> pd.Series:
-    """As floats, or as sorted categories. A column that is a bit of both is refused."""
+    """The column as floats, or as sorted categories. One that has both numbers and text is refused."""
     if is_numeric(values) and values.name not in roles.texts:
         refuse_first(values, np.isinf(values), "is not a finite number.", shown="{}")
         return values.astype(float)
@@ -164,6 +169,7 @@ def _respellings(values: pd.Series, in_test_file: np.ndarray) -> dict[str, str]:
 
 
 def _check_seen(values: pd.Series, in_test_file: np.ndarray, most: float, otherwise: str = "") -> None:
+    """Refuses a test file in which over the share `most` of the values are not in the training file."""
     is_unseen = values.notna() & ~values.isin(values[~in_test_file].unique())
     if is_unseen.sum() > most * in_test_file.sum():
         problem = f"is not in {_file(values).name}. Write the values alike in both files."
@@ -173,7 +179,7 @@ def _check_seen(values: pd.Series, in_test_file: np.ndarray, most: float, otherw
 def _labels(
     values: pd.Series, roles: Roles, in_test_file: np.ndarray, has_classes: bool, notes: list[str]
 ) -> np.ndarray:
-    """Classes are numbered in the order of their values."""
+    """The targets, or the classes, numbered in the order of their values."""
     column = f"column {values.name!r}"
     if not has_classes:
         if _is_text(values):
@@ -204,7 +210,7 @@ def _labels(
 def _inputs(
     columns: Sequence[pd.Series], is_test: np.ndarray, missing: str | None, notes: list[str]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """For training and for testing. Only the training rows decide how they are filled in and scaled."""
+    """The training and the test inputs. Only the training rows decide how they are filled in and scaled."""
     width = sum(map(_width, columns))
     if width * len(is_test) > MOST_NUMBERS:
         problem = f"{len(is_test):,} rows of {width:,} inputs are over the limit of {MOST_NUMBERS:,} numbers."
@@ -232,7 +238,7 @@ def _one_hot(values: pd.Series, is_test: np.ndarray, missing: str | None) -> np.
 
 
 def _scaled(values: pd.Series, is_test: np.ndarray, missing: str | None, notes: list[str]) -> np.ndarray:
-    """In float64, since float32 would lose the differences between large numbers such as timestamps."""
+    """Standardises in float64, since float32 would lose the differences between large numbers such as timestamps."""
     numbers = values.to_numpy()
     if values.hasnans:
         known = numbers[~is_test]
@@ -256,7 +262,7 @@ def _width(values: pd.Series) -> int:
 
 
 def _file(cells: pd.DataFrame | pd.Series) -> Path:
-    """That of the first row."""
+    """The file that the first row is from."""
     return Path(cells.index[0][0])
 
 

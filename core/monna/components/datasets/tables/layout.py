@@ -31,10 +31,12 @@ class Roles:
 
     @property
     def texts(self) -> set[str]:
+        """The columns that are read as text, whatever they hold."""
         return self.categorical | ({self.client} if self.client else set())
 
     @property
     def named(self) -> set[str]:
+        """Every column that an option names."""
         return {self.label, *self.texts, *(self.features or ())}
 
     def uses(self, name: str) -> bool:
@@ -52,6 +54,7 @@ class Layout:
 
 
 def tidy(text: object) -> str:
+    """The text with single spaces and composed accents, so that what looks alike is alike."""
     return " ".join(unicodedata.normalize("NFC", str(text)).split())
 
 
@@ -72,7 +75,10 @@ def layout_of(path: Path, roles: Roles, encoding: str, header: bool | None) -> L
 
 
 def decimal_mark(path: Path, layout: Layout, roles: Roles) -> str | None:
-    """Where commas do not separate, they may mark decimals, and then points mark thousands. None if no cell tells."""
+    """The mark of the first fraction that cannot be a thousands group, or None if the sample has no fraction.
+
+    Where commas do not separate, they may mark decimals, and points then mark thousands.
+    """
     if layout.separator == ",":
         return "."
     numeric = {name for name in layout.names if roles.uses(name)} - roles.texts
@@ -96,22 +102,7 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _with_header(path: Path, lines: list[str], roles: Roles, is_declared: bool | None) -> Layout:
-    """The header is the first row that names the label."""
-    starts = {separator: _split(lines[:_TITLE_ROWS], separator) for separator in ",;\t|"}
-    headers = [
-        (place, -len(row), separator)
-        for separator, rows in starts.items()
-        for place, row in enumerate(rows)
-        if roles.label.casefold() in (cells := {tidy(cell).casefold() for cell in row}) and len(cells - {""}) > 1
-    ]
-    if not headers:
-        first = max((rows[0] for rows in starts.values() if rows), key=len, default=[])
-        problem = f"none of the first {_TITLE_ROWS} rows of {path} is a header with the column {roles.label!r}."
-        words = [tidy(cell)[:40] for cell in first if _WORD.match(cell)]
-        if 2 * len(words) > len(first):
-            problem += nearest(roles.label, words[:40])
-        raise SettingError("dataset.label", f"{problem} {_NO_HEADER}")
-    place, _, separator = min(headers)
+    place, separator = _header_of(path, lines[:_TITLE_ROWS], roles.label)
     header, *sample = _split(lines, separator)[place:]
     names = [tidy(name) for name in header]
     if not is_declared and _is_an_example(names, sample, roles.label):
@@ -123,17 +114,40 @@ def _with_header(path: Path, lines: list[str], roles: Roles, is_declared: bool |
     return Layout(separator, place + 1, [name or unnamed(column) for column, name in enumerate(names)], sample)
 
 
+def _header_of(path: Path, lines: list[str], label: str) -> tuple[int, str]:
+    """The first row that names the label beside another column, and the separator that gives it most columns."""
+    splits = {separator: _split(lines, separator) for separator in ",;\t|"}
+    headers = []
+    for separator, rows in splits.items():
+        for place, row in enumerate(rows):
+            names = {tidy(cell).casefold() for cell in row}
+            if label.casefold() in names and len(names - {""}) > 1:
+                headers.append((place, -len(row), separator))
+    if headers:
+        place, _, separator = min(headers)
+        return place, separator
+
+    problem = f"none of the first {_TITLE_ROWS} rows of {path} is a header with the column {label!r}."
+    first = max((rows[0] for rows in splits.values() if rows), key=len, default=[])
+    words = [tidy(cell)[:40] for cell in first if _WORD.match(cell)]
+    if 2 * len(words) > len(first):
+        problem += nearest(label, words[:40])
+    raise SettingError("dataset.label", f"{problem} {_NO_HEADER}")
+
+
 def _is_an_example(row: list[str], below: list[list[str]], label: str) -> bool:
-    """Whether a row holds the label's name by chance, as `30,64,3,1` does for `label: 3`."""
+    """Whether a row holds the label's name only by chance, as `30,64,3,1` does for `label: 3`."""
     cells = [cell for cell in row if cell]
+    if cells == [str(place) for place in range(len(cells))]:  # how pandas names columns that have no names
+        return False
     words = [cell for cell in cells if _WORD.match(cell)]
     columns = itertools.zip_longest(*below, fillvalue="")
+    # A column's name seldom comes again among its values.
     recurring = [cell for cell, column in zip(row, columns, strict=False) if cell and cell in map(str.strip, column)]
-    if cells == [str(place) for place in range(len(cells))]:  # as pandas names columns that have no names
-        return False
     if cells == recurring and cells != words:
         return True
-    if not (label.isdecimal() and int(label) <= len(row)):
+    could_be_a_position = label.isdecimal() and int(label) <= len(row)
+    if not could_be_a_position:
         return False
     if words:
         return not set(words).isdisjoint(recurring)
@@ -141,7 +155,7 @@ def _is_an_example(row: list[str], below: list[list[str]], label: str) -> bool:
 
 
 def _without_header(path: Path, lines: list[str]) -> Layout:
-    """The separator gives most rows one width. Commas come late, since `1,5;2,5` has decimal commas."""
+    """Takes the first separator that gives most rows one width. Semicolons come before commas, for `1,5;2,5`."""
     for separator in "\t;,|":
         rows = _split(lines, separator)
         widths = Counter(len(row) for row in rows if any(row))
@@ -153,4 +167,5 @@ def _without_header(path: Path, lines: list[str]) -> Layout:
 
 
 def _is_title(row: list[str]) -> bool:
+    """Whether a row is empty, or holds only a word in its first cell."""
     return not any(row[1:]) and all(_WORD.match(cell) for cell in row if cell)

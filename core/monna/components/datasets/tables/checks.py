@@ -1,4 +1,4 @@
-"""What pandas reads without complaint, and a model would learn the wrong thing from. Each is refused with its row."""
+"""Refusals of what pandas reads without complaint, though a model would learn the wrong thing from it."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from monna import SettingError
-from monna.components.datasets.csv_layout import tidy
+from monna.components.datasets.tables.layout import tidy
 
 AS_CATEGORIES = "If these are categories, list the column under `categorical`."
 # Digits with no word, as in 12%, $1,200 and 2024-01-31, or a number with a short unit.
@@ -25,7 +25,7 @@ _FEWEST_SUMMED, _MOST_SMALL_COUNTS = 5, 10
 
 
 def refuse_first(values: pd.Series, is_odd: Any, problem: str, shown: str = "{!r}") -> None:
-    """Name the file, row and column of the first odd value, if there is one, and the value in the format `shown`."""
+    """Refuses the first odd value, if there is one, with its file, row and column. `shown` formats the value."""
     if is_odd.any():
         place = int(np.argmax(is_odd))
         path, row = values.index[place]
@@ -38,7 +38,7 @@ def is_numeric(values: pd.Series) -> bool:
 
 
 def check_quotes(cells: pd.DataFrame, separator: str) -> None:
-    """A quote that is never closed takes in all rows up to the next one, and leaves no other trace."""
+    """Refuses a value that holds whole rows. A quote that is never closed swallows them, and leaves no other trace."""
     between = cells.shape[1] - 1
     for _, values in cells.select_dtypes(exclude="number").items():
         long = [text for text in values.unique() if isinstance(text, str) and "\n" in text]
@@ -47,7 +47,8 @@ def check_quotes(cells: pd.DataFrame, separator: str) -> None:
 
 
 def check_one_header(cells: pd.DataFrame, label: str) -> None:
-    if not cells.select_dtypes("number").empty:
+    """Refuses a header that comes again among the rows."""
+    if _has_numbers(cells):
         return
     for name in (label, *cells.columns[:2]):
         spellings = [text for text in cells[name].unique() if tidy(text).casefold() == name.casefold()]
@@ -57,14 +58,19 @@ def check_one_header(cells: pd.DataFrame, label: str) -> None:
 
 
 def check_no_header(cells: pd.DataFrame) -> None:
-    """A header makes every column text, and none of its words comes again."""
-    if cells.select_dtypes("number").empty and cells.iloc[1:].apply(pd.Series.duplicated).any(axis=None):
+    """Refuses a header under `header: false`: a first row whose words never come again, though others do."""
+    if not _has_numbers(cells) and cells.iloc[1:].apply(pd.Series.duplicated).any(axis=None):
         is_header = (cells == cells.iloc[0]).sum().eq(1).all()
         refuse_first(cells.iloc[:, 0], is_header, "starts a row of names. Remove `header: false`, or that row.")
 
 
+def _has_numbers(cells: pd.DataFrame) -> bool:
+    """A row of names among the examples would have made every column text."""
+    return not cells.select_dtypes("number").empty
+
+
 def check_totals(cells: pd.DataFrame) -> None:
-    """Small counts may add up to the last of them by chance, and then the rest of that row is like any other."""
+    """Refuses a last row that holds the sum of a column, unless small counts merely add up to it by chance."""
     summed = [name for name in cells if _ends_in_its_sum(cells[name])]
     if not summed:
         return
@@ -87,6 +93,7 @@ def _ends_in_its_sum(values: pd.Series) -> bool:
 
 
 def _ends_as_an_example(values: pd.Series) -> bool:
+    """Whether the last value is neither the column's sum nor its mean, nor a text that is new to it."""
     above, last = values.iloc[:-1], values.iloc[-1]
     if is_numeric(values) and pd.notna(last):
         return not np.isclose(last, [above.sum(), above.mean()], rtol=0.01).any()
@@ -94,7 +101,7 @@ def _ends_as_an_example(values: pd.Series) -> bool:
 
 
 def check_words(values: pd.Series) -> None:
-    """Numbers that pandas left as text would each become a category."""
+    """Refuses a text column that holds numbers, measurements or dates, each of which would become a category."""
     words = values.dropna().unique()
     measured = set(filter(_MEASURED.match, words))
     number_like = set(filter(_NUMBER_LIKE.fullmatch, words))
@@ -114,6 +121,7 @@ def check_words(values: pd.Series) -> None:
 
 
 def check_spellings(values: pd.Series) -> None:
+    """Refuses two categories that are one word, spelt in two ways."""
     first: dict[str, str] = {}
     for word in values.value_counts().index:
         if (commoner := first.setdefault(gist(word), word)) != word:
@@ -123,5 +131,5 @@ def check_spellings(values: pd.Series) -> None:
 
 
 def gist(word: str) -> str:
-    """The same for `<=50K`, `<=50k` and `<=50K.`."""
+    """The word without its case and final stop, so that `<=50K`, `<=50k` and `<=50K.` are alike."""
     return unicodedata.normalize("NFKC", word).casefold().strip(".,;:! ")
