@@ -19,10 +19,9 @@ from monna_sweeps.spec.schema import TOGETHER
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 200_000
 
+_TABS = "Indent with spaces, and put a tab that is part of a text in quotes."
 _TEXT = "tag:yaml.org,2002:str"
 _MERGE = "tag:yaml.org,2002:merge"
-_INDENTED_BY_SPACES = re.compile(rb"^(?: *\S.*|[ \t]*(?:#.*|\r)?)$", re.MULTILINE)
-_QUOTED_OR_TAB = re.compile(rb"""("(?:[^"\\]|\\.)*"|'[^']*')|\t""")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _GLUED = re.compile(r"[ \t]*([\w.]+):(\S.*)")
 _INTEGER = re.compile(r"[-+]?\d+")
@@ -33,7 +32,7 @@ _DECIMALS = re.compile(r"\d+([eE][-+]?\d+)?")
 class Document:
     content: Any
     tight_commas: dict[str, str]
-    """Key to a spelling such as `0,1` in its list: two integers, or one number with a decimal comma."""
+    """For each key whose list has one, a spelling such as `0,1`, which may be two integers or one decimal number."""
 
 
 def parse(source: bytes, key: str = "") -> Document:
@@ -43,7 +42,7 @@ def parse(source: bytes, key: str = "") -> Document:
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(_with_spaces_between_words(source))
+            root = yaml.compose(source)
             if root is None:
                 return Document(None, {})
             commas: dict[str, str] = {}
@@ -64,21 +63,11 @@ def parse(source: bytes, key: str = "") -> Document:
 
 
 def dumped(content: Any) -> bytes:
-    """As a file, with the keys in their order."""
+    """The content as a YAML file, with the keys in their order."""
     writer, stream = YAML(typ="safe"), io.BytesIO()
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.dump(content, stream)
     return stream.getvalue()
-
-
-def _with_spaces_between_words(source: bytes) -> bytes:
-    """YAML allows a tab wherever it does not indent, and the parser only within quotes."""
-
-    def spaced(line: re.Match[bytes]) -> bytes:
-        return _QUOTED_OR_TAB.sub(lambda found: found[1] or b" ", line[0])
-
-    # In UTF-16 a byte like a tab's may be half of another letter.
-    return source if b"\0" in source else _INDENTED_BY_SPACES.sub(spaced, source)
 
 
 def _explained(error: MarkedYAMLError, source: bytes) -> str:
@@ -86,8 +75,7 @@ def _explained(error: MarkedYAMLError, source: bytes) -> str:
     mark = error.problem_mark or error.context_mark
     problem = " ".join(filter(None, [error.context, error.problem]))
     if "'\\t'" in problem:
-        advice = "Indent with spaces, and put a tab that is part of a text in quotes."
-        return f"line {mark.line + 1}, column {mark.column + 1}: replace the tab with a space. {advice}"
+        return f"line {mark.line + 1}, column {mark.column + 1}: replace the tab with a space. {_TABS}"
     message = f"line {mark.line + 1}: not valid YAML: {problem}."
     text = source.decode(errors="replace")
     if "\xa0" in text:
@@ -95,6 +83,8 @@ def _explained(error: MarkedYAMLError, source: bytes) -> str:
     for near in text.splitlines()[max(0, mark.line - 1) : mark.line + 1]:
         if glued := _GLUED.fullmatch(near):
             message += f" Put a space after the colon: `{glued[1]}: {glued[2]}`."
+        elif "\t" in near:
+            message += f" `{near.strip()}` has a tab. {_TABS}"
     return message
 
 
@@ -134,6 +124,7 @@ def _check_keys(mapping: MappingNode) -> None:
 
 
 def decimal_comma(spelling: str) -> str:
+    """The message for a number that is written with a comma, such as `0,1` or `1,024`."""
     if _THOUSANDS.fullmatch(spelling):
         is_whole = spelling.endswith(",000") or spelling.count(",") > 1
         otherwise = "" if is_whole else f", or {spelling.replace(',', '.')} if it is a decimal comma"
@@ -142,6 +133,7 @@ def decimal_comma(spelling: str) -> str:
 
 
 def _is_tight(left: Node, right: Node) -> bool:
+    """Whether two values could be the halves of one number: digits with nothing but a comma between them."""
     return (
         isinstance(left, ScalarNode)
         and isinstance(right, ScalarNode)
