@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SHIPPED := $(wildcard cluster.yaml examples/*.* sweeps/*.*)
 
-.PHONY: install dev weights quickstart bytecode test test-slow test-rounding test-lowest soak lock lint bench leaderboard
+.PHONY: install dev weights quickstart bytecode test test-slow test-rounding test-lowest soak lock lint docs bench leaderboard
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -53,6 +53,9 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: dev
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.commands

@@ -45,15 +45,14 @@ def _no_plugins_left_over():
 
 
 @pytest.fixture(autouse=True)
-def _registry_restored():
+def _no_components_left_over():
+    """Plug-in files stay until the end of the module, and so does what a module defines outside its tests."""
     from monna.config import registry
 
-    before = {kind: dict(kind.entries) for kind in registry.KINDS.values()}
+    before = {kind: kind.own.keys() - kind.built_ins.keys() for kind in registry.KINDS.values()}
     yield
-    for kind, entries in before.items():
-        for name in [name for name in kind.displaced if not kind.entries[name].source]:
-            kind.remove(name)
-        kind.entries = {name: entry for name, entry in kind.entries.items() if name in entries or entry.source}
+    for kind, names in before.items():
+        kind.own = {name: entry for name, entry in kind.own.items() if entry.source or name in names}
 
 
 @pytest.fixture
