@@ -9,9 +9,9 @@ from monna.attackers.attackers import DataAttack
 from monna.attackers.poisoning import new_labels
 from monna.config.choice import Choice
 from monna.config.settings import Settings
-from monna.config.specs import DataFacts
 from monna.data import dealing, loading
 from monna.data.augmenting import Augmenting
+from monna.data.facts import DataFacts
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.training import building

@@ -27,11 +27,11 @@ from monna.config.registry import (
 )
 from monna.config.roster import Roster
 from monna.config.settings import Settings
-from monna.config.specs import DataFacts
 from monna.config.suites import GRAPH_SUITES, SUITES
 from monna.context.context import Context
 from monna.context.examples import Examples
 from monna.data.data import Data
+from monna.data.facts import DataFacts
 from monna.defence.batched_inbox import BatchedInbox, Mixture
 from monna.defence.inbox import Inbox, Rule
 from monna.errors import BoundError, SettingError, nearest

@@ -19,11 +19,12 @@ from monna.config.identity import hashed, identity_of, of_code, of_text
 from monna.config.options import Count, Index, canonical, explained, tidied
 from monna.config.registry import Default, Source
 from monna.config.settings import Settings
-from monna.config.specs import DataFacts, DatasetSpec
+from monna.config.specs import DatasetSpec
 from monna.config.suites import suite_named
 from monna.config.usage import SCRIPT
 from monna.data import loading
 from monna.data.data import Data
+from monna.data.facts import DataFacts
 from monna.defence.inbox import Rule
 from monna.errors import BoundError, SettingError
 from monna.graph.graph import Graph

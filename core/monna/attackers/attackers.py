@@ -12,9 +12,9 @@ from monna.attackers.view import AttackView
 from monna.channel.link import State
 from monna.channel.transit import Transit
 from monna.config.settings import Settings
-from monna.config.specs import DataFacts
 from monna.context.context import TrialContext
 from monna.context.memory import Memory, Stateful
+from monna.data.facts import DataFacts
 from monna.defence.defence import Defence
 from monna.keys import Key
 

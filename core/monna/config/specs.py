@@ -5,30 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-def _float32() -> Any:
-    import torch
-
-    return torch.float32
-
-
-@dataclass(frozen=True)
-class DataFacts:
-    """What planning needs to know of a data set. In regression, `classes` counts an example's targets."""
-
-    shape: tuple[int, ...]
-    classes: int
-    train_size: int
-    test_size: int
-    dtype: Any = field(default_factory=_float32)
-    absent: tuple[int, ...] = ()
-    """The labels below `classes` that no example has."""
-    test_shape: tuple[int, ...] | None = None
-    """If it is not `shape`."""
-    examples: tuple[Any, ...] = field(default=(), compare=False, repr=False)
-    """Two real inputs of the training set, and two of the test set."""
-    notes: tuple[str, ...] = field(default=(), compare=False)
-
-
 @dataclass(frozen=True)
 class Spec:
     """The keywords that every decorator takes."""
@@ -117,7 +93,7 @@ class AttackSpec(Spec):
 class DatasetSpec(Spec):
     """The keywords of `dataset`."""
 
-    facts: DataFacts | None = None
+    facts: Any = None
     """A `DataFacts(shape, classes, train_size, test_size)`. With it, planning need not load or download the data."""
     loads_quickly: bool = False
     """Lets planning load the data although `facts` are given, and so check the shards before the run."""

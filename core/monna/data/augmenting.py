@@ -12,6 +12,7 @@ from monna.config.choice import Choice, choose
 from monna.config.registry import Default
 from monna.config.settings import Settings
 from monna.config.specs import AugmentationSpec
+from monna.errors import SettingError
 from monna.keys import Key
 from monna.ops import on_device
 
@@ -26,23 +27,32 @@ class Augmenting:
         options = settings.dataset.spec.augments
         if not (options and settings.dataset.options["augment"]):
             return cls(settings.augmentation)
+        if registry.augmentation.is_hidden("crop"):
+            problem = "it needs the built-in augmentation `crop`, whose name a plug-in has taken. Rename yours."
+            raise SettingError("dataset.augment", problem)
         crop = choose(Default(registry.augmentation, "crop"), {} if options is True else options, "dataset.augment")
         return cls((crop, *settings.augmentation))
 
     def __call__(self, x: Tensor, nodes: np.ndarray, sizes: np.ndarray, key: Key) -> Tensor:
-        """`x` (nodes, width, ...) is a copy, of which `sizes` are real."""
+        """Augments `x` (nodes, width, ...), perhaps in place. Of each node's row, the first `sizes` are real."""
         for place, stage in enumerate(self.stages):
-            # The first stage has the keys that `augment` had in release 0.1.
+            # The first stage's keys have no number. Stored results depend on that.
             keys = [key("augment", node, place) if place else key("augment", node) for node in nodes]
-            if stage.spec.draws:
-                draws = np.concatenate([each.rng().random((x.shape[1], stage.spec.draws)) for each in keys])
-                x = _changed(stage, x.flatten(0, 1), draws=on_device(draws, x, torch.float64)).unflatten(0, x.shape[:2])
-                continue
-            for examples, size, own in zip(x, sizes, keys, strict=True):
-                with own.for_users(x.device):
-                    for example in examples[:size]:
-                        example.copy_(_changed(stage, example.clone()))
+            x = _all_at_once(stage, x, keys) if stage.spec.draws else _one_by_one(stage, x, sizes, keys)
         return x
+
+
+def _all_at_once(stage: Choice[AugmentationSpec], x: Tensor, keys: Sequence[Key]) -> Tensor:
+    draws = np.concatenate([key.rng().random((x.shape[1], stage.spec.draws)) for key in keys])
+    return _changed(stage, x.flatten(0, 1), draws=on_device(draws, x, torch.float64)).unflatten(0, x.shape[:2])
+
+
+def _one_by_one(stage: Choice[AugmentationSpec], x: Tensor, sizes: np.ndarray, keys: Sequence[Key]) -> Tensor:
+    for examples, size, key in zip(x, sizes, keys, strict=True):
+        with key.for_users(x.device):
+            for example in examples[:size]:
+                example.copy_(_changed(stage, example.clone()))
+    return x
 
 
 def _changed(stage: Choice[AugmentationSpec], x: Tensor, **supplied: Tensor) -> Tensor:

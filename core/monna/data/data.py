@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.config.specs import DataFacts
+from monna.data.facts import DataFacts
 from monna.errors import SettingError
 
 _ARRAYS = ("train_x", "train_y", "test_x", "test_y")

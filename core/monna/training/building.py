@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monna.config.choice import Choice
-from monna.config.specs import DataFacts
+from monna.data.facts import DataFacts
 from monna.errors import SettingError
 from monna.keys import CPU, Key
 from monna.training.copying import copied
@@ -94,7 +94,7 @@ def outline(model: Choice, facts: DataFacts) -> Outline:
     parameters, running_stats = built.parameters, built.running_stats
     whole = sum(_bytes(tensor) for tensor in (*built.module.parameters(), *built.module.buffers()))
     changing = sum(tensor.nbytes for tensor in (*parameters.tensors.values(), *running_stats.tensors.values()))
-    last_operation = "" if model.entry.built_in else _trained_once(model, built, example(facts))
+    last_operation = _trained_once(model, built, example(facts))
     return Outline(
         Sizes(parameters.size, running_stats.size, built.activations, built.smallest_batch),
         constant_bytes=whole - changing,

@@ -12,7 +12,7 @@ from monna.components.datasets.standardising import standardised
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
 
 
-@dataset(augments=True)
+@dataset(augments=True, pure=True)
 def npz(*, path: Path, standardise: bool = True, augment: bool = False) -> Data:
     """Your own arrays, in a file that `numpy.savez` wrote.
 

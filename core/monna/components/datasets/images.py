@@ -13,7 +13,9 @@ from monna import Data, DataFacts, SettingError, dataset
 from monna.components.datasets.standardising import standardised
 
 
-@dataset(facts=DataFacts((1, 8, 8), 10, 1437, 360), augments={"margin": 1, "flip": False})
+@dataset(
+    facts=DataFacts((1, 8, 8), 10, 1437, 360), augments={"margin": 1, "flip": False}, pure=True, loads_quickly=True
+)
 def digits(*, augment: bool = False) -> Data:
     """scikit-learn's handwritten digits, 8 x 8, which need no download.
 
@@ -31,7 +33,12 @@ def digits(*, augment: bool = False) -> Data:
     return standardised(x[~test], y[~test], x[test], y[test])
 
 
-@dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2, "flip": False})
+@dataset(
+    facts=DataFacts((1, 28, 28), 10, 60_000, 10_000),
+    augments={"margin": 2, "flip": False},
+    pure=True,
+    may_have_clients=False,
+)
 def mnist(root: Path, *, augment: bool = False) -> Data:
     """Handwritten digits, 28 x 28.
 
@@ -43,7 +50,7 @@ def mnist(root: Path, *, augment: bool = False) -> Data:
     return _from_torchvision("MNIST", root)
 
 
-@dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2})
+@dataset(facts=DataFacts((1, 28, 28), 10, 60_000, 10_000), augments={"margin": 2}, pure=True, may_have_clients=False)
 def fashion_mnist(root: Path, *, augment: bool = False) -> Data:
     """Pictures of clothes in 10 classes, 28 x 28.
 
@@ -55,7 +62,7 @@ def fashion_mnist(root: Path, *, augment: bool = False) -> Data:
     return _from_torchvision("FashionMNIST", root)
 
 
-@dataset(facts=DataFacts((3, 32, 32), 10, 50_000, 10_000), augments=True)
+@dataset(facts=DataFacts((3, 32, 32), 10, 50_000, 10_000), augments=True, pure=True, may_have_clients=False)
 def cifar10(root: Path, *, augment: bool = False) -> Data:
     """Colour photographs in 10 classes, 32 x 32.
 
@@ -68,7 +75,7 @@ def cifar10(root: Path, *, augment: bool = False) -> Data:
     return _from_torchvision("CIFAR10", root)
 
 
-@dataset(facts=DataFacts((3, 32, 32), 100, 50_000, 10_000), augments=True)
+@dataset(facts=DataFacts((3, 32, 32), 100, 50_000, 10_000), augments=True, pure=True, may_have_clients=False)
 def cifar100(root: Path, *, augment: bool = False) -> Data:
     """Colour photographs in 100 classes, 32 x 32.
 

@@ -17,8 +17,8 @@ _MOST_NUMBERS = 10**9
 
 def _optimum(shards: Sequence[tuple[Tensor, Tensor]], settings: Settings) -> Tensor | None:
     """Where the mean of the honest nodes' gradients is zero: the weights, and then the bias."""
-    is_quadratic = settings.model.name == "linear" and settings.task.name == "regression" and not settings.norm_penalty
-    if not is_quadratic:
+    is_quadratic = settings.model.is_built_in("linear") and settings.task.is_built_in("regression")
+    if not is_quadratic or settings.norm_penalty:
         return None
     designs = [(pad(x.double(), (0, 1), value=1), y.double()[:, 0]) for x, y in shards]
     hessian = sum(2 * x.T @ x / len(x) for x, _ in designs) / len(shards)
@@ -28,7 +28,10 @@ def _optimum(shards: Sequence[tuple[Tensor, Tensor]], settings: Settings) -> Ten
 
 
 @dataset(
-    reads=("holders",), defaults={"task": "regression", "model": "linear", "partition": "natural"}, optimum=_optimum
+    reads=("holders",),
+    defaults={"task": "regression", "model": "linear", "partition": "natural"},
+    optimum=_optimum,
+    pure=True,
 )
 def least_squares(
     holders: int,

@@ -9,8 +9,6 @@ from monna import Key, NonNegative, Positive, Privacy, Protocol, SettingError, S
 from monna.components.privacy import accounting
 from monna.ops import clip_rows
 
-_UNNOISED_BUFFERS = "buffers that training changes, such as BatchNorm's statistics, reach the server without noise"
-
 
 @privacy(either=("noise_multiplier", "epsilon"))
 class Gaussian(Privacy):
@@ -51,7 +49,7 @@ class Gaussian(Privacy):
     where: Literal["client", "server", "both"] = "client"
 
     def resolve(self, settings: Settings, protocol: Protocol, has_statistics: bool) -> "Gaussian":
-        """Settle the noise, and `void`: why no ε can be claimed, if none can.
+        """Settles `multiplier`, and `void`, which says why no ε can be claimed, if none can.
 
         `has_statistics` is whether training changes any of the model's running statistics.
         """
@@ -62,27 +60,35 @@ class Gaussian(Privacy):
         exposure = protocol.exposure(settings)
         # The server sees who takes part, so sampling hides nothing from it.
         self.sampling = (exposure.population, exposure.sampled) if self.where == "server" else (1, 1)
-        reasons = [
-            self.noise_multiplier == 0 and "there is no noise",
-            exposure.leak,
-            has_statistics and protocol.has_server and _UNNOISED_BUFFERS,
-            settings.lr_schedule().watches_loss and "the rate follows the clients' losses, which get no noise",
-        ]
-        if self.where == "server":
-            is_mean = settings.aggregator.name == "mean" and not settings.pre_aggregators
-            reasons += [
-                not is_mean and "server noise is calibrated to the plain mean, not to another rule",
-                exposure.server_leak,
-                bool(settings.uplink) and "a codec can lengthen an update after it was clipped",
-                settings.senders > settings.trainers and "attackers copy from the honest updates, and are not clipped",
-            ]
-        self.void = next(filter(None, reasons), "")
+        self.void = self._why_void(settings, protocol, has_statistics)
         self.multiplier = self.noise_multiplier or 0.0
         if self.epsilon is not None:
             if self.void:
                 raise SettingError("privacy.epsilon", f"{self.epsilon} cannot be guaranteed: {self.void}.")
             self.multiplier = accounting.calibrated(self.epsilon, settings.rounds, self.delta, *self.sampling)
         return self
+
+    def _why_void(self, settings: Settings, protocol: Protocol, has_statistics: bool) -> str:
+        exposure = protocol.exposure(settings)
+        if self.noise_multiplier == 0:
+            return "there is no noise"
+        if exposure.leak:
+            return exposure.leak
+        if has_statistics and protocol.has_server:
+            return "buffers that training changes, such as BatchNorm's statistics, reach the server without noise"
+        if settings.lr_schedule().watches_loss:
+            return "the rate follows the clients' losses, which get no noise"
+        if self.where != "server":
+            return ""
+        if settings.defends:
+            return "server noise is calibrated to the plain mean, not to another rule"
+        if exposure.server_leak:
+            return exposure.server_leak
+        if settings.uplink:
+            return "a codec can lengthen an update after it was clipped"
+        if settings.senders > settings.trainers:
+            return "attackers copy from the honest updates, and are not clipped"
+        return ""
 
     def at_client(self, updates: Tensor, key: Key) -> None:
         clip_rows(updates, self.clip)

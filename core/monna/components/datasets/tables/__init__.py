@@ -29,7 +29,7 @@ def _check(*, path: Path, test_path: Path | None, **_: Any) -> None:
             raise SettingError(f"dataset.{key}", f"{file} has {size:,} bytes, and the limit is {MOST_BYTES:,}.")
 
 
-@dataset(reads=("has_classes",), check=_check, either=("test_path", "test_share"))
+@dataset(reads=("has_classes",), check=_check, either=("test_path", "test_share"), pure=True)
 def csv(
     has_classes: bool,
     *,

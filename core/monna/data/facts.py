@@ -1,0 +1,34 @@
+"""What planning needs to know of a data set."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    """The shape and size of a data set.
+
+    Give them to `@monna.dataset(facts=...)`, and planning need not load or download the data.
+    """
+
+    shape: tuple[int, ...]
+    """The shape of one input."""
+    classes: int
+    """How many classes there are. In regression, how many targets an example has."""
+    train_size: int
+    """How many examples the training set has."""
+    test_size: int
+    """How many examples the test set has."""
+    dtype: torch.dtype = torch.float32
+    """The type of the inputs."""
+
+    # The rest is known only of data that has been loaded.
+    # The labels below `classes` that no example has.
+    absent: tuple[int, ...] = ()
+    # The shape of one test input, if that is not `shape`.
+    test_shape: tuple[int, ...] | None = None
+    # Two real inputs of the training set, and two of the test set.
+    examples: tuple[Tensor, ...] = field(default=(), compare=False, repr=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
