@@ -1,11 +1,13 @@
 """`make soak`: kill workers and launchers at random moments, and check that every sweep ends as if undisturbed."""
 
 import argparse
+import multiprocessing
 import random
 import shutil
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -15,7 +17,7 @@ import psutil
 from monna_sweeps import spec
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from tests.sweeps.project import Project, is_alive, wait_for
+from tests.sweeps.project import Project, is_alive, simulate, wait_for
 
 SWEEPS = {
     "stateful rules": """
@@ -37,73 +39,106 @@ SWEEPS = {
         """,
 }
 CADENCE = "checkpoint: {every_rounds: 40}"
-LAUNCHER_SHARE = 1 / 6
 SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGTERM]
+TWO_WORKERS = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
+
+
+class Soak:
+    """One sweep, run in new folders until it has had its kills."""
+
+    def __init__(self, name, wanted, seed):
+        self.name, self.wanted, self.kills = name, wanted, Counter()
+        self.draw = random.Random(f"{seed} {name}")
+        self.start_seconds = 15
+        """How long the latest launch took to get a trial running."""
+        self._references = {}
+        self._table = None
+
+    def run(self):
+        while self.wanted - self.kills:
+            project = Project(Path(mkdtemp(prefix="soak-")))
+            project.environment |= TWO_WORKERS
+            project.write(SWEEPS[self.name] + CADENCE)
+            self.say(f"in {project.folder}, which stays if a check fails")
+            try:
+                self.check(project, self.finish_despite_kills(project))
+            finally:
+                project.close()
+            shutil.rmtree(project.folder)
+        return self.kills
+
+    def finish_despite_kills(self, project):
+        """Returns the table that the last launch prints."""
+        while True:
+            launch = project.start()
+            started = self.disturb(project, launch)
+            ended = launch.wait()
+            wait_for(lambda started=started: not any(map(is_alive, started)))
+            if ended.code == 0:
+                return ended.out
+            # Three deaths in a row fail a trial, and the next launch tries it again.
+            was_killed = ended.code in (-signal.SIGKILL, -signal.SIGTERM, 143)
+            assert was_killed or "Its process died 3 times" in ended.err, ended.err
+
+    def disturb(self, project, launch):
+        """Until the launch ends or has been killed, or the kills are enough. Returns the processes that it started."""
+        started, started_at = set(), time.monotonic()
+        while launch.process.poll() is None and (due := self.wanted - self.kills):
+            is_launchers_turn = self.draw.random() < due["launcher"] / due.total()
+            if is_launchers_turn and not started and self.draw.random() < 0.5:
+                time.sleep(self.draw.uniform(0, self.start_seconds))  # while the store is made, or Ray starts
+            else:
+                workers = training_workers(project, launch)
+                if not started:
+                    self.start_seconds = time.monotonic() - started_at
+                time.sleep(self.draw.uniform(0, 2))
+            started |= set(launch.descendants())
+            if launch.process.poll() is not None:
+                break
+            if is_launchers_turn:
+                launch.process.send_signal(self.draw.choice(SIGNALS))
+                self.kills["launcher"] += 1
+                break
+            with suppress(psutil.NoSuchProcess):
+                (worker := self.draw.choice(workers)).send_signal(self.draw.choice(SIGNALS))
+                self.kills["worker"] += 1
+                wait_for(lambda worker=worker: not is_alive(worker))
+        return started
+
+    def check(self, project, table):
+        project.assert_undisturbed(reference=self.reference)
+        if spec.load(project.file).search:
+            self._table = self._table or project.ask("run", "--store", project.folder / "undisturbed").out
+            assert table == self._table
+        self.say(f"{len(project.rows())} trials as if undisturbed; kills so far: {dict(self.kills)}")
+
+    def reference(self, trial):
+        if trial.id not in self._references:
+            self._references[trial.id] = simulate(trial)
+        return self._references[trial.id]
+
+    def say(self, text):
+        print(f"{time.strftime('%X')} {self.name}: {text}", flush=True)
 
 
 def training_workers(project, launch):
-    experiment = Experiment.find(Location(project.store), "sweep")
-    pids = {int(record.tags.get("monna.pid", 0)) for record in experiment.running()} if experiment else set()
-    return [process for process in launch.descendants() if process.pid in pids and is_alive(process)]
+    """Waits until there is one, or the launch has ended."""
+    while launch.process.poll() is None:
+        # Asking the store costs more than looking at the processes.
+        if workers := [process for process in launch.descendants() if is_training(process)]:
+            experiment = Experiment.find(Location(project.store), "sweep")
+            pids = {int(record.tags.get("monna.pid", 0)) for record in experiment.running()}
+            if training := [process for process in workers if process.pid in pids]:
+                return training
+        time.sleep(0.3)
+    return []
 
 
-def disturb(project, launch, draw, kills, wanted):
-    """Until the launch ends or has been killed, or the kills are enough. Returns the processes that it started."""
-    started = set()
-    while launch.process.poll() is None and wanted - kills:
-        is_launchers_turn = draw.random() < LAUNCHER_SHARE or kills["worker"] >= wanted["worker"]
-        if is_launchers_turn and not started and draw.random() < 0.5:
-            time.sleep(draw.uniform(0, 15))  # while the store is made, or Ray starts
-            workers = []
-        else:
-            while launch.process.poll() is None and not (workers := training_workers(project, launch)):
-                time.sleep(0.3)
-            time.sleep(draw.uniform(0, 2))
-        started |= set(launch.descendants())
-        if launch.process.poll() is not None:
-            break
-        if is_launchers_turn:
-            launch.process.send_signal(draw.choice(SIGNALS))
-            kills["launcher"] += 1
-            break
-        with suppress(psutil.NoSuchProcess):
-            (worker := draw.choice(workers)).send_signal(draw.choice(SIGNALS))
-            kills["worker"] += 1
-            wait_for(lambda worker=worker: not is_alive(worker))
-    return started
-
-
-def finish_despite_kills(project, draw, kills, wanted):
-    while True:
-        launch = project.start()
-        started = disturb(project, launch, draw, kills, wanted)
-        ended = launch.wait()
-        wait_for(lambda started=started: not any(map(is_alive, started)))
-        if ended.code == 0:
-            return ended.out
-        # Three deaths in a row fail a trial, and the next launch tries it again.
-        assert ended.code in (-signal.SIGKILL, -signal.SIGTERM, 143) or "Its process died 3 times" in ended.err, (
-            ended.err
-        )
-
-
-def soak(text, draw, wanted):
-    """The same sweep in new folders, until it has had its kills."""
-    kills, expected = Counter(), None
-    while wanted - kills:
-        project = Project(Path(mkdtemp(prefix="soak-")))
-        print(f"  in {project.folder}, which stays if a check fails", flush=True)
-        project.write(text + CADENCE)
-        try:
-            table = finish_despite_kills(project, draw, kills, wanted)
-            project.assert_undisturbed()
-            if spec.load(project.file).search:
-                expected = expected or project.ask("run", "--store", project.folder / "undisturbed").out
-                assert table == expected
-            print(f"  {len(project.rows())} trials as if undisturbed; kills so far: {dict(kills)}", flush=True)
-        finally:
-            project.close()
-        shutil.rmtree(project.folder)
+def is_training(process):
+    """Ray names a worker's process after the method that it runs."""
+    with suppress(psutil.NoSuchProcess):
+        return "Worker.train" in " ".join(process.cmdline())
+    return False
 
 
 def main():
@@ -113,10 +148,12 @@ def main():
     parser.add_argument("--only", choices=SWEEPS)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    draw = random.Random(options.seed)
-    for name in [options.only] if options.only else SWEEPS:
-        print(name, flush=True)
-        soak(SWEEPS[name], draw, Counter(worker=options.workers, launcher=options.launchers))
+    wanted = Counter(worker=options.workers, launcher=options.launchers)
+    soaks = [Soak(name, wanted, options.seed) for name in SWEEPS if options.only in (None, name)]
+    # Side by side, since a launch leaves cores idle while it starts.
+    with ProcessPoolExecutor(len(soaks), multiprocessing.get_context("spawn")) as pool:
+        kills = sum(pool.map(Soak.run, soaks), Counter())
+    print(f"Passed, with {kills['worker']} workers and {kills['launcher']} launchers killed.")
 
 
 if __name__ == "__main__":

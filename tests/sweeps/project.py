@@ -21,19 +21,19 @@ import monna
 from monna_sweeps import commands, spec
 from monna_sweeps.launch import orders
 from monna_sweeps.launch.agenda import Agenda
-from monna_sweeps.launch.messages import More
 from monna_sweeps.launch.runner import Runner
 from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.record import restored
+from tests.sweeps.shared_ray import ONE_WORKER, plain_environment  # noqa: F401
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PATIENCE = 300
 """Only a hang should reach this, however loaded the machine is."""
-ONE_WORKER = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
-"""An environment for sweeps of tiny trials, which gain nothing from further workers."""
+NO_RAY = ("--address", "no://ray")
+"""Options with which `run` is refused if it finds anything to train."""
 
 
 @dataclass
@@ -120,10 +120,7 @@ class Project:
         self.orders = folder / "orders"
         self.orders.mkdir()
         shutil.copy(HERE / "steered.py", folder)
-        # MLflow's telemetry switches itself off under pytest and CI, which would hide it from the tests.
-        hidden = ("PYTEST_", "CI", "GITHUB_ACTIONS", "MLFLOW_", "RAY_")
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
-        self.environment["MONNA_TEST_ORDERS"] = str(self.orders)
+        self.environment = plain_environment() | {"MONNA_TEST_ORDERS": str(self.orders)}
         self._commands = []
 
     def close(self):
@@ -166,20 +163,29 @@ class Project:
             return ask(command, self.file, *self._where, *options)
 
     def train(self, *overrides, rounds=None):
-        """As `monna run`, with the workers' runner in this process. After `rounds` further rounds it is interrupted."""
-        sweep = spec.load(self.file, overrides)
+        """As `monna run`, with the workers' runner in this process. After `rounds` further rounds it is interrupted.
+
+        Returns the last update of each trial that was trained.
+        """
+        with mock.patch.dict(os.environ, MONNA_TEST_ORDERS=str(self.orders)):
+            return self._train(spec.load(self.file, overrides), rounds)
+
+    def _train(self, sweep, rounds):
         experiment = Experiment.open(self.experiment().connection.location, sweep.name)
         agenda, shared = Agenda(sweep, experiment), orders.shared_for(sweep, experiment)
         unfinished = [outcome for outcome in agenda.more() if not outcome.is_done]
         agenda.write_list()
-        jobs = agenda.signed(More([orders.job_for(outcome, None) for outcome in unfinished], {})).jobs
-        for outcome, job in zip(unfinished, jobs, strict=True):
+        updates = []
+        for outcome in unfinished:
+            job = agenda.signed(orders.job_for(outcome, None))
             runner = Runner(job, shared, experiment.connection, outcome.planned.trial.load_data)
             for seconds in [0] * rounds if rounds else [math.inf]:
-                runner.advance(seconds)
+                update = runner.advance(seconds)
+            updates.append(update)
             runner.pause()
         experiment.mark_interrupted()
         agenda.write_list()
+        return updates
 
     def rows(self, *options):
         answer = self.ask("results", "--format", "json", *options)
@@ -198,14 +204,19 @@ class Project:
         return self.experiment().connection.client
 
     def runs(self):
+        """Of trials."""
         experiment = self.experiment()
-        return experiment.connection.client.search_runs([experiment.id])
+        runs = experiment.connection.client.search_runs([experiment.id])
+        return [run for run in runs if "monna.trial_id" in run.data.tags]
 
     def checkpoints(self, run_id="*"):
         return sorted(self.store.glob(f"artifacts/*/{run_id}/artifacts/checkpoints/*.safetensors"))
 
-    def assert_undisturbed(self, *, raised=False):
-        """One finished run a trial, whose every point and last checkpoint are those of a bare simulation."""
+    def assert_undisturbed(self, *, raised=False, reference=None):
+        """One finished run a trial, whose every point and last checkpoint are those of a bare simulation.
+
+        `reference` stands in for `simulate`, for a caller that remembers its results.
+        """
         sweep, runs, client = spec.load(self.file), self.runs(), self.client
         trials = read_standing(sweep, self.experiment().connection.location).sweep.trials
         by_trial = {run.data.tags["monna.trial_id"]: run for run in runs}
@@ -218,7 +229,7 @@ class Project:
         }
         shown = self.rows("--history")
         for planned in trials:
-            points, checkpoint, records = simulate(planned.trial)
+            points, checkpoint, records = (reference or simulate)(planned.trial)
             run_id = by_trial[planned.id].info.run_id
             names = by_trial[planned.id].data.metrics
             stored = [(m.step, m.key, m.value) for name in names for m in client.get_metric_history(run_id, name)]

@@ -148,7 +148,7 @@ def test_a_trial_counts_as_running_from_its_start_and_is_named_when_it_stalls(pr
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     shown = progress.Progress(outcomes)
     for outcome in outcomes:
-        shown.start(outcome.planned.id)
+        shown.note(Update(outcome.planned.id, "started"))
     for now[0] in (30, 61, 75):
         shown.note(Update(outcomes[0].planned.id, "running", 1))
         shown.show()

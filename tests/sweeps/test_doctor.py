@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from monna_sweeps.launch import doctor
-from monna_sweeps.launch.messages import NodeHealth
+from monna_sweeps.launch.messages import Node
 
 # Ray counts a GPU, and torch sees none even on a machine that has one.
 UNUSABLE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 5, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
@@ -64,7 +64,7 @@ def test_a_folder_in_which_ray_cannot_write_is_named(project):
 
 
 def test_a_node_with_other_versions_is_named():
-    node = NodeHealth("10.0.0.2", 4, 0, {"torch": "2.9.0", "numpy": "2.1"})
+    node = Node(4, 0, "10.0.0.2", {"torch": "2.9.0", "numpy": "2.1"})
     (finding,) = doctor._node(node, {"torch": "2.10.0", "numpy": "2.1"})
     assert (finding.is_problem, finding.subject) == (True, "node 10.0.0.2")
     assert finding.text.endswith(": torch 2.9.0, not 2.10.0")

@@ -1,27 +1,23 @@
 """A sweep as its author changes it from one day to the next."""
 
-import os
 import shutil
-from unittest import mock
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 
 import monna_sweeps
-from tests.sweeps.project import ONE_WORKER
+from tests.sweeps.project import NO_RAY, Project
 
 SWEEP = """
 plugins: [steered.py, halving.py]
-trial: {{protocol: dsgd, n: 5, f: 1, attack: sign_flip, rounds: {rounds}, eval_every: 10}}
+trial: {protocol: dsgd, n: 5, f: 1, model: linear, attack: sign_flip, rounds: 5, eval_every: 2}
 grid:
   aggregator:
     - median
     - halved
-    - {{name: steered, role: sound}}
-    - {{name: steered, role: raising}}
-    - {{name: steered, role: greedy}}
-    - {{name: steered, role: dying}}
-    {more}
+    - {name: steered, role: sound}
+    - {name: steered, role: raising}
 """
 HALVING = """
 import monna
@@ -30,105 +26,116 @@ import monna
 def halved(vectors, f):
     return vectors.mean(0) / 2
 """
+EDITED = HALVING.replace("/ 2", "/ 4")
+ONE_TRIAL = "plugins: [steered.py]\ntrial: {protocol: dsgd, n: 5, model: linear, aggregator: steered, rounds: 5}"
 
 
-@pytest.mark.slow
-def test_a_sweep_fails_recovers_widens_and_lengthens(project):
-    project.environment |= ONE_WORKER
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory):
+    """After a first training a run is deleted, a plug-in edited, a failure mended and a trial added."""
+    project = Project(tmp_path_factory.mktemp("changed"))
     (project.folder / "halving.py").write_text(HALVING)
-    project.write(SWEEP.format(rounds=25, more=""))
-    failures_stop_no_other_trial(project)
-    only_what_changed_is_trained(project)
-    nothing_to_do_starts_nothing(project)
-    lowered_rounds_are_refused(project)
-    raised_rounds_continue(project)
-
-
-def failures_stop_no_other_trial(project):
-    project.order("raise-raising", "exhaust-greedy", "die-dying")
-    ended = project.ask("run")
-    assert ended.code == 1
-    assert project.statuses() == ["finished"] * 3 + ["failed"] * 3
-    assert "3/6 trials done, 0 running, 3 failed" in ended.err
-    assert "about to fail" in ended.err
-    status = project.ask("status").out
-    assert "Traceback" in status
-    assert "ArithmeticError: [bold]ordered to fail" in status
-    assert "Out of GPU memory. Raise `resources.gpus`" in status
-    assert "The actor died unexpectedly" in status
-    assert "Its process died 3 times" in status
-    assert project.calls("dying") == 3
-    raising = project.client.get_run(project.rows()[3]["run_id"])
-    assert raising.info.status == "FAILED"
-    assert "in obey" in raising.data.tags["monna.error"]
-
-
-def only_what_changed_is_trained(project):
+    project.write(SWEEP)
+    project.order("raise-raising")
+    project.train()
     before = project.rows()
     project.order()
     project.client.delete_run(before[0]["run_id"])
-    edited = HALVING.replace("/ 2", "/ 4")
-    (project.folder / "halving.py").write_text(edited)
-    project.write(SWEEP.format(rounds=25, more="- {name: steered, role: new}"))
-    assert project.statuses() == ["pending", "pending", "finished", "failed", "failed", "failed", "pending"]
-
-    ended = project.ask("run")
-    assert ended.code == 0, ended.err
-    assert [project.calls(role) for role in ("sound", "raising", "dying", "new")] == [0, 25, 25, 25]
-    after = project.rows()
-    assert [old["trial_id"] == new["trial_id"] for old, new in zip(before, after, strict=False)].count(False) == 1
-    assert [row["run_id"] for row in after[2:6]] == [row["run_id"] for row in before[2:6]]
-    assert "failed" not in project.ask("status").out
-    for row, source in [(before[1], HALVING), (after[1], edited)]:
-        (stored,) = project.store.glob(f"artifacts/*/{row['run_id']}/artifacts/plugins/*")
-        assert (stored.name, stored.read_text()) == ("halving.py", source)
-    project.assert_undisturbed()
+    (project.folder / "halving.py").write_text(EDITED)
+    project.write(SWEEP + "    - {name: steered, role: new}")
+    statuses = project.statuses()
+    project.train()
+    calls = {role: project.calls(role) for role in ("sound", "raising", "new")}
+    return SimpleNamespace(project=project, before=before, statuses=statuses, after=project.rows(), calls=calls)
 
 
-def nothing_to_do_starts_nothing(project):
-    project.order()
-    # Any attempt to start or join Ray would fail on this address.
-    ended = project.ask("run", "--address", "127.0.0.1:1")
+def test_deleted_edited_and_added_trials_are_pending(changed):
+    assert changed.statuses == ["pending", "pending", "finished", "failed", "pending"]
+
+
+def test_only_what_changed_or_failed_is_trained(changed):
+    assert changed.calls == {"sound": 0, "raising": 5, "new": 5}
+
+
+def test_only_the_edited_plug_ins_trial_has_a_new_id(changed):
+    same = [old["trial_id"] == new["trial_id"] for old, new in zip(changed.before, changed.after, strict=False)]
+    assert same == [True, False, True, True]
+
+
+def test_a_failed_trial_is_tried_again_in_its_own_run(changed):
+    assert changed.after[3]["run_id"] == changed.before[3]["run_id"]
+    assert "failed" not in changed.project.ask("status").out
+
+
+def test_each_run_keeps_the_plug_in_that_it_was_trained_with(changed):
+    for row, source in [(changed.before[1], HALVING), (changed.after[1], EDITED)]:
+        stored = changed.project.store.glob(f"artifacts/*/{row['run_id']}/artifacts/plugins/*")
+        assert {file.name: file.read_text() for file in stored} == {"halving.py": source}
+
+
+def test_the_changed_sweep_ends_undisturbed(changed):
+    changed.project.assert_undisturbed()
+
+
+def test_with_nothing_to_train_no_ray_starts(changed):
+    ended = changed.project.ask("run", *NO_RAY)
     assert ended.code == 0
     assert "Ray" not in ended.err
-    assert "7 trials: 7 finished" in ended.err
+    assert "5 trials: 5 finished" in ended.err
 
 
-def lowered_rounds_are_refused(project):
-    refusal = project.ask("run", "--set", "trial.rounds=20")
+def test_run_from_python_returns_the_rows_of_results(changed):
+    frame = monna_sweeps.run(changed.project.file, store=changed.project.store)
+    assert list(frame.columns) == list(changed.after[0])
+    assert list(frame["run_id"]) == [row["run_id"] for row in changed.after]
+
+
+def test_run_refuses_lowered_rounds(changed):
+    refusal = changed.project.ask("run", "--set", "trial.rounds=3")
     assert refusal.code == 2
-    assert "Set `rounds` to at least 25" in refusal.err
-    assert "`rounds` was lowered" in project.ask("results", "--set", "trial.rounds=20").err
+    assert "Set `rounds` to at least 5" in refusal.err
 
 
-def raised_rounds_continue(project):
-    project.write(project.file.read_text().replace("rounds: 25", "rounds: 40"))
-    rows = project.rows()
-    assert {(row["status"], row["round"], row.get("final_test_accuracy")) for row in rows} == {("pending", 25, None)}
-    (newer,) = project.checkpoints(rows[3]["run_id"])
+def test_results_warns_of_lowered_rounds(changed):
+    assert "`rounds` was lowered" in changed.project.ask("results", "--set", "trial.rounds=3").err
+
+
+@pytest.fixture
+def lengthened(project):
+    """Its one trial has finished at round 5, and is now to reach round 8."""
+    project.write(ONE_TRIAL)
+    project.train()
+    project.write(ONE_TRIAL.replace("rounds: 5", "rounds: 8"))
+    project.order()
+    return project
+
+
+def test_raised_rounds_leave_a_trial_pending_with_no_result(lengthened):
+    (row,) = lengthened.rows()
+    assert row["status"] == "pending"
+    assert row["round"] == 5
+    assert row.get("final_test_accuracy") is None
+
+
+def test_raised_rounds_continue_from_the_checkpoint(lengthened):
+    lengthened.train()
+    assert lengthened.calls("any") == 3
+    lengthened.assert_undisturbed(raised=True)
+
+
+def test_a_trial_whose_checkpoint_is_gone_says_so_and_starts_anew(lengthened):
+    shutil.rmtree(lengthened.checkpoints()[0].parent)
+    (update,) = lengthened.train()
+    assert "reached round 5 but has no checkpoint" in update.message
+    assert lengthened.calls("any") == 8
+    lengthened.assert_undisturbed(raised=True)
+
+
+def test_a_checkpoint_of_a_newer_format_fails_its_trial_and_is_left_as_it_is(lengthened):
+    (newer,) = lengthened.checkpoints()
     content = safetensors.torch.save(safetensors.torch.load_file(newer), {"format_version": "2"})
     newer.write_bytes(content)
-    shutil.rmtree(project.checkpoints(rows[4]["run_id"])[0].parent)
-
-    with mock.patch.dict(os.environ, project.environment):
-        frame = monna_sweeps.run(project.file, store=project.store)
-    assert list(frame["status"]) == ["finished"] * 3 + ["failed"] + ["finished"] * 3
-    assert list(frame.columns) == list(project.rows()[0])
-    assert [project.calls(role) for role in ("sound", "raising", "greedy")] == [15, 0, 40]
-    assert "has format version 2, and this monna reads up to 1" in project.ask("status").out
+    lengthened.train()
+    assert lengthened.statuses() == ["failed"]
+    assert "has format version 2, and this monna reads up to 1" in lengthened.ask("status").out
     assert newer.read_bytes() == content
-
-    project.client.delete_run(rows[3]["run_id"])
-    project.write(project.file.read_text().replace("- {name: steered, role: raising}", ""))
-    project.assert_undisturbed(raised=True)
-
-
-@pytest.mark.slow
-def test_a_crash_is_named_by_its_signal_and_its_place(project):
-    project.environment |= ONE_WORKER
-    project.write("plugins: steered.py\ntrial: {n: 4, aggregator: steered}")
-    project.order("crash-any")
-    ended = project.ask("run")
-    assert "died 3 times of a signal: Segmentation fault" in ended.err
-    assert "memory" not in ended.err
-    assert "steered.py" in project.ask("status").out

@@ -1,101 +1,179 @@
-"""An interrupted sweep must end undisturbed. One suffers each interruption in turn, as launching Ray is dear."""
+"""An interrupted sweep must end as if undisturbed."""
 
 import os
 import shutil
 import signal
 import time
 from contextlib import suppress
-from unittest import mock
+from types import SimpleNamespace
 
 import pytest
 
-from tests.sweeps.project import ONE_WORKER, is_alive, wait_for
+from tests.sweeps.project import ONE_WORKER, Project, is_alive, wait_for
 
-SWEEP = """
+ROUNDS = 200
+SWEEP = f"""
 name: "l'été/2 \\"quoted\\""
 plugins: [steered.py]
-trial: {protocol: dsgd, n: 5, f: 1, attack: sign_flip, momentum: 0.9, rounds: 800, eval_every: 7}
+trial: {{protocol: dsgd, n: 5, f: 1, attack: sign_flip, momentum: 0.9, rounds: {ROUNDS}, eval_every: 7}}
 grid:
-  aggregator: [{name: steered, role: quick}, {name: steered, role: long}]
-checkpoint: {every_rounds: 10}
+  aggregator: [{{name: steered, role: quick}}, {{name: steered, role: long}}]
+checkpoint: {{every_rounds: 10}}
+"""
+SHORT = """
+trial: {protocol: dsgd, n: 5, f: 1, attack: sign_flip, model: linear, momentum: 0.9, rounds: 8, eval_every: 3}
+checkpoint: {every_rounds: 2}
 """
 
 
-def test_a_sweep_stopped_by_ctrl_c_resumes_where_it_stood(project):
+def trained_until_round_25(project):
+    """Both trials have checkpoints of rounds 20 and 25. Returns the run id of the one that will be slow."""
+    project.write(SWEEP)
+    project.train(rounds=25)
+    project.order("crawl-long")
+    return project.rows()[1]["run_id"]
+
+
+def stopped(project, number):
+    """What is seen when a launch gets that signal while its second trial trains."""
     project.environment |= ONE_WORKER
-    project.write(SWEEP.replace("rounds: 800", "rounds: 200"))
+    project.write(SWEEP)
     project.order("slow-long")
     launch = project.start()
-    launch.until(lambda: project.calls("long") > 15)
-    os.killpg(launch.process.pid, signal.SIGINT)
-    assert launch.wait().code == 128 + signal.SIGINT
-    assert project.statuses() == ["finished", "interrupted"]
-    trained = project.calls("long")
+    launch.until(lambda: project.calls("long") > 12)
+    processes, sent_at = launch.descendants(), time.monotonic()
+    os.killpg(launch.process.pid, number)
+    ended = launch.wait()
+    return SimpleNamespace(
+        project=project,
+        number=number,
+        ended=ended,
+        seconds=time.monotonic() - sent_at,
+        processes=processes,
+        survivors=list(filter(is_alive, processes)),
+        states=sorted(run.info.status for run in project.runs()),
+        statuses=project.statuses(),
+        trained=project.calls("long"),
+        saved=round_of(project.checkpoints(project.rows()[1]["run_id"])[-1]),
+    )
 
+
+@pytest.fixture(
+    scope="module",
+    params=[signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)],
+    ids=["SIGINT", "SIGTERM"],
+)
+def stop(request, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("stopped"))
+    try:
+        yield stopped(project, request.param)
+    finally:
+        project.close()
+
+
+def test_a_stopped_launch_exits_with_the_signals_code(stop):
+    assert stop.ended.code == 128 + stop.number
+
+
+def test_a_stopped_launch_says_how_to_resume(stop):
+    assert "Run the same command again to resume" in stop.ended.err
+    assert "Traceback" not in stop.ended.err
+
+
+def test_a_stopped_launch_ends_within_the_promised_time(stop):
+    assert stop.seconds < 15
+
+
+def test_a_stopped_launch_leaves_no_process(stop):
+    assert len(stop.processes) > 3
+    assert stop.survivors == []
+
+
+def test_a_stopped_launch_leaves_no_run_running(stop):
+    assert stop.states == ["FINISHED", "KILLED"]
+    assert stop.statuses == ["finished", "interrupted"]
+
+
+def test_a_stopped_trial_saves_the_round_that_it_has_reached(stop):
+    assert stop.saved == stop.trained
+
+
+def test_a_stopped_sweep_trains_only_the_rest_and_ends_undisturbed(stop, shared_ray):
+    project = shared_ray.serve(stop.project)
     project.order()
     ended = project.ask("run")
     assert ended.code == 0, ended.err
-    assert (project.calls("quick"), project.calls("long")) == (0, 200 - trained)
+    assert project.calls("quick") == 0
+    assert project.calls("long") == ROUNDS - stop.trained
     project.assert_undisturbed()
 
 
-@pytest.mark.slow
-def test_a_sweep_survives_every_interruption(project):
+def test_a_second_launcher_is_refused(project):
     project.write(SWEEP)
-    project.order("slow-long")
-    kill_while_the_store_is_created(project)
-    run_id = kill_while_a_checkpoint_is_written(project)
+    with project.experiment().lease.hold():
+        second = project.ask("run")
+    assert second.code == 1
+    assert "already running" in second.err
 
-    project.order("slow-long")
-    old_place, project.store = project.store, project.folder / "moved 100% é?"
-    old_place.rename(project.store)
-    damaged = project.checkpoints(run_id)[-1]
-    damaged.write_bytes(damaged.read_bytes()[:-100])
-    ended = interrupt(project, signal.SIGINT, run_id)
-    assert f"{damaged.name} is damaged; going back to checkpoints/round-" in ended.err
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda content: content[:-100], lambda content: content[:-50] + bytes([content[-50] ^ 1]) + content[-49:]],
+    ids=["cut short", "one bit flipped"],
+)
+def test_a_trial_goes_back_from_a_damaged_checkpoint(project, damage):
+    project.write(SHORT)
+    project.train(rounds=5)
+    latest = project.checkpoints()[-1]
+    latest.write_bytes(damage(latest.read_bytes()))
+    (update,) = project.train()
+    assert f"{latest.name} is damaged; going back to checkpoints/round-00000004" in update.message
+    project.assert_undisturbed()
+
+
+def test_a_moved_store_resumes_and_never_writes_to_its_old_place(project):
+    project.write(SHORT)
+    project.train(rounds=5)
+    old_place, project.store = project.store, project.store.rename(project.folder / "moved 100% é?")
+    project.train()
     assert not old_place.exists()
+    project.assert_undisturbed()
 
-    original, project.store = project.store, project.folder / "copy"
-    shutil.copytree(original, project.store)
+
+def test_a_copied_store_resumes_and_leaves_the_original_alone(project):
+    project.write(SHORT)
+    project.train(rounds=5)
+    original, project.store = project.store, shutil.copytree(project.store, project.folder / "copy")
     before = contents(original)
-    damaged = project.checkpoints(run_id)[-1]
-    content = bytearray(damaged.read_bytes())
-    content[-50] ^= 1
-    damaged.write_bytes(content)
-    assert f"{damaged.name} is damaged" in interrupt(project, signal.SIGTERM, run_id).err
-
-    fill_the_disk(project, run_id)
-    assert project.calls("quick") == 0
-    kill_a_trial_and_finish(project, run_id)
+    project.train()
     assert contents(original) == before
     project.assert_undisturbed()
 
 
-def kill_while_the_store_is_created(project):
-    # In a home with no kept empty database the draft lasts for seconds, where a copy would be gone between two looks.
-    with mock.patch.dict(project.environment, HOME=str(project.folder / "new home")):
-        launch = project.start()
-    launch.until(lambda: any(file.stat().st_size > 50_000 for file in project.store.glob(".draft-*.db")))
+@pytest.mark.slow
+def test_a_launcher_killed_while_it_creates_the_store_leaves_none(project):
+    project.write(SHORT)
+    launch = project.start()
+    launch.until(lambda: any(size_of(file) > 50_000 for file in project.store.glob(".draft-*.db")))
     launch.process.kill()
     launch.wait()
     assert not (project.store / "mlflow.db").exists()
-    assert project.statuses() == ["pending"] * 2
+    project.train()
+    project.assert_undisturbed()
 
 
-def kill_while_a_checkpoint_is_written(project):
+@pytest.mark.slow
+def test_a_launcher_killed_while_a_checkpoint_is_written_loses_nothing_and_leaves_no_process(project):
+    project.environment |= ONE_WORKER
+    run_id = trained_until_round_25(project)
+    staging = staging_file(project, run_id)
+    os.mkfifo(staging)
     launch = project.start()
-    launch.until(lambda: project.calls("long") > 25)
-    launch.until(lambda: project.statuses()[0] == "finished")
-    assert project.statuses()[1] == "running"
-    second = project.ask("run")
-    assert second.code == 1
-    assert "already running" in second.err
-
-    run_id = project.rows()[1]["run_id"]
-    staging = occupy_staging_file(project, run_id, os.mkfifo)
-    # The trial now blocks in the middle of a write, as a checkpoint is larger than a pipe's buffer.
-    with staging.open("rb") as pipe:
-        beginning = pipe.read(1000)
+    # The trial blocks in the middle of a write, as a checkpoint is larger than a pipe's buffer.
+    with os.fdopen(os.open(staging, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        beginning = launch.until(lambda: pipe.read(1000))
+        assert project.statuses() == ["finished", "running"]
+        assert "already running" in project.ask("run").err
         processes = launch.descendants()
         launch.process.kill()
         launch.wait()
@@ -103,47 +181,31 @@ def kill_while_a_checkpoint_is_written(project):
     staging.unlink()
     staging.write_bytes(beginning)
     assert project.statuses() == ["finished", "interrupted"]
-    return run_id
+    project.train()
+    project.assert_undisturbed()
 
 
-def interrupt(project, number, run_id):
-    project.order("slow-long")
-    launch = project.start()
-    launch.until(lambda: project.calls("long") > 25)
-    processes, sent_at = launch.descendants(), time.monotonic()
-    os.killpg(launch.process.pid, number)
-    ended = launch.wait()
-    assert time.monotonic() - sent_at < 15
-    assert ended.code == 128 + number
-    assert "Run the same command again to resume" in ended.err
-    assert "Traceback" not in ended.err
-    assert len(processes) > 3
-    assert not any(map(is_alive, processes))
-    assert "RUNNING" not in {run.info.status for run in project.runs()}
-    # No round is lost: the trial saved itself where it stood.
-    resumed_from = int(project.client.get_run(run_id).data.tags["monna.resumed_from"])
-    assert resumed_from > 0
-    assert round_of(project.checkpoints(run_id)[-1]) == resumed_from + project.calls("long")
-    assert project.calls("quick") == 0
-    return ended
-
-
-def fill_the_disk(project, run_id):
-    project.order("slow-long")
+@pytest.mark.slow
+def test_a_full_disk_stops_the_sweep_and_spares_the_checkpoints(project, shared_ray):
+    run_id = trained_until_round_25(shared_ray.serve(project))
     saved = project.checkpoints(run_id)
-    occupy_staging_file(project, run_id, lambda file: file.symlink_to("/dev/full"))
+    staging_file(project, run_id).symlink_to("/dev/full")
     ended = project.ask("run")
     assert ended.code == 1
     assert "is on a full disk" in ended.err
     assert "Traceback" not in ended.err
     assert project.checkpoints(run_id) == saved
     assert project.statuses()[1] == "interrupted"
+    project.train()
+    project.assert_undisturbed()
 
 
-def kill_a_trial_and_finish(project, run_id):
+@pytest.mark.slow
+def test_a_trial_whose_worker_is_killed_resumes_in_the_same_launch(project):
+    project.environment |= ONE_WORKER
+    run_id = trained_until_round_25(project)
     launch = project.start()
-    calls = project.calls("long")
-    launch.until(lambda: project.calls("long") > calls + 15)
+    launch.until(lambda: project.calls("long") > 7)
     pid = int(project.client.get_run(run_id).data.tags["monna.pid"])
     (worker,) = [process for process in launch.descendants() if process.pid == pid]
     worker.kill()
@@ -152,18 +214,33 @@ def kill_a_trial_and_finish(project, run_id):
     assert ended.code == 0, ended.err
     assert "its process or node was lost" in ended.err
     assert project.calls("quick") == 0
+    project.assert_undisturbed()
 
 
-def occupy_staging_file(project, run_id, create):
-    staging = project.checkpoints(run_id)[0].with_name(".partial")
+@pytest.mark.slow
+def test_a_killed_driver_is_explained_and_leaves_no_process(project):
+    project.environment |= ONE_WORKER
+    project.write(SWEEP)
+    project.order("crawl-quick")
+    launch = project.start()
+    launch.until(lambda: project.calls("quick"))
+    processes = launch.descendants()
+    (driver,) = [process for process in processes if process.ppid() == launch.process.pid]
+    driver.kill()
+    ended = launch.wait()
+    assert ended.code == 1
+    assert "Ray stopped unexpectedly. Run the same command again" in ended.err
+    assert not any(map(is_alive, processes))
 
-    def created():
-        with suppress(FileExistsError):
-            create(staging)
-            return True
 
-    wait_for(created)
-    return staging
+def staging_file(project, run_id):
+    return project.checkpoints(run_id)[0].with_name(".partial")
+
+
+def size_of(file):
+    with suppress(FileNotFoundError):
+        return file.stat().st_size
+    return 0
 
 
 def round_of(checkpoint):

@@ -89,26 +89,20 @@ def run(
     set: Overrides = None,
 ) -> None:
     """Run what is unfinished. Running it again is how a sweep resumes."""
-    from monna_sweeps.launch import driver_process
+    from monna_sweeps import spec
+    from monna_sweeps.commands import views
+    from monna_sweeps.launch import launcher
+    from monna_sweeps.search.standing import searched_tally
 
     location = Location.choose(store, tracking_uri)
-    # First of all, so that the driver imports Ray while this process imports torch.
-    with driver_process.start(driver_process.chosen_address(address)) as driver:
-        from monna_sweeps import spec
-
-        sweep = spec.load(file, set or [])
-
-        from monna_sweeps.commands import views
-        from monna_sweeps.launch import launcher
-        from monna_sweeps.search.standing import searched_tally
-
-        for line in views.skipped_summary(sweep):
-            say(line)
-        try:
-            standing = launcher.train(sweep, location, data_dir, address, driver)
-        except Interrupted as interrupted:
-            say(str(interrupted))
-            raise typer.Exit(interrupted.exit_code) from None
+    sweep = spec.load(file, set or [])
+    for line in views.skipped_summary(sweep):
+        say(line)
+    try:
+        standing = launcher.train(sweep, location, data_dir, address)
+    except Interrupted as interrupted:
+        say(str(interrupted))
+        raise typer.Exit(interrupted.exit_code) from None
     outcomes = standing.outcomes
     print(views.closing_table(standing), end="", flush=True)
     words = _naming_the_sweep(file, location, set or [], is_named=bool(store or tracking_uri))

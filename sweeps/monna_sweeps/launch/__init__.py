@@ -1,6 +1,5 @@
-"""Running trials on Ray Tune. No other package imports Ray.
+"""Running trials on Ray Tune. No other package imports Ray, and `launcher` is the file to read first.
 
-Three kinds of process take part: the launcher, which is the caller's own, Ray's driver, and the workers. The driver
-imports this package too, and must stay free of torch and MLflow, so nothing is imported here. The workers of a local
-Ray are forks of a fourth, which `forking` starts.
+Three kinds of process take part. The launcher is the caller's own: it holds the sweep, and decides what is trained.
+Ray's driver feeds the launcher's jobs to Tune. The workers train them, and write to the store themselves.
 """

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.launch.messages import More
+from monna_sweeps.launch.messages import Job
 from monna_sweeps.search.course import Course
 from monna_sweeps.search.standing import listing_of
 from monna_sweeps.spec import PlannedTrial, Sweep
@@ -55,10 +55,9 @@ class Agenda:
             self.ledger.refresh(trial_id)
             self.course.note(self.ledger.outcome(planned))
 
-    def signed(self, more: More) -> More:
-        """With jobs that mark the runs which they make as this file's."""
-        maker = self._signature.as_maker
-        return replace(more, jobs=[replace(job, tags=job.tags | maker) if job.is_new else job for job in more.jobs])
+    def signed(self, job: Job) -> Job:
+        """The job, made to mark a run that it creates as this file's."""
+        return replace(job, tags=job.tags | self._signature.as_maker) if job.is_new else job
 
     def write_list(self) -> Ledger:
         """Have MLflow list the store as it is now, which is returned. No trial may be running."""

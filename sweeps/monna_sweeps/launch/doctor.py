@@ -12,14 +12,13 @@ import monna
 from monna.data.loading import root_of
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import driver_process, health
-from monna_sweeps.launch.allocation import NodeType, allocate
-from monna_sweeps.launch.messages import Checkup, NodeHealth, Order, Shared, Survey
-from monna_sweeps.launch.orders import shared_to_reach
+from monna_sweeps.launch.allocation import allocate, require_shared_store
+from monna_sweeps.launch.messages import Cluster, Node, Shared
+from monna_sweeps.launch.orders import Supplies, shared_to_reach
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store import probing
-from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.location import SERVER_REMEDY, Location
+from monna_sweeps.store.location import Location
 
 
 @dataclass(frozen=True)
@@ -35,31 +34,33 @@ def examine(sweep: Sweep | None, location: Location, data_dir: Path | None, addr
     yield Finding("versions", ", ".join(f"{name} {version}" for name, version in own.items()))
     yield from _data(sweep, data_dir)
 
-    artifact_uri = None
+    artifact_uri = ""
     try:
         if location.folder:
             yield _folder(location, location.folder, sweep)
         else:
             if found := probing.artifact_uri(location, sweep.name if sweep else None):
                 probing.probe(location, found)
-            artifact_uri = found
+            artifact_uri = found or ""
             yield Finding("store", f"{location} answers, and so does its artifact store")
     except (InputError, ServiceError) as error:
         yield Finding("store", str(error), is_problem=True)
 
     shared = shared_to_reach(location, artifact_uri, sweep)
     try:
-        survey = _survey(Checkup(shared, artifact_uri), driver_process.chosen_address(address))
+        with driver_process.start(address) as driver:
+            cluster = driver.connect(shared, data_bytes=0, meanwhile=lambda: None, is_thorough=True)
     except (InputError, ServiceError) as error:
         yield Finding("cluster", str(error), is_problem=True)
         return
-    for node in survey.nodes:
+    for node in cluster.present:
         yield from _node(node, own)
-    keeps_files_locally = is_local(artifact_uri or "")
-    if (survey.nodes[1:] or survey.startable) and (problem := location.unshared(keeps_files_locally)):
-        yield Finding("store", f"The cluster has several nodes, but {problem}. {SERVER_REMEDY}", is_problem=True)
+    try:
+        require_shared_store(shared, cluster)
+    except InputError as error:
+        yield Finding("store", str(error), is_problem=True)
     if sweep and sweep.trials:
-        yield _tried("trials", lambda: _placement(sweep, shared, survey, data_dir))
+        yield _tried("trials", lambda: _placement(sweep, shared, cluster, data_dir))
 
 
 def _tried(subject: str, check: Callable[[], str]) -> Finding:
@@ -93,15 +94,7 @@ def _folder(location: Location, folder: Path, sweep: Sweep | None) -> Finding:
     return Finding("store", f"{folder} {'can be made' if location.is_missing else 'opens'}, with {free:.1f} GB free")
 
 
-def _survey(checkup: Checkup, address: str | None) -> Survey:
-    with driver_process.start(address) as driver:
-        driver.submit(checkup)
-        while not isinstance(survey := driver.receive(timeout=1), Survey):
-            pass
-        return survey
-
-
-def _node(node: NodeHealth, own: dict[str, str]) -> Iterator[Finding]:
+def _node(node: Node, own: dict[str, str]) -> Iterator[Finding]:
     unequal = [f"{name} {found}, not {own[name]}" for name, found in node.versions.items() if found != own[name]]
     problems = [
         node.start_problem and f"a worker cannot start: {node.start_problem}",
@@ -115,12 +108,8 @@ def _node(node: NodeHealth, own: dict[str, str]) -> Iterator[Finding]:
         yield Finding(subject, f"{node.cpus:g} CPUs and {node.gpus:g} GPUs, with the same versions")
 
 
-def _placement(sweep: Sweep, shared: Shared, survey: Survey, data_dir: Path | None) -> str:
+def _placement(sweep: Sweep, shared: Shared, cluster: Cluster, data_dir: Path | None) -> str:
     sweep.check(data_dir)
-    with sweep.blamed():
-        memory = max(planned.trial.footprint(data_dir).memory_bytes for planned in sweep.trials)
-    order = Order([], shared, {}, None, sweep.resources.cpus, sweep.resources.gpus, memory, keeps_files_locally=False)
-    has_usable_gpus = shared.has_logical_gpus or not any(node.gpu_problem for node in survey.nodes)
-    present = [NodeType(node.cpus, node.gpus * has_usable_gpus) for node in survey.nodes]
-    found = allocate(order, present, [NodeType(*kind) for kind in survey.startable])
+    memory_bytes = Supplies(sweep, data_dir).most_memory(sweep.trials)
+    found = allocate(sweep.resources, memory_bytes, cluster, shared.has_logical_gpus)
     return f"up to {found.most_slots} at a time, with {found.cpus:g} CPU and {found.gpus:g} GPU each"

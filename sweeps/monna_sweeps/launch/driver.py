@@ -1,59 +1,62 @@
-"""The process that drives Ray Tune. `driver_process.start` runs it, and talks to it through a pipe."""
+"""The main program of Ray's driver. `driver_process` starts it, and says why it is a process of its own."""
 
 from __future__ import annotations
 
-import gc
+import os
+import queue
+import shutil
 import sys
 import threading
-from functools import partial
+import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.launch import environment, forking
-from monna_sweeps.launch.messages import Checkup, HeadStart
-from monna_sweeps.launch.pipe import PipeToLauncher
-
-# Tune would spend seconds importing these if it could, only to see whether they log for it.
-_HIDDEN = ("mlflow", "wandb")
+from monna_sweeps.launch.session import end_session
 
 
-def main(descriptor: str, address: str) -> None:
-    pipe = Connection(int(descriptor))
-    gc.set_threshold(100_000)
-    sys.modules.update(dict.fromkeys(_HIDDEN))  # type: ignore[arg-type]
-    from monna_sweeps.launch import cluster, surveying, tuning
-
-    # macOS's libraries do not survive a fork.
-    if not address and sys.platform == "linux":
-        forking.start_server(partial(_prepare_workers, pipe))
-    launcher = PipeToLauncher(pipe)
-    listener = threading.Thread(target=launcher.listen, daemon=True)
-    listener.start()
+def main(pipe: Connection) -> None:
+    inbox: queue.Queue[Any] = queue.Queue()
+    wants_stop, scratch = threading.Event(), Path.cwd()
+    threading.Thread(target=_listen, args=[pipe, inbox, wants_stop, scratch], daemon=True).start()
     try:
-        order = launcher.orders.get()
-        cluster.connect(address, 0 if isinstance(order, Checkup) else order.data_bytes)
-        while isinstance(order, HeadStart):
-            order = launcher.orders.get()
-        if isinstance(order, Checkup):
-            launcher.send(surveying.survey(order))
+        # Only now, so that the launcher's death is noticed during the seconds that Ray takes to import.
+        from monna_sweeps.launch import cluster, tuning
+
+        shared, address, data_bytes, is_thorough = inbox.get()
+        if address:
+            cluster.join(address)
         else:
-            tuning.run(order, launcher)
+            cluster.start(data_bytes)
+        pipe.send(cluster.survey(shared, is_thorough))
+        tuning.run(shared, allocation=inbox.get(), jobs=inbox, tell=pipe.send, wants_stop=wants_stop)
     except (InputError, ServiceError) as error:
-        launcher.send(error)
-    launcher.send(None)
-    listener.join()
+        pipe.send(error)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        _leave(scratch)
 
 
-def _prepare_workers(pipe: Connection) -> None:
-    from monna_sweeps.launch import worker
+def _listen(pipe: Connection, inbox: queue.Queue[Any], wants_stop: threading.Event, scratch: Path) -> None:
+    with suppress(EOFError, OSError):
+        while True:
+            if (message := pipe.recv()) == "stop":
+                wants_stop.set()
+            else:
+                inbox.put(message)
+    # The launcher was killed. Its trials must not write on while the next launcher starts.
+    _leave(scratch)
 
-    # Otherwise the launcher would not notice the driver's death.
-    pipe.close()
-    for name in _HIDDEN:
-        del sys.modules[name]
-    environment.restore_home()
-    worker.import_libraries()
+
+def _leave(scratch: Path) -> NoReturn:
+    """End with all that this process has started. A cluster that was joined ends a dead driver's workers itself."""
+    end_session(os.getpid())
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Connection(int(sys.argv[1])))

@@ -1,27 +1,19 @@
-"""What a node can tell of itself. It knows nothing of Ray, and imports the simulator only when asked."""
+"""What a node can tell of itself. Ray's driver names these functions, so they import torch only when they are run."""
 
 from __future__ import annotations
 
 import hashlib
-import os
 import pickle
 import platform
-from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import environment
-from monna_sweeps.launch.messages import Checkup, NodeHealth
+from monna_sweeps.launch.messages import Node, Shared
 
 _PACKAGES = ("torch", "numpy", "numba", "ray", "mlflow")
-
-
-def gpu_problem() -> str:
-    from monna.backends import cuda
-
-    return cuda.problem()
 
 
 def versions() -> dict[str, str]:
@@ -36,18 +28,17 @@ def versions() -> dict[str, str]:
     return own | {name: version(name) for name in _PACKAGES}
 
 
-def examined(node: NodeHealth, checkup: Checkup) -> NodeHealth:
-    """It starts as a worker does."""
-    environment.adopt(checkup.shared)
+def examined(node: Node, shared: Shared) -> Node:
+    """Start as a worker does, and try the GPU and the store."""
+    environment.adopt(shared)
+    from monna.backends import cuda
     from monna_sweeps.store.probing import probe
 
-    with suppress(OSError):
-        os.chdir(checkup.shared.folder)
-    pickle.loads(checkup.shared.parcel).install()
-    node = replace(node, versions=versions(), gpu_problem=gpu_problem() if node.gpus else "")
+    pickle.loads(shared.parcel).install()
+    node = replace(node, versions=versions(), gpu_problem=cuda.problem() if node.gpus else "")
     try:
-        if checkup.artifact_uri:
-            probe(checkup.shared.location, checkup.artifact_uri)
+        if shared.artifact_uri and not shared.location.folder:
+            probe(shared.location, shared.artifact_uri)
     except (InputError, ServiceError) as error:
         return replace(node, store_problem=str(error))
     return node

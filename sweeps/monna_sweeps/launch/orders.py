@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from monna import shipping
 from monna.capture import Capture
 from monna.usercode.files import Snapshot
 from monna_sweeps.launch import environment
-from monna_sweeps.launch.messages import Job, More, Shared
+from monna_sweeps.launch.messages import Job, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.listing import labels
@@ -23,20 +24,47 @@ from monna_sweeps.store.outcomes import Outcome
 
 
 class Supplies:
-    """Jobs, with the data that the driver does not have yet."""
+    """Makes the jobs of one launch, and loads their data.
 
-    def __init__(self, sweep: Sweep, data_dir: Path | None, loaded: dict[str, dict]) -> None:
-        self._sweep, self._data_dir, self._loaded = sweep, data_dir, loaded
-        self._sent: set[str] = set()
+    Each data set and file is loaded once, here, so that no worker needs this machine's disk or races another to
+    download. It then travels with the first job that needs it.
+    """
 
-    def for_unfinished(self, outcomes: list[Outcome]) -> More:
-        unfinished = [outcome for outcome in outcomes if not outcome.is_done]
-        trials = [outcome.planned for outcome in unfinished]
-        data = load_data(self._sweep, trials, self._data_dir, self._loaded, self._sent)
-        self._loaded.clear()
-        self._sent |= data.keys()
+    def __init__(self, sweep: Sweep, data_dir: Path | None) -> None:
+        self._sweep, self._data_dir = sweep, data_dir
+        self._sizes: dict[str, int] = {}
+        self._unsent: dict[str, dict[str, Any]] = {}
+
+    @property
+    def data_bytes(self) -> int:
+        """Of all that has been loaded."""
+        return sum(self._sizes.values())
+
+    def load(self, trials: Iterable[PlannedTrial]) -> None:
         with self._sweep.blamed():
-            return More([job_for(outcome, self._data_dir) for outcome in unfinished], data)
+            for trial in (planned.trial for planned in trials):
+                if trial.data_key not in self._sizes:
+                    self._keep(trial.data_key, trial.load_data(self._data_dir).arrays())
+                for snapshot in _files_of(trial):
+                    if snapshot.digest not in self._sizes:
+                        # As arrays, which the workers of one machine share.
+                        contents = snapshot.contents().items()
+                        self._keep(snapshot.digest, {name: np.frombuffer(data, np.uint8) for name, data in contents})
+
+    def job_for(self, outcome: Outcome) -> Job:
+        self.load([outcome.planned])
+        with self._sweep.blamed():
+            job = job_for(outcome, self._data_dir)
+        return replace(job, arrays={key: self._unsent.pop(key) for key in job.keys if key in self._unsent})
+
+    def most_memory(self, trials: Iterable[PlannedTrial]) -> int:
+        """The bytes that the largest of these trials needs."""
+        with self._sweep.blamed():
+            return max(planned.trial.footprint(self._data_dir).memory_bytes for planned in trials)
+
+    def _keep(self, key: str, arrays: dict[str, Any]) -> None:
+        self._unsent[key] = arrays
+        self._sizes[key] = sum(getattr(array, "nbytes", 0) for array in arrays.values())
 
 
 def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
@@ -63,32 +91,21 @@ def shared_for(sweep: Sweep, experiment: Experiment) -> Shared:
     return replace(reaching, experiment_id=experiment.id, checkpoint=sweep.checkpoint.model_dump())
 
 
-def shared_to_reach(location: Location, artifact_uri: str | None, sweep: Sweep | None) -> Shared:
+def shared_to_reach(location: Location, artifact_uri: str, sweep: Sweep | None) -> Shared:
     """Enough for a worker to start, and to reach the store."""
-    variables = environment.variables(artifact_uri)
-    plugins, parcel = (sweep.plugins, sweep.parcel) if sweep else ({}, shipping.Parcel.of(Capture(Path.cwd()), []))
-    certificates = environment.certificates(variables)
-    return Shared(location, "", {}, plugins, variables, pickle.dumps(parcel), str(Path.cwd()), certificates)
-
-
-def load_data(
-    sweep: Sweep, trials: list[PlannedTrial], data_dir: Path | None, loaded: dict, sent: Collection[str] = ()
-) -> dict[str, dict]:
-    """Each data set and file once, here, so that no worker needs this machine's disk or races another to download."""
-    data = dict(loaded)
-    with sweep.blamed():
-        for trial in (planned.trial for planned in trials):
-            if (key := trial.data_key) not in data and key not in sent:
-                data[key] = trial.load_data(data_dir).arrays()
-            for snapshot in _files_of(trial):
-                if snapshot.digest not in data and snapshot.digest not in sent:
-                    # As arrays, which the workers of one machine share.
-                    contents = snapshot.contents().items()
-                    data[snapshot.digest] = {name: np.frombuffer(content, np.uint8) for name, content in contents}
-    return data
+    variables = environment.for_workers(artifact_uri)
+    return Shared(
+        location,
+        artifact_uri,
+        plugins=sweep.plugins if sweep else {},
+        parcel=pickle.dumps(sweep.parcel if sweep else shipping.Parcel.of(Capture(Path.cwd()), [])),
+        folder=str(Path.cwd()),
+        environment=variables,
+        certificates=environment.certificates(variables),
+    )
 
 
 def _files_of(trial: monna.Trial) -> list[Snapshot]:
-    """But for the data set's, whose arrays are sent instead."""
+    """The files that its options name, except the data set's, whose arrays are sent instead."""
     others = [choice for choice in trial.components() if choice is not trial.dataset]
     return [snapshot for choice in others if choice.pinned for snapshot in choice.pinned.files.values()]

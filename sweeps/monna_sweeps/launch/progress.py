@@ -19,7 +19,9 @@ from monna_sweeps.store.outcomes import Outcome
 STALL_SECONDS = 60.0
 
 _LINE_SECONDS = 10.0
+_WAITING_SECONDS = 30.0
 _SETTLING_SECONDS = 2.0
+_COUNTED_AS = {"started": "running", "finished": "done", "diverged": "done", "lost": "failed"}
 
 
 class Progress:
@@ -35,7 +37,7 @@ class Progress:
         self._patience = STALL_SECONDS
         self.most_running = 0
         self._first: tuple[float, int] | None = None
-        self._printed_at = time.monotonic()
+        self._printed_at = self._busy_at = time.monotonic()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=16),
             rich.progress.TextColumn("{task.description}", markup=False),
@@ -73,29 +75,34 @@ class Progress:
         """The number of trials in all, which a search learns as it goes."""
         self._least, self._most = least, most
 
-    def start(self, trial_id: str) -> None:
-        self._move(trial_id, "running")
-        self.most_running = max(self.most_running, self._counts["running"])
-
     def note(self, update: Update) -> None:
         key = update.trial_id
-        status = {"finished": "done", "diverged": "done", "lost": "failed"}.get(update.status, update.status)
+        status = _COUNTED_AS.get(update.status, update.status)
         self._move(key, status)
-        # A trial that ended early has no rounds left to wait for.
-        reached = self._trials[key].trial.rounds if status in ("done", "failed") else update.round
-        gained, self._rounds[key] = reached - self._rounds[key], reached
-        self._reached, self._trained = self._reached + gained, self._trained + gained
-        self._first = self._first or (time.monotonic(), self._trained)
+        self.most_running = max(self.most_running, self._counts["running"])
+        if update.has_ended:
+            # A trial that ended early has no rounds left to wait for.
+            self._advance(key, self._trials[key].trial.rounds)
+        elif update.status == "running":
+            self._advance(key, update.round)
+        if update.printed:
+            say(update.printed)
         if update.message:
             say(f"{self.name(key)}{' failed' if status == 'failed' else ''}: {gist(update.message)}")
 
     def show(self) -> None:
         self._warn_of_stalls()
+        self._explain_waiting()
         if not self._bar.disable:
             self._bar.update(self._task, description=self._line(), completed=self._reached, total=self._expected_rounds)
         elif time.monotonic() - self._printed_at >= _LINE_SECONDS:
             self._printed_at = time.monotonic()
             say(self._line())
+
+    def _advance(self, key: str, reached: int) -> None:
+        gained, self._rounds[key] = reached - self._rounds[key], reached
+        self._reached, self._trained = self._reached + gained, self._trained + gained
+        self._first = self._first or (time.monotonic(), self._trained)
 
     def _move(self, key: str, status: str) -> None:
         self._counts[self._statuses[key]] -= 1
@@ -116,6 +123,13 @@ class Progress:
                 f"`monna debug` runs its trial, {key}, where Ctrl-C shows what it does."
             )
 
+    def _explain_waiting(self) -> None:
+        if self._counts["running"]:
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > _WAITING_SECONDS:
+            self._busy_at = time.monotonic()
+            say("No trial is running: waiting for a node with room, or for a worker to start.")
+
     @property
     def _expected_rounds(self) -> int:
         return self._total * max(self._least, len(self._trials)) // max(1, len(self._trials))
@@ -123,14 +137,15 @@ class Progress:
     def _line(self) -> str:
         counts, total = self._counts, self._expected_rounds
         least, most = (max(each, len(self._trials)) for each in (self._least, self._most))
+        trials = f"{least} to {most}" if most > least else str(least)
         line = (
-            f"{counts['done']}/{least}{f' to {most}' * (most > least)} trials done, {counts['running']} running, "
+            f"{counts['done']}/{trials} trials done, {counts['running']} running, "
             f"{counts['failed']} failed | {self._reached:,}/{total:,} rounds"
         )
         # The rate is taken from the first report on, so that Ray's start does not count.
         if self._first and self._first[1] < self._trained and self._reached < total:
             since, rounds = self._first
             if (elapsed := time.monotonic() - since) > _SETTLING_SECONDS:
-                left = (total - self._reached) * elapsed / (self._trained - rounds)
-                line += f" | {'at least ' * (most > least)}{timedelta(seconds=round(left))} left"
+                left = timedelta(seconds=round((total - self._reached) * elapsed / (self._trained - rounds)))
+                line += f" | at least {left} left" if most > least else f" | {left} left"
         return line

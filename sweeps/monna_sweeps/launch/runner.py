@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 import monna
+from monna import shipping
 from monna.usercode import files
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
@@ -93,7 +94,7 @@ class Runner:
         return update
 
     def _begin(self) -> monna.Simulation:
-        trial = self._job.trial()
+        trial = shipping.unpacked(self._job.packed)
         params = {key: value for key, value in trial.flat().items() if key != "rounds"}
         self._run.begin(params, {**self._job.tags, **_machine(self._device), **self._tags})
         self._run.guard()

@@ -1,13 +1,13 @@
-"""A fresh Ray Tune experiment over just the unfinished trials."""
+"""In Ray's driver: a fresh Tune experiment, whose trials are the jobs that the launcher sends."""
 
 from __future__ import annotations
 
 import os
 import pickle
 import queue
-import time
-from collections import Counter, deque
-from contextlib import suppress
+import threading
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,61 +15,68 @@ from typing import Any
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from monna_sweeps.errors import ServiceError
-from monna_sweeps.launch import cluster, ray_internals, surveying
-from monna_sweeps.launch.allocation import allocate, without_gpus
-from monna_sweeps.launch.messages import STOP_SECONDS, Job, More, Notice, Order, Room, Started, Update
-from monna_sweeps.launch.pipe import PipeToLauncher
-from monna_sweeps.launch.shared_store import require_shared_store
+from monna_sweeps.launch import ray_internals
+from monna_sweeps.launch.messages import STOP_SECONDS, Allocation, Job, Shared, Update
 from monna_sweeps.launch.worker import Worker
 
 MAX_DEATHS = 3
 """How often in a row a trial's process may die without the trial getting further."""
 
-_WAITING_SECONDS = 30.0
-_ANSWER_SECONDS = 1.0
+Tell = Callable[[Update | ServiceError], None]
 
 
-class Queue(Searcher):
-    """Tune's side of the search: it suggests the jobs that the launcher has asked for, one after another.
+def run(
+    shared: Shared, allocation: Allocation, jobs: queue.Queue[Job], tell: Tell, wants_stop: threading.Event
+) -> None:
+    """It never returns, since only the launcher knows which job is the last. After a stop it raises SystemExit."""
+    # Pending trials are what the autoscaler sees as demand, but each one costs Tune a placement group.
+    pending = max(allocation.slots, allocation.most_slots - allocation.slots, 4)
+    os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(pending))
+    worker, feed = tune.with_parameters(Worker, shared=shared), Feed(jobs)
+    tune.Tuner(
+        tune.with_resources(worker, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
+        tune_config=tune.TuneConfig(
+            search_alg=feed,
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="monna",
+            storage_path=str(Path.cwd()),
+            callbacks=[Relay(feed, tell, wants_stop)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    ).fit()
 
-    The launcher decides, since it holds the sweep and the store. Tune's own grid search would copy the whole grid for
-    each trial.
-    """
 
-    def __init__(self, jobs: list[Job], more: queue.Queue[More] | None = None) -> None:
-        super().__init__(metric="round", mode="max")
-        self.waiting = deque(jobs)
-        self.handed_out: dict[str, Job] = {}
-        self._more = more
+class Feed(Searcher):
+    """Suggests the launcher's jobs to Tune, one after another. A grid and a search differ only in the launcher."""
+
+    def __init__(self, jobs: queue.Queue[Job]) -> None:
+        super().__init__()
+        self._jobs = jobs
         self._data: dict[str, ray.ObjectRef] = {}
+        self.retries: list[Job] = []
+        self.handed_out: dict[str, Job] = {}
+        """By Tune's id, which is new for each attempt."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its searcher for `Tuner.restore`, which is never used."""
         return {}
 
-    @property
-    def is_spent(self) -> bool:
-        return not (self.waiting or self.handed_out or self._more)
-
-    def share(self, data: dict[str, dict[str, Any]]) -> None:
-        """Move the arrays to Ray's object store."""
-        self._data |= {key: ray.put(arrays) for key, arrays in data.items()}
-        data.clear()
-
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        if self._more and not self.waiting:
+        try:
             # With no trial to watch, Tune would sleep for a whole second on being told to wait.
-            with suppress(queue.Empty):
-                more = self._more.get(block=not self.handed_out, timeout=_ANSWER_SECONDS)
-                self.share(more.data)
-                self.waiting += more.jobs
-        if not self.waiting:
+            job = self.retries.pop() if self.retries else self._jobs.get(block=not self.handed_out, timeout=1)
+        except queue.Empty:
             return None
-        job = self.handed_out[trial_id] = self.waiting.popleft()
+        self._data |= {key: ray.put(arrays) for key, arrays in job.arrays.items()}
+        job = self.handed_out[trial_id] = replace(job, arrays={})
         data = [(key, self._data[key]) for key in job.keys]
         return {"job": job, "data": data, "crash_file": str(_crash_file(trial_id))}
 
@@ -77,83 +84,51 @@ class Queue(Searcher):
         """`Relay` keeps the books, as it also learns why a trial ended."""
 
 
-class KeepingWorkers(FIFOScheduler):
-    """Keeps the workers through the moments when a search waits for a score."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__()
-        self._count = count
-
-    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        ray_internals.keep_idle_actors(tune_controller, trial, self._count)
-        self._count = 0
-
-
 class Relay(tune.Callback):
-    """Tells the launcher what the trials do, and tries again those whose process died."""
+    """Tells the launcher what the trials do, tries again those whose process died, and stops them when asked."""
 
-    def __init__(self, queue: Queue, launcher: PipeToLauncher) -> None:
-        self._queue, self._launcher = queue, launcher
+    def __init__(self, feed: Feed, tell: Tell, wants_stop: threading.Event) -> None:
+        self._feed, self._tell, self._wants_stop = feed, tell, wants_stop
         self._deaths: Counter[str] = Counter()
         self._furthest: Counter[str] = Counter()
-        self._heard_at = time.monotonic()
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its callbacks for `Tuner.restore`, which is never used."""
         return {}
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if job := self._queue.handed_out.get(trial.trial_id):
-            self._launcher.send(Started(job.trial_id))
+        if job := self._feed.handed_out.get(trial.trial_id):
+            self._tell(Update(job.trial_id, "started"))
 
     def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
-        self._heard_at = time.monotonic()
-        if result["printed"]:
-            self._launcher.send(Notice(result["printed"]))
         update = pickle.loads(result["update"])
-        self._launcher.send(update)
-        if isinstance(update, ServiceError) or update.status != "running":
-            self._queue.handed_out.pop(trial.trial_id, None)
+        self._tell(update)
+        if isinstance(update, ServiceError) or update.has_ended:
+            self._feed.handed_out.pop(trial.trial_id, None)
+        elif update.round > self._furthest[update.trial_id]:
+            self._furthest[update.trial_id], self._deaths[update.trial_id] = update.round, 0
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if (job := self._queue.handed_out.pop(trial.trial_id, None)) is None:
+        if (job := self._feed.handed_out.pop(trial.trial_id, None)) is None:
             return
         error = ray_internals.error_of(trial)
+        self._deaths[job.trial_id] += 1
         if ray_internals.is_from_setup(error):
             remedy = "Every node needs monna, and the libraries that your code imports. `monna doctor` checks them."
-            self._launcher.send(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
-            return
-        if (reached := trial.last_result.get("round", 0)) > self._furthest[job.trial_id]:
-            self._furthest[job.trial_id], self._deaths[job.trial_id] = reached, 0
-        self._deaths[job.trial_id] += 1
-        if self._deaths[job.trial_id] < MAX_DEATHS:
-            self._queue.waiting.appendleft(replace(job, is_new=False))
+            self._tell(ServiceError(f"A worker could not start: {error.splitlines()[-1]}\n{remedy}"))
+        elif self._deaths[job.trial_id] < MAX_DEATHS:
+            self._feed.retries.append(replace(job, is_new=False))
             message = "its process or node was lost; resuming from its checkpoint."
-            self._launcher.send(Update(job.trial_id, "pending", reached, message))
-            return
-        self._launcher.send(Update(job.trial_id, "lost", message=_cause_of_death(trial, error)))
+            self._tell(Update(job.trial_id, "pending", message=message))
+        else:
+            self._tell(Update(job.trial_id, "lost", message=_cause_of_death(trial, error)))
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        if self._launcher.wants_stop.is_set():
-            # Tune's own stop would keep the actors for reuse, and then write out all of its state.
+        if self._wants_stop.is_set():
             running = [ray_internals.actor_of(trial) for trial in trials if trial.status == Trial.RUNNING]
-            pauses = [actor.cleanup.remote() for actor in running if actor]
-            ray.wait(pauses, num_returns=len(pauses), timeout=STOP_SECONDS)
-            self._leave()
-        if self._queue.is_spent:
-            self._leave()
-        if time.monotonic() - self._heard_at > _WAITING_SECONDS:
-            self._heard_at = time.monotonic()
-            if not any(trial.status == Trial.RUNNING for trial in trials):
-                self._launcher.send(
-                    Notice("No trial is running: waiting for a node with room, or for a worker to start.")
-                )
-
-    def _leave(self) -> None:
-        """The launcher ends this process, and Ray frees a dead driver's actors. That saves seconds of tidying."""
-        self._launcher.send(None)
-        while True:
-            time.sleep(60)
+            saves = [actor.cleanup.remote() for actor in running if actor]
+            ray.wait(saves, num_returns=len(saves), timeout=STOP_SECONDS)
+            raise SystemExit
 
 
 def _crash_file(trial_id: str) -> Path:
@@ -167,43 +142,3 @@ def _cause_of_death(trial: Trial, error: str) -> str:
         signal = last_words.splitlines()[0].rpartition(": ")[2]
         return f"{last_words}\n{died} of a signal: {signal}. `monna status` shows where."
     return f"{error}\n{died}. If memory is short, raise `resources.cpus`, so that fewer trials share a machine."
-
-
-def run(order: Order, launcher: PipeToLauncher) -> None:
-    present, startable = cluster.present_nodes(), cluster.startable_nodes()
-    require_shared_store(order, present, startable)
-    if order.gpus and not order.shared.has_logical_gpus and (unusable := surveying.unusable_gpus()):
-        order, warning = without_gpus(order, unusable)
-        launcher.send(Notice(warning))
-    allocation = allocate(order, present, startable)
-    share = f"{allocation.cpus:g} CPU" + (f" and {allocation.gpus:g} GPU" if allocation.gpus else "")
-    if allocation.slots:
-        launcher.send(Notice(f"Ray has room for {allocation.slots} trials at a time, with {share} each."))
-    else:
-        launcher.send(Notice(f"Waiting for the autoscaler to start a node: a trial needs {share}."))
-    launcher.send(Room(allocation.slots))
-    # Pending trials are what the autoscaler sees as demand, but each one costs Tune a placement group.
-    pending = max(allocation.slots, allocation.most_slots - allocation.slots, 4)
-    os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(pending))
-
-    worker = tune.with_parameters(Worker, shared=order.shared)
-    searcher = Queue(order.jobs, None if order.is_whole else launcher.more)
-    searcher.share(order.data)
-    launcher.is_tuning = True
-    tune.Tuner(
-        tune.with_resources(worker, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
-        tune_config=tune.TuneConfig(
-            search_alg=searcher,
-            scheduler=None if order.is_whole else KeepingWorkers(allocation.slots),
-            num_samples=-1,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name="monna",
-            storage_path=str(Path.cwd()),
-            callbacks=[Relay(searcher, launcher)],
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            verbose=0,
-        ),
-    ).fit()

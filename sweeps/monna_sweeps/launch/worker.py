@@ -12,6 +12,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,15 +33,6 @@ _SLICE_SECONDS = 1.0
 _LONGEST_PRINT = 10_000
 
 
-def import_libraries() -> None:
-    """What a worker spends seconds on before its first trial. Nothing here may touch a GPU or start a thread."""
-    import monna.shipping  # noqa: F401
-    import monna_sweeps.launch.runner  # noqa: F401
-    from monna_sweeps.store import mlflow_internals
-
-    mlflow_internals.load(with_database=True)
-
-
 class Worker(tune.Trainable):
     """A class rather than a function, since Tune lets only a class save itself when it is stopped.
 
@@ -49,15 +41,12 @@ class Worker(tune.Trainable):
 
     def setup(self, config: dict[str, Any], shared: Shared) -> None:  # type: ignore[override]
         environment.adopt(shared)
-        gc.disable()
         import torch
 
-        import monna_sweeps.launch.runner  # noqa: F401
         from monna.backends import cuda
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 
         self._shared = shared
-        self._enter_folder()
         self._parcel: Parcel = pickle.loads(shared.parcel)
         self._parcel.install()
         # In Ray's session. Workers share none, so that what one trial writes there reaches no other.
@@ -82,14 +71,12 @@ class Worker(tune.Trainable):
             "monna.pid": str(os.getpid()),
         }
         self._connection = Connection(shared.location, OUTAGE_SECONDS)
-        self._connection.preload()
         self._is_spoilt = self._is_training = self._is_leaving = False
         self.reset_config(config)
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-        # The libraries' objects last for good. Left out of every collection, they slow neither start nor trials.
+        # The libraries' objects last for good. The collection after each trial would scan them all.
         gc.freeze()
-        gc.enable()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._job: Job = new_config["job"]
@@ -102,27 +89,28 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        # What a plug-in prints goes to the launcher this way. Ray's own forwarding would bring its logs along.
-        printed = io.StringIO()
-        with redirect_stdout(printed), redirect_stderr(printed), self._whole_rounds():
-            return self._advance() | {"printed": printed.getvalue()[-_LONGEST_PRINT:].rstrip()}
-
-    def _advance(self) -> dict[str, Any]:
-        from monna_sweeps.launch.runner import Runner
-
+        """Train for about a second. Tune copies and flattens a result, so the update travels in it as bytes."""
         if self._is_spoilt:
             raise RuntimeError("After a CUDA error the process is useless, and Tune replaces one that raises.")
-        self._enter_folder()
+        # What a plug-in prints goes to the launcher this way. Ray's own forwarding would bring its logs along.
+        printed = io.StringIO()
         try:
-            self._runner = self._runner or Runner(
-                self._job, self._shared, self._connection, self._load_data, self._device, self._tags
-            )
-            update: Update = self._runner.advance(_SLICE_SECONDS, until=lambda: self._is_leaving)
+            with redirect_stdout(printed), redirect_stderr(printed), self._whole_rounds():
+                update = self._advance()
         except ServiceError as error:
-            return {"update": pickle.dumps(error), "round": 0, "done": True}
+            return {"update": pickle.dumps(error), "done": True}
+        update = replace(update, printed=printed.getvalue()[-_LONGEST_PRINT:].rstrip())
         self._is_spoilt = update.status == "failed" and self._device == "cuda"
-        done = update.status != "running" and not self._is_spoilt
-        return {"update": pickle.dumps(update), "round": update.round, "done": done}
+        return {"update": pickle.dumps(update), "done": update.has_ended and not self._is_spoilt}
+
+    def _advance(self) -> Update:
+        from monna_sweeps.launch.runner import Runner
+
+        # Tune enters a folder of its own for each trial.
+        environment.enter_folder(self._shared)
+        if self._runner is None:
+            self._runner = Runner(self._job, self._shared, self._connection, self._load_data, self._device, self._tags)
+        return self._runner.advance(_SLICE_SECONDS, until=lambda: self._is_leaving)
 
     def cleanup(self) -> None:
         if self._runner:
@@ -160,13 +148,8 @@ class Worker(tune.Trainable):
         finally:
             os._exit(128 + signal.SIGTERM)
 
-    def _enter_folder(self) -> None:
-        """So that a plug-in's relative paths mean what they meant to `plan`. Another machine may lack the folder."""
-        with suppress(OSError):
-            os.chdir(self._shared.folder)
-
     def _load_data(self) -> monna.Data:
-        """With all else that the trial's id covers, and no more."""
+        """Also lays out the trial's files, and bars the user's code that its id does not cover."""
         import monna
         from monna.usercode import files
 
