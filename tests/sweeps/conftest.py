@@ -2,7 +2,6 @@ import pytest
 
 import monna.plugins
 from tests.sweeps.project import Project
-from tests.sweeps.shared_ray import shared_ray  # noqa: F401
 
 
 @pytest.fixture

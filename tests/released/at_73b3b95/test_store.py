@@ -59,18 +59,21 @@ def test_a_search_makes_the_choice_that_it_made(project):
     assert store.as_recorded(project.rows("--set", SEARCH_SPELT_OUT), SEARCH["rows"]) == SEARCH["rows"]
 
 
-def test_new_defaults_train_beside_the_old_runs_and_the_interrupted_one_still_resumes(project):
+def test_new_defaults_train_beside_the_old_runs(project):
+    run_ids = [row["run_id"] for row in SWEEP["rows"]]
+    before = stored_work(project, run_ids)
+    project.train("grid.seed=[1]")
+    assert set(project.statuses("--set", "grid.seed=[1]")) == {"finished"}
+    assert stored_work(project, run_ids) == before
+
+
+def test_the_interrupted_trial_resumes_to_the_recorded_end(project, shared_ray):
     run_ids = {row["trial_id"]: row["run_id"] for row in SWEEP["rows"]}
     ((interrupted, undisturbed),) = SWEEP["undisturbed"].items()
-    before = stored_work(project, run_ids.values())
-
-    ended = project.run("--set", "grid.seed=[1]")
-    assert ended.code == 0, ended.err
-    assert stored_work(project, run_ids.values()) == before
-
     spell_out(project)
-    ended = project.run()
+    ended = shared_ray.serve(project).ask("run")
     assert ended.code == 0, ended.err
+
     assert {row["trial_id"]: row["run_id"] for row in project.rows()} == run_ids
     assert project.client.get_run(run_ids[interrupted]).data.tags["monna.resumed_from"] == "5"
     (file,) = project.checkpoints(run_ids[interrupted])
