@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -62,6 +63,9 @@ class Soak:
             self.say(f"in {project.folder}, which stays if a check fails")
             try:
                 self.check(project, self.finish_despite_kills(project))
+            except Exception:
+                self.say(f"FAILED\n{traceback.format_exc()}")  # now, and not when the other sweeps have ended
+                raise
             finally:
                 project.close()
             shutil.rmtree(project.folder)

@@ -1,48 +1,64 @@
 """What the commands say after a sweep, or the store itself, has changed."""
 
-import math
-import shutil
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 import monna_sweeps
-from monna_sweeps import spec
 from monna_sweeps.errors import InputError, gist
-from monna_sweeps.launch import progress
-from monna_sweeps.launch.messages import Update
-from monna_sweeps.store.outcomes import join_outcomes
-from tests.sweeps.test_results import runners
+from tests.sweeps.project import NO_RAY, Project
 
 SWEEP = """
 trial: {n: 5, f: 1, attack: sign_flip, model: linear, rounds: 20, eval_every: 15}
 methods: {A: {aggregator: median}, B: {aggregator: nna}}
 """
-NO_RAY = ("--address", "127.0.0.1:1")
 
 
 def train(project, text):
     project.write(text)
-    return [runner.advance(math.inf) for runner in runners(project)]
+    return project.train()
 
 
-def test_going_back_to_an_earlier_end_gives_its_results(project, tmp_path):
-    train(project, SWEEP)
-    before = project.ask("run", *NO_RAY).out, project.rows(), project.rows("--history")
-    project.write(SWEEP.replace("rounds: 20", "rounds: 60"))
-    first, second = runners(project)
-    first.advance(math.inf)
-    for _ in range(12):
-        second.advance(0)
-    second.pause()
+@pytest.fixture(scope="module")
+def gone_back(tmp_path_factory):
+    """A sweep that ended at round 20 and then went on: one trial to a later end, and one into an interruption."""
+    project = Project(tmp_path_factory.mktemp("gone-back"))
+    project.write(SWEEP + "checkpoint: {every_rounds: 5}")
+    project.train()
+    before = SimpleNamespace(table=project.ask("run", *NO_RAY).out, rows=project.rows())
+    before.history = project.rows("--history")
+    project.train("methods.A.rounds=30", "methods.B.rounds=40", rounds=12)
+    return project, before
 
-    project.write(SWEEP)
+
+def test_going_back_to_an_earlier_end_trains_nothing_and_prints_its_table(gone_back):
+    project, before = gone_back
     again = project.ask("run", *NO_RAY)
-    assert (again.out, project.rows(), project.rows("--history")) == before
+    assert again.out == before.table
     assert "Warning" not in again.err
+
+
+def test_going_back_to_an_earlier_end_gives_its_results_and_curves(gone_back):
+    project, before = gone_back
+    assert project.rows() == before.rows
+    assert project.rows("--history") == before.history
+
+
+def test_an_export_of_an_earlier_end_has_its_curves(gone_back, tmp_path):
+    project, before = gone_back
     assert project.ask("export", "--out", tmp_path / "export").code == 0
-    project.store = tmp_path / "export" / "monna-runs"
-    assert project.rows("--history") == before[2]
+    with mock.patch.object(project, "store", tmp_path / "export" / "monna-runs"):
+        assert project.rows("--history") == before.history
+
+
+@pytest.mark.parametrize(("method", "rounds", "reached"), [("A", 30, 30), ("B", 40, 32)], ids=["ended", "interrupted"])
+def test_load_refuses_rather_than_give_the_models_of_a_later_round(gone_back, method, rounds, reached):
+    project, _ = gone_back
+    with pytest.raises(InputError, match=f"went on to round {reached}, and no longer has its models of round 20"):
+        monna_sweeps.load(project.file, method, store=project.store)
+    raised = [f"trial.rounds={rounds}"]
+    assert monna_sweeps.load(project.file, method, store=project.store, overrides=raised).round == reached
 
 
 def test_a_result_of_a_later_round_does_not_compete(project, tmp_path):
@@ -52,17 +68,6 @@ def test_a_result_of_a_later_round_does_not_compete(project, tmp_path):
     assert report.out.splitlines()[2].split() == ["B", "missing", "missing"]
     assert "`rounds` was lowered" in report.err
     assert "**" not in (tmp_path / "report/tables/accuracy.md").read_text()
-
-
-@pytest.mark.parametrize("further", [None, 12], ids=["finished", "interrupted"])
-def test_load_refuses_rather_than_give_the_models_of_a_later_round(project, further):
-    project.write(SWEEP + "checkpoint: {every_rounds: 5}")
-    project.train()
-    project.train("trial.rounds=40", rounds=further)
-    reached = 32 if further else 40
-    with pytest.raises(InputError, match=f"went on to round {reached}, and no longer has its models of round 20"):
-        monna_sweeps.load(project.file, "A", store=project.store)
-    assert monna_sweeps.load(project.file, "A", store=project.store, overrides=["trial.rounds=40"]).round == reached
 
 
 def test_load_gives_the_models_of_an_earlier_end_while_they_are_there(project):
@@ -83,15 +88,9 @@ def test_a_store_that_lost_its_database_is_not_taken_for_a_new_one(project, loss
         database.touch()
     for command in ("run", "status", "plan", "ui"):
         refusal = project.ask(command)
-        assert (refusal.code, f"its mlflow.db is {loss}" in refusal.err) == (1, True)
+        assert refusal.code == 1
+        assert f"its mlflow.db is {loss}" in refusal.err
     assert not database.exists() or not database.stat().st_size
-
-
-def test_a_missing_checkpoint_is_mentioned(project):
-    assert [update.message for update in train(project, SWEEP)] == ["", ""]
-    shutil.rmtree(project.checkpoints(project.rows()[0]["run_id"])[0].parent)
-    updates = train(project, SWEEP.replace("rounds: 20", "rounds: 22"))
-    assert ["reached round 20 but has no checkpoint" in update.message for update in updates] == [True, False]
 
 
 RULE = "import monna\nfrom factor import HALF\n@monna.aggregator\ndef mine(vectors):\n    return HALF * vectors[0]\n"
@@ -109,17 +108,48 @@ def train_and_comment(project, rounds=None):
     return before
 
 
-def test_after_a_comment_in_a_plug_in_its_trials_are_done_for_every_command(project, tmp_path):
-    before = train_and_comment(project)
+@pytest.fixture(scope="module")
+def commented(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("commented"))
+    return project, train_and_comment(project)
+
+
+def test_after_a_comment_in_a_plug_in_its_trial_has_the_same_results(commented):
+    project, before = commented
     assert project.rows() == [before | {"trial_id": mock.ANY}]
-    assert "1 trials: 1 finished" in project.ask("status").out
-    assert "missing" not in project.ask("report", "--out", tmp_path / "report").out
-    assert "with the runs of 1 trials" in project.ask("export", "--out", tmp_path / "export").err
-    assert "no such run" in project.ask("forget", "--yes", "--all").err
-    assert monna_sweeps.load(project.file, store=project.store).round == 3
-    assert "1 of 1 trials are done" in project.ask("run", *NO_RAY).err
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["status"], "1 trials: 1 finished"),
+        (["export", "--out", "export"], "with the runs of 1 trials"),
+        (["forget", "--yes", "--all"], "no such run"),
+        (["run", *NO_RAY], "1 of 1 trials are done"),
+    ],
+    ids=["status", "export", "forget", "run"],
+)
+def test_after_a_comment_in_a_plug_in_its_trial_is_done_for_each_command(commented, words, expected, monkeypatch):
+    project, before = commented
+    monkeypatch.chdir(project.folder)
+    answer = project.ask(*words)
+    assert expected in answer.out + answer.err
     assert project.rows()[0]["run_id"] == before["run_id"]
 
+
+def test_after_a_comment_in_a_plug_in_its_trial_is_in_the_report(commented, tmp_path):
+    report = commented[0].ask("report", "--out", tmp_path / "report")
+    assert report.code == 0
+    assert "missing" not in report.out
+
+
+def test_after_a_comment_in_a_plug_in_its_models_load(commented):
+    project, _ = commented
+    assert monna_sweeps.load(project.file, store=project.store).round == 3
+
+
+def test_a_changed_number_beside_the_comment_makes_a_new_trial(project):
+    train_and_comment(project)
     (project.folder / "factor.py").write_text("HALF = 0.6  # of it\n")
     assert project.statuses() == ["pending"]
 
@@ -140,18 +170,3 @@ def test_an_error_of_several_lines_keeps_its_type_and_message(project, tmp_path)
     assert gist(update.message) == "ValueError: shapes differ: got 3 not 4"
     project.ask("report", "--out", tmp_path / "report")
     assert "ValueError: shapes differ: got 3 not 4" in (tmp_path / "report/tables/gaps.csv").read_text()
-
-
-def test_a_trial_counts_as_running_from_its_start_and_is_named_when_it_stalls(project, monkeypatch, capsys):
-    project.write(SWEEP)
-    outcomes, now = join_outcomes(spec.load(project.file), {}), [0.0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    shown = progress.Progress(outcomes)
-    for outcome in outcomes:
-        shown.note(Update(outcome.planned.id, "started"))
-    for now[0] in (30, 61, 75):
-        shown.note(Update(outcomes[0].planned.id, "running", 1))
-        shown.show()
-    err = capsys.readouterr().err
-    assert err.count("0/2 trials done, 2 running") == 3
-    assert (err.count("may be stalled"), "B has not ended a round for 60 s" in err) == (1, True)

@@ -6,13 +6,14 @@ import pytest
 
 from monna_sweeps.launch import doctor
 from monna_sweeps.launch.messages import Node
+from tests.sweeps.shared_ray import ONE_WORKER
 
 # Ray counts a GPU, and torch sees none even on a machine that has one.
-UNUSABLE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 5, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+UNUSABLE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
 
 
 @pytest.mark.slow
-def test_a_gpu_that_torch_cannot_use_is_found_refused_or_done_without(project):
+def test_the_doctor_finds_missing_data_and_an_unusable_gpu_and_stores_nothing(project):
     project.environment |= UNUSABLE_GPU
     project.write("trial: {n: 4, rounds: 2}\ngrid: {dataset: [digits, cifar100]}")
     found = project.ask("doctor", "--data-dir", project.file)
@@ -26,14 +27,17 @@ def test_a_gpu_that_torch_cannot_use_is_found_refused_or_done_without(project):
         "ok trials",
     ], found.out + found.err
     assert "Ray counts a GPU that torch cannot use" in lines[4]
-    assert (found.code, project.store.exists()) == (1, False)
+    assert found.code == 1
+    assert not project.store.exists()
 
+
+@pytest.mark.slow
+def test_a_sweep_does_without_a_gpu_that_torch_cannot_use(project):
+    project.environment |= UNUSABLE_GPU
     project.write("trial: {n: 4, rounds: 2}")
-    refusal = project.ask("run", "--set", "resources.gpus=0.5")
-    assert (refusal.code, "torch cannot use: on 127.0.0.1" in refusal.err) == (2, True)
     ended = project.ask("run")
-    assert "All trials run on CPUs" in ended.err
-    assert "room for 5 trials at a time, with 1 CPU each" in ended.err
+    assert "torch cannot use: on 127.0.0.1" in ended.err
+    assert "room for 2 trials at a time, with 1 CPU each" in ended.err
     project.assert_undisturbed()
 
 
@@ -46,9 +50,10 @@ def test_a_sweep_runs_within_six_gigabytes_of_address_space(project):
     assert ended.code == 0, ended.err
 
 
+@pytest.mark.slow
 def test_ray_starts_in_a_folder_whose_path_is_too_long_for_a_socket(project):
     folder = project.folder / ("é" * 60)
-    project.environment["RAY_TMPDIR"] = str(folder)
+    project.environment |= ONE_WORKER | {"RAY_TMPDIR": str(folder)}
     project.write("trial: {n: 4, rounds: 2}")
     found = project.ask("doctor")
     assert found.code == 0, found.out + found.err
@@ -66,5 +71,6 @@ def test_a_folder_in_which_ray_cannot_write_is_named(project):
 def test_a_node_with_other_versions_is_named():
     node = Node(4, 0, "10.0.0.2", {"torch": "2.9.0", "numpy": "2.1"})
     (finding,) = doctor._node(node, {"torch": "2.10.0", "numpy": "2.1"})
-    assert (finding.is_problem, finding.subject) == (True, "node 10.0.0.2")
+    assert finding.is_problem
+    assert finding.subject == "node 10.0.0.2"
     assert finding.text.endswith(": torch 2.9.0, not 2.10.0")

@@ -10,7 +10,7 @@ import pytest
 
 import monna
 import monna_sweeps
-from tests.sweeps.project import ONE_WORKER, PATIENCE
+from tests.sweeps.project import PATIENCE
 
 SCRIPT = """
 from __future__ import annotations
@@ -103,8 +103,8 @@ resources: {gpus: 0}
 }
 
 
-def call(folder, argument):
-    environment = os.environ | ONE_WORKER | {"PYTHONPATH": str(folder / "inputs")}
+def call(folder, argument, variables):
+    environment = os.environ | variables | {"PYTHONPATH": str(folder / "inputs")}
     command = [sys.executable, "script.py", argument]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
@@ -121,8 +121,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ran(folder):
-    return call(folder, "run")
+def ran(folder, shared_ray):
+    return call(folder, "run", shared_ray.environment)
 
 
 def test_trials_finish_on_a_worker_that_lacks_their_files(ran):
@@ -134,7 +134,7 @@ def test_the_script_s_rule_runs_with_its_helpers_globals_module_and_file(ran):
 
 
 def test_another_process_finds_the_same_results_and_model(ran, folder):
-    assert call(folder, "read") == ran
+    assert call(folder, "read", {}) == ran
 
 
 @pytest.mark.parametrize(
@@ -168,3 +168,30 @@ def test_a_plug_in_that_runs_its_own_sweep_is_refused(tmp_path):
     (tmp_path / "both.py").write_text("import monna_sweeps\nmonna_sweeps.run('sweep.yaml')\n")
     with pytest.raises(monna.SettingError, match="if __name__"):
         monna.plugins.use([tmp_path / "both.py"])
+
+
+def test_rays_driver_needs_no_torch():
+    program = "import sys; from monna_sweeps.launch import cluster, driver, tuning; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.slow
+def test_a_program_keeps_its_own_ray_its_signal_handlers_and_its_home(project, shared_ray):
+    project.write("trial: {n: 3, rounds: 2, model: linear}")
+    program = """
+import os, signal
+import ray
+import monna_sweeps
+
+def state():
+    return [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)], os.environ["HOME"]
+
+ray.init(address=os.environ["RAY_ADDRESS"])
+kept, before = ray.put("mine"), state()
+frame = monna_sweeps.run("sweep.yaml", address="local")
+print(list(frame["status"]), ray.get(kept), state() == before)
+"""
+    environment = shared_ray.serve(project).environment
+    options = {"cwd": project.folder, "env": environment, "capture_output": True, "text": True, "timeout": PATIENCE}
+    done = subprocess.run([sys.executable, "-c", program], **options)
+    assert done.stdout.splitlines()[-1:] == ["['finished'] mine True"], done.stderr

@@ -4,12 +4,12 @@ import os
 import shutil
 import signal
 import time
-from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 
-from tests.sweeps.project import ONE_WORKER, Project, is_alive, wait_for
+from tests.sweeps.project import Project, is_alive, wait_for
+from tests.sweeps.shared_ray import ONE_WORKER
 
 ROUNDS = 200
 SWEEP = f"""
@@ -154,7 +154,8 @@ def test_a_copied_store_resumes_and_leaves_the_original_alone(project):
 def test_a_launcher_killed_while_it_creates_the_store_leaves_none(project):
     project.write(SHORT)
     launch = project.start()
-    launch.until(lambda: any(size_of(file) > 50_000 for file in project.store.glob(".draft-*.db")))
+    launch.until((project.store / ".creating.lock").exists)
+    time.sleep(0.3)  # into the seconds that MLflow takes to build a database
     launch.process.kill()
     launch.wait()
     assert not (project.store / "mlflow.db").exists()
@@ -235,12 +236,6 @@ def test_a_killed_driver_is_explained_and_leaves_no_process(project):
 
 def staging_file(project, run_id):
     return project.checkpoints(run_id)[0].with_name(".partial")
-
-
-def size_of(file):
-    with suppress(FileNotFoundError):
-        return file.stat().st_size
-    return 0
 
 
 def round_of(checkpoint):

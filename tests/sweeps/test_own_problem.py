@@ -1,5 +1,6 @@
 """Users' data, models and tasks, through real sweeps."""
 
+import contextlib
 import math
 import shutil
 
@@ -8,7 +9,7 @@ import torch
 
 import monna
 from monna_sweeps import spec
-from tests.sweeps.project import ONE_WORKER, ROOT
+from tests.sweeps.project import NO_RAY, ROOT, Project
 from tests.sweeps.report.stores import output_of, read_csv
 
 WEIGHTED = """
@@ -36,7 +37,7 @@ grid: {attack: [none, {name: sign_flip, scale: 1000000}], lr: [0.001, 0.1, 50], 
 
 
 @pytest.mark.slow
-def test_a_plain_trial_after_ill_behaved_ones_and_a_plug_in_of_several_files(project):
+def test_a_plain_trial_after_ill_behaved_ones_and_a_plug_in_of_several_files(project, shared_ray):
     shutil.copy(ROOT / "tests" / "core" / "ill_behaved.py", project.folder)
     (project.folder / "weighted.py").write_text(WEIGHTED)
     (project.folder / "layers.py").write_text(LAYERS)
@@ -51,47 +52,74 @@ methods:
   weighted: {model: weighted}
   plain: {}
 """)
-    project.environment |= ONE_WORKER
-    assert (ended := project.run()).code == 0, ended.err
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(project.folder)
+    with contextlib.chdir(project.folder):
+        ended = shared_ray.serve(project).ask("run")
+        assert ended.code == 0, ended.err
         project.assert_undisturbed()
     assert [file.read_text() for file in project.store.glob("**/plugins/layers.py")] == [LAYERS]
 
 
-@pytest.mark.slow
-def test_a_report_knows_that_lower_is_better(project):
+@pytest.fixture(scope="module")
+def regression(tmp_path_factory):
+    """A project whose score is an error, with its report in `report`."""
+    project = Project(tmp_path_factory.mktemp("regression"))
     project.write(REGRESSION)
-    project.environment |= ONE_WORKER
-    assert project.run().out.lower().startswith("final test rmse:")
-    answer = project.ask("report", "--out", project.folder / "report")
-    assert answer.code == 0, answer.err
-    assert "the highest mean over 2 attacks. It is a lower bound" in answer.out
-    median, mean, *_ = read_csv(project.folder / "report" / "tables" / "test_rmse.csv")
-    assert (median["lr"], median["worst attack"]) == ("0.1", "sign_flip(scale=1000000)")
-    assert 0.09 < float(median["none"]) < float(median["worst case"]) < 0.2
-    assert (float(mean["worst case"]), mean["worst case note"]) == (math.inf, "1 diverged")
-    assert "| **0.1" in (project.folder / "report" / "tables" / "test_rmse.md").read_text().splitlines()[2]
-    assert "distance_to_optimum" in read_csv(project.folder / "report" / "tables" / "scores.csv")[0]
-    if pdftotext := shutil.which("pdftotext"):
-        figures = (project.folder / "report" / "figures").glob("*.pdf")
-        words = [word for file in figures for word in output_of(pdftotext, file, "-").split()]
+    project.train()
+    project.reported = project.ask("report", "--out", project.folder / "report")
+    assert project.reported.code == 0, project.reported.err
+    return project
+
+
+def table_of(project, name):
+    return project.folder / "report" / "tables" / name
+
+
+@pytest.mark.slow
+class TestWhereLowerIsBetter:
+    def test_run_closes_with_the_error(self, regression):
+        assert regression.ask("run", *NO_RAY).out.lower().startswith("final test rmse:")
+
+    def test_the_worst_case_is_the_highest_error(self, regression):
+        assert "the highest mean over 2 attacks. It is a lower bound" in regression.reported.out
+        median, *_ = read_csv(table_of(regression, "test_rmse.csv"))
+        assert median["worst attack"] == "sign_flip(scale=1000000)"
+        assert 0.09 < float(median["none"]) < float(median["worst case"]) < 0.2
+
+    def test_the_rate_with_the_lowest_error_is_chosen(self, regression):
+        assert read_csv(table_of(regression, "test_rmse.csv"))[0]["lr"] == "0.1"
+
+    def test_a_diverged_trial_has_an_infinite_error(self, regression):
+        _, mean, *_ = read_csv(table_of(regression, "test_rmse.csv"))
+        assert float(mean["worst case"]) == math.inf
+        assert mean["worst case note"] == "1 diverged"
+
+    def test_the_lowest_error_is_bold(self, regression):
+        assert "| **0.1" in table_of(regression, "test_rmse.md").read_text().splitlines()[2]
+
+    def test_the_tasks_own_score_is_listed(self, regression):
+        assert "distance_to_optimum" in read_csv(table_of(regression, "scores.csv"))[0]
+
+    @pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
+    def test_a_logarithmic_axis_shows_no_raw_tex(self, regression):
+        figures = (regression.folder / "report" / "figures").glob("*.pdf")
+        words = [word for file in figures for word in output_of("pdftotext", file, "-").split()]
         assert "0.1" in words
-        assert not [word for word in words if "$" in word], "a logarithmic axis shows its labels as raw TeX"
+        assert [word for word in words if "$" in word] == []
 
 
 def test_a_report_refuses_tasks_that_rank_by_different_scores(project):
     project.write("trial: {dataset: digits}\ngrid: {task: [classification, regression]}")
     mixed = project.ask("report", "--out", project.folder / "report")
-    assert (mixed.code, "one table cannot compare" in mixed.err) == (2, True), mixed.err
+    assert mixed.code == 2
+    assert "one table cannot compare" in mixed.err
 
 
 @pytest.mark.slow
 def test_the_csv_example_goes_to_a_report(project):
     shutil.copy(ROOT / "examples" / "wards.yaml", project.file)
     shutil.copy(ROOT / "examples" / "wards.csv", project.folder)
-    project.environment |= ONE_WORKER
-    assert "0 is 'readmitted'" in project.run().err
+    project.train()
+    assert "0 is 'readmitted'" in project.ask("run", *NO_RAY).err
     assert project.ask("report", "--out", project.folder / "report").code == 0
     mean, robust = read_csv(project.folder / "report" / "tables" / "accuracy.csv")
     assert float(mean["worst case"]) < 0.55 < 0.65 < float(robust["worst case"])
