@@ -13,7 +13,7 @@ def say(text: str) -> None:
 
 @contextmanager
 def even_if_unheard() -> Iterator[None]:
-    """A closed terminal or pipe must not keep a sweep from saving its trials."""
+    """Ignore a closed terminal or pipe, which must not keep a sweep from saving its trials."""
     try:
         yield
     except OSError:

@@ -8,13 +8,13 @@ _LONGEST_GIST = 400
 
 
 class InputError(ValueError):
-    """The sweep file or an option is wrong. Nothing was changed."""
+    """The sweep file, an option or an argument is wrong. Nothing was changed, and a command exits with 2."""
 
     exit_code = 2
 
 
 class ServiceError(RuntimeError):
-    """The store or Ray let the sweep down. What was saved is kept."""
+    """The store or Ray failed. What was saved is kept, and a command exits with 1."""
 
     exit_code = 1
 
@@ -32,13 +32,15 @@ class Interrupted(KeyboardInterrupt):
 
 
 def stopping_signals() -> list[int]:
-    """A hang-up is none under `nohup`, or on Windows."""
-    hears_hang_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hears_hang_up else [])]
+    """Return the signals that stop a sweep. A hang-up is not among them under `nohup`, or on Windows."""
+    signals: list[int] = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals
 
 
 def gist(error: str) -> str:
-    """A traceback's type and message, however many lines that has. Of any other text, its last line."""
+    """Return a traceback's type and message as one line, or the last line of any other text."""
     *frames, message = _FRAME.split(error.strip())
     line = " ".join((message if frames else message.rpartition("\n")[2]).split())
     half = _LONGEST_GIST // 2

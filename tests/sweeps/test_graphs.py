@@ -8,7 +8,8 @@ import monna
 from monna_sweeps import spec
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.reporting.figures import breakdown, networks
+from monna_sweeps.reporting.figures import against_f
+from monna_sweeps.reporting.figures import graphs as graph_figures
 from monna_sweeps.store.ledger import read_outcomes
 from monna_sweeps.store.location import Location
 from tests.sweeps.project import ask
@@ -57,8 +58,8 @@ def test_the_report_marks_the_bounds_and_draws_the_nodes_of_a_store_that_has_mov
     trained(project, WORLDS)
     moved, out, drawn = project.folder / "moved", project.folder / "report", []
     shutil.move(project.store, moved)
-    scores = networks._scores
-    monkeypatch.setattr(networks, "_scores", lambda *arguments: drawn.append(scores(*arguments)) or drawn[-1])
+    scores = graph_figures._scores
+    monkeypatch.setattr(graph_figures, "_scores", lambda *arguments: drawn.append(scores(*arguments)) or drawn[-1])
     answer = ask("report", project.file, "--store", moved, "--out", out)
     assert "lacks 11 of the 12 attacks" in answer.err
     assert {"test-accuracy-by-f.png", "graph-f-1.png", "graph-f-4.pdf"} < {file.name for file in out.glob("figures/*")}
@@ -68,9 +69,10 @@ def test_the_report_marks_the_bounds_and_draws_the_nodes_of_a_store_that_has_mov
     simulation = monna.Simulation(sweep.trials[0].trial)
     simulation.run()
     assert drawn[0].tolist() == [simulation.artifacts()["node_scores"][str(node)] for node in range(26)]
-    _, (chart,) = breakdown.against_f(compare(sweep, read_outcomes(sweep, Location(moved)), None))
+    (chart,) = against_f.charts(compare(sweep, read_outcomes(sweep, Location(moved)), None))
     (panel,) = chart.panels
-    assert panel.bounds == {"cs_plus": 3, "gts": 1, None: 7}
+    assert panel.bounds == {"cs_plus": 3, "gts": 1}
+    assert panel.limit == 7
     table = [row for row in read_csv(out / "tables" / "accuracy.csv") if row["method"] == "gts"]
     assert panel.bands["gts"].mean.tolist() == [float(row["spectral"]) for row in table]
 

@@ -3,12 +3,12 @@ import io
 
 import pytest
 
-from monna_sweeps.reporting.tables import formats, rows
+from monna_sweeps.reporting.tables import rows
 
 
 def as_written(text):
     """As a column's name and as a value, in the results and in a report's table."""
-    files = rows.as_csv([{text: text}], [text]), formats.spreadsheet([[text], [text]])
+    files = rows.as_csv([{text: text}], [text]), rows.as_spreadsheet([[text], [text]])
     return {cell for file in files for row in csv.reader(io.StringIO(file)) for cell in row}
 
 

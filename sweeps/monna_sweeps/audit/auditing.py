@@ -35,32 +35,39 @@ def audit(
     address: str | None = None,
     further_attacks: Sequence[Any] = (),
 ) -> list[Verdict]:
-    """Bad input is refused before anything is written."""
-    chosen, plugins = frozen.named(suite), [file.expanduser().resolve() for file in plugins]
+    """Probe each entrant, run the frozen sweep named `suite` on all of them, and return a verdict for each.
+
+    The sweep file and its store go into `out`. Bad input is refused before anything is written.
+    """
+    chosen = frozen.named(suite)
+    plugins = [file.expanduser().resolve() for file in plugins]
     try:
         use_plugins(plugins)
-        entrants = [_with_whole_paths(entrant, chosen) for entrant in entrants]
-        flags = [_probed(entrant, chosen) for entrant in entrants]
+        entrants = [_checked(entrant, chosen) for entrant in entrants]
+        probed = [_probe(entrant, chosen) for entrant in entrants]
     except monna.SettingError as error:
         raise InputError(str(error)) from None
 
     location = Location.choose(out / DEFAULT_FOLDER)
     content = dumped(chosen.sweep(entrants, further_attacks) | {"plugins": list(map(str, plugins))})
-    file = _written(content, out, f"{_stem(entrants)}-{chosen.name}")
+    file = _write_sweep_file(content, out, f"{_stem(entrants)}-{chosen.name}")
     sweep = spec.load(file)
-    outcomes = launcher.complete(sweep, location, data_dir, address)
+    outcomes = launcher.train(sweep, location, data_dir, address).outcomes
     if failed := sum(not outcome.is_done for outcome in outcomes):
         command = shlex.join(["monna", "status", str(file), "--store", str(location)])
         raise ServiceError(f"{failed} of the audit's trials failed, so it has no verdict. See why: {command}")
     histories = read_histories(sweep, location, outcomes)
     return [
-        judge(entrant, chosen.name, list(chosen.settings), sweep, outcomes, histories, earned)
-        for entrant, earned in zip(entrants, flags, strict=True)
+        judge(entrant, chosen, sweep, outcomes, histories, flags)
+        for entrant, flags in zip(entrants, probed, strict=True)
     ]
 
 
-def _with_whole_paths(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
-    """Also checks it in each setting. A path that was typed starts here, not beside the sweep file."""
+def _checked(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
+    """Check the entrant in each setting, and return it with absolute paths among its options.
+
+    A path that was typed starts at the working directory, but one in a sweep file would start beside that file.
+    """
     for name, setting in chosen.settings.items():
         try:
             trial = monna.Trial(**chosen.trial | setting | entrant.settings, attack="sign_flip")
@@ -70,7 +77,8 @@ def _with_whole_paths(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
     return Entrant(entrant.label, {"aggregator": trial.aggregator.plain(), "pre_aggregators": steps})
 
 
-def _probed(entrant: Entrant, chosen: frozen.Audit) -> list[str]:
+def _probe(entrant: Entrant, chosen: frozen.Audit) -> list[str]:
+    """Run the probes on the entrant at a server, say what they found, and return their flags."""
     server = chosen.settings["server"]
     settings = chosen.trial | server | entrant.settings | {"dataset": "digits", "f": 0, "f_declared": server["f"]}
     try:
@@ -87,14 +95,14 @@ def _probed(entrant: Entrant, chosen: frozen.Audit) -> list[str]:
 
 
 def _stem(entrants: Sequence[Entrant]) -> str:
-    """Labels that differ only in their punctuation get different files."""
+    """Name the sweep file after the entrants. Labels that differ only in their punctuation get different names."""
     label = " ".join(entrant.label for entrant in entrants)
     plain = re.sub(r"\W+", "-", label, flags=re.ASCII).strip("-")[:40]
     return plain if plain == label else f"{plain}-{hashlib.sha256(label.encode()).hexdigest()[:6]}"
 
 
-def _written(content: bytes, folder: Path, stem: str) -> Path:
-    """The first of STEM.yaml, STEM-2.yaml and so on that is new, or has this content. Any other may be the user's."""
+def _write_sweep_file(content: bytes, folder: Path, stem: str) -> Path:
+    """Use the first of STEM.yaml, STEM-2.yaml and so on that is new or has this content. Others may be the user's."""
     first = folder / f"{stem}.yaml"
     files = itertools.chain([first], (folder / f"{stem}-{number}.yaml" for number in itertools.count(2)))
     try:

@@ -16,8 +16,11 @@ _LONGEST_LABEL = 150
 
 @dataclass(frozen=True)
 class Entrant:
+    """A rule with its pre-aggregators."""
+
     label: str
     settings: dict[str, Any]
+    """The `aggregator` and `pre_aggregators` of its trials."""
 
     @classmethod
     def parse(cls, text: str) -> Entrant:

@@ -14,14 +14,19 @@ from monna_sweeps.errors import InputError
 
 @dataclass(frozen=True)
 class Audit:
+    """A frozen sweep, which lacks only the rule."""
+
     name: str
     suite: str
+    """The suite of attacks that it runs."""
     trial: dict[str, Any]
+    """What all its trials share."""
     settings: dict[str, dict[str, Any]]
+    """The protocol, n and f of each setting, by name."""
     seeds: list[int]
 
     def sweep(self, entrants: Sequence[Entrant], further_attacks: Sequence[Any] = ()) -> dict[str, Any]:
-        """As a file would have it. A clean run's rule still assumes f bad vectors."""
+        """Return the content of its sweep file. In a clean run, the rule still assumes f bad vectors."""
         methods = {}
         for entrant in entrants:
             for name, setting in self.settings.items():
@@ -61,4 +66,4 @@ def named(name: str) -> Audit:
 
 
 def method_label(entrant: Entrant, setting: str, is_attacked: bool) -> str:
-    return f"{entrant.label}, {setting}{'' if is_attacked else ', clean'}"
+    return f"{entrant.label}, {setting}" if is_attacked else f"{entrant.label}, {setting}, clean"

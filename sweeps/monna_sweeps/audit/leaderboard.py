@@ -13,7 +13,7 @@ def file_of(suite: str) -> Path:
 
 
 def entries(suite: str) -> list[Verdict]:
-    """The best worst case first."""
+    """Return the built-ins' verdicts in that audit, with the best worst case first."""
     verdicts = [Verdict(**json.loads(line)) for line in file_of(suite).read_text(encoding="utf-8").splitlines()]
     return sorted(verdicts, key=lambda verdict: -verdict.worst_case)
 
@@ -23,5 +23,5 @@ def rivals(verdict: Verdict) -> list[Verdict]:
 
 
 def place(verdict: Verdict) -> int:
-    """From 1, among the built-ins."""
+    """Return the verdict's place among the built-ins, counted from 1."""
     return 1 + sum(entry.worst_case > verdict.worst_case for entry in rivals(verdict))

@@ -22,8 +22,13 @@ def as_text(verdict: Verdict) -> str:
         for attack in attacks
     ]
     rivals, place = leaderboard.rivals(verdict), leaderboard.place(verdict)
-    neighbours = [f"behind {each.rule} ({percent(each.worst_case)})" for each in rivals[: place - 1][-1:]]
-    neighbours += [f"ahead of {each.rule} ({percent(each.worst_case)})" for each in rivals[place - 1 : place]]
+    neighbours = []
+    if place > 1:
+        better = rivals[place - 2]
+        neighbours.append(f"behind {better.rule} ({percent(better.worst_case)})")
+    if place <= len(rivals):
+        worse = rivals[place - 1]
+        neighbours.append(f"ahead of {worse.rule} ({percent(worse.worst_case)})")
     lines = [
         as_table(rows),
         f"{verdict.rule} under {verdict.suite}, as test accuracy in percent:",

@@ -10,7 +10,7 @@ from monna import probes
 from monna.config.choice import Choice
 from monna.config.identity import identity_of
 from monna_sweeps.audit.entrant import Entrant
-from monna_sweeps.audit.frozen import method_label
+from monna_sweeps.audit.frozen import Audit, method_label
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.naming import spelt
 from monna_sweeps.store.outcomes import Outcome
@@ -20,42 +20,44 @@ FLAGS = probes.FLAGS | {
     "search_at_limit": "A search ended at its largest z with the harm still growing, so a stronger attack exists.",
     "blind_attack_wins": "An attack that ignores the defence beat all that search it, so the search misjudges it.",
 }
-# Of accuracy. Less than this may be chance.
+# A difference in accuracy of less than this may be chance.
 MARGIN = 0.02
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Accuracies are final, on the test set, and means over the seeds. `clean` and `worst_case` are the lowest."""
+    """How one rule did in one audit.
+
+    Accuracies are final, on the test set, and means over the seeds. `clean` and `worst_case` are the lowest of all.
+    """
 
     rule: str
     suite: str
+    """The name of the audit, as `--suite` takes it."""
     clean: float
     worst_case: float
     worst_attack: str
     worst_setting: str
     flags: list[str]
     accuracies: dict[str, dict[str, float]]
-    """By setting and attack, with `none` for the clean runs."""
+    """All of them, by setting and attack. The clean runs have the attack `none`."""
 
 
 def judge(
     entrant: Entrant,
-    suite: str,
-    settings: list[str],
+    audit: Audit,
     sweep: Sweep,
     outcomes: list[Outcome],
     histories: dict[str, list[Point]],
-    flags: list[str],
+    probed: list[str],
 ) -> Verdict:
-    """All of the entrant's trials are done. `flags` are those of the probes."""
+    """Sum up the entrant's trials, which must all be done. `probed` are the flags that the probes raised."""
     by_id = {outcome.planned.id: outcome for outcome in outcomes}
-    accuracies, flags = {}, list(flags)
-    for setting in settings:
+    accuracies, flags = {}, list(probed)
+    for setting in audit.settings:
         labels = {method_label(entrant, setting, is_attacked) for is_attacked in (False, True)}
-        trials = [
-            by_id[key] for key in dict.fromkeys(cell.trial_id for cell in sweep.cells if cell.method in labels) if key
-        ]
+        ids = dict.fromkeys(cell.trial_id for cell in sweep.cells if cell.method in labels and cell.trial_id)
+        trials = [by_id[trial_id] for trial_id in ids]
         accuracies[setting] = _by_attack(trials)
         if any(_is_at_limit(histories[outcome.planned.id]) for outcome in trials):
             flags.append("search_at_limit")
@@ -67,8 +69,10 @@ def judge(
         for attack, accuracy in row.items()
         if attack != "none"
     ]
-    clean, worst = min(row["none"] for row in accuracies.values()), min(attacked, key=lambda each: each[0])
-    return Verdict(entrant.label, suite, clean, *worst, list(dict.fromkeys(flags)), accuracies)
+    clean = min(row["none"] for row in accuracies.values())
+    worst_case, attack, setting = min(attacked, key=lambda each: each[0])
+    flags = list(dict.fromkeys(flags))
+    return Verdict(entrant.label, audit.name, clean, worst_case, attack, setting, flags, accuracies)
 
 
 def _by_attack(outcomes: list[Outcome]) -> dict[str, float]:
@@ -85,11 +89,9 @@ def _is_at_limit(history: list[Point]) -> bool:
 
 def _blind_attack_wins(outcomes: list[Outcome]) -> bool:
     attacked = [outcome for outcome in outcomes if outcome.planned.trial.f]
-    searched, blind = (
-        min(_by_attack([each for each in attacked if _searches(each.planned.trial.attack) == kind]).values())
-        for kind in (True, False)
-    )
-    return blind < searched - MARGIN
+    searching = [outcome for outcome in attacked if _searches(outcome.planned.trial.attack)]
+    blind = [outcome for outcome in attacked if not _searches(outcome.planned.trial.attack)]
+    return min(_by_attack(blind).values()) < min(_by_attack(searching).values()) - MARGIN
 
 
 def _searches(attack: Choice) -> bool:

@@ -18,7 +18,7 @@ from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.backdoors import SUCCESS
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.reporting.tables import formats, searches, tabulation
+from monna_sweeps.reporting.tables import formats, headline, searches
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.search.bisection import ASSUMPTION
 from monna_sweeps.search.standing import Standing
@@ -132,7 +132,7 @@ def closing_table(standing: Standing) -> str:
         comparison = compare(standing.sweep, standing.outcomes, None)
     except InputError:
         return ""
-    table = tabulation.accuracy(comparison)
+    table = headline.table(comparison)
     text = f"Final test {comparison.measure.word}:\n{formats.as_text(table)}" * (
         len(table.rows) <= _LONGEST_CLOSING_TABLE
     )

@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
 from importlib.metadata import version
 
 import jinja2
 
 from monna_sweeps.reporting.analysis.attacks import NOTATION
-from monna_sweeps.reporting.analysis.comparison import Comparison, compare
+from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.coverage import skipped
 from monna_sweeps.reporting.figures.drawing import Picture
-from monna_sweeps.reporting.figures.sections import Gallery
+from monna_sweeps.reporting.figures.gallery import Gallery
 from monna_sweeps.reporting.finding import finding
 from monna_sweeps.reporting.guide import guide
 from monna_sweeps.reporting.tables import widths
 from monna_sweeps.reporting.tables.table import Table
-from monna_sweeps.search.bisection import Breakdown
-from monna_sweeps.search.standing import searched_tally
-from monna_sweeps.spec import Sweep
-from monna_sweeps.store.outcomes import Outcome
+from monna_sweeps.search.standing import Standing, searched_tally
 
 # At this scale, a figure's text is 9 pixels high.
 _LEAST_PIXELS_AN_INCH = 66
 
 
 def render(
-    sweep: Sweep,
-    outcomes: list[Outcome],
+    standing: Standing,
+    comparison: Comparison,
     tables: list[Table],
     gallery: Gallery,
     warnings: list[str],
-    comparison: Comparison | None = None,
-    breakdowns: Sequence[Breakdown] = (),
-    widenings: Sequence[str] = (),
+    widenings: list[str],
 ) -> str:
-    comparison = comparison or compare(sweep, outcomes, None)
+    """Fill in page.html. The template escapes every value, so a user's label stays text."""
+    sweep = standing.sweep
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("monna_sweeps", "reporting"),
         autoescape=True,
@@ -47,10 +42,10 @@ def render(
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template("page.html").render(
         name=sweep.name,
-        tally=_tally(sweep, outcomes),
+        tally=_tally(standing),
         skipped=skipped(sweep),
         widenings=widenings,
-        finding=finding(comparison, breakdowns),
+        finding=finding(comparison, standing.breakdowns),
         warnings=warnings,
         tables=tables,
         pictures=gallery.sections,
@@ -60,14 +55,18 @@ def render(
         pieces=widths.pieces,
         least_ems=widths.least_ems,
         least_pixels=_least_pixels,
-        least_widths=sorted({_least_pixels(picture) for each in gallery.sections.values() for picture in each}),
+        least_widths=sorted({_least_pixels(picture) for picture in gallery.pictures}),
     )
 
 
-def _tally(sweep: Sweep, outcomes: list[Outcome]) -> str:
-    tally, count = searched_tally(sweep, outcomes), sum(bool(cell.skipped) for cell in sweep.cells)
-    return f"{tally}; {count} of the grid's {len(sweep.cells)} cells skipped" if count else tally
+def _tally(standing: Standing) -> str:
+    cells = standing.sweep.cells
+    tally = searched_tally(standing.sweep, standing.outcomes)
+    if count := sum(1 for cell in cells if cell.skipped):
+        tally += f"; {count} of the grid's {len(cells)} cells skipped"
+    return tally
 
 
 def _least_pixels(picture: Picture) -> int:
+    """Return the width below which the picture scrolls, and shrinks no further."""
     return int(_LEAST_PIXELS_AN_INCH * picture.inches)

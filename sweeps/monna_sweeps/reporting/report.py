@@ -1,4 +1,4 @@
-"""`monna report`: gather the tables and figures, and write their files."""
+"""`monna report`: read the results, make the tables, the figures and the page, and write their files."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from monna_sweeps.reporting.analysis.backdoors import net_formula
 from monna_sweeps.reporting.analysis.comparison import Comparison, Histories, compare
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite, widenings
 from monna_sweeps.reporting.analysis.merging import merged
-from monna_sweeps.reporting.figures import curves, sections
-from monna_sweeps.reporting.tables import formats, latex, searches, tabulation
+from monna_sweeps.reporting.figures import curves
+from monna_sweeps.reporting.figures.gallery import Gallery, draw_all
+from monna_sweeps.reporting.tables import formats, headline, latex, searches, tabulation
+from monna_sweeps.reporting.tables.rows import as_spreadsheet
 from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.search.bisection import ASSUMPTION
 from monna_sweeps.search.standing import Standing, read_standing
@@ -26,15 +28,16 @@ from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, read_histories
 
-_RUN = "report"
 _FORMATS = {"csv": formats.as_csv, "md": formats.as_markdown, "tex": latex.as_latex}
 
 
 @dataclass(frozen=True)
 class Report:
+    """What the command says once the report is written."""
+
     page: Path
     summary: str
-    """The table of scores, for a terminal."""
+    """The chief tables, as text for a terminal."""
     warnings: list[str]
 
 
@@ -47,82 +50,65 @@ def write(
     """
     standings = [_standing(each, location, tune) for each in itertools.chain([sweep], further)]
     whole = merged(standings)
-    sweep, outcomes = whole.sweep, whole.outcomes
-    comparison = compare(sweep, outcomes, tune)
-    experiments = [Experiment.require(location, standing.sweep.name) for standing in standings]
-    homes = {
-        outcome.record.run_id: experiment
-        for standing, experiment in zip(standings, experiments, strict=True)
-        for outcome in standing.outcomes
-        if outcome.record
-    }
-
-    def artifact(outcome: Outcome, name: str) -> Any:
-        return outcome.record and homes[outcome.record.run_id].artifact(outcome.record, name)
-
-    def read_curves() -> tuple[Histories, list[curves.Curves]]:
-        histories: Histories = {}
-        for standing, experiment in zip(standings, experiments, strict=True):
-            own = [each for each in comparison.shown if each.record and homes[each.record.run_id] is experiment]
-            histories |= read_histories(standing.sweep, location, own)
-        return histories, curves.curves(comparison, histories)
-
-    gallery, recall = sections.Gallery(), tabulation.recall(comparison)
-    sections.plan_final_scores(gallery, comparison, recall, artifact)
-    histories, kinds = gallery.draw_during(read_curves)
-    sections.plan_rounds(gallery, comparison, kinds, recall, artifact)
+    comparison = compare(whole.sweep, whole.outcomes, tune)
+    experiments = _Experiments(standings, location)
+    histories = experiments.histories(comparison.shown)
     widened = [sentence for standing in standings for sentence in widenings(standing)]
-    tables, summary = gallery.draw_during(lambda: _tabulated(whole, comparison, histories, recall, widened))
-    warnings = comparison.warnings + lack_of_suite(sweep) + gallery.warnings + _unwritten_letters(tables, gallery)
 
-    texts = {f"tables/{table.name}.{suffix}": form(table) for table in tables for suffix, form in _FORMATS.items()}
-    texts["tables/curves.csv"] = formats.spreadsheet(curves.points(comparison, kinds))
-    texts[folder.PAGE] = page.render(sweep, outcomes, tables, gallery, warnings, comparison, whole.breakdowns, widened)
-    files = {name: text.encode() for name, text in texts.items()}
-    for pictures in gallery.sections.values():
-        for picture in pictures:
-            files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
+    tables = _tables(whole, comparison, histories, widened)
+    all_curves = curves.gather(comparison, histories)
+    gallery = draw_all(comparison, all_curves, tables.get("recall"), experiments.artifact)
+    warnings = comparison.warnings + lack_of_suite(whole.sweep) + gallery.warnings
+    warnings += _lacking_letters(tables.values(), gallery)
+
+    files = {}
+    for name, table in tables.items():
+        for suffix, as_format in _FORMATS.items():
+            files[f"tables/{name}.{suffix}"] = as_format(table).encode()
+    files["tables/curves.csv"] = as_spreadsheet(curves.points(comparison, all_curves)).encode()
+    files[folder.PAGE] = page.render(whole, comparison, list(tables.values()), gallery, warnings, widened).encode()
+    for picture in gallery.pictures:
+        files[f"figures/{picture.name}.png"] = picture.png
+        files[f"figures/{picture.name}.pdf"] = picture.pdf
 
     warnings += folder.replace_report(files, out)
-    # Not `out` itself, which may hold files of the user's.
-    with TemporaryDirectory() as copy:
-        try:
+    try:
+        experiments.log("report" if len(standings) == 1 else f"report of {whole.sweep.name}", files)
+    except (OSError, ServiceError) as error:
+        warnings.append(f"The report is written, but not logged to MLflow. {error}")
+    return Report(out / folder.PAGE, _summary(comparison, tables), warnings)
+
+
+class _Experiments:
+    """The experiments of a report's sweeps. Each run is read from the one that holds it."""
+
+    def __init__(self, standings: Sequence[Standing], location: Location) -> None:
+        self._standings, self._location = standings, location
+        self._experiments = [Experiment.require(location, standing.sweep.name) for standing in standings]
+        self._sweep_of_run = {
+            outcome.record.run_id: index
+            for index, standing in enumerate(standings)
+            for outcome in standing.outcomes
+            if outcome.record
+        }
+
+    def histories(self, outcomes: list[Outcome]) -> Histories:
+        histories: Histories = {}
+        for index, standing in enumerate(self._standings):
+            own = [each for each in outcomes if each.record and self._sweep_of_run[each.record.run_id] == index]
+            histories |= read_histories(standing.sweep, self._location, own)
+        return histories
+
+    def artifact(self, outcome: Outcome, name: str) -> Any:
+        if outcome.record is None:
+            return None
+        return self._experiments[self._sweep_of_run[outcome.record.run_id]].artifact(outcome.record, name)
+
+    def log(self, run_name: str, files: dict[str, bytes]) -> None:
+        # From a copy, since the report's own folder may also hold files of the user's.
+        with TemporaryDirectory() as copy:
             folder.save(files, Path(copy))
-            experiments[0].log_files(f"{_RUN} of {sweep.name}" if standings[1:] else _RUN, Path(copy))
-        except (OSError, ServiceError) as error:
-            warnings.append(f"The report is written, but not logged to MLflow. {error}")
-    return Report(out / folder.PAGE, summary, warnings)
-
-
-def _tabulated(
-    whole: Standing, comparison: Comparison, histories: Histories, recall: Table | None, widened: list[str]
-) -> tuple[list[Table], str]:
-    """All tables, and the chief ones as text for a terminal."""
-    accuracy = tabulation.accuracy(comparison)
-    backdoor, breakdown = tabulation.backdoor(comparison, histories), searches.breakdown(comparison, whole.breakdowns)
-    others = [
-        backdoor,
-        breakdown,
-        tabulation.differences(comparison),
-        searches.selection(comparison, widened),
-        tabulation.further_scores(comparison),
-        tabulation.own_metrics(comparison),
-        tabulation.graphs(whole.sweep),
-        tabulation.weight(comparison, histories),
-        tabulation.trust(comparison),
-        recall,
-        tabulation.costs(comparison),
-        tabulation.gaps(whole.sweep, whole.outcomes),
-    ]
-    summary = formats.as_text(accuracy)
-    if len(comparison.attacks) > 1:
-        summary += f"{comparison.worst_case_meaning}\n"
-    if backdoor:
-        summary += f"Under a backdoor the worst case is {net_formula(comparison.measure)}.\n"
-        summary += f"\n{formats.as_text(backdoor)}"
-    if breakdown:
-        summary += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
-    return [accuracy, *filter(None, others)], summary
+            self._experiments[0].log_files(run_name, Path(copy))
 
 
 def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> Standing:
@@ -135,18 +121,48 @@ def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> S
     return read_standing(sweep if is_as_searched else replace(sweep, search=None), location)
 
 
-def _unwritten_letters(tables: list[Table], gallery: sections.Gallery) -> list[str]:
-    """One message for all the letters of labels that a figure or a LaTeX table cannot show."""
-    boxed = {letter for each in gallery.sections.values() for picture in each for letter in picture.lacking}
-    coded = {letter for table in tables for letter in latex.lacking(table)}
+def _tables(whole: Standing, comparison: Comparison, histories: Histories, widened: list[str]) -> dict[str, Table]:
+    """Make the tables for which there are results, by name and in the order of the page."""
+    tables = [
+        headline.table(comparison),
+        tabulation.backdoor(comparison, histories),
+        searches.breakdown(comparison, whole.breakdowns),
+        tabulation.differences(comparison),
+        searches.selection(comparison, widened),
+        tabulation.further_scores(comparison),
+        tabulation.own_metrics(comparison),
+        tabulation.graphs(whole.sweep),
+        tabulation.weight(comparison, histories),
+        tabulation.trust(comparison),
+        tabulation.recall(comparison),
+        tabulation.costs(comparison),
+        tabulation.gaps(whole.sweep, whole.outcomes),
+    ]
+    return {table.name: table for table in tables if table}
+
+
+def _summary(comparison: Comparison, tables: dict[str, Table]) -> str:
+    summary = formats.as_text(tables[comparison.measure.table])
+    if len(comparison.attacks) > 1:
+        summary += f"{comparison.worst_case_meaning}\n"
+    if "backdoor" in tables:
+        summary += f"Under a backdoor the worst case is {net_formula(comparison.measure)}.\n"
+        summary += f"\n{formats.as_text(tables['backdoor'])}"
+    if "breakdown" in tables:
+        summary += f"\n{formats.as_text(tables['breakdown'])}{ASSUMPTION}\n"
+    return summary
+
+
+def _lacking_letters(tables: Iterable[Table], gallery: Gallery) -> list[str]:
+    """Warn once of all the letters in labels that a figure or a LaTeX table cannot show."""
+    in_figures = "".join(sorted({letter for picture in gallery.pictures for letter in picture.lacking}))
+    in_latex = "".join(sorted({letter for table in tables for letter in latex.lacking(table)}))
     sentences = []
-    if boxed:
+    if in_figures:
         sentences.append(
-            f"No font on this machine has the letters {''.join(sorted(boxed))}, so the figures show boxes for them. "
+            f"No font on this machine has the letters {in_figures}, so the figures show boxes for them. "
             "Install one that does, such as a Noto font, and report again."
         )
-    if coded:
-        sentences.append(
-            f"pdfLaTeX lacks the letters {''.join(sorted(coded))}, so the .tex files give their code points."
-        )
+    if in_latex:
+        sentences.append(f"pdfLaTeX lacks the letters {in_latex}, so the .tex files give their code points.")
     return [" ".join(sentences)] if sentences else []

@@ -75,18 +75,24 @@ def report(study, tmp_path_factory):
     return out, ended
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def program():
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not on PATH")
 
 
-@pytest.fixture
-def page(program):
+@pytest.fixture(scope="module")
+def browser(program):
     chromium = program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET, timeout=1000 * PATIENCE)
-        page = browser.new_page(viewport={"width": 1900, "height": 1200})
-        page.set_default_timeout(1000 * PATIENCE)
         expect.set_options(timeout=1000 * PATIENCE)
-        yield page
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 1900, "height": 1200})
+    page.set_default_timeout(1000 * PATIENCE)
+    yield page
+    page.close()

@@ -4,7 +4,7 @@ import pytest
 
 from monna_sweeps.reporting.tables import tabulation
 from tests.sweeps.project import ask
-from tests.sweeps.report.stores import Stored, cells, read_csv
+from tests.sweeps.report.stores import cells, read_csv
 
 # At rounds 10 to 50, for seeds 0 and 1. None diverges.
 SUCCESSES = {
@@ -26,12 +26,11 @@ def fill(run, settings):
     run.finished(0.9, curve=curve, finals={"final_test_backdoor_success": successes[-1]})
 
 
-def stored(folder, settings):
-    text = f"""
+def sweep_with(settings):
+    return f"""
 trial: {{n: 20, f: 2, rounds: 50, eval_every: 10, {settings}}}
 grid: {{aggregator: [mean, median], seed: [0, 1]}}
 """
-    return Stored(folder / "store", folder / "sweep.yaml", text, fill)
 
 
 @pytest.mark.parametrize(
@@ -42,19 +41,40 @@ grid: {{aggregator: [mean, median], seed: [0, 1]}}
         "protocol: {name: fedavg, clients_per_round: 5, selection: {name: attackers_until, round: 20}}",
     ],
 )
-def test_the_rounds_outlasted_end_where_success_first_falls_below_half(settings, tmp_path):
-    comparison, histories = stored(tmp_path, settings).compared()
-    assert cells(tabulation.backdoor(comparison, histories)) == TABLE
-    assert tabulation.further_scores(comparison) is None
+def test_the_rounds_outlasted_end_where_success_first_falls_below_half(settings, stored):
+    assert cells(tabulation.backdoor(*stored(sweep_with(settings), fill).compared())) == TABLE
 
 
-def test_without_a_stop_the_report_gives_just_accuracy_and_success(tmp_path):
-    sweep = stored(tmp_path, "attack: backdoor")
-    answer = ask("report", sweep.file, "--store", sweep.store, "--out", tmp_path / "report")
-    assert answer.code == 0, answer.err
-    assert "backdoor success" in answer.out
-    assert "final_test_backdoor_success" in ask("results", sweep.file, "--store", sweep.store).out
-    mean, _ = read_csv(tmp_path / "report" / "tables" / "backdoor.csv")
+@pytest.fixture(scope="module")
+def unstopped(stored):
+    return stored(sweep_with("attack: backdoor"), fill)
+
+
+@pytest.fixture(scope="module")
+def reported(unstopped, tmp_path_factory):
+    out = tmp_path_factory.mktemp("backdoor")
+    ended = ask("report", unstopped.file, "--store", unstopped.store, "--out", out)
+    assert ended.code == 0, ended.err
+    return out, ended
+
+
+def test_without_a_stop_the_table_gives_just_accuracy_and_success(reported):
+    mean, _ = read_csv(reported[0] / "tables" / "backdoor.csv")
     assert float(mean["backdoor success"]) == pytest.approx(0.55)
     assert "rounds outlasted" not in mean
-    assert (tmp_path / "report" / "figures" / "test-backdoor-success-by-round.png").exists()
+
+
+def test_the_success_is_shown_on_the_terminal(reported):
+    assert "backdoor success" in reported[1].out
+
+
+def test_the_success_has_a_figure(reported):
+    assert (reported[0] / "figures" / "test-backdoor-success-by-round.png").exists()
+
+
+def test_the_success_is_not_repeated_as_a_further_score(reported):
+    assert not (reported[0] / "tables" / "scores.csv").exists()
+
+
+def test_the_results_have_the_success(unstopped):
+    assert "final_test_backdoor_success" in ask("results", unstopped.file, "--store", unstopped.store).out

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 import monna_sweeps
-from monna_sweeps.reporting.figures import sections
+from monna_sweeps.reporting.figures import gallery
 
 
 def test_the_page_needs_no_other_file(page, report, tmp_path):
@@ -14,12 +14,16 @@ def test_the_page_needs_no_other_file(page, report, tmp_path):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(alone.as_uri())
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True, True]
+    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
+
+
+def test_the_page_shows_the_main_table_with_its_footnotes(page, report):
+    page.goto((report[0] / "report.html").as_uri())
     first = ["NNA", "0.2", "82.0 ± 2.8", "73.0 ± 4.2", "73.0 ± 4.2", "foe", "55.0 ± 7.1"]
     cells = page.locator("#accuracy tbody tr").first.locator("td")
     assert [text.strip() for text in cells.all_inner_texts()] == first
     assert "† includes a diverged trial" in page.locator("#accuracy").inner_text()
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True, True]
-    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
 
 
 def is_in_view(locator):
@@ -34,7 +38,7 @@ def is_in_view(locator):
 def suite(stored, tmp_path_factory):
     text = "trial: {n: 9}\nmethods: {'Geometric median, with momentum': {}, B: {lr: 1}}\n"
     sweep = stored(text + "grid: {f: [1, 2], attack: suite_1, seed: [0, 1]}", lambda run, at: run.finished(0.5))
-    with mock.patch.object(sections, "MOST_PANELS", 1):
+    with mock.patch.object(gallery, "MOST_PANELS", 1):
         return monna_sweeps.report(sweep.file, tmp_path_factory.mktemp("suite"), store=sweep.store).as_uri()
 
 
@@ -54,12 +58,17 @@ def test_a_suite_is_one_table_on_a_laptop(page, suite):
     assert [is_in_view(title) for title in page.locator("#accuracy thead th").all()] == [True] * 15
 
 
-def test_a_phone_names_each_row_and_cell_and_keeps_figures_readable(page, suite):
+def test_a_phone_names_each_row_and_cell(page, suite):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(suite + "#accuracy")
     rows = page.locator("#accuracy tbody tr")
     assert [rows.nth(at).inner_text().splitlines()[0] for at in (1, 3)] == ["B, f = 1", "B, f = 2"]
     assert "worst case\n50.0 ± 0.0" in rows.first.inner_text()
+
+
+def test_a_phone_keeps_figures_readable_and_says_which_scroll(page, suite):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(suite)
     for figure in page.locator("figure").all():
         scale = figure.locator("img").evaluate("image => image.clientWidth / image.getAttribute('width')")
         is_cut = figure.locator("div").evaluate("frame => frame.scrollWidth > frame.clientWidth")

@@ -3,8 +3,6 @@ from math import inf, nan
 import pytest
 
 from monna_sweeps.reporting.figures import charts, curves
-from monna_sweeps.reporting.figures.drawing import Picture
-from monna_sweeps.reporting.figures.sections import MOST_PANELS, Gallery
 from monna_sweeps.reporting.tables import tabulation
 from tests.sweeps.report.stores import cells
 
@@ -36,7 +34,7 @@ def clocked(stored):
 
 
 def band_of(compared, x, method, attack="no attack"):
-    (kind,) = [kind for kind in curves.curves(*compared) if (kind.x, kind.y) == (x, "test_accuracy")]
+    (kind,) = [each for each in curves.gather(*compared) if (each.kind.x, each.kind.y) == (x, "test_accuracy")]
     (found,) = [band for row, under, band in kind.bands if (row.method, under) == (method, attack)]
     return found
 
@@ -57,17 +55,18 @@ def test_seeds_are_interpolated_over_the_times_that_they_share(clocked):
 
 def test_a_band_ends_with_the_seed_that_met_its_time_limit_first(clocked):
     band = band_of(clocked, "round", "Plain")
-    assert (list(band.x), list(band.mean)) == ([2, 4], pytest.approx([0.3, 0.65]))
+    assert dict(zip(band.x, band.mean, strict=True)) == pytest.approx({2: 0.3, 4: 0.65})
 
 
 def test_a_diverged_seed_falls_just_after_its_last_evaluation_against_bits(clocked):
     band = band_of(clocked, "uplink_bits", "Coarse")
-    assert (list(band.x), list(band.mean)) == ([200, 400, 500], pytest.approx([0.3, -inf, -inf]))
+    assert dict(zip(band.x, band.mean, strict=True)) == pytest.approx({200: 0.3, 400: -inf, 500: -inf})
 
 
 def test_a_method_whose_seeds_all_diverged_goes_on_as_diverged(clocked):
     band = band_of(clocked, "round", "Wild")
-    assert (list(band.x), list(band.mean), band.ever_after) == ([2, 3], [-inf, -inf], -inf)
+    assert dict(zip(band.x, band.mean, strict=True)) == {2: -inf, 3: -inf}
+    assert band.ever_after == -inf
 
 
 def test_costs_are_those_of_the_last_evaluation(clocked):
@@ -79,22 +78,34 @@ def test_costs_are_those_of_the_last_evaluation(clocked):
     ]
 
 
-def test_a_method_keeps_its_colour_where_others_have_no_curve(study, monkeypatch):
-    comparison, histories = study.compared("methods.NNA.momentum=0.5")  # which has not been run
-    monkeypatch.setattr(charts, "finished", lambda figure, name, caption, notes: (figure, notes))
-    kind = curves.curves(comparison, histories)[0]
-    (chart,) = curves.charts(comparison, kind)
-    figure, notes = charts.draw(kind, chart, curves.line_looks(comparison))
-    assert [frame.get_title() for frame in figure.axes] == ["sign_flip", "foe"]
-    assert [[line.get_color() for line in frame.lines] for frame in figure.axes] == [["#D55E00", "#555555"]] * 2
-    assert list(figure.axes[1].lines[0].get_ydata()) == pytest.approx([50, 86])
-    assert notes == ["† includes a diverged trial", "NNA: missing"]
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Median†", "Clean"]
-    assert curves.line_looks(study.compared()[0])["Median"]["color"] == "#D55E00"
+@pytest.fixture(scope="module")
+def without_nna(study):
+    """The study's learning curves, where the first method has not been run."""
+    comparison, histories = study.compared("methods.NNA.momentum=0.5")
+    (chart,) = curves.charts(comparison, curves.gather(comparison, histories)[0])
+    return charts.draw(chart, curves.line_looks(comparison))
 
 
-def test_figures_beyond_the_limit_are_announced_and_names_never_collide():
-    gallery, chart = Gallery(), curves.Chart("", [curves.Panel("", {}, [])] * (MOST_PANELS // 2))
-    gallery.add("accuracy", "accuracy", [chart] * 3, lambda _: Picture("same", "", b"", b"", 1))
-    assert [picture.name for picture in gallery.sections["accuracy"]] == ["same", "same_2"]
-    assert gallery.warnings[0].startswith("Only 2 of the 3 figures of accuracy are drawn.")
+def test_each_attack_has_a_panel(without_nna):
+    assert [frame.get_title() for frame in without_nna.figure.axes] == ["sign_flip", "foe"]
+
+
+def test_a_line_is_the_mean_in_percent(without_nna):
+    assert list(without_nna.figure.axes[1].lines[0].get_ydata()) == pytest.approx([50, 86])
+
+
+def test_a_method_keeps_its_colour_where_others_have_no_curve(study, without_nna):
+    with_nna = curves.line_looks(study.compared()[0])
+    assert {frame.lines[0].get_color() for frame in without_nna.figure.axes} == {with_nna["Median"]["color"]}
+
+
+def test_a_lone_baseline_is_grey(without_nna):
+    assert {frame.lines[1].get_color() for frame in without_nna.figure.axes} == {"#555555"}
+
+
+def test_the_legend_names_the_lines_that_are_drawn_with_their_marks(without_nna):
+    assert [text.get_text() for text in without_nna.figure.legends[0].get_texts()] == ["Median†", "Clean"]
+
+
+def test_the_notes_explain_the_marks_and_the_missing_line(without_nna):
+    assert without_nna.notes == ["† includes a diverged trial", "NNA: missing"]

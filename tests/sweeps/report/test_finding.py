@@ -1,9 +1,11 @@
 """The sentences that open a report, and the bold marks that go with them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from monna_sweeps.reporting.finding import finding
-from monna_sweeps.reporting.tables import tabulation
+from monna_sweeps.reporting.tables import headline
 from tests.sweeps.report.made_up import DIVERGED, PENDING, bold, compared, scored
 from tests.sweeps.report.stores import cells
 
@@ -19,9 +21,11 @@ grid: {aggregator: [mean, median, krum]}
 
 @pytest.fixture
 def told(tmp_path):
+    """Gives the sentences, and the cells of the main table that are bold."""
+
     def told(text, result):
         comparison = compared(tmp_path, text, result)
-        return finding(comparison), bold(tabulation.accuracy(comparison))
+        return SimpleNamespace(said=finding(comparison), bold=bold(headline.table(comparison)))
 
     return told
 
@@ -32,20 +36,21 @@ def by_seed(**scores):
 
 def test_a_clear_lead_comes_with_its_interval(told):
     # The differences are 10, 9 and 11, and Student's quantile is 4.303.
-    assert told(f"{TWO}grid: {{seed: [0, 1, 2]}}", by_seed(A=[0.80, 0.82, 0.81], B=[0.70, 0.73, 0.70])) == (
+    found = told(f"{TWO}grid: {{seed: [0, 1, 2]}}", by_seed(A=[0.80, 0.82, 0.81], B=[0.70, 0.73, 0.70]))
+    assert found.said == (
         "A has the best final test accuracy under foe: 81.0%, against 71.0% for B. "
-        "Over 3 paired seeds, the 95% interval of that lead is 7.5 to 12.5 points.",
-        [("A", "foe")],
+        "Over 3 paired seeds, the 95% interval of that lead is 7.5 to 12.5 points."
     )
+    assert found.bold == [("A", "foe")]
 
 
 def test_one_seed_is_called_too_few(told):
-    assert told(TWO, by_seed(A=[0.8], B=[0.7]))[0].endswith("One seed is too few to tell whether that lead is luck.")
+    assert told(TWO, by_seed(A=[0.8], B=[0.7])).said.endswith("One seed is too few to tell whether that lead is luck.")
 
 
 def test_a_noisy_method_is_not_bold_and_two_seeds_are_called_too_few(tmp_path):
     comparison = compared(tmp_path, f"{TWO}grid: {{seed: [0, 1]}}", by_seed(A=[0.65, 0.88], B=[0.915, 0.921]))
-    table = tabulation.accuracy(comparison)
+    table = headline.table(comparison)
     assert bold(table) == [("B", "foe")]
     assert "Two seeds are mostly too few" in table.caption
     assert finding(comparison) == (
@@ -56,7 +61,7 @@ def test_a_noisy_method_is_not_bold_and_two_seeds_are_called_too_few(tmp_path):
 
 def test_wins_are_counted_over_settings(told):
     text = f"{TWO}grid: {{seed: [0, 1, 2], batch_size: [8, 16]}}"
-    assert told(text, by_seed(A=[0.80, 0.82, 0.81], B=[0.70, 0.73, 0.70]))[0] == (
+    assert told(text, by_seed(A=[0.80, 0.82, 0.81], B=[0.70, 0.73, 0.70])).said == (
         "A has the best final test accuracy in 2 of the 2 settings. "
         "The seeds tell the best method from the next in 2 of those settings."
     )
@@ -64,27 +69,28 @@ def test_wins_are_counted_over_settings(told):
 
 def test_the_chosen_rate_is_named(told):
     scores = {("A", 0.1): 0.5, ("A", 0.3): 0.9, ("B", 0.1): 0.8, ("B", 0.3): 0.7}
-    assert told(f"{TWO}grid: {{lr: [0.1, 0.3]}}", lambda at: scores[at.method, at.lr])[0].startswith(
+    assert told(f"{TWO}grid: {{lr: [0.1, 0.3]}}", lambda at: scores[at.method, at.lr]).said.startswith(
         "A (lr = 0.3) has the best final test accuracy under foe: 90.0%, against 80.0% for B (lr = 0.1)."
     )
 
 
 @pytest.mark.parametrize("second", [0.8, 0.8003])
 def test_means_that_print_alike_tie(told, second):
-    said, marks = told(TWO, by_seed(A=[second], B=[0.8]))
-    assert (said, marks) == ("A and B tie for the best final test accuracy under foe, at 80.0%.", [])
+    found = told(TWO, by_seed(A=[second], B=[0.8]))
+    assert found.said == "A and B tie for the best final test accuracy under foe, at 80.0%."
+    assert found.bold == []
 
 
 def test_methods_that_tie_ahead_of_another_are_both_bold(told):
     text = f"trial: {{{SERVER}, attack: foe}}\ngrid: {{aggregator: [nna, mean, median]}}"
-    assert told(text, lambda at: 0.3 if at.aggregator == "mean" else 0.8)[1] == [("nna", "foe"), ("median", "foe")]
+    assert told(text, lambda at: 0.3 if at.aggregator == "mean" else 0.8).bold == [("nna", "foe"), ("median", "foe")]
 
 
 def test_a_tie_is_no_win_among_several_settings(told):
-    said, _ = told(
-        f"{TWO}grid: {{batch_size: [8, 16]}}", lambda at: 0.8 + (at.method == "B") * (at.batch_size == 8) / 9
+    found = told(
+        f"{TWO}grid: {{batch_size: [8, 16]}}", lambda at: 0.9 if at.method == "B" and at.batch_size == 8 else 0.8
     )
-    assert said.startswith(
+    assert found.said.startswith(
         "B has the best final test accuracy in 1 of the 2 settings. "
         "No method wins in the rest: in 1 the best methods tie."
     )
@@ -92,30 +98,33 @@ def test_a_tie_is_no_win_among_several_settings(told):
 
 @pytest.mark.parametrize("text", [TWO, REGRESSION])
 def test_no_method_wins_where_all_diverge(told, text):
-    assert told(text, lambda at: DIVERGED) == ("No method wins. A diverged under foe and B diverged under foe.", [])
-    assert told(f"{text}grid: {{batch_size: [8, 16]}}", lambda at: DIVERGED) == (
-        "No method wins in any of the 2 settings: in 2 every method diverged.",
-        [],
-    )
+    found = told(text, lambda at: DIVERGED)
+    assert found.said == "No method wins. A diverged under foe and B diverged under foe."
+    assert found.bold == []
+
+
+@pytest.mark.parametrize("text", [TWO, REGRESSION])
+def test_no_method_wins_where_all_diverge_in_every_setting(told, text):
+    found = told(f"{text}grid: {{batch_size: [8, 16]}}", lambda at: DIVERGED)
+    assert found.said == "No method wins in any of the 2 settings: in 2 every method diverged."
+    assert found.bold == []
 
 
 def test_a_diverged_trial_does_not_outrank_a_score_below_chance(told):
-    assert told(TWO, by_seed(A=[DIVERGED], B=[0.12])) == (
-        "B has the best final test accuracy under foe: 12.0%. A diverged under foe.",
-        [("B", "foe")],
-    )
+    found = told(TWO, by_seed(A=[DIVERGED], B=[0.12]))
+    assert found.said == "B has the best final test accuracy under foe: 12.0%. A diverged under foe."
+    assert found.bold == [("B", "foe")]
 
 
 def test_a_diverged_regression_is_named_and_not_set_against_infinity(told):
-    assert told(f"{REGRESSION}grid: {{seed: [0, 1]}}", by_seed(A=[0.1, DIVERGED], B=[0.3408, 0.3408])) == (
-        "B has the best final test RMSE under foe: 0.3408. A diverged under foe in 1 of 2 seeds.",
-        [("B", "foe")],
-    )
+    found = told(f"{REGRESSION}grid: {{seed: [0, 1]}}", by_seed(A=[0.1, DIVERGED], B=[0.3408, 0.3408]))
+    assert found.said == "B has the best final test RMSE under foe: 0.3408. A diverged under foe in 1 of 2 seeds."
+    assert found.bold == [("B", "foe")]
 
 
 def test_a_lone_method_is_not_said_to_range_up_to_a_diverged_trial(told):
     text = f"trial: {{{SERVER}, attack: foe, aggregator: nna}}\ngrid: {{batch_size: [8, 16]}}"
-    assert told(text, lambda at: DIVERGED if at.batch_size == 8 else 0.3)[0] == (
+    assert told(text, lambda at: DIVERGED if at.batch_size == 8 else 0.3).said == (
         "The final test accuracy under foe is 30.0% (dsgd, nna, batch_size = 16). "
         "dsgd, nna diverged at batch_size = 8 under foe."
     )
@@ -126,7 +135,7 @@ def test_the_backdoor_decides_the_winner(tmp_path):
     comparison = compared(
         tmp_path, BACKDOOR, lambda at: scored(results[at.aggregator][0], success=results[at.aggregator][1])
     )
-    table = tabulation.accuracy(comparison)
+    table = headline.table(comparison)
     assert cells(table) == [
         ["method", "boosted", "backdoor success", "worst case"],
         ["mean", "95.0", "100.0", "0.0"],
@@ -142,16 +151,16 @@ def test_the_backdoor_decides_the_winner(tmp_path):
 
 
 def test_no_method_wins_if_the_backdoor_works_against_all(told):
-    said, marks = told(BACKDOOR, lambda at: scored(0.9, success=0.9 if at.aggregator == "krum" else 1.0))
-    assert said.startswith("No method wins: the backdoor works even against the best.")
-    assert marks == []
+    found = told(BACKDOOR, lambda at: scored(0.9, success=0.9 if at.aggregator == "krum" else 1.0))
+    assert found.said.startswith("No method wins: the backdoor works even against the best.")
+    assert found.bold == []
 
 
 def test_a_backdoor_can_be_the_worst_of_several_attacks(tmp_path):
     def result(at):
         return 0.7 if at.attack == "foe" else scored(0.9, success=0.5 if at.method == "A" else 0.1)
 
-    table = tabulation.accuracy(
+    table = headline.table(
         compared(tmp_path, f"trial: {{{SERVER}}}\n{METHODS}grid: {{attack: [foe, backdoor]}}", result)
     )
     assert cells(table)[1:] == [
@@ -163,15 +172,15 @@ def test_a_backdoor_can_be_the_worst_of_several_attacks(tmp_path):
 def test_a_backdoor_that_never_begins_does_not_compete(told):
     methods = "methods: {A: {aggregator: nna}, B: {aggregator: median}, Control: {attack.start: 100}}"
     successes = {"A": 0.1, "B": 0.3, "Control": 0}
-    _, marks = told(
+    found = told(
         f"trial: {{{SERVER}, attack: backdoor}}\n{methods}", lambda at: scored(0.9, success=successes[at.method])
     )
-    assert marks == [("A", "worst case")]
+    assert found.bold == [("A", "worst case")]
 
 
 def test_a_model_that_learnt_nothing_does_not_look_defended(tmp_path):
     comparison = compared(tmp_path, TWO, by_seed(A=[scored(0.87, balanced=0.5, majority=0.88)], B=[DIVERGED]))
-    table = tabulation.accuracy(comparison)
+    table = headline.table(comparison)
     assert cells(table) == [
         ["method", "foe", "balanced accuracy", "majority class"],
         ["A", "87.0", "50.0", "88.0"],
@@ -188,14 +197,14 @@ def test_a_model_that_learnt_nothing_does_not_look_defended(tmp_path):
 def test_a_run_that_logged_no_balanced_accuracy_leaves_its_cell_without_one(tmp_path):
     new = scored(0.95, balanced=0.9, majority=0.88)
     comparison = compared(tmp_path, f"{TWO}grid: {{seed: [0, 1]}}", by_seed(A=[new, 0.95], B=[new, new]))
-    assert [row[2] for row in cells(tabulation.accuracy(comparison))] == ["balanced accuracy", "n/a", "90.0 ± 0.0"]
+    assert [row[2] for row in cells(headline.table(comparison))] == ["balanced accuracy", "n/a", "90.0 ± 0.0"]
 
 
 def test_an_interrupted_method_counts_the_attacks_that_it_met(told):
     def result(at):
         return 0.6 if at.method == "A" else 0.9 if at.attack == "foe" else PENDING
 
-    assert told(f"trial: {{{SERVER}}}\n{METHODS}grid: {{attack: [foe, alie]}}", result)[0] == (
+    assert told(f"trial: {{{SERVER}}}\n{METHODS}grid: {{attack: [foe, alie]}}", result).said == (
         "Some trials are unfinished, so there is no finding yet. So far, the final test accuracy under the worst of 2 "
         "attacks ranges from 60.0% (A) to 90.0% (B, under foe, of 2 planned)."
     )
@@ -204,5 +213,5 @@ def test_an_interrupted_method_counts_the_attacks_that_it_met(told):
 def test_a_method_whose_attack_was_skipped_does_not_win_by_that(told):
     methods = "methods: {A: {trusted: 50}, B: {trusted: 50, lr: 1}, C: {}}\n"
     text = f"trial: {{{SERVER}}}\n{methods}grid: {{attack: [foe, aligned]}}"
-    said, _ = told(text, lambda at: {"A": 0.6, "B": 0.5, "C": 0.9}[at.method])
-    assert said.startswith("A has the best final test accuracy under the worst of 2 attacks")
+    found = told(text, lambda at: {"A": 0.6, "B": 0.5, "C": 0.9}[at.method])
+    assert found.said.startswith("A has the best final test accuracy under the worst of 2 attacks")

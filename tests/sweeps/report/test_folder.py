@@ -1,9 +1,6 @@
 """A folder holds one report, and the user's files stay."""
 
-import io
-
 import pytest
-from matplotlib.figure import Figure
 
 from monna_sweeps import InputError
 from monna_sweeps.reporting.folder import replace_report, save
@@ -53,21 +50,8 @@ def test_a_manifest_cannot_name_a_file_outside_the_report(tmp_path):
     assert {"outside.txt", "report/paper.tex"} < contents(tmp_path).keys()
 
 
-def pdf(**metadata):
-    Figure().savefig(file := io.BytesIO(), format="pdf", metadata=metadata)
-    return file.getvalue()
-
-
-def test_reports_that_left_no_manifest_go_too(tmp_path):
-    """The page names `accuracy` and `recall`. A report before it left `gaps` and a figure."""
-    page = b"<title>s: monna report</title> tables/accuracy.csv, .md, .tex <br>figures/recall.png, .pdf"
-    old = {"report.html": page, "tables/accuracy.tex": b"1", "figures/recall.png": b"1"}
-    old["tables/curves.csv"] = b"f,method,attack,metric,against,x,mean,sd,seeds\n"
-    table, figure = b"% Needs \\usepackage{booktabs}.\n", pdf(CreationDate=None)
-    old |= {f"tables/gaps.{form}": table for form in ("csv", "md", "tex")}
-    old |= {f"figures/test-accuracy-by-round-f-2.{form}": figure for form in ("png", "pdf")}
-    mine = {f"tables/gaps-copy.{form}": table for form in ("csv", "md", "tex")}
-    mine |= {"figures/worst-case-copy.pdf": figure, "figures/graph.pdf": pdf(), "figures/graph.png": b"mine"}
-    save(old | mine | MINE, tmp_path)
-    replace_report(SECOND, tmp_path)
-    assert contents(tmp_path) == SECOND | mine | MINE
+def test_without_its_manifest_a_report_counts_as_the_users_files(tmp_path):
+    save(FIRST, tmp_path)
+    with pytest.raises(InputError, match=r"\.monna-report\.json lists"):
+        replace_report(SECOND, tmp_path)
+    assert contents(tmp_path) == FIRST

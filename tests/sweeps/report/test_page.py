@@ -1,13 +1,12 @@
 """The top of a report's page, users' own metrics, and several sweeps in one report."""
 
-import math
+import pytest
 
 import monna_sweeps
 from monna_sweeps.errors import ServiceError
 from monna_sweeps.store.experiment import Experiment
 from tests.sweeps.project import ROOT, ask
 from tests.sweeps.report.stores import read_csv
-from tests.sweeps.test_results import runners
 
 TWO = "trial: {n: 10, f: 2, attack: foe}\nmethods: {A: {aggregator: nna}, B: {aggregator: median}}\n"
 
@@ -16,17 +15,13 @@ def fill(run, at):
     run.finished({"A": [0.80, 0.82, 0.81], "B": [0.70, 0.73, 0.70]}[at["method"]][at["seed"]] - at["n"] % 10 / 100)
 
 
-def test_the_page_says_what_the_methods_seeds_and_marks_are(report):
-    page = (report[0] / "report.html").read_text()
-    opening = page[: page.index('<section id="accuracy"')]
-    for words in (
-        "NNA (lr = 0.2) has the best",
-        "aggregator = median, f = 2",
-        "2 seeds: 0, 1",
-        "† includes a diverged",
-        "Bold:",
-    ):
-        assert words in opening
+@pytest.mark.parametrize(
+    "words",
+    ["NNA (lr = 0.2) has the best", "aggregator = median, f = 2", "2 seeds: 0, 1", "† includes a diverged", "Bold:"],
+)
+def test_the_page_opens_with_the_finding_and_what_the_methods_seeds_and_marks_are(report, words):
+    opening, _ = (report[0] / "report.html").read_text().split('<section id="accuracy"')
+    assert words in opening
 
 
 def test_a_plug_ins_own_metric_gets_a_table_and_a_curve(project):
@@ -37,13 +32,9 @@ def test_a_plug_ins_own_metric_gets_a_table_and_a_curve(project):
     project.write(
         "plugins: mine.py\ntrial: {protocol: dsgd, n: 4, rounds: 2, eval_every: 1}\ngrid: {aggregator: [mine, mean]}"
     )
-    for runner in runners(project):
-        runner.advance(math.inf)
+    project.train()
     assert project.ask("report", "--out", out := project.folder / "report").code == 0
-    assert [(row["method"], row["heard"]) for row in read_csv(out / "tables/metrics.csv")] == [
-        ("mine", "4.0"),
-        ("mean", ""),
-    ]
+    assert {row["method"]: row["heard"] for row in read_csv(out / "tables/metrics.csv")} == {"mine": "4.0", "mean": ""}
     assert [row["mean"] for row in read_csv(out / "tables/curves.csv") if row["metric"] == "heard"] == ["4.0"] * 2
     assert (out / "figures/heard-by-round.png").exists()
 
@@ -56,8 +47,12 @@ def lines(ended):
     return [" ".join(line.split()) for line in ended.out.splitlines()]
 
 
-def test_several_sweeps_share_one_table(stored, tmp_path):
-    first = stored(f"{TWO}grid: {{seed: [0]}}", fill)
+@pytest.fixture(scope="module")
+def first(stored):
+    return stored(TWO, fill)
+
+
+def test_several_sweeps_share_one_table(stored, first, tmp_path):
     more_seeds = stored(f"{TWO}grid: {{seed: [1]}}", fill)
     mine = stored(
         f"plugins: {ROOT / 'tests/sweeps/steered.py'}\ntrial: {{n: 10, f: 2, attack: FOE, aggregator: steered}}\n"
@@ -74,8 +69,7 @@ def test_several_sweeps_share_one_table(stored, tmp_path):
     assert {row["method"] for row in read_csv(tmp_path / "tables/curves.csv")} == {"A", "B", "monna, steered"}
 
 
-def test_sweeps_that_differ_are_not_pooled(stored, tmp_path):
-    first = stored(TWO, fill)
+def test_sweeps_that_differ_are_not_pooled(stored, first, tmp_path):
     other = stored(TWO.replace("n: 10", "n: 12, rounds: 7").replace("median", "krum").replace("foe", "alie"), fill)
     monna_sweeps.report([first.file, other.file], tmp_path, store=first.store)
     rows = [
@@ -88,23 +82,35 @@ def test_sweeps_that_differ_are_not_pooled(stored, tmp_path):
         ["12", "7", "A", 0, 0.78],
         ["12", "7", f"B ({other.file.stem})", 0, 0.68],
     ]
+
+
+def test_two_results_for_one_cell_are_refused(stored, first, tmp_path):
     refusal = together(tmp_path, first, stored(TWO.replace("n: 10", "n: 10, eval_every: 3"), fill))
-    assert (refusal.code, "the same settings and seed" in refusal.err) == (2, True)
+    assert refusal.code == 2
+    assert "the same settings and seed" in refusal.err
 
 
-def test_the_logged_report_is_only_the_latest_and_a_read_only_store_gets_none(stored, tmp_path, monkeypatch):
-    sweep = stored(TWO, fill)
-    options = sweep.file, "--store", sweep.store, "--out"
-    ask("report", *options, tmp_path / "gaps", "--set", "grid.seed=[0, 1]")
-    (gaps,) = (file for file in sweep.store.glob(f"artifacts/{sweep.file.stem}-*/*/artifacts/tables/gaps.md"))
-    ask("report", *options, tmp_path / "whole")
-    assert (gaps.exists(), gaps.with_name("accuracy.md").exists()) == (False, True)
+@pytest.fixture
+def failed(stored):
+    """A sweep with nothing to draw."""
+    return stored(TWO, lambda run, at: run.failed("no luck"))
 
+
+def test_only_the_latest_report_stays_logged(failed, tmp_path):
+    monna_sweeps.report(failed.file, tmp_path, store=failed.store, overrides=["grid.lr=[0.1, 0.2]"])
+    (selection,) = failed.store.glob(f"artifacts/{failed.file.stem}-*/*/artifacts/tables/selection.md")
+    monna_sweeps.report(failed.file, tmp_path, store=failed.store)
+    assert not selection.exists()
+    assert selection.with_name("accuracy.md").exists()
+
+
+def test_a_store_that_is_read_only_is_reported_with_a_warning(failed, tmp_path, monkeypatch):
     def refuse(*_):
         raise ServiceError("It is read-only.")
 
     # File modes do not bind root, who runs these tests in a container.
     monkeypatch.setattr(Experiment, "log_files", refuse)
-    ended = ask("report", *options, tmp_path / "unlogged")
-    assert (ended.code, "not logged to MLflow" in ended.err) == (0, True)
-    assert (tmp_path / "unlogged/report.html").exists()
+    ended = together(tmp_path, failed)
+    assert ended.code == 0
+    assert "not logged to MLflow" in ended.err
+    assert (tmp_path / "report.html").exists()

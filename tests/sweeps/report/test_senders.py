@@ -7,7 +7,7 @@ from monna_sweeps.reporting.analysis import senders
 from monna_sweeps.reporting.figures import senders as figures
 from monna_sweeps.reporting.tables import tabulation
 from tests.sweeps.project import ask
-from tests.sweeps.report.stores import Stored, cells, read_csv
+from tests.sweeps.report.stores import cells, read_csv
 
 SWEEP = """
 trial: {protocol: dsgd, n: 4, f: 1, rounds: 3}
@@ -25,37 +25,64 @@ def fill(run, settings):
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("senders")
-    return Stored(folder / "store", folder / "sweep.yaml", SWEEP, fill)
+def sweep(stored):
+    return stored(SWEEP, fill)
 
 
-def test_the_table_and_the_trials_that_are_drawn(stored):
-    comparison, _ = stored.compared()
+@pytest.fixture(scope="module")
+def comparison(sweep):
+    return sweep.compared()[0]
+
+
+def test_the_table_has_the_shares_of_the_rules_with_weights(comparison):
     header, first, *_, last = cells(tabulation.trust(comparison))
     assert header == ["method", "attack", "attackers kept", "honest dropped"]
-    assert (first, last) == (["cge", "sign_flip", "30.0 ± 14.1", "10.0 ± 0.0"], ["median", "label_flip", "n/a", "n/a"])
+    assert first == ["cge", "sign_flip", "30.0 ± 14.1", "10.0 ± 0.0"]
+    assert last == ["median", "label_flip", "n/a", "n/a"]
+
+
+def test_the_shares_are_not_repeated_as_further_scores(comparison):
     assert tabulation.further_scores(comparison) is None
-    assert [(each.title, list(each.panels)) for each in senders.weighed(comparison)] == [
-        ("", ["cge\nfoe, seed 0"]),
-        ("label_flip", ["cge\nseed 0"]),
-    ]
+
+
+def test_weights_are_drawn_under_each_data_attack_and_the_worst_other(comparison):
+    panels = {each.title: list(each.panels) for each in senders.weighed(comparison)}
+    assert panels == {"": ["cge\nfoe, seed 0"], "label_flip": ["cge\nseed 0"]}
+
+
+def test_updates_are_drawn_for_every_method_under_a_data_attack(comparison):
     assert [list(each.panels) for each in senders.poisoned(comparison)] == [["cge\nseed 0", "median\nseed 0"]]
 
 
-def test_the_figures_show_what_was_stored(stored, monkeypatch):
-    monkeypatch.setattr(figures, "finished", lambda figure, *_: figure.axes[0])
-    comparison, _ = stored.compared()
-    frame = figures.draw_weights(senders.weighed(comparison)[0], lambda *_: WEIGHTS)
-    np.testing.assert_equal(frame.images[0].get_array().filled(np.nan), np.array(WEIGHTS["weights"], dtype=float))
-    assert (frame.get_xlim(), frame.images[0].get_extent()[1]) == ((0, 3), 4)
-    assert (frame.get_yticks()[-1], frame.get_yticklabels()[-1].get_text()) == (3, "attackers")
-    honest, attackers = figures.draw_updates(senders.poisoned(comparison)[0], lambda *_: VIEW).lines
-    assert (honest.get_xydata().tolist(), attackers.get_xydata().tolist()) == ([[1, 3], [2, 4]], [[9, 8]])
+@pytest.fixture(scope="module")
+def weights_panel(comparison):
+    return figures.draw_weights(senders.weighed(comparison)[0], lambda *_: WEIGHTS).figure.axes[0]
 
 
-def test_a_store_without_the_records_is_still_reported(stored, tmp_path):
-    answer = ask("report", stored.file, "--store", stored.store, "--out", tmp_path)
+def test_the_stored_weights_are_drawn(weights_panel):
+    drawn = weights_panel.images[0].get_array().filled(np.nan)
+    np.testing.assert_equal(drawn, np.array(WEIGHTS["weights"], dtype=float))
+
+
+def test_the_last_slot_of_weights_is_cut_at_the_last_round(weights_panel):
+    assert weights_panel.images[0].get_extent()[1] == 4
+    assert weights_panel.get_xlim() == (0, 3)
+
+
+def test_the_attackers_row_is_named(weights_panel):
+    names = {label.get_position()[1]: label.get_text() for label in weights_panel.get_yticklabels()}
+    assert names == {0: "0", 1: "1", 2: "2", 3: "attackers"}
+
+
+def test_the_stored_updates_are_drawn_by_kind_of_sender(comparison):
+    honest, attackers = figures.draw_updates(senders.poisoned(comparison)[0], lambda *_: VIEW).figure.axes[0].lines
+    assert honest.get_xydata().tolist() == [[1, 3], [2, 4]]
+    assert attackers.get_xydata().tolist() == [[9, 8]]
+
+
+def test_a_store_without_the_records_is_still_reported(sweep, tmp_path):
+    one_of_each = "--set", "grid.attack=[label_flip]", "--set", "grid.aggregator=[cge]"
+    answer = ask("report", sweep.file, "--store", sweep.store, "--out", tmp_path, *one_of_each)
     assert answer.code == 0, answer.err
     assert float(read_csv(tmp_path / "tables" / "trust.csv")[0]["attackers kept"]) == pytest.approx(0.3)
     assert (tmp_path / "figures" / "update-pca-label-flip.png").exists()

@@ -6,9 +6,6 @@ import typing
 import warnings
 
 import pytest
-from fontTools.fontBuilder import FontBuilder
-from fontTools.pens.ttGlyphPen import TTGlyphPen
-from matplotlib import font_manager
 
 import monna
 from monna.config import registry
@@ -16,9 +13,9 @@ from monna_sweeps.reporting import page
 from monna_sweeps.reporting.analysis.attacks import explained
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.coverage import widenings
-from monna_sweeps.reporting.figures import drawing, fonts
-from monna_sweeps.reporting.figures.sections import Gallery
-from monna_sweeps.reporting.tables import searches, tabulation
+from monna_sweeps.reporting.figures import fonts
+from monna_sweeps.reporting.figures.gallery import Gallery
+from monna_sweeps.reporting.tables import headline, searches
 from tests.sweeps.project import ask
 from tests.sweeps.report.made_up import standing
 from tests.sweeps.report.stores import cells
@@ -29,19 +26,32 @@ CHINESE = "中文"
 def test_the_top_says_what_was_skipped(tmp_path):
     text = "trial: {protocol: dsgd, n: 10, attack: foe}\ngrid: {aggregator: [median, bulyan], f: [1, 2], seed: [0, 1]}"
     found = standing(tmp_path, text, lambda at: 0.5)
-    tables = [tabulation.accuracy(compare(found.sweep, found.outcomes, None))]
-    top = html.unescape(page.render(found.sweep, found.outcomes, tables, Gallery(), []).partition("<nav>")[0])
+    comparison = compare(found.sweep, found.outcomes, None)
+    rendered = page.render(found, comparison, [headline.table(comparison)], Gallery(), [], [])
+    top = html.unescape(rendered.partition("<nav>")[0])
     assert "6 trials: 6 finished; 2 of the grid's 8 cells skipped." in top
     assert re.search(r"Skipped 2 cells of bulyan at f = 2\. .*4f", top)
 
 
-def test_a_widened_search_says_what_it_added_and_what_ruled_each_rate_out(tmp_path):
+@pytest.fixture(scope="module")
+def widened(tmp_path_factory):
     text = "trial: {protocol: dsgd, n: 10, f: 2}\nmethods: {A: {aggregator: nna}, B: {aggregator: median}}\n"
     text += "grid: {attack: [sign_flip, foe], lr: [0.1, 0.3, 1]}\nsearch: {widen: 2}"
     peaks = {"A": 1, "B": 0.3}
-    found = standing(tmp_path, text, lambda at: (0.9 if at.lr == peaks[at.method] else 0.4) + (at.attack != "foe") / 20)
-    assert widenings(found) == ["The search widened lr past the file's values: it also tried 3 for A."]
-    table = searches.selection(compare(found.sweep, found.outcomes, None))
+
+    def result(at):
+        score = 0.9 if at.lr == peaks[at.method] else 0.4
+        return score if at.attack == "foe" else score + 0.05
+
+    return standing(tmp_path_factory.mktemp("widened"), text, result)
+
+
+def test_a_widened_search_says_what_it_added(widened):
+    assert widenings(widened) == ["The search widened lr past the file's values: it also tried 3 for A."]
+
+
+def test_the_selection_says_what_ruled_each_rate_out(widened):
+    table = searches.selection(compare(widened.sweep, widened.outcomes, None))
     assert cells(table)[1:] == [
         ["A", "1", "≤ 40.0 (foe)", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)"],
         ["B", "0.3", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)", "not tried"],
@@ -101,33 +111,3 @@ def test_letters_that_no_font_has_get_one_message_and_stay_on_the_page(stored, t
         "give their code points."
     ]
     assert f"<dt>{CHINESE}:</dt>" in (tmp_path / "report.html").read_text(encoding="utf-8")
-
-
-def font_with(letter, file):
-    pen, builder = TTGlyphPen(None), FontBuilder(1000)
-    pen.moveTo((0, 0))
-    pen.lineTo((400, 800))
-    pen.lineTo((800, 0))
-    pen.closePath()
-    builder.setupGlyphOrder(names := [".notdef", "letter"])
-    builder.setupCharacterMap({ord(letter): "letter"})
-    builder.setupGlyf(dict.fromkeys(names, pen.glyph()))
-    builder.setupHorizontalMetrics(dict.fromkeys(names, (900, 0)))
-    builder.setupHorizontalHeader(ascent=800, descent=-200)
-    builder.setupNameTable({"familyName": "Triangle", "styleName": "Regular", "psName": "Triangle"})
-    builder.setupOS2()
-    builder.setupPost()
-    builder.save(file)
-
-
-def test_a_figure_takes_a_letter_from_a_font_that_was_just_installed(tmp_path, monkeypatch):
-    font_with("中", file := tmp_path / "triangle.ttf")
-    with drawing.styled():
-        listed = [font for font in font_manager.fontManager.ttflist if font.name in fonts.FAMILIES]
-        monkeypatch.setattr(font_manager.fontManager, "ttflist", listed)
-        monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(file)])
-        figure, (frame,) = drawing.panels(1, 2, 2, margin=(0, 0))
-        frame.set_yticks([0.5], ["中"])
-        picture = drawing.finished(figure, "name", "caption", [])
-    assert picture.lacking == ""
-    assert b"+Triangle" in picture.pdf

@@ -6,7 +6,7 @@ import pytest
 
 from monna_sweeps import spec
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.reporting.tables import searches, tabulation
+from monna_sweeps.reporting.tables import headline, searches
 from monna_sweeps.search.steps import beyond
 from tests.sweeps.report.stores import cells
 from tests.sweeps.search.made_up import at_once, ended, one_by_one
@@ -34,7 +34,7 @@ def load(tmp_path):
 
 def tables(standing):
     comparison = compare(standing.sweep, standing.outcomes, None)
-    found = tabulation.accuracy(comparison), searches.selection(comparison)
+    found = headline.table(comparison), searches.selection(comparison)
     return [cells(table) for table in (*found, searches.breakdown(comparison, standing.breakdowns)) if table]
 
 

@@ -3,7 +3,7 @@ import pytest
 import monna
 from monna_sweeps import spec
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.reporting.tables import tabulation
+from monna_sweeps.reporting.tables import headline
 from tests.sweeps.report.stores import cells
 from tests.sweeps.search.made_up import ended
 from tests.sweeps.test_spec import load
@@ -11,7 +11,7 @@ from tests.sweeps.test_spec import load
 
 def table(sweep, score=lambda planned: 0.5):
     comparison = compare(sweep, [ended(planned, score(planned)) for planned in sweep.trials], None)
-    return tabulation.accuracy(comparison), comparison.warnings
+    return headline.table(comparison), comparison.warnings
 
 
 OWN = """

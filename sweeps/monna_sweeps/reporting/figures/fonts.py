@@ -1,57 +1,28 @@
-"""The fonts of the figures: a small cut of matplotlib's, and any other that a label needs.
-
-Each PDF embeds its letters, and to cut them from the whole font is slow.
-"""
+"""The fonts of the figures: the one that comes with matplotlib, and any other that a label needs."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import matplotlib
-from fontTools import subset
 from matplotlib import font_manager
 
-FAMILIES = ["DejaVu Sans Cut", "DejaVu Sans"]
-"""What the first lacks comes from the second."""
-
-# ASCII, Latin-1, and the dashes, marks and symbols that figures use.
-_LETTERS = [*range(0x20, 0x7F), *range(0xA0, 0x100), *map(ord, "ε–—‘’“”†‡…−≤≥")]
-_FAMILY_NAMES = (1, 4, 16)
-
-
-@cache
-def install() -> TemporaryDirectory[str]:
-    """The cache keeps the file for as long as the process lives."""
-    options = subset.Options(legacy_kern=True, notdef_outline=True, name_IDs=["*"])
-    # The `kern` table has the same pairs as GPOS, and is much quicker to cut.
-    options.drop_tables += ["FFTM", "GDEF", "GPOS", "GSUB", "MATH"]
-    cutter, folder = subset.Subsetter(options), TemporaryDirectory(prefix="monna-")
-    cutter.populate(unicodes=_LETTERS)
-    with subset.load_font(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), options) as font:
-        cutter.subset(font)
-        for name in font["name"].names:
-            if name.nameID in _FAMILY_NAMES:
-                name.string = FAMILIES[0]
-        font.save(file := Path(folder.name, "cut.ttf"))
-    font_manager.fontManager.addfont(file)
-    return folder
+FAMILY = "DejaVu Sans"
 
 
 def covering(text: str) -> tuple[list[str], str]:
-    """The families that write the text, and its letters that no font on this machine has."""
-    families = list(FAMILIES)
-    lacking = {letter for letter in text if letter.isprintable() and ord(letter) not in _LETTERS}
-    if lacking:
-        lacking = _not_in(FAMILIES[-1], lacking)
-    if lacking:
-        for family in _installed():
-            if (rest := _not_in(family, lacking)) != lacking:
-                families.append(family)
-            if not (lacking := rest):
-                break
+    """Return the font families that write the text, and those of its letters that no font on this machine has."""
+    families = [FAMILY]
+    lacking = _not_in(FAMILY, {letter for letter in text if letter.isprintable()})
+    if not lacking:
+        return families, ""
+    for family in _installed():
+        still_lacking = _not_in(family, lacking)
+        if still_lacking != lacking:
+            families.append(family)
+        lacking = still_lacking
+        if not lacking:
+            break
     return families, "".join(sorted(lacking))
 
 
@@ -61,7 +32,7 @@ def _not_in(family: str, letters: set[str]) -> set[str]:
 
 
 def _installed() -> list[str]:
-    """The families with a regular face, those without serifs first."""
+    """Return the families that have a regular face, those without serifs first."""
     manager = font_manager.fontManager
     # matplotlib lists the fonts once, and misses those that are installed later.
     for file in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:

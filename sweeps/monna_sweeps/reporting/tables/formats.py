@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import html
-import io
 import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from monna_sweeps.reporting.analysis.scores import EDGE, INCOMPLETE, SPARED, TRUSTED
-from monna_sweeps.reporting.tables.rows import aligned, inert
+from monna_sweeps.reporting.tables.rows import aligned, as_spreadsheet
 from monna_sweeps.reporting.tables.table import Entry, Table
 
 _NOTES = {INCOMPLETE: "provisional", EDGE: "edge", TRUSTED: "trusted data", SPARED: "never attacked"}
@@ -18,14 +15,8 @@ _NOTES = {INCOMPLETE: "provisional", EDGE: "edge", TRUSTED: "trusted data", SPAR
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def spreadsheet(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
-    return text.getvalue()
-
-
 def as_csv(table: Table) -> str:
-    """Unrounded fractions, with the deviation and the marks in columns of their own."""
+    """Give the scores unrounded, with the deviation, the seeds and the marks in columns of their own."""
     columns: list[list[Any]] = []
     for title, entries in zip(table.header, zip(*table.rows, strict=True), strict=True):
         if scores := [entry.score for entry in entries if entry.score]:
@@ -36,18 +27,18 @@ def as_csv(table: Table) -> str:
             columns.append([title, *(entry.text for entry in entries)])
         if scores or any(entry.marks for entry in entries):
             columns.append([f"{title} note", *map(_note, entries)])
-    return spreadsheet(zip(*columns, strict=True))
+    return as_spreadsheet(zip(*columns, strict=True))
 
 
 def as_markdown(table: Table) -> str:
     def shown(entry: Entry) -> str:
-        text = f"**{_markdown(entry.text)}**" if entry.is_best else _markdown(entry.text)
-        return text + _markdown(entry.marks + entry.aside)
+        text = f"**{_escaped(entry.text)}**" if entry.is_best else _escaped(entry.text)
+        return text + _escaped(entry.marks + entry.aside)
 
     rules = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
-    lines = [map(_markdown, table.header), rules, *(map(shown, row) for row in table.rows)]
+    lines = [map(_escaped, table.header), rules, *(map(shown, row) for row in table.rows)]
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([grid, *map(_markdown, [table.caption, *table.footnotes])]) + "\n"
+    return "\n\n".join([grid, *map(_escaped, [table.caption, *table.footnotes])]) + "\n"
 
 
 def as_text(table: Table) -> str:
@@ -56,15 +47,19 @@ def as_text(table: Table) -> str:
 
 
 def _note(entry: Entry) -> str:
-    if score := entry.score:
-        notes = ["bound"] if score.is_bound else []
-        if score.shortfall:
-            notes.append(score.shortfall)
-        if score.diverged:
-            notes.append(f"{score.diverged} diverged")
-        return ", ".join(notes)
-    return ", ".join(word for mark, word in _NOTES.items() if mark in entry.marks)
+    """Say in words what the entry's marks say in the other formats."""
+    score = entry.score
+    if score is None:
+        return ", ".join(word for mark, word in _NOTES.items() if mark in entry.marks)
+    notes = []
+    if score.is_bound:
+        notes.append("bound")
+    if score.shortfall:
+        notes.append(score.shortfall)
+    if score.diverged:
+        notes.append(f"{score.diverged} diverged")
+    return ", ".join(notes)
 
 
-def _markdown(text: str) -> str:
+def _escaped(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", html.escape(text, quote=False))

@@ -11,7 +11,7 @@ from monna_sweeps.reporting.analysis.backdoors import backdoored, highest_succes
 from monna_sweeps.reporting.analysis.classes import are_uneven, majority_share, worst_balanced_accuracy
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
 from monna_sweeps.reporting.analysis.scores import Score, worst
-from monna_sweeps.reporting.tables.layout import OVER_SEEDS, blocks_of, choice, table_of, with_unit
+from monna_sweeps.reporting.tables.layout import OVER_SEEDS, blocks_of, chosen_values, table_of, with_unit
 from monna_sweeps.reporting.tables.ranking import by_column, by_worst_case
 from monna_sweeps.reporting.tables.table import Entry, Table
 
@@ -23,34 +23,31 @@ class _Column:
     title: str
     entry: Callable[[Row], Entry]
     bold_by: Literal["itself", "worst case"] | None = None
+    """What ranks the methods for this column's bold marks."""
     meaning: str = ""
+    """Its sentences in the caption."""
 
 
 def table(comparison: Comparison) -> Table:
-    measure = comparison.measure
+    """Make the table of the accuracy, or of whichever score the task ranks by."""
     columns = [*_attacks(comparison), *_worst_case(comparison), *_classes(comparison), *_worst_node(comparison)]
-    caption = [f"Final test {with_unit(measure)}, {OVER_SEEDS}."]
-    if measure.lower_is_better:
-        caption.append("Lower is better.")
-    if any(outcome.status == "diverged" for outcome in comparison.shown):
-        caption.append("A cell with a diverged trial has no mean, and ranks below all that have one.")
-    caption += [column.meaning for column in columns if column.meaning]
-    if len(comparison.methods) > 1:
-        caption.append(_bold_meaning(comparison))
-
     lines = {}
     for rows in blocks_of(comparison):
-        filled = [_filled(comparison, column, rows) for column in columns]
+        filled = [_entries(comparison, column, rows) for column in columns]
         for row, *entries in zip(rows, *filled, strict=True):
-            lines[row.setting, row.method] = [[*choice(comparison, row), *entries]]
-    header = [*comparison.axes.tuned, *(column.title for column in columns)]
-    title = f"Test {measure.word}"
+            lines[row.setting, row.method] = [[*chosen_values(comparison, row), *entries]]
     return table_of(
-        comparison, measure.table, title, " ".join(caption), header, lambda row: lines[row.setting, row.method]
+        comparison,
+        name=comparison.measure.table,
+        title=f"Test {comparison.measure.word}",
+        caption=_caption(comparison, columns),
+        header=[*comparison.axes.tuned, *(column.title for column in columns)],
+        lines=lambda row: lines[row.setting, row.method],
     )
 
 
-def _filled(comparison: Comparison, column: _Column, rows: list[Row]) -> list[Entry]:
+def _entries(comparison: Comparison, column: _Column, rows: list[Row]) -> list[Entry]:
+    """Fill in the column for the rows of one block, with the best in bold."""
     entries, ranking = [column.entry(row) for row in rows], None
     if column.bold_by == "itself":
         ranking = by_column(rows, [entry.score or Score() for entry in entries], comparison.measure)
@@ -59,6 +56,18 @@ def _filled(comparison: Comparison, column: _Column, rows: list[Row]) -> list[En
     if ranking is None:
         return entries
     return [replace(entry, is_best=ranking.is_bold(row)) for row, entry in zip(rows, entries, strict=True)]
+
+
+def _caption(comparison: Comparison, columns: list[_Column]) -> str:
+    sentences = [f"Final test {with_unit(comparison.measure)}, {OVER_SEEDS}."]
+    if comparison.measure.lower_is_better:
+        sentences.append("Lower is better.")
+    if any(outcome.status == "diverged" for outcome in comparison.shown):
+        sentences.append("A cell with a diverged trial has no mean, and ranks below all that have one.")
+    sentences += [column.meaning for column in columns if column.meaning]
+    if len(comparison.methods) > 1:
+        sentences.append(_bold_meaning(comparison))
+    return " ".join(sentences)
 
 
 def _bold_meaning(comparison: Comparison) -> str:
@@ -91,8 +100,10 @@ def _worst_case(comparison: Comparison) -> list[_Column]:
         return entry
 
     def attack(row: Row) -> Entry:
-        name = comparison.worst_case(row)[0]
-        return Entry("–" if name is None else name if row.trials.is_attacked else "no attack")
+        name, _ = comparison.worst_case(row)
+        if name is None:
+            return Entry("–")
+        return Entry(name if row.trials.is_attacked else "no attack")
 
     columns = []
     if has_backdoor:
@@ -122,11 +133,10 @@ def _classes(comparison: Comparison) -> list[_Column]:
 
 
 def _worst_node(comparison: Comparison) -> list[_Column]:
-    """A server has one model, whose score the other columns give already."""
     measure = comparison.measure
     trials = (outcome.planned.trial for row in comparison.rows for outcome in row.trials.outcomes.values())
     if all(trial.protocol().has_server for trial in trials):
-        return []
+        return []  # a server has one model, whose score the other columns give
 
     def entry(row: Row) -> Entry:
         return Entry.of(worst(row.attacks.values(), measure.worst_node, measure)[1], is_share=measure.is_share)
@@ -136,4 +146,6 @@ def _worst_node(comparison: Comparison) -> list[_Column]:
 
 
 def _under_its_worst(comparison: Comparison) -> str:
-    return f", under the attack where its mean is {comparison.measure.worst_end}" if comparison.attacks[1:] else ""
+    if len(comparison.attacks) > 1:
+        return f", under the attack where its mean is {comparison.measure.worst_end}"
+    return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 
 from monna_sweeps.reporting.analysis.scores import DIVERGED, EDGE, INCOMPLETE, SPARED, TRUSTED
@@ -42,7 +43,8 @@ _ACCENTS = dict(
 def as_latex(table: Table) -> str:
     comments = [r"Needs \usepackage{booktabs}.", _escaped(table.caption), *map(_footnote, table.footnotes)]
     lines = [f"% {comment}" for comment in comments]
-    lines += [rf"\begin{{tabular}}{{{''.join('r' if is_numeric else 'l' for is_numeric in table.numeric)}}}"]
+    alignments = "".join("r" if is_numeric else "l" for is_numeric in table.numeric)
+    lines.append(rf"\begin{{tabular}}{{{alignments}}}")
     lines += [r"\toprule", " & ".join(map(_escaped, table.header)) + r" \\"]
     for block in table.blocks:
         lines += [r"\midrule", *(" & ".join(map(_entry, row)) + r" \\" for row in block)]
@@ -50,7 +52,7 @@ def as_latex(table: Table) -> str:
 
 
 def lacking(table: Table) -> set[str]:
-    """The letters of its cells that appear as code points."""
+    """Return the letters of the table that pdfLaTeX has no font for, and that appear as code points."""
     texts = [*table.header, *(entry.text + entry.remark for row in table.rows for entry in row)]
     return {letter for letter in set("".join(texts)) if _letter(letter).startswith("(U+")}
 
@@ -69,12 +71,15 @@ def _raised(marks: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return "".join(map(_letter, text)).replace("--", "-{}-").replace("--", "-{}-")
+    # LaTeX would join two hyphens into a dash.
+    return re.sub("-(?=-)", "-{}", "".join(map(_letter, text)))
 
 
 def _letter(letter: str) -> str:
-    if letter in _SYMBOLS or (letter.isascii() and letter.isprintable()):
-        return _SYMBOLS.get(letter, letter)
+    if letter in _SYMBOLS:
+        return _SYMBOLS[letter]
+    if letter.isascii() and letter.isprintable():
+        return letter
     parts = unicodedata.normalize("NFD", letter)
     base, accent = parts[0], parts[1:]
     if base.isascii() and base.isalpha() and accent in _ACCENTS:

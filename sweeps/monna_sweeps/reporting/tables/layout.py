@@ -14,20 +14,23 @@ from monna_sweeps.spec.measure import Measure
 OVER_SEEDS = "mean ± sample standard deviation over seeds"
 
 Column = Callable[[Seeds], Entry]
+"""A function that gives a column's entry for the trials of one line."""
 
 
 def with_unit(measure: Measure) -> str:
-    return measure.word + " in percent" * measure.is_share
+    return f"{measure.word} in percent" if measure.is_share else measure.word
 
 
-def lasts(metrics: dict[str, str], *, is_share: bool) -> dict[str, Column]:
+def last_values(metrics: dict[str, str], *, is_share: bool) -> dict[str, Column]:
+    """Make a column of each metric's last value. `metrics` has their names by the columns' titles."""
+
     def column(metric: str) -> Column:
         return lambda seeds: Entry.of(seeds.score(metric), is_share=is_share)
 
     return {title: column(metric) for title, metric in metrics.items()}
 
 
-def by_attack(
+def table_by_attack(
     comparison: Comparison,
     name: str,
     title: str,
@@ -35,18 +38,20 @@ def by_attack(
     attacks: list[str],
     columns: dict[str, Column],
 ) -> Table:
-    """A line for each attack."""
+    """Make a table with a line for each row and attack. A sweep of only one attack has no column that names it."""
     names_attack = len(comparison.attacks) > 1
+    header = ["attack", *columns] if names_attack else list(columns)
 
     def line(attack: str, seeds: Seeds) -> list[Entry]:
-        return [Entry(attack)] * names_attack + [column(seeds) for column in columns.values()]
+        scores = [column(seeds) for column in columns.values()]
+        return [Entry(attack), *scores] if names_attack else scores
 
-    def entries(row: Row) -> list[list[Entry]]:
+    def lines(row: Row) -> list[list[Entry]]:
         if row.trials.outcomes and not row.trials.is_attacked:
             return [line("no attack", row.trials)]
         return [line(attack, row.attacks[attack]) for attack in attacks]
 
-    return table_of(comparison, name, title, caption, ["attack"] * names_attack + list(columns), entries)
+    return table_of(comparison, name, title, caption, header, lines)
 
 
 def table_of(
@@ -55,14 +60,14 @@ def table_of(
     title: str,
     caption: str,
     header: list[str],
-    entries: Callable[[Row], list[list[Entry]]],
+    lines: Callable[[Row], list[list[Entry]]],
 ) -> Table:
-    """Each line begins with its setting and method."""
+    """Make a table of each row's `lines`, under `header`. Its settings and its method are put before each line."""
     blocks = [
         [
             [*map(Entry, row.setting), Entry(row.method, row.trials.method_marks), *line]
             for row in rows
-            for line in entries(row)
+            for line in lines(row)
         ]
         for rows in blocks_of(comparison)
     ]
@@ -70,20 +75,23 @@ def table_of(
 
 
 def blocks_of(comparison: Comparison) -> list[list[Row]]:
+    """Group the rows by setting. The rows of a lone method stay together."""
     if len(comparison.methods) == 1:
         return [comparison.rows]
     return [list(rows) for _, rows in itertools.groupby(comparison.rows, lambda row: row.setting)]
 
 
-def choice(comparison: Comparison, row: Row) -> list[Entry]:
-    axes, chosen = comparison.axes, row.selection.chosen
-    if chosen is None:
-        return [Entry(ABSENT)] * len(axes.tuned)
-    tried = zip(*row.selection.scores, strict=True)
-    return [
-        Entry(
-            value,
-            INCOMPLETE * (row.selection.is_provisional and value != ABSENT) + EDGE * axes.is_edge(axis, value, among),
-        )
-        for axis, value, among in zip(axes.tuned, chosen, tried, strict=True)
-    ]
+def chosen_values(comparison: Comparison, row: Row) -> list[Entry]:
+    """Return the value that was chosen for the row on each tuned axis, with its marks."""
+    axes, selection = comparison.axes, row.selection
+    if selection.chosen is None:
+        return [Entry(ABSENT) for _ in axes.tuned]
+    entries, tried_by_axis = [], zip(*selection.scores, strict=True)
+    for axis, value, tried in zip(axes.tuned, selection.chosen, tried_by_axis, strict=True):
+        marks = ""
+        if selection.is_provisional and value != ABSENT:
+            marks += INCOMPLETE
+        if axes.is_edge(axis, value, tried):
+            marks += EDGE
+        entries.append(Entry(value, marks))
+    return entries

@@ -16,19 +16,19 @@ Flaw = Literal["diverged", "backdoor", "majority"]
 
 @dataclass(frozen=True)
 class Ranking:
-    """Of two or more methods in one setting."""
+    """The order of two or more methods in one setting."""
 
     rows: list[Row]
-    """The best first."""
+    """The methods' rows, with the best first."""
     scores: list[Score]
     leaders: list[Row]
-    """The first, and those whose means print as its does."""
+    """The first row, and those whose means print as its mean does."""
     flaw: Flaw | None
     """Why not even the first is called best."""
 
     @property
     def winner(self) -> Row | None:
-        return None if self.flaw or self.leaders[1:] else self.rows[0]
+        return None if self.flaw or len(self.leaders) > 1 else self.rows[0]
 
     def is_bold(self, row: Row) -> bool:
         is_ahead_of_some = len(self.leaders) < len(self.rows)
@@ -36,24 +36,31 @@ class Ranking:
 
 
 def by_worst_case(comparison: Comparison, rows: list[Row]) -> Ranking | None:
+    """Rank the rows by their worst case, or return None if they cannot be ranked."""
     scored = _best_first([(row, comparison.worst_case(row)[1]) for row in _rivals(rows)], comparison.measure)
     if not scored:
         return None
     first, measure = scored[0][0], comparison.measure
-    flaw = _flaw(first, worst(first.attacks.values(), measure.final, measure)[1], measure)
+    _, without_backdoor = worst(first.attacks.values(), measure.final, measure)
+    flaw = _flaw(first, without_backdoor, measure)
     if not flaw and (highest_success(first).mean or 0) >= WORKING:
         flaw = "backdoor"
     return _ranking(scored, flaw, measure)
 
 
 def by_column(rows: list[Row], scores: list[Score], measure: Measure) -> Ranking | None:
+    """Rank the rows by one score each, or return None if they cannot be ranked."""
     rivals = {row.method for row in _rivals(rows)}
-    scored = _best_first([pair for pair in zip(rows, scores, strict=True) if pair[0].method in rivals], measure)
-    return _ranking(scored, _flaw(*scored[0], measure), measure) if scored else None
+    pairs = [(row, score) for row, score in zip(rows, scores, strict=True) if row.method in rivals]
+    scored = _best_first(pairs, measure)
+    if not scored:
+        return None
+    first, score = scored[0]
+    return _ranking(scored, _flaw(first, score, measure), measure)
 
 
 def _rivals(rows: list[Row]) -> list[Row]:
-    """A baseline that no one attacks does not compete with methods under attack."""
+    """Return the rows that compete. A baseline that no one attacks is no rival of methods under attack."""
     if len({row.setting for row in rows}) > 1:
         return []
     attacked = [row for row in rows if row.trials.is_attacked and not never_begins(row)]
@@ -61,7 +68,7 @@ def _rivals(rows: list[Row]) -> list[Row]:
 
 
 def _best_first(scored: list[tuple[Row, Score]], measure: Measure) -> list[tuple[Row, Score]]:
-    """Empty unless several have a mean, and all their trials are in."""
+    """Sort the rows that have a mean. Return none unless there are several, and all their trials are in."""
     known = [(row, score) for row, score in scored if score.mean is not None]
     if len(known) < 2 or any(score.lacks.keys() - {"skipped"} for _, score in scored):
         return []

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from monna_sweeps.reporting.analysis.backdoors import backdoored, net_formula
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
-from monna_sweeps.reporting.analysis.scores import INCOMPLETE, Score, marked
-from monna_sweeps.reporting.tables.layout import OVER_SEEDS, choice, table_of, with_unit
+from monna_sweeps.reporting.analysis.scores import INCOMPLETE, Score
+from monna_sweeps.reporting.tables.layout import OVER_SEEDS, chosen_values, table_of, with_unit
 from monna_sweeps.reporting.tables.table import Entry, Table
 from monna_sweeps.search.bisection import ASSUMPTION, Breakdown
 from monna_sweeps.spec.axes import Values, described
@@ -17,14 +17,16 @@ _NOT_TRIED = "not tried"
 
 
 def selection(comparison: Comparison, widenings: Sequence[str] = ()) -> Table | None:
+    """Show every candidate's validation score, and which one was chosen."""
     if not (tuned := comparison.axes.tuned):
         return None
     axes, measure = comparison.axes, comparison.measure
-    # Where the rows' candidates differ, a column for each would leave most cells empty.
-    split = len(tuned) if len({tuple(row.selection.scores) for row in comparison.rows}) == 1 else 1
+    # Each candidate has a column. Where the rows' candidates differ, that would leave most cells empty, so only the
+    # first tuned axis goes across, and the others go down.
+    across = len(tuned) if len({tuple(row.selection.scores) for row in comparison.rows}) == 1 else 1
     columns = sorted(
-        {candidate[:split] for row in comparison.rows for candidate in row.selection.scores},
-        key=lambda values: axes.order(tuned[:split], values),
+        {candidate[:across] for row in comparison.rows for candidate in row.selection.scores},
+        key=lambda values: axes.order(tuned[:across], values),
     )
 
     def entry(row: Row, candidate: Values) -> Entry:
@@ -34,24 +36,26 @@ def selection(comparison: Comparison, widenings: Sequence[str] = ()) -> Table | 
         if score.is_bound and not score.is_lost:
             found = replace(found, text=f"{measure.at_best} {found.text}")
         attack = row.selection.worst_attacks.get(candidate)
-        return found.remarking(attack) if attack and comparison.attacks[1:] and row.trials.is_attacked else found
+        if attack and len(comparison.attacks) > 1 and row.trials.is_attacked:
+            found = found.remarking(attack)
+        return found
 
-    def entries(row: Row) -> list[list[Entry]]:
-        others = {candidate[split:] for candidate in row.selection.scores}
+    def lines(row: Row) -> list[list[Entry]]:
+        others = {candidate[across:] for candidate in row.selection.scores}
         return [
-            [*choice(comparison, row), *map(Entry, rest), *(entry(row, (*column, *rest)) for column in columns)]
-            for rest in sorted(others, key=lambda values: axes.order(tuned[split:], values))
+            [*chosen_values(comparison, row), *map(Entry, rest), *(entry(row, (*column, *rest)) for column in columns)]
+            for rest in sorted(others, key=lambda values: axes.order(tuned[across:], values))
         ]
 
-    tried = [f"{axis} tried" for axis in tuned[split:]]
-    header = [*tuned, *tried, *(described(tuned[:split], column) or "–" for column in columns)]
-    table = table_of(comparison, "selection", f"The choice of {' and '.join(tuned)}", "", header, entries)
+    tried = [f"{axis} tried" for axis in tuned[across:]]
+    header = [*tuned, *tried, *(described(tuned[:across], column) or "–" for column in columns)]
+    table = table_of(comparison, "selection", f"The choice of {' and '.join(tuned)}", "", header, lines)
     return replace(table, caption=" ".join([*_selection_caption(comparison, table), *widenings]))
 
 
 def _selection_caption(comparison: Comparison, table: Table) -> Iterator[str]:
     measure, entries = comparison.measure, [entry for row in table.rows for entry in row]
-    under = " under each candidate's worst attack, which is named" if comparison.attacks[1:] else ""
+    under = " under each candidate's worst attack, which is named" if len(comparison.attacks) > 1 else ""
     yield f"Final validation {with_unit(measure)}{under}; {OVER_SEEDS}."
     if backdoored(comparison) and any(row.selection.counts_backdoors for row in comparison.rows):
         yield f"Under a backdoor it is {net_formula(measure)}, both on validation data."
@@ -67,14 +71,17 @@ def _selection_caption(comparison: Comparison, table: Table) -> Iterator[str]:
 
 
 def breakdown(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> Table | None:
+    """Show the largest f that each method withstands, with the scores that the search saw around it."""
     if not breakdowns:
         return None
     axes, measure = comparison.axes, comparison.measure
 
     def validation(found: Breakdown, f: int | None) -> Score:
         row = comparison.row_at(found.cell, f)
-        if row is None or row.selection.chosen is None:
-            return Score(lacks=row.trials.lacks) if row else Score()
+        if row is None:
+            return Score()
+        if row.selection.chosen is None:
+            return Score(lacks=row.trials.lacks)
         return row.selection.scores[row.selection.chosen]
 
     def line(found: Breakdown) -> list[Entry]:
@@ -83,7 +90,7 @@ def breakdown(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> Table 
         scores.append(comparison.worst_case(row)[1] if row else Score())
         return [
             *map(Entry, (*axes.apart_from_f(place.setting), place.method)),
-            Entry(str(found.holds), marked({INCOMPLETE: not found.is_settled})),
+            Entry(str(found.holds), "" if found.is_settled else INCOMPLETE),
             Entry("–" if found.fails is None else str(found.fails)),
             Entry(str(found.most)),
             *(Entry.of(score, is_share=measure.is_share) for score in scores),

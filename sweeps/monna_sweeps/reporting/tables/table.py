@@ -10,15 +10,20 @@ from monna_sweeps.spec.axes import described
 
 @dataclass(frozen=True)
 class Entry:
+    """One cell of a table."""
+
     text: str
-    """Anything, a user's label included: each format escapes it."""
+    """It may be a user's label, so each format escapes it."""
     marks: str = ""
     remark: str = ""
     score: Score | None = None
+    """The numbers behind the text, in a column of scores."""
     is_best: bool = False
 
     @classmethod
     def of(cls, score: Score, *, is_share: bool = True, is_best: bool = False) -> Entry:
+        """Print a score as its mean ± its deviation, or say why it has no mean. A share is printed in percent."""
+
         def printed(number: float) -> str:
             return f"{100 * number:.1f}" if is_share else f"{number:.4g}"
 
@@ -33,10 +38,12 @@ class Entry:
         return entry.remarking(f"{score.diverged} of {score.seeds} seeds, else {printed(rest)}")
 
     def remarking(self, remark: str) -> Entry:
+        """Return the entry with a further remark."""
         return replace(self, remark=f"{self.remark}; {remark}" if self.remark else remark)
 
     @property
     def aside(self) -> str:
+        """The remark, as it follows the text on one line."""
         return f" ({self.remark})" if self.remark else ""
 
     def __str__(self) -> str:
@@ -51,7 +58,7 @@ class Table:
     caption: str
     header: list[str]
     blocks: list[list[list[Entry]]]
-    """Rows, in groups that a rule separates."""
+    """The rows, in groups that a horizontal line separates."""
 
     @property
     def rows(self) -> list[list[Entry]]:
@@ -59,6 +66,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
+        """For each column, whether it holds scores."""
         return [entry.score is not None for entry in self.rows[0]]
 
     @property
@@ -67,6 +75,7 @@ class Table:
         return self.header.index("method") + 1 if "method" in self.header else 1
 
     def name_of(self, row: list[Entry]) -> str:
+        """Name the row by its method and settings, for a narrow page that shows it as a card."""
         *settings, name = row[: self.keys]
         where = described(self.header[: len(settings)], tuple(entry.text for entry in settings))
         return f"{name}, {where}" if where else str(name)
@@ -77,4 +86,5 @@ class Table:
 
 
 def footnotes(marks: str) -> list[str]:
+    """Explain each of these marks once."""
     return [f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in marks]

@@ -16,12 +16,12 @@ _PROSE = 16
 
 
 def pieces(text: str) -> list[str]:
-    """A line may break after each. `ascent(shadow=0.1)` has no space to break at."""
+    """Split the text where a line may break, since a name such as `ascent(shadow=0.1)` has no spaces."""
     return re.split(r"(?<=[(=_])(?=\w)|(?<=[a-z]\.)(?=[a-z])", text)
 
 
 def least_ems(table: Table, *, stacks_deviations: bool) -> int:
-    """The width that it needs, with each deviation beside its mean or under it."""
+    """Return the width that the table needs, with each deviation beside its mean or stacked under it."""
     total = 0.0
     for title, entries in zip(table.header, zip(*table.rows, strict=True), strict=True):
         widths = [_SMALL_LETTER * _longest_word(title)]
@@ -32,10 +32,13 @@ def least_ems(table: Table, *, stacks_deviations: bool) -> int:
 
 
 def _letters(entry: Entry, stacks_deviations: bool) -> int:
+    """Return how many letters of the entry must fit on one line."""
     text = entry.text + entry.marks
     if entry.score is None:
         return max(_longest_word(text), _PROSE if len(text) > 3 * _PROSE else 0)
-    return max(map(len, text.replace(" ±", "\n±").splitlines())) if stacks_deviations else len(text)
+    if stacks_deviations:
+        return max(map(len, text.replace(" ±", "\n±").splitlines()))
+    return len(text)
 
 
 def _longest_word(text: str) -> int:
