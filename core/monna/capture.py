@@ -1,65 +1,69 @@
 """Reading the code and the files of a sweep's trials once, so that an edit made meanwhile changes none of them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from monna import plugins
-from monna.config import usage
+from monna.config import basis
 from monna.config.choice import Choice, Pinned
-from monna.config.registry import Entry, Source
-from monna.usercode.files import Snapshot
+from monna.config.registry import Entry
+from monna.config.used_code import Code, CodeReader
+from monna.usercode.files import PinnedPath
+from monna.usercode.source import Source
 
 
 class Capture:
-    """Trials that are made with one capture keep their ids, and read the bytes that those ids were made from."""
+    """Trials that are made with one capture keep their ids, and read the bytes that those ids were made from.
+
+    Make it after the sweep's plug-ins are loaded.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         """Where relative paths start."""
-        self.code: dict[Entry, usage.Code] = {}
         self.sources: set[Source] = set()
-        self._snapshots: dict[Path, Snapshot] = {}
+        """The user's code that its trials run."""
+        self._reader = CodeReader()
+        self._paths: dict[Path, PinnedPath] = {}
+        self._basis_of_plugins = basis.of_plugins(folder, plugins.loaded(), plugins.added_to_path)
 
-    def pinned(self, value: Any) -> Any:
-        """A setting, with each component in it pinned to what it reads now."""
-        if isinstance(value, tuple):
-            return tuple(map(self.pinned, value))
-        if not isinstance(value, Choice):
-            return value
-        if value.entry.nested:
-            nested = {key: self.pinned(value.values[key]) for key in value.entry.nested}
-            value = replace(value, values={**value.values, **nested})
-        if value.entry.built_in:
-            plugins.check_is_meant(value.entry)
-        paths = value.paths()
-        if value.entry.built_in and not paths:
-            return value
-        snapshots = {path: self._snapshots.setdefault(path, Snapshot(path)) for path in paths}
-        sources = self._sources_of(value.entry, value.values)
-        fingerprint = None if value.entry.built_in else self.code[value.entry].fingerprint
-        return replace(value, pinned=Pinned(sources, snapshots, fingerprint.positions if fingerprint else ()))
+    @property
+    def code(self) -> dict[Entry, Code]:
+        """The code of each of the user's components that its trials use."""
+        return self._reader.code
+
+    def pinned(self, choice: Choice) -> Choice:
+        """The choice, with it and its nested components pinned to the code and the files that they read now."""
+        entry = choice.entry
+        if entry.nested:
+            nested = {key: self.pinned(choice.values[key]) for key in entry.nested}
+            choice = replace(choice, values={**choice.values, **nested})
+        files = {path: self._pinned_path(path) for path in choice.paths()}
+        if entry.built_in:
+            plugins.check_is_meant(entry)
+            return replace(choice, pinned=Pinned((), files)) if files else choice
+        sources = self._reader.sources_of(entry, choice.values)
+        if entry.source:
+            for source in set(sources) - self.sources:
+                plugins.serve(source.modules)  # an option may name a module
+        self.sources.update(sources)
+        fingerprint = self.code[entry].fingerprint
+        return replace(choice, pinned=Pinned(sources, files, fingerprint.positions if fingerprint else ()))
+
+    def basis(self) -> dict[str, Any] | None:
+        """What it has read, in plain values for `basis.is_unchanged`. None if a script's component is among that."""
+        if any(code.fingerprint for code in self.code.values()):
+            return None
+        digests = {path: pinned.digest_if_read for path, pinned in self._paths.items()}
+        return self._basis_of_plugins | basis.of_options(self._reader.option_imports, digests)
 
     def overlook_changes(self) -> None:
         """Whatever has happened to a script's globals since the capture was monna's doing, and is no edit."""
         plugins.accept_modules()
-        for code in self.code.values():
-            for position in code.fingerprint.positions if code.fingerprint else ():
-                position.restore()
-        for entry, code in self.code.items():
-            if code.fingerprint:
-                usage.overlook_changes(entry, code.fingerprint)
+        self._reader.overlook_changes()
 
-    def _sources_of(self, entry: Entry, options: Mapping[str, Any]) -> tuple[Source, ...]:
-        sources = usage.sources_of(entry, options, self._code_of)
-        if entry.source:
-            for source in set(sources) - self.sources:
-                plugins.serve(source.siblings)  # an option may name a module
-        self.sources.update(sources)
-        return sources
-
-    def _code_of(self, entry: Entry) -> usage.Code:
-        if entry not in self.code:
-            self.code[entry] = usage.code_of(entry)
-        return self.code[entry]
+    def _pinned_path(self, path: Path) -> PinnedPath:
+        if path not in self._paths:
+            self._paths[path] = PinnedPath(path)
+        return self._paths[path]

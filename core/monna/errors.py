@@ -6,7 +6,12 @@ from collections.abc import Iterable
 
 
 class SettingError(ValueError):
-    """A setting that cannot be used. `key` is its dotted name, such as `attack.z`."""
+    """Refuses a setting. Raise it from a component's checks, and a sweep stops with the message before it trains.
+
+    Args:
+        key: The setting's dotted name, such as `attack.z`.
+        problem: What is wrong with it, and what to do.
+    """
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(key, problem)
@@ -18,11 +23,14 @@ class SettingError(ValueError):
 
 
 class BoundError(SettingError):
-    """Settings that are valid one by one, with an (n, f) that the rule or the protocol cannot serve."""
+    """Refuses settings that are valid one by one, such as an (n, f) that the rule or the protocol cannot serve.
+
+    A sweep skips that cell, says why, and runs the others.
+    """
 
 
 def nearest(name: object, choices: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name."""
+    """A sentence to append to a message about an unknown name. It suggests the closest choice, or lists them all."""
     known = {choice.lower(): choice for choice in sorted(choices)}
     if close := _abbreviated(str(name), known) or difflib.get_close_matches(str(name).lower(), known, n=1):
         return f" Did you mean {known[close[0]]!r}?"

@@ -1,5 +1,7 @@
 """A bare name gives a sound result, and a default can change without showing an old run as the new one's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -40,8 +42,8 @@ def test_a_default_that_is_edited_makes_a_new_trial_and_the_old_value_finds_the_
     old, new = monna.Trial(model="mlp").id, monna.Trial(model={"name": "mlp", "hidden": 7}).id
     entry = registry.model.entries["mlp"]
     monkeypatch.setitem(entry.target.__kwdefaults__, "hidden", 7)
-    edited = registry.model.describe(entry.target, "mlp", {})
-    monkeypatch.setattr(registry.model, "entries", registry.model.entries | {"mlp": edited})
+    edited = replace(entry, schema=registry.model.describe(entry.target, "mlp", {}).schema)
+    monkeypatch.setitem(registry.model.built_ins, "mlp", edited)
     assert monna.Trial().id == new
     assert monna.Trial(model={"name": "mlp", "hidden": 100}).id == old
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import monna
-from monna.config.registry import Source
+from monna.usercode.source import Source
 
 FILES = {
     "rule.py": "import monna\nimport near\n\n@monna.aggregator\ndef mine(vectors):\n"

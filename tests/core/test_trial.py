@@ -64,7 +64,7 @@ def test_whatever_decides_the_result_changes_the_id():
 
 def revise(monkeypatch, kind, name):
     entry = kind.entries[name]
-    monkeypatch.setattr(kind, "entries", kind.entries | {name: replace(entry, spec=replace(entry.spec, revision=1))})
+    monkeypatch.setitem(kind.built_ins, name, replace(entry, spec=replace(entry.spec, revision=1)))
 
 
 @pytest.mark.parametrize(

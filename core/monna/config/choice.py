@@ -3,19 +3,17 @@
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic
 
-import pydantic
-
-from monna.config import usage
-from monna.config.options import canonical, explained, tidied
+from monna.config.options import canonical, tidied, validated
 from monna.config.registry import KINDS, Default, Entry, Kind, S
+from monna.config.used_code import CodeReader
 from monna.errors import SettingError, nearest
 from monna.usercode import confinement
-from monna.usercode.files import Snapshot
+from monna.usercode.files import PinnedPath
 from monna.usercode.fingerprint import Fingerprint
 from monna.usercode.generators import Position
 from monna.usercode.source import Source
@@ -27,22 +25,25 @@ class Pinned:
     """What a component of a sweep reads, as it was when the sweep was loaded."""
 
     sources: tuple[Source, ...]
-    files: Mapping[Path, Snapshot]
+    files: Mapping[Path, PinnedPath]
     positions: Sequence[Position] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Choice(Generic[S]):
-    """A component with validated options. Calling it calls the component, with nested components built."""
+    """A component with validated options, as a setting holds it. Calling it calls the function or builds the class."""
 
     entry: Entry[S]
     values: Mapping[str, Any]
-    """Of its options."""
+    """The value of every option, with nested components as choices."""
     implied: tuple[tuple[str, Any], ...] = ()
+    """For a nested component, the options that its parent's default gives it in place of its own defaults."""
     pinned: Pinned | None = None
+    """Only a sweep's choices are pinned. Any other reads the code and the files as they are now."""
 
     @property
     def name(self) -> str:
+        """The component's name."""
         return self.entry.name
 
     @property
@@ -55,7 +56,7 @@ class Choice(Generic[S]):
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """As the component gets them: each path leads to the bytes that count in the id, which may be a copy."""
+        """The options as the component gets them. A path leads to the bytes that count in the id, maybe in a copy."""
         if not (self.pinned and (files := self.pinned.files)):
             return self.values
         return {key: with_paths(value, lambda path: files[path].place()) for key, value in self.values.items()}
@@ -72,13 +73,19 @@ class Choice(Generic[S]):
         options = {key: value() if key in self.entry.nested else _own(value) for key, value in self.options.items()}
         return partial(self.entry.target, **wanted | options)
 
+    def as_in(self, settings: Any) -> "Choice[S]":
+        """The choice with the values that options such as `auto` come to under these settings."""
+        if not self.spec.equivalent:
+            return self
+        return replace(self, values={**self.values, **self.spec.equivalent(settings, **self.options)})
+
     def paths(self) -> list[Path]:
         """The files and folders that its own options name."""
         return [path for key, value in self.values.items() if key not in self.entry.nested for path in paths_in(value)]
 
     def sources(self) -> tuple[Source, ...]:
         """The user's code that it runs, its own first."""
-        return self.pinned.sources if self.pinned else usage.sources_of(self.entry, self.values)
+        return self.pinned.sources if self.pinned else CodeReader().sources_of(self.entry, self.values)
 
     def __repr__(self) -> str:
         return repr(self.plain())
@@ -92,12 +99,12 @@ class Choice(Generic[S]):
         return hash(self.entry)
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults, and all that name files, whose content may."""
+        """The options that differ from their defaults, and all that name files, since their content counts."""
         implied = dict(self.implied)
         return {
             key: value
             for key, value in self.values.items()
-            if names_files(value) or differs(value, implied[key] if key in implied else _default(self.entry, key))
+            if paths_in(value) or differs(value, implied[key] if key in implied else _default(self.entry, key))
         }
 
     def plain(self) -> str | dict[str, Any]:
@@ -108,9 +115,9 @@ class Choice(Generic[S]):
     def flat(self, key: str) -> dict[str, Any]:
         """The name under `key` and every option under `key.option`, as scalars."""
         flat: dict[str, Any] = {key: self.name}
-        rivals = self.spec.either
-        given = self.changed().keys() & rivals if rivals else ()
-        unused = set(rivals) - given if given else ()
+        rivals = set(self.spec.either)
+        given = rivals & self.changed().keys() if rivals else set()
+        unused = rivals - given if given else set()
         for option, value in self.values.items():
             if isinstance(value, Choice):
                 flat |= value.flat(f"{key}.{option}")
@@ -121,6 +128,13 @@ class Choice(Generic[S]):
     def family(self) -> list["Choice"]:
         """It and the components among its options."""
         return [self, *(c for value in self.values.values() if isinstance(value, Choice) for c in value.family())]
+
+
+def with_each_choice(setting: Any, replacement: Callable[[Choice], Any]) -> Any:
+    """A setting's value with a replacement for its component, or a list of them for a chain of components."""
+    if isinstance(setting, tuple):
+        return [replacement(stage) for stage in setting]
+    return replacement(setting) if isinstance(setting, Choice) else setting
 
 
 def _as_scalar(plain: Any) -> Any:
@@ -144,21 +158,22 @@ def choose(default: Default, value: Any, key: str, folder: Path | None = None) -
         raise SettingError(key, f"{value!r} is not valid: expected a name, or a mapping of name and options.")
     given = dict(value)
     written = given.pop("name", None) or default.name
-    entries = default.kind.entries
     if not written:
-        raise SettingError(key, f"{value!r} has no name.{nearest('', entries)}")
-    entry = entries.get(canonical(str(written)))
-    if entry is None:
-        name = canonical(str(written))
-        confinement.check_component(default.kind.name, name)
-        elsewhere = "".join(
-            f" There is a `{kind.name}` of that name." for kind in KINDS.values() if name in kind.entries
-        )
-        raise SettingError(key, f"unknown {default.kind.name} {written!r}.{elsewhere}{nearest(written, entries)}")
-    implied = default.options if entry.name == default.name else ()
-    if not (given or entry.nested or _has_default_files(entry)):
-        return _bare(entry, implied, key)
-    return _validated(entry, given, implied, key, folder)
+        raise SettingError(key, f"{value!r} has no name.{nearest('', default.kind.entries)}")
+    entry = _entry_named(default.kind, written, key)
+    implied = default.options_for(entry.name)
+    if given or not _is_always_the_same(entry):
+        return _validated(entry, given, implied, key, folder)
+    return _bare(entry, implied, key)
+
+
+def _entry_named(kind: Kind[S], written: Any, key: str) -> Entry[S]:
+    name = canonical(str(written))
+    if entry := kind.entries.get(name):
+        return entry
+    confinement.check_component(kind.name, name)
+    elsewhere = "".join(f" There is a `{each.name}` of that name." for each in KINDS.values() if name in each.entries)
+    raise SettingError(key, f"unknown {kind.name} {written!r}.{elsewhere}{nearest(written, kind.entries)}")
 
 
 def unregistered(kind: Kind[S], target: Callable[..., Any]) -> Choice[S]:
@@ -167,12 +182,14 @@ def unregistered(kind: Kind[S], target: Callable[..., Any]) -> Choice[S]:
 
 
 @lru_cache(maxsize=512)
-def _has_default_files(entry: Entry) -> bool:
-    return any(names_files(option.default) for option in entry.schema.model_fields.values())
+def _is_always_the_same(entry: Entry) -> bool:
+    """Whether its defaults depend neither on the folder nor on what a nested component's name stands for."""
+    return not entry.nested and not any(paths_in(option.default) for option in entry.schema.model_fields.values())
 
 
 @lru_cache(maxsize=512)
 def _bare(entry: Entry, implied: tuple[tuple[str, Any], ...], key: str) -> Choice:
+    """A large grid makes the same choice many thousand times."""
     return _validated(entry, {}, implied, key, None)
 
 
@@ -188,15 +205,8 @@ def _validated(
         raise SettingError(f"{key}.{rivals[1]}", f"give either {rivals[0]} or {rivals[1]}, not both.")
     for option, default in entry.nested.items():
         values[option] = choose(default, values.get(option), f"{key}.{option}", folder)
-    try:
-        options = dict(entry.schema(**values))
-    except pydantic.ValidationError as error:
-        raise explained(error, entry.schema, f"{key}.") from None
+    options = dict(validated(entry.schema, values, f"{key}."))
     return Choice(entry, {option: _anchored(value, folder) for option, value in options.items()}, implied)
-
-
-def names_files(value: Any) -> bool:
-    return bool(paths_in(value))
 
 
 def differs(value: Any, default: Any) -> bool:
@@ -228,6 +238,7 @@ def _default(entry: Entry, key: str) -> Any:
 
 
 def as_written(value: Any) -> Any:
+    """An option's value as a sweep file would write it."""
     match value:
         case Choice():
             return value.plain()

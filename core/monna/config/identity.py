@@ -1,8 +1,12 @@
-"""All that decides a result, as plain values and as a hash. Files count by their content."""
+"""A trial's id: a hash of all that decides its result.
+
+An *identity* is the plain value that is hashed. It leaves out whatever equals its frozen default, has a file's hash in
+the place of its path, and has the hashes of the user's code.
+"""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,15 +14,15 @@ from typing import Any
 import pydantic
 
 from monna.config import defaults
-from monna.config.choice import Choice, as_written, differs, names_files
-from monna.config.registry import Default, Source
+from monna.config.choice import Choice, as_written, differs, with_each_choice
+from monna.config.settings import Settings
 from monna.usercode import files, mentions
 from monna.usercode.fingerprint import Fingerprint
-from monna.usercode.values import in_order, is_told_by_repr, parts_of, with_paths
+from monna.usercode.source import Source
+from monna.usercode.values import in_order, is_told_by_repr, parts_of, paths_in, with_paths
 
-
-def hashed(identity: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+Digest = Callable[[Source], str]
+"""How the user's code is hashed: `of_text` or `of_syntax`."""
 
 
 def of_text(source: Source) -> str:
@@ -26,25 +30,43 @@ def of_text(source: Source) -> str:
 
 
 @lru_cache(maxsize=64)
-def of_code(source: Source) -> str:
+def of_syntax(source: Source) -> str:
     """The same for plug-ins that differ only in comments and layout."""
     if not source.text:
         return source.digest
-    texts = {"": source.text} | {name: sibling.text for name, sibling in source.siblings.items()}
+    texts = {"": source.text} | {name: module.text for name, module in source.modules.items()}
     return hashed({name: mentions.syntax_of(text) for name, text in texts.items()})
 
 
-def identity_of(
-    choice: Choice, digest: Callable[[Source], str] = of_text, implied: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """Its name, and whatever sets it apart from the frozen default of that name. `implied` options overrule those."""
+def id_of(settings: Settings, digest: Digest = of_text) -> str:
+    frozen = defaults.of_trial(settings.protocol.entry, settings.dataset.entry) | {"f_declared": settings.f}
+    identity = {}
+    for key, setting in settings:
+        value = with_each_choice(setting, lambda choice: identity_of(choice.as_in(settings), digest))
+        # A longer run continues a shorter one, so `rounds` stays out.
+        if key != "rounds" and value != frozen[key]:
+            identity[key] = value
+    if settings.privacy and settings.privacy.options.get("epsilon"):
+        identity["rounds"] = settings.rounds  # the budget is spread over them
+    return hashed(identity)
+
+
+def hashed(identity: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+
+
+def identity_of(choice: Choice, digest: Digest = of_text, implied: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A component's name, and whatever sets it apart from the frozen default of that name.
+
+    For a nested component, `implied` has the options that its parent's default gives it.
+    """
     identity: dict[str, Any] = {"name": choice.name}
-    sources, frozen = choice.sources(), {**defaults.options_of(choice.entry), **(implied or {})}
-    for key, value in choice.values.items():
+    sources = choice.sources()
+    for key, default in _departures(choice, implied or {}, sources).items():
+        value = choice.values[key]
         if isinstance(value, Choice):
-            if not _is_default(value, frozen[key], sources):
-                identity[key] = identity_of(value, digest, _implied(value, frozen[key]))
-        elif names_files(value) or differs(value, frozen[key]):
+            identity[key] = identity_of(value, digest, dict(default.options_for(value.name)))
+        else:
             identity[key] = _of_option(choice, key)
     if sources:
         identity["@source"] = digest(sources[0])
@@ -55,21 +77,18 @@ def identity_of(
     return identity
 
 
-def _implied(nested: Choice, default: Default) -> dict[str, Any]:
-    return dict(default.options) if nested.name == default.name else {}
+def _departures(choice: Choice, implied: Mapping[str, Any], counted: Collection[Source]) -> dict[str, Any]:
+    """The options that the id cannot leave out, each with its frozen default. The code `counted` is in it already."""
+    frozen = {**defaults.options_of(choice.entry), **implied}
+    return {key: frozen[key] for key, value in choice.values.items() if _departs(value, frozen[key], counted)}
 
 
-def _is_default(nested: Choice, default: Default, counted: tuple[Source, ...]) -> bool:
-    """Whether the id can leave a nested component out. The sources `counted` are in the id already."""
-    if nested.name != default.name or nested.spec.revision or not set(nested.sources()) <= set(counted):
-        return False
-    frozen = {**defaults.options_of(nested.entry), **dict(default.options)}
-    return all(
-        _is_default(value, frozen[key], counted)
-        if isinstance(value, Choice)
-        else not (names_files(value) or differs(value, frozen[key]))
-        for key, value in nested.values.items()
-    )
+def _departs(value: Any, default: Any, counted: Collection[Source]) -> bool:
+    if not isinstance(value, Choice):
+        return bool(paths_in(value)) or differs(value, default)
+    if value.name != default.name or value.spec.revision or not set(value.sources()) <= set(counted):
+        return True
+    return bool(_departures(value, dict(default.options), counted))
 
 
 def _of_option(choice: Choice, key: str) -> Any:
@@ -83,7 +102,7 @@ def _of_option(choice: Choice, key: str) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """`hashed` writes what JSON lacks as its `repr`."""
+    """`hashed` writes what JSON lacks as its `repr`. Where that would not do, a fingerprint stands in."""
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
     if isinstance(value, dict):
@@ -92,7 +111,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _has_other_keys(value: Any) -> bool:
-    """Than strings, which are all that JSON has."""
+    """Whether a mapping in it has other keys than strings, which are all that JSON has."""
     if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
         return True
     return any(map(_has_other_keys, parts_of(value) or ()))

@@ -5,22 +5,31 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import pydantic
 from pydantic import BaseModel, Field
 
 from monna.errors import SettingError, nearest
 
+M = TypeVar("M", bound=BaseModel)
+
 Count = Annotated[int, Field(ge=1)]
-# Of steps or units: more would exhaust the memory before the first round ends.
+"""The annotation of an option that is a whole number from 1."""
 Size = Annotated[int, Field(ge=1, le=1_000_000)]
+"""A whole number from 1 to a million, for steps or units of which more would exhaust the memory."""
 Index = Annotated[int, Field(ge=0)]
+"""A whole number from 0."""
 Positive = Annotated[float, Field(gt=0)]
+"""A real number above 0."""
 NonNegative = Annotated[float, Field(ge=0)]
+"""A real number from 0."""
 Share = Annotated[float, Field(ge=0, le=1)]
+"""A real number from 0 to 1."""
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
+"""A real number above 0, and at most 1."""
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+"""A real number from 0, and below 1."""
 
 STRICT = pydantic.ConfigDict(
     extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=()
@@ -29,9 +38,13 @@ STRICT = pydantic.ConfigDict(
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Configurable:
-    """Base of the components that are classes: each annotated attribute is an option."""
+    """The base of every component that is a class. Each annotated attribute is an option, and its value the default.
 
-    # What its decorator need not say.
+    An option is validated by its annotation, which may be any that pydantic knows. Give a constant no annotation, or
+    `ClassVar`.
+    """
+
+    # Keywords that the decorator of each subclass has without saying them.
     implied_spec: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -78,7 +91,15 @@ def tidied(schema: type[BaseModel], values: Mapping[str, Any], prefix: str) -> d
     return tidy
 
 
-def explained(error: pydantic.ValidationError, schema: type[BaseModel], prefix: str) -> SettingError:
+def validated(schema: type[M], values: Mapping[str, Any], prefix: str = "") -> M:
+    """Raises `SettingError` for a bad value, with `prefix` before its key."""
+    try:
+        return schema(**values)
+    except pydantic.ValidationError as error:
+        raise _explained(error, schema, prefix) from None
+
+
+def _explained(error: pydantic.ValidationError, schema: type[BaseModel], prefix: str) -> SettingError:
     """The first of pydantic's complaints, as one sentence."""
     problems = error.errors()
     key = str(problems[0]["loc"][0])

@@ -30,6 +30,7 @@ from monna.usercode.source import Source
 S = TypeVar("S", bound=Spec)
 
 loading: ContextVar[Source | None] = ContextVar("loading", default=None)
+"""The plug-in that is being run, to which the decorators add their components."""
 KINDS: dict[str, "Kind"] = {}
 
 
@@ -75,19 +76,25 @@ class Entry(Generic[S]):
 
 @dataclass(eq=False)
 class Kind(Generic[S]):
-    """A family of components. Calling it, bare or with a name and a spec's fields, is the decorator that adds one.
+    """A family of components, and the decorator that adds one to it.
 
-    The simulator supplies a function's first `positional` parameters and those named in `supplied`.
-    The others are its options.
+    Each decorator works bare, as `@monna.attack`, or with a name and keywords, as `@monna.attack("mine", revision=1)`.
+    By default the name is the function's or the class's: `LongMemory` becomes `long_memory`. A component of yours hides
+    a built-in of the same name.
+
+    A function's further parameters and a class's annotated attributes are the component's options. They are validated
+    by their annotations, or else by the types of their defaults.
     """
 
     name: str
+    # The keywords that the decorator takes.
     spec: type[S]
+    # The simulator passes a function this many arguments, and those of `supplied` that it names. The rest are options.
     positional: int = 0
     supplied: tuple[str, ...] = ()
     built_ins: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
+    # The user's components. Since they hide built-ins, a new built-in breaks no program.
     own: dict[str, Entry[S]] = field(default_factory=dict, repr=False)
-    """The user's components. One of them hides a built-in of the same name, so a new built-in breaks no program."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self
@@ -119,16 +126,9 @@ class Kind(Generic[S]):
         load_built_ins()
         return ChainMap(self.own, self.built_ins)
 
-    @entries.setter
-    def entries(self, entries: Mapping[str, Entry[S]]) -> None:
-        self.own = {name: entry for name, entry in entries.items() if entry is not self.built_ins.get(name)}
-
     @property
     def displaced(self) -> dict[str, Entry[S]]:
         return {name: entry for name, entry in self.built_ins.items() if self.is_hidden(name)}
-
-    def remove(self, name: str) -> None:
-        del self.own[name]
 
     def is_hidden(self, name: str) -> bool:
         """Whether a component of the user's has taken the name of a built-in."""
@@ -172,9 +172,35 @@ class Default:
     name: str
     options: tuple[tuple[str, Any], ...] = ()
 
+    def options_for(self, name: str) -> tuple[tuple[str, Any], ...]:
+        """Its options hold for its own component, also where that is named, and for no other."""
+        return self.options if name == self.name else ()
+
 
 def nested(kind: Kind, name: str, **options: Any) -> Any:
-    """The default of an option that is itself a component."""
+    """The default of an option that is itself a component.
+
+    Users give the option a name, or a mapping of `name` and options. The component that has the option gets it built.
+
+    Args:
+        kind: The decorator of the nested component, such as `monna.lr_schedule`. Its components must be classes.
+        name: The component that is used unless another is named.
+        **options: Defaults for that component's options, in place of its own.
+
+    Example:
+        ```python
+        import monna
+
+        @monna.lr_schedule
+        class Delayed(monna.Schedule):
+            then: monna.Schedule = monna.nested(monna.lr_schedule, "step", every=10)
+
+            def rate(self, lr, round, memory):
+                return self.then.rate(lr, max(0, round - 50), memory)
+
+        monna.Simulation(monna.Trial(lr_schedule={"name": "delayed", "then": "inverse_time"})).run(2)
+        ```
+    """
     return Default(kind, name, tuple(options.items()))
 
 
@@ -183,18 +209,335 @@ def catalogue() -> list[Entry]:
     return [entry for kind in KINDS.values() for entry in kind.entries.values()]
 
 
+def users_components() -> list[Entry]:
+    """Those of plug-ins and of scripts. Asking for them does not load the built-ins."""
+    return [entry for kind in KINDS.values() for entry in kind.own.values()]
+
+
 protocol = Kind("protocol", BoundedSpec)
+"""Adds a subclass of `Protocol`, which says what the nodes do in a round.
+
+Example:
+    ```python
+    import monna
+
+    @monna.protocol
+    class LocalSteps(monna.Protocol):
+        steps: monna.Count = 5
+
+        ignores = ("momentum", "downlink", "privacy")
+
+        def start(self, nodes):
+            self.exchange = nodes.open_exchange("updates")
+            self.model = nodes.keep_models()
+
+        def step(self, nodes, round, lr):
+            delivery = monna.Delivery.to_server(nodes.settings)
+            updates, loss = nodes.local_updates(self.model, delivery, self.steps, lr)
+            self.model += self.exchange(updates, delivery)
+            return loss
+
+    monna.Simulation(monna.Trial(protocol="local_steps")).run(2)
+    ```
+"""
+
 topology = Kind("topology", Spec, positional=1, supplied=("rng",))
+"""Adds a graph for the protocol `gossip`: `def topology(n, rng)` returns a NetworkX graph or a list of pairs.
+
+It gets `rng`, a NumPy generator, only if it names it. A node's `pos` is where the report draws it. Weights on the links
+are not read.
+
+Example:
+    ```python
+    import monna
+
+    @monna.topology
+    def circle(n, *, reach: monna.Count = 2):
+        return [(node, (node + step) % n) for node in range(n) for step in range(1, reach + 1)]
+
+    monna.Simulation(monna.Trial(protocol="gossip", topology="circle")).run(2)
+    ```
+"""
+
 dataset = Kind("dataset", DatasetSpec, supplied=("root",))
+"""Adds a data set: `def dataset(root)` returns `Data`, or a training and a test `Dataset` of (input, label).
+
+It gets `root`, the folder for downloads, only if it names it. The data is used as it is, with no standardising, and
+must fit in memory. Labels count from 0.
+
+Example:
+    ```python
+    import torch
+
+    import monna
+
+    @monna.dataset
+    def signs(*, features: monna.Count = 5):
+        x = torch.randn(400, features)
+        y = (x.sum(1) > 0).long()
+        return monna.Data(x[:300], y[:300], x[300:], y[300:])
+
+    monna.Simulation(monna.Trial(dataset="signs")).run(2)
+    ```
+"""
+
 model = Kind("model", Spec, positional=2)
+"""Adds a model: `def model(shape, classes)` returns an `nn.Module`.
+
+It gets the shape of one input, and the number of classes or of targets. A subclass of `nn.Module` whose constructor
+takes those two will do as well.
+
+Example:
+    ```python
+    import math
+
+    from torch import nn
+
+    import monna
+
+    @monna.model
+    def tanh_mlp(shape, classes, *, hidden: monna.Size = 32):
+        return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), hidden), nn.Tanh(), nn.Linear(hidden, classes))
+
+    monna.Simulation(monna.Trial(model="tanh_mlp")).run(2)
+    ```
+"""
+
 task = Kind("task", Spec)
+"""Adds a subclass of `Task`, for classes, or of `Regression`. It sets the loss and the scores.
+
+Example:
+    ```python
+    import torch
+
+    import monna
+
+    @monna.task
+    class Smoothed(monna.Task):
+        smoothing: monna.Share = 0.1
+
+        def loss(self, outputs, y):
+            return torch.nn.functional.cross_entropy(outputs, y, reduction="none", label_smoothing=self.smoothing)
+
+    monna.Simulation(monna.Trial(task="smoothed")).run(2)
+    ```
+"""
+
 partition = Kind("partition", PartitionSpec, positional=3)
+"""Adds a way to deal the data: `def partition(labels, n, rng)` returns n arrays of indices into `labels`.
+
+`labels` are those of the examples that are not held out, and `rng` is a NumPy generator. In regression, the tenths of
+the target's sorted values stand in for the labels.
+
+Example:
+    ```python
+    import numpy as np
+
+    import monna
+
+    @monna.partition
+    def by_label(labels, n, rng):
+        return np.array_split(np.argsort(labels, kind="stable"), n)
+
+    monna.Simulation(monna.Trial(partition="by_label")).run(2)
+    ```
+"""
+
 augmentation = Kind("augmentation", AugmentationSpec, positional=1, supplied=("draws",))
+"""Adds a change of the training inputs: `def augmentation(input)` returns one of the same shape.
+
+It gets one input as the model would, so a torchvision transform works. With the keyword `draws` it has the fast form,
+`def augmentation(inputs, draws)`.
+
+Example:
+    ```python
+    import torch
+
+    import monna
+
+    @monna.augmentation
+    def noisy(image, *, deviation: monna.Positive = 0.1):
+        return image + deviation * torch.randn_like(image)
+
+    monna.Simulation(monna.Trial(augmentation="noisy")).run(2)
+    ```
+"""
+
 aggregator = Kind("aggregator", AggregatorSpec, positional=1, supplied=("f", "pivot"))
+"""Adds a rule, which makes one vector of the k that a receiver gets. It has three forms.
+
+- `def rule(vectors, f, pivot)` gets one receiver's messages `(k, d)`, and returns a message `(d,)`. It gets `f`, how
+  many are assumed bad, and `pivot`, a peer's own message or the server's latest aggregate, only if it names them.
+- A subclass of `Rule` gets a state and one receiver's `Inbox`, and returns an update and the new state.
+- `def rule(inbox)` gets all receivers' `BatchedInbox`, and returns `inbox.mix(weights)` or messages `(r, d)`. This is
+  the fast form, in which the built-in rules are written.
+
+Example:
+    ```python
+    import monna
+
+    @monna.aggregator(bound="k > f")
+    def shortest(vectors, f, *, shrink: monna.Share = 1.0):
+        return shrink * vectors[vectors.norm(dim=1).argsort()[: len(vectors) - f]].mean(0)
+
+    monna.Simulation(monna.Trial(f=3, attack="sign_flip", aggregator={"name": "shortest", "shrink": 0.9})).run(2)
+    ```
+"""
+
 pre_aggregator = Kind("pre_aggregator", RuleSpec, positional=1, supplied=("f", "pivot"))
+"""Adds a step that changes the vectors before the rule sees them.
+
+It has the three forms of `aggregator`, and returns vectors `(k, d)`, or in the batched form an inbox. One that changes
+k has to say so with `count`.
+
+Example:
+    ```python
+    import monna
+
+    @monna.pre_aggregator
+    def clamp(vectors, *, most: monna.Positive = 1.0):
+        return vectors.clamp(-most, most)
+
+    monna.Simulation(monna.Trial(pre_aggregators=["clamp", "nnm"])).run(2)
+    ```
+"""
+
 attack = Kind("attack", AttackSpec, positional=1)
+"""Adds an attack. It has four forms.
+
+- `def attack(view)` gets an `AttackView`, and returns messages: `(d,)` for all attackers, `(f, d)` for one each, and
+  `(r, 1, d)` or `(r, f, d)` to send each receiver something else.
+- A subclass of `Attack` does the same, and has a state.
+- A subclass of `DataAttack` trains on batches that it has changed.
+- With `poisons=True`, `def attack(classes)` returns the new label of each class.
+
+Example:
+    ```python
+    import monna
+
+    @monna.attack
+    def outlier(view, *, z: float = 3.0):
+        return view.mean + z * view.std
+
+    monna.Simulation(monna.Trial(f=3, attack={"name": "outlier", "z": 2})).run(2)
+    ```
+"""
+
 lr_schedule = Kind("lr_schedule", Spec)
+"""Adds a subclass of `Schedule`, whose `rate(lr, round, memory)` gives the learning rate of each round.
+
+Example:
+    ```python
+    import monna
+
+    @monna.lr_schedule
+    class WarmUp(monna.Schedule):
+        length: monna.Count = 20
+
+        def rate(self, lr, round, memory):
+            return lr * min(1, (round + 1) / self.length)
+
+    monna.Simulation(monna.Trial(lr_schedule="warm_up")).run(2)
+    ```
+"""
+
 selection = Kind("selection", Spec)
+"""Adds a way to choose a round's clients, for the option `selection` of `fedavg`, `scaffold` and `adaptive_fedavg`.
+
+It is a subclass of `Configurable` with two methods.
+
+- `draw(settings, seats, round, rng)` returns an array of `seats` different clients, from `settings.roster.senders`.
+  `rng` is a NumPy generator.
+- `check(settings, seats)` raises `SettingError` at plan time if a draw might not be filled.
+
+Example:
+    ```python
+    import numpy as np
+
+    import monna
+
+    @monna.selection
+    class InTurn(monna.Configurable):
+        def draw(self, settings, seats, round, rng):
+            return (round * seats + np.arange(seats)) % settings.senders
+
+        def check(self, settings, seats):
+            pass
+
+    protocol = {"name": "fedavg", "clients_per_round": 4, "selection": "in_turn"}
+    monna.Simulation(monna.Trial(protocol=protocol)).run(2)
+    ```
+"""
+
 server_optimizer = Kind("server_optimizer", Spec)
+"""Adds a server's optimizer, for the option `server_optimizer` of `fedavg`, `scaffold` and `adaptive_fedavg`.
+
+It is a subclass of `Configurable` with two methods.
+
+- `start(model)` returns its part of the trial's state, as tensors by name. The model is `(1, d)`.
+- `direction(change, state)` gets the rule's result `(1, d)`, and returns what the model moves by, before `server_lr`.
+  It changes its tensors in `state` in place.
+
+Example:
+    ```python
+    import torch
+
+    import monna
+
+    @monna.server_optimizer
+    class Nesterov(monna.Configurable):
+        momentum: monna.BelowOne = 0.9
+
+        def start(self, model):
+            return {"server.velocity": torch.zeros_like(model)}
+
+        def direction(self, change, state):
+            velocity = state["server.velocity"].mul_(self.momentum).add_(change)
+            return change + self.momentum * velocity
+
+    monna.Simulation(monna.Trial(protocol={"name": "fedavg", "server_optimizer": "nesterov"})).run(2)
+    ```
+"""
+
 codec = Kind("codec", Spec)
+"""Adds a subclass of `Codec`, a stage of the `uplink` or `downlink`, with the methods `transmit` and `cost`.
+
+Example:
+    ```python
+    import monna
+
+    @monna.codec
+    class Half(monna.Codec):
+        def transmit(self, values, wire):
+            return values.half().to(values.dtype)
+
+        def cost(self, size):
+            return 16 * size
+
+    monna.Simulation(monna.Trial(uplink="half")).run(2)
+    ```
+"""
+
 privacy = Kind("privacy", Spec)
+"""Adds a subclass of `Privacy`, which clips updates or adds noise to them, in place.
+
+Its method `resolve(settings, protocol, has_statistics)` is called first, and returns the object that the trial uses.
+It may raise `SettingError`.
+
+Example:
+    ```python
+    import monna
+
+    @monna.privacy
+    class Clipped(monna.Privacy):
+        radius: monna.Positive = 1.0
+
+        def resolve(self, settings, protocol, has_statistics):
+            return self
+
+        def at_client(self, updates, key):
+            monna.ops.clip_rows(updates, self.radius)
+
+    monna.Simulation(monna.Trial(protocol="fedavg", privacy="clipped")).run(2)
+    ```
+"""

@@ -1,53 +1,123 @@
-"""The settings of a trial, as protocols read them."""
+"""The settings of a trial. To add one, declare it here, and give it its frozen default in `defaults.py`."""
 
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, InstanceOf
 
+from monna.config import registry
 from monna.config.bounds import check_defence
 from monna.config.choice import Choice
 from monna.config.options import STRICT, BelowOne, Count, Index, NonNegative, Positive
+from monna.config.registry import Default, Kind, nested
 from monna.config.roster import Roster, roster_of
 from monna.config.specs import AttackSpec, AugmentationSpec, DatasetSpec, PartitionSpec, RuleSpec
 from monna.errors import BoundError
 
-MOST_NODES = 1_000_000
+_MOST_NODES = 1_000_000
 # Programs write 10**9 for as many as there are.
-MOST_ROUNDS = MOST_EXAMPLES = 10**10
+_MOST_ROUNDS = _MOST_EXAMPLES = 10**10
 
 
 class Settings(BaseModel):
+    """The settings of a trial, validated: the keys of `trial:` in a sweep file, and the keywords of `Trial`.
+
+    A component is written as its name, or as a mapping of `name` and options. Here it has become an object with a
+    `name` and `options`, and calling that builds it. Giving a setting that the protocol would ignore is an error,
+    unless it is `null`.
+    """
+
     model_config = STRICT
 
-    protocol: InstanceOf[Choice]
+    protocol: InstanceOf[Choice] = nested(registry.protocol, "monna")
+    """What the nodes do in a round, and whether they have a server."""
+
     topology: InstanceOf[Choice] | None = None
-    dataset: InstanceOf[Choice[DatasetSpec]]
-    model: InstanceOf[Choice]
-    task: InstanceOf[Choice]
-    partition: InstanceOf[Choice[PartitionSpec]]
+    """The graph of a protocol that runs on one. Under `gossip` the default is `complete`."""
+
+    dataset: InstanceOf[Choice[DatasetSpec]] = nested(registry.dataset, "digits")
+    """The training and test data. `least_squares` brings its own defaults for `model`, `task` and `partition`."""
+
+    model: InstanceOf[Choice] = nested(registry.model, "mlp")
+    """The network that the nodes train."""
+
+    task: InstanceOf[Choice] = nested(registry.task, "classification")
+    """The loss, and the scores that are reported."""
+
+    partition: InstanceOf[Choice[PartitionSpec]] = nested(registry.partition, "iid")
+    """How the training examples that are not held out are dealt to the nodes."""
+
     deal_among: Literal["all", "honest"] = "all"
-    augmentation: tuple[InstanceOf[Choice[AugmentationSpec]], ...] = ()
-    n: Annotated[int, Field(ge=1, le=MOST_NODES)] = 16
+    """Which nodes get a shard. With `all`, a shard depends on neither f nor the attack. With `honest`, as in ByzFL,
+    attacker j poisons and samples the shard of honest node j."""
+
+    augmentation: Annotated[tuple[InstanceOf[Choice[AugmentationSpec]], ...], registry.augmentation] = ()
+    """One stage or a list, which changes every training batch afresh. It never touches held-out or test data."""
+
+    n: Annotated[int, Field(ge=1, le=_MOST_NODES)] = 16
+    """The number of nodes, honest and Byzantine. You may give `honest`, which is n - f, in its place."""
+
     f: Index = 0
+    """How many of the nodes are Byzantine. They are the last f."""
+
     f_declared: Index = 0
-    attack: InstanceOf[Choice[AttackSpec]]
-    pre_aggregators: tuple[InstanceOf[Choice[RuleSpec]], ...] = ()
-    aggregator: InstanceOf[Choice[RuleSpec]]
+    """How many Byzantine nodes the rules and the protocol assume. By default it is `f`."""
+
+    attack: InstanceOf[Choice[AttackSpec]] = nested(registry.attack, "none")
+    """What the Byzantine nodes do. It has to be given if f > 0, and `none` keeps them silent."""
+
+    pre_aggregators: Annotated[tuple[InstanceOf[Choice[RuleSpec]], ...], registry.pre_aggregator] = ()
+    """One step or a list, which changes the received vectors before the rule sees them."""
+
+    aggregator: InstanceOf[Choice[RuleSpec]] = nested(registry.aggregator, "mean")
+    """The rule that makes one vector of those received. The default is `nna` under `monna`, `cs_plus` under `gossip`,
+    `trimmed_mean` under `learn`, and otherwise `mean`."""
+
     lr: NonNegative = 0.1
-    lr_schedule: InstanceOf[Choice]
+    """The learning rate of the nodes' own steps."""
+
+    lr_schedule: InstanceOf[Choice] = nested(registry.lr_schedule, "constant")
+    """How the learning rate changes over the rounds. Under `adaptive_fedavg` the default is `plateau`."""
+
     momentum: BelowOne = 0.99
+    """β in each node's momentum, m = β m + (1 - β) g, under `monna`, `gossip` and `dsgd`."""
+
     weight_decay: NonNegative = 0.0
+    """This times the model θ is added to each gradient."""
+
     norm_penalty: NonNegative = 0.0
+    """The gradient of this times ‖θ‖ is added to each gradient."""
+
     clip_norm: Positive | None = None
-    batch_size: Annotated[int, Field(ge=1, le=MOST_EXAMPLES)] = 25
-    uplink: tuple[InstanceOf[Choice], ...] = ()
-    downlink: tuple[InstanceOf[Choice], ...] = ()
+    """The norm to which each gradient is clipped, after those two penalties."""
+
+    batch_size: Annotated[int, Field(ge=1, le=_MOST_EXAMPLES)] = 25
+    """The number of examples in a node's batch. A node walks through its shard in a fresh order on each pass, and drops
+    the remainder that is less than a batch. A shard that is smaller than a batch is used whole."""
+
+    uplink: Annotated[tuple[InstanceOf[Choice], ...], registry.codec] = ()
+    """One codec or a list, which compresses what the nodes send."""
+
+    downlink: Annotated[tuple[InstanceOf[Choice], ...], registry.codec] = ()
+    """One codec or a list, which compresses what a server sends."""
+
     privacy: InstanceOf[Choice] | None = None
+    """Clipping and noise, for differential privacy. A mapping with no `name` means `gaussian`."""
+
     validation: BelowOne = 0.1
+    """The share of the training set that is held out. Searches and reports choose on it."""
+
     trusted: Index = 0
-    rounds: Annotated[int, Field(ge=1, le=MOST_ROUNDS)] = 100
+    """How many further examples are held out, for rules such as `fltrust` that have clean data of their own."""
+
+    rounds: Annotated[int, Field(ge=1, le=_MOST_ROUNDS)] = 100
+    """How many rounds to train. A longer run continues a shorter one, so raising it makes no new trial."""
+
     eval_every: Count = 50
+    """The curves get a point every this many rounds, and at the last round."""
+
     seed: Index = 0
+    """The seed of every random draw. Trials that differ only in the attack or the rule have the same split, the same
+    first model and the same batches."""
 
     @property
     def roster(self) -> Roster:
@@ -108,3 +178,12 @@ class Settings(BaseModel):
         """Every component in use, nested ones included."""
         values = [member for _, value in self for member in (value if isinstance(value, tuple) else [value])]
         return [member for value in values if isinstance(value, Choice) for member in value.family()]
+
+
+COMPONENTS = {key: field.default for key, field in Settings.model_fields.items() if isinstance(field.default, Default)}
+"""The settings that always hold one component, each with its default."""
+
+CHAINS = {
+    key: kind for key, field in Settings.model_fields.items() for kind in field.metadata if isinstance(kind, Kind)
+}
+"""The settings that hold any number of components, each with their kind."""

@@ -22,10 +22,11 @@ SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
         )
     }
 )
+"""The attacks that each suite stands for, as a sweep file would write them, under the suite's name."""
 GRAPH_SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
     {"suite_1": (*SUITES["suite_1"], "dissensus", "spectral")}
 )
-"""What each stands for on a graph."""
+"""The same for trials on a graph, where a suite has further attacks."""
 STANDARD = "suite_1"
 
 

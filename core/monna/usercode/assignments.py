@@ -11,19 +11,20 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from monna.errors import SettingError
-from monna.usercode.fingerprint import Fingerprint, is_plain
-from monna.usercode.values import parts_of
+from monna.usercode.fingerprint import Fingerprint
+from monna.usercode.values import is_plain, parts_of
 
-# By a module's file, each name with the digest of a value that monna has seen it get without a script.
+# For each module's file, the (name, digest) of every value that its text or a plug-in has given it.
 _usual: defaultdict[Path, set[tuple[str, str]]] = defaultdict(set)
 
 
 def accept(module: ModuleType) -> None:
-    """Its values are what its text, or a plug-in, has made them."""
+    """Note the module's values as usual. Call this only when no script can have changed them."""
     _usual[file_of(module)].update(_digests(module))
 
 
 def check(module: ModuleType) -> None:
+    """Refuse a value that was never accepted. A list or mapping that starts empty is taken for a cache."""
     usual, empty = _usual[file_of(module)], _digest([])
     caches = {name for name, digest in usual if digest == empty}
     for name, digest in _digests(module):
@@ -54,14 +55,14 @@ def _public(owner: ModuleType | type) -> list[tuple[str, Any]]:
 
 
 def _is_a_setting(value: Any) -> bool:
-    """Or code that a script has put in the place of the module's."""
+    """Whether it is plain data, or code that a script has put in the place of the module's."""
     if isinstance(value, FunctionType | type):
         return value.__module__ == "__main__"
     return is_plain(value)
 
 
 def _digest(value: Any) -> str:
-    """Without the code of its classes, of which each copy of a module has its own."""
+    """A hash that leaves out the value's classes, since each copy of a module has its own."""
     if isinstance(value, Enum):
         return value.name
     if (parts := parts_of(value)) is None:

@@ -6,6 +6,7 @@ The id is worked out by reading the code, and so misses a name that the code put
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from monna.errors import SettingError
 
@@ -28,10 +29,9 @@ def check_component(kind: str, name: str) -> None:
         raise SettingError(kind, f"the trial uses {name}, whose code does not count in its id. {remedy}")
 
 
-def check_module(name: str) -> None:
-    if current:
-        remedy = "Import it with an `import` statement, and make any change to `sys.path` outside functions."
-        raise SettingError("plugins", f"the trial imports {name}, whose code does not count in its id. {remedy}")
+def refuse_module(name: str) -> NoReturn:
+    remedy = "Import it with an `import` statement, and make any change to `sys.path` outside functions."
+    raise SettingError("plugins", f"the trial imports {name}, whose code does not count in its id. {remedy}")
 
 
 def check_paths(component: str, paths: Iterable[Path]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,42 +15,48 @@ from monna.errors import SettingError
 _MOST_BYTES_KEPT = 64 * 2**20
 _LONG_AGO = 10**9
 
-# By digest and name.
+# This process's copies, each under the digest and the name of its original.
 _copies: dict[tuple[str, str], Path] = {}
+# What each copy's folder held when it was written.
 _as_copied: dict[Path, set[tuple[str, int, int]]] = {}
 
 
 def digest_of(path: Path) -> str:
-    """Of the content now. Neither the place nor the name of `path` counts."""
+    """A hash of what the file or folder holds now. Neither the place nor the name of `path` counts."""
     return _combined({name: _hashed(path / name, version) for name, version in _versions(_existing(path)).items()})
 
 
-class Snapshot:
-    """A file or folder as it was when its digest was first asked for.
+class PinnedPath:
+    """A file or folder as it was when this was made.
 
     The bytes of a large one are not kept. They are read again when needed, and refused if they have changed.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._digest: str | None = None
+        self.digest_if_read: str | None = None
         self._versions: dict[str, tuple[int, int]] | None = None
         self._kept: dict[str, bytes] | None = None
+        with suppress(SettingError):  # `digest` raises it again, for a trial that does need the file
+            self._pin()
 
     def __getstate__(self) -> dict[str, Any]:
         """The bytes travel apart, once for all the trials that read them."""
-        return vars(Snapshot(self.path)) | {"_digest": self.digest}
+        return {"path": self.path, "digest_if_read": self.digest, "_versions": None, "_kept": None}
 
     @property
     def digest(self) -> str:
-        if self._digest is None:
-            self._versions = _versions(_existing(self.path))
-            if sum(size for size, _ in self._versions.values()) <= _MOST_BYTES_KEPT:
-                self._kept = _read(self.path)
-                self._digest = _digest_of_contents(self._kept)
-            else:
-                self._digest = digest_of(self.path)
-        return self._digest
+        return self.digest_if_read or self._pin()
+
+    def _pin(self) -> str:
+        versions = _versions(_existing(self.path))
+        if sum(size for size, _ in versions.values()) <= _MOST_BYTES_KEPT:
+            self._kept = _read(self.path)
+            digest = _digest_of_contents(self._kept)
+        else:
+            digest = digest_of(self.path)
+        self._versions, self.digest_if_read = versions, digest
+        return digest
 
     def contents(self) -> dict[str, bytes]:
         """Each file's bytes, by its path from `self.path`. A lone file's is "."."""
@@ -61,8 +68,8 @@ class Snapshot:
 
     def place(self) -> Path:
         """Where those bytes are now: in the original while nobody has touched it, or else in a copy."""
-        if self._versions is None:  # it was sent by another process, or has not been read yet
-            return _copies.get((self._digest or "", self.path.name), self.path)
+        if self._versions is None:  # it was sent by another process, or could not be read
+            return _copies.get((self.digest_if_read or "", self.path.name), self.path)
         if _versions(self.path) == self._versions:
             return self.path
         if (self.digest, self.path.name) not in _copies:
@@ -71,7 +78,7 @@ class Snapshot:
 
 
 def keep_copy(digest: str, name: str, contents: Mapping[str, Any], folder: Path) -> None:
-    """Write the `contents` of a snapshot under this process's own `folder`, unless an untouched copy is there."""
+    """Write the `contents` of a pinned path under this process's own `folder`, unless an untouched copy is there."""
     home = folder / _combined({name: digest})
     if _listing(home) != _as_copied.get(home):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,7 +90,7 @@ def keep_copy(digest: str, name: str, contents: Mapping[str, Any], folder: Path)
 
 
 def check_untouched(copies: Iterable[tuple[str, str]]) -> None:
-    """The copies, by digest and name. Permissions would not stop root."""
+    """Refuse a trial that wrote to one of these copies, given by digest and name. Permissions would not stop root."""
     for key in _copies.keys() & copies:
         home = _copies[key].parent
         if written := _listing(home) ^ _as_copied[home]:
@@ -129,7 +136,7 @@ def _existing(path: Path) -> Path:
 
 
 def files_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """Links are followed, unless they lead back up."""
+    """The file itself, or all files under the folder. Links are followed, unless they lead back up."""
     if path.is_file():
         return [path]
     if not path.is_dir() or path.resolve() in above:
@@ -142,6 +149,7 @@ def files_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
 
 
 def _versions(path: Path) -> dict[str, tuple[int, int]]:
+    """Each file's size and time of change, which show an edit without reading it."""
     stats = {file.relative_to(path).as_posix(): file.stat() for file in files_in(path)}
     return {name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()}
 

@@ -5,47 +5,30 @@ started. The values that it reads count with it. What belongs to a published lib
 """
 
 import argparse
-import dis
 import hashlib
 import importlib
-import itertools
 import sys
-from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 from pydantic import BaseModel
 
-from monna.usercode import installed
+from monna.usercode import bytecode, own_modules
 from monna.usercode.generators import Position, is_generator
-from monna.usercode.mentions import IMPORTERS, Mentions
-from monna.usercode.values import is_scalar, is_torch_s, parts_of
+from monna.usercode.mentions import Mentions
+from monna.usercode.pickling import REDUCERS, Pickler
+from monna.usercode.values import is_plain, is_torch_s
 
-_SCALARS = (type(None), bool, int, float, complex, str)
+ModuleValues = dict[tuple[str, str], Any]
+"""Values of modules and of their classes, each under its owner, as `module:` or `module:Class`, and its name."""
+
+_HASHED_AS_REPR = (type(None), bool, int, float, complex, str)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
-    return lru_cache(**parameters)(function)
-
-
-REDUCERS = ChainMap[type, Callable[[Any], Any]](
-    {
-        # cloudpickle fails on these two when a script defines them.
-        type(lru_cache(len)): lambda cached: (_cached, (cached.__wrapped__, cached.cache_parameters())),
-        cached_property: lambda lazy: (cached_property, (lazy.func,), {"attrname": lazy.attrname}),
-    },
-    cloudpickle.Pickler.dispatch_table,
-)
-"""How values are taken apart, both to be hashed and to be sent."""
 
 
 class Fingerprint:
@@ -55,23 +38,24 @@ class Fingerprint:
         self.mentions = Mentions()
         self.scripts: set[str] = set()
         """The modules that hold some of its code, and that no other process could import."""
-        self.settable: dict[tuple[str, str], Any] = {}
-        """What it reads from the user's own modules, and a script may have set: by `module:Class`, and name."""
+        self.module_values: ModuleValues = {}
+        """What it reads from the user's own modules, and a script may have set."""
         self.positions: list[Position] = []
-        """Of the random generators that it reads."""
+        """Where each random generator that it reads stands."""
         # Each value is held, so that no other gets its address.
         self._known: dict[int, tuple[Any, str]] = {}
         self.digest = self._of(value)
 
     def _of(self, value: Any) -> str:
+        """A value is hashed as its type and the hashes of its parts."""
         if type(value) is str:
             self.mentions.strings.add(value)
-        if type(value) in _SCALARS:
+        if type(value) in _HASHED_AS_REPR:
             return repr(value)
         if type(value) is bytes:
             return hashlib.sha256(value).hexdigest()
         if id(value) not in self._known:
-            self._known[id(value)] = value, "itself"
+            self._known[id(value)] = value, "itself"  # in case it holds itself
             parts = [type(value).__name__, *map(self._of, self._parts(value))]
             self._known[id(value)] = value, hashlib.sha256(repr(parts).encode()).hexdigest()
         return self._known[id(value)][1]
@@ -102,11 +86,12 @@ class Fingerprint:
                 return value.co_code, value.co_exceptiontable, value.co_consts, names, counts
         return self._of_object(value)
 
-    def _home(self, module: str) -> str:
-        if installed.own_file(module):
+    def _home(self, module: str) -> Literal["own module", "library", "script"]:
+        """Whose the module is. This also notes that it was met."""
+        if own_modules.own_file(module):
             self.mentions.modules.add(module)
             return "own module"
-        if installed.is_importable(module):
+        if own_modules.is_importable(module):
             return "library"
         self.scripts.add(module)
         return "script"
@@ -135,7 +120,9 @@ class Fingerprint:
         }
         if home == "own module" and "<" not in cls.__qualname__:
             owner = f"{cls.__module__}:{cls.__qualname__}"
-            self.settable |= {(owner, name): each for name, each in members.items() if self._is_settable(name, each)}
+            self.module_values |= {
+                (owner, name): each for name, each in members.items() if self._is_settable(name, each)
+            }
         fields = cls.model_fields if issubclass(cls, BaseModel) else {}
         defaults = [(name, field.default, field.default_factory) for name, field in fields.items()]
         return cls.__bases__, " ".join(members).encode(), list(members.values()), defaults
@@ -151,46 +138,17 @@ class Fingerprint:
         module = str(function.__globals__.get("__name__"))
         if self._home(module) == "library":  # a decorator's wrapper around the user's function
             return function.__code__.co_qualname.encode(), given, closure
-        read = {}
-        for name, *attributes in self._chains(function.__code__):
+        code, read = function.__code__, {}
+        self.mentions.add(bytecode.mentions_of(code))
+        for name, *attributes in bytecode.variables_read(code):
             if name in closure:
                 read[name, *attributes] = self._followed(closure[name], attributes)
             elif name in function.__globals__:
                 read[name, *attributes] = self._followed(self._global(module, function.__globals__, name), attributes)
-        return function.__code__, given, [*read.values(), *self._imported(function.__code__)]
+        return code, given, [*read.values(), *_own_modules_imported_by(code)]
 
-    def _imported(self, code: CodeType) -> Iterator[ModuleType]:
-        """The user's own modules that the code imports as it runs, whether or not it has run yet."""
-        names = {step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"}
-        names |= {f"{module}.{name}" for module in names for name in code.co_names}
-        if not IMPORTERS.isdisjoint(code.co_names):
-            names |= {each for each in code.co_consts if isinstance(each, str) and each.replace(".", "").isidentifier()}
-        for name in sorted(names):
-            if (file := installed.own_file(name)) and file.is_file():
-                with suppress(Exception):  # it fails again, and says why, if the code gets that far
-                    yield importlib.import_module(name)
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from self._imported(constant)
-
-    def _chains(self, code: CodeType) -> Iterator[list[str]]:
-        """Each variable that the code loads, with the attributes that it then takes. It also notes the imports."""
-        self.mentions.names.update(code.co_names)
-        steps, module = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"], ""
-        for place, step in enumerate(steps):
-            if step.opname in _LOADS:
-                taken = itertools.takewhile(lambda then: then.opname in _ATTRIBUTE_LOADS, steps[place + 1 :])
-                yield [step.argval, *(then.argval for then in taken)]
-            elif step.opname == "IMPORT_NAME":
-                self.mentions.modules.add(module := step.argval)
-            elif step.opname == "IMPORT_FROM":
-                self.mentions.modules.add(f"{module}.{step.argval}")
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from self._chains(constant)
-
-    def _followed(self, value: Any, attributes: list[str]) -> Any:
-        """Only `args.scale` of `args`, whose other attributes may differ between two calls of one script."""
+    def _followed(self, value: Any, attributes: Sequence[str]) -> Any:
+        """Of `args.scale`, only `scale` counts: the rest of `args` may differ between two calls of one script."""
         for name in attributes:
             if not (isinstance(value, _NAMESPACES) and name in vars(value)):
                 break
@@ -203,24 +161,25 @@ class Fingerprint:
         return value
 
     def _global(self, module: str, variables: dict[str, Any], name: str) -> Any:
-        """A worker makes anew from a module's text what cannot be sent, so only that text counts for it."""
+        """What counts of a global variable. What cannot be sent does not, as a worker makes it from the text."""
         value = variables[name]
         if self._home(module) == "script":
             return value
         if not name.startswith("__") and self._is_settable(name, value):
-            self.settable[f"{module}:", name] = value
+            self.module_values[f"{module}:", name] = value
             return value
         return value if isinstance(value, ModuleType | FunctionType | type) else None
 
     def _is_settable(self, name: str, value: Any) -> bool:
-        """Whatever can be sent, but for the definitions that a module's text makes."""
+        """Whether a script may have put it there: it can be sent, and is no definition of the module's text."""
         if isinstance(value, FunctionType | type):
             return self._home(str(value.__module__)) != "own module" or value.__name__ != name
         if isinstance(value, ModuleType) or hasattr(type(value), "__get__"):
             return False
-        return is_plain(value) or _can_be_pickled(value)
+        return is_plain(value) or Pickler.can_pickle(value)
 
     def _of_object(self, value: Any) -> Any:
+        """Any other object counts by what pickle would send of it."""
         if type(value) not in REDUCERS and "__wrapped__" in getattr(value, "__dict__", ()):
             return type(value), value.__wrapped__  # a compiled function, whose state is a cache
         try:
@@ -238,6 +197,14 @@ class Fingerprint:
         return type(value), arguments, state, list(items or ()), list(pairs or ())
 
 
+def _own_modules_imported_by(code: CodeType) -> Iterator[ModuleType]:
+    """Those that it imports as it runs count whether or not it has run yet, so they are imported now."""
+    for name in bytecode.possible_imports(code):
+        if (file := own_modules.own_file(name)) and file.is_file():
+            with suppress(Exception):  # it fails again, and says why, if the code gets that far
+                yield importlib.import_module(name)
+
+
 def _of_tensor(tensor: Any) -> list[Any]:
     torch = sys.modules["torch"]
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
@@ -251,18 +218,3 @@ def _of_tensor(tensor: Any) -> list[Any]:
 def _of_array(array: np.ndarray) -> list[Any]:
     """It may be a whole data set, so it is hashed where it lies."""
     return [str(array.dtype), array.shape, hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()]
-
-
-def _can_be_pickled(value: Any) -> bool:
-    try:
-        cloudpickle.dumps(value)
-    except Exception:
-        return False
-    return True
-
-
-def is_plain(value: Any) -> bool:
-    parts = vars(value).values() if isinstance(value, SimpleNamespace | argparse.Namespace) else parts_of(value)
-    if parts is None:
-        return is_scalar(value) or isinstance(value, np.ndarray) or is_torch_s(value, "Tensor")
-    return all(map(is_plain, parts))

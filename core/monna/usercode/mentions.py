@@ -11,10 +11,17 @@ IMPORTERS = frozenset({"import_module", "__import__"})
 @dataclass
 class Mentions:
     names: set[str] = field(default_factory=set)
-    """Of variables, functions and attributes."""
+    """The names of variables, functions and attributes."""
     strings: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     """What it imports. For `from a import b` both `a` and `a.b`, which may be no module."""
+
+    @classmethod
+    def of_all(cls, parts: Iterable["Mentions"]) -> "Mentions":
+        whole = cls()
+        for part in parts:
+            whole.add(part)
+        return whole
 
     def add(self, other: "Mentions") -> None:
         self.names |= other.names
@@ -28,16 +35,19 @@ class Mentions:
 
 
 @lru_cache(maxsize=1024)
-def in_text(text: str, package: str = "", unless_named: frozenset[str] = frozenset()) -> Mentions:
-    """Relative imports start at `package`. The definitions `unless_named` count only if the rest uses them."""
+def in_text(text: str, package: str = "", optional: frozenset[str] = frozenset()) -> Mentions:
+    """What a module's text mentions. Its relative imports start at `package`.
+
+    The functions and classes in `optional` count only if the rest of the text uses them.
+    """
     try:
         statements = ast.parse(text).body
     except (SyntaxError, ValueError):  # running it will say where
         return Mentions()
-    optional = [each for each in statements if getattr(each, "name", None) in unless_named]
-    found = _in_nodes([each for each in statements if each not in optional], package)
-    while named := [each for each in optional if getattr(each, "name", None) in found.names]:
-        optional = [each for each in optional if each not in named]
+    unused = [each for each in statements if getattr(each, "name", None) in optional]
+    found = _in_nodes([each for each in statements if each not in unused], package)
+    while named := [each for each in unused if getattr(each, "name", None) in found.names]:
+        unused = [each for each in unused if each not in named]
         found.add(_in_nodes(named, package))
     return found
 

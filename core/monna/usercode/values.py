@@ -1,5 +1,6 @@
-"""Options that hold other values: lists, sets, mappings, dataclasses and pydantic models."""
+"""Looking into the values of options, which may be lists, sets, mappings, dataclasses and pydantic models."""
 
+import argparse
 import copy
 import dataclasses
 import datetime
@@ -10,13 +11,14 @@ from collections.abc import Callable
 from enum import Enum
 from numbers import Number
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 from pydantic import AnyUrl, BaseModel
 
-from monna.usercode import installed
+from monna.usercode import own_modules
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _JSON_SCALARS = (str, int, float, type(None))
@@ -28,7 +30,7 @@ _SCALARS = (
 
 
 def is_torch_s(value: Any, *types: str) -> bool:
-    """Whether it is of one of these types of torch's. No value can be before torch is imported, so this need not."""
+    """Whether it is of one of these types of torch's. If torch has not been imported, no value is."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, tuple(getattr(torch, name) for name in types))
 
@@ -50,12 +52,20 @@ def parts_of(value: Any) -> list[Any] | None:
     return None
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is mere data: scalars and arrays, in any containers."""
+    parts = vars(value).values() if isinstance(value, SimpleNamespace | argparse.Namespace) else parts_of(value)
+    if parts is None:
+        return is_scalar(value) or isinstance(value, np.ndarray) or is_torch_s(value, "Tensor")
+    return all(map(is_plain, parts))
+
+
 def is_told_by_repr(value: Any) -> bool:
     """Whether its `repr` says all there is to it, and says the same in every process."""
     if is_scalar(value):
         return True
     if isinstance(value, type):
-        return installed.is_importable(value.__module__) and not installed.own_file(value.__module__)
+        return own_modules.is_importable(value.__module__) and not own_modules.own_file(value.__module__)
     if (parts := parts_of(value)) is None:
         return False
     # The order of a set follows the hashes of its members, and only numbers hash alike in every process.

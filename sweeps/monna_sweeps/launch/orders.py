@@ -13,7 +13,7 @@ import numpy as np
 import monna
 from monna import shipping
 from monna.capture import Capture
-from monna.usercode.files import Snapshot
+from monna.usercode.files import PinnedPath
 from monna_sweeps.launch import environment
 from monna_sweeps.launch.messages import Job, Shared
 from monna_sweeps.spec import PlannedTrial, Sweep
@@ -105,7 +105,7 @@ def shared_to_reach(location: Location, artifact_uri: str, sweep: Sweep | None) 
     )
 
 
-def _files_of(trial: monna.Trial) -> list[Snapshot]:
+def _files_of(trial: monna.Trial) -> list[PinnedPath]:
     """The files that its options name, except the data set's, whose arrays are sent instead."""
     others = [choice for choice in trial.components() if choice is not trial.dataset]
     return [snapshot for choice in others if choice.pinned for snapshot in choice.pinned.files.values()]

@@ -1,5 +1,6 @@
 """Whether a trial's data, model, task and attack fit together, found out before anything trains."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,20 +19,17 @@ from monna.training import building
 from monna.training.evaluation import measures
 from monna.training.tasks import Task, has_cross_entropy, losses_of, per_example
 
+# Trying a task takes memory in the square of this. With more classes, its faults show in the first round instead.
+_MOST_CLASSES_TRIED = 1000
+
+# The cases that `check_shards` has passed.
 _dealt: set[tuple[object, ...]] = set()
 
 
 def check(settings: Settings, facts: DataFacts) -> None:
     check_labels(settings, facts)
     d, _, _, smallest_batch = building.sizes(settings.model, facts)
-    examples, n = facts.train_size - dealing.held_out(facts.train_size, settings.validation), settings.holders
-    if settings.trusted and examples - settings.trusted < n * smallest_batch <= examples:
-        raise SettingError("trusted", f"{settings.trusted} leaves too few of the {examples} examples for {n} nodes.")
-    if examples < n * smallest_batch:
-        raise SettingError("n", f"{n} nodes are too many for the {examples} training examples.")
-    if settings.batch_size < smallest_batch:
-        problem = f"1 is not valid: {settings.model.name} needs two examples at a time, as BatchNorm does."
-        raise SettingError("batch_size", problem)
+    _check_counts(settings, facts, smallest_batch)
     if check_attack := settings.attack.spec.check:
         check_attack(settings, facts.classes, d, **settings.attack.options)
     if settings.attack.entry.is_a(DataAttack):
@@ -41,14 +39,15 @@ def check(settings: Settings, facts: DataFacts) -> None:
     _check_task(settings.task, facts.classes, building.outline(settings.model, facts).outputs)
 
 
-def check_direction(task: Choice) -> None:
-    """A subclass that names another score inherits a direction that may not be that score's."""
-    kind = type(task())
-    owners = [next(base for base in kind.__mro__ if name in vars(base)) for name in ("score", "lower_is_better")]
-    if not issubclass(owners[1], owners[0]):
-        raise SettingError("task", f"{task.name} ranks by {kind.score!r}, so it must also set `lower_is_better`.")
-    if options := {"score", "lower_is_better", "has_classes"} & task.options.keys():
-        raise SettingError("task", f"{task.name} must set `{min(options)}` with no annotation, or it is an option.")
+def _check_counts(settings: Settings, facts: DataFacts, smallest_batch: int) -> None:
+    examples, n = facts.train_size - dealing.held_out(facts.train_size, settings.validation), settings.holders
+    if settings.trusted and examples - settings.trusted < n * smallest_batch <= examples:
+        raise SettingError("trusted", f"{settings.trusted} leaves too few of the {examples} examples for {n} nodes.")
+    if examples < n * smallest_batch:
+        raise SettingError("n", f"{n} nodes are too many for the {examples} training examples.")
+    if settings.batch_size < smallest_batch:
+        problem = f"1 is not valid: {settings.model.name} needs two examples at a time, as BatchNorm does."
+        raise SettingError("batch_size", problem)
 
 
 def check_labels(settings: Settings, facts: DataFacts) -> None:
@@ -62,10 +61,8 @@ def check_labels(settings: Settings, facts: DataFacts) -> None:
 
 
 def _check_flips(name: str, labels: list[int], absent: tuple[int, ...]) -> None:
-    flips, remedy = (
-        {old: new for old, new in enumerate(labels) if old != new},
-        "Number the classes from 0, with no gap.",
-    )
+    flips = {old: new for old, new in enumerate(labels) if old != new}
+    remedy = "Number the classes from 0, with no gap."
     for old, new in flips.items():
         if new in absent and old not in absent:
             raise SettingError("attack", f"{name} would turn label {old} into {new}, which no example has. {remedy}")
@@ -74,14 +71,14 @@ def _check_flips(name: str, labels: list[int], absent: tuple[int, ...]) -> None:
 
 
 def check_shards(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> None:
-    """Deals the data, where a shard could turn out too small."""
+    """Deals the data if a shard could turn out too small, unless that would take a download."""
     partition, smallest = settings.partition, building.sizes(settings.model, facts).smallest_batch
-    if partition.entry.built_in and not partition.spec.reads and smallest == 1:
+    if partition.spec.fills_shards and smallest == 1:
         return
     if loading.is_at_hand(settings.dataset):
         _, labels, clients = loading.outline(settings.dataset, data_dir, settings)
-    elif "clients" in partition.spec.reads and settings.dataset.entry.built_in:
-        labels, clients = np.empty(0), None
+    elif "clients" in partition.spec.reads and not settings.dataset.spec.may_have_clients:
+        labels, clients = np.empty(0), None  # dealing refuses that, and says why
     else:
         return
     held_out = settings.validation, settings.trusted, settings.seed
@@ -92,13 +89,14 @@ def check_shards(settings: Settings, facts: DataFacts, data_dir: str | Path | No
 
 
 def notes(settings: Settings, facts: DataFacts, data_dir: str | Path | None) -> list[str]:
+    """What is odd about the data, but no reason to refuse it."""
     found = list(facts.notes)
     if facts.absent:
         found.append(
             f"No example has the label {facts.absent[0]}, but it counts as one of {facts.classes} classes, "
             "also in the accuracy of a guess."
         )
-    if settings.partition.name == "natural" and loading.is_at_hand(settings.dataset):
+    if settings.partition.is_built_in("natural") and loading.is_at_hand(settings.dataset):
         clients = loading.outline(settings.dataset, data_dir, settings).clients
         if clients is not None and (count := clients.max() + 1) > settings.holders:
             found.append(f"The data has {count} clients for {settings.holders} nodes, so a node may hold several.")
@@ -119,9 +117,10 @@ def _check_outputs(settings: Settings, facts: DataFacts) -> None:
         raise SettingError("model", f"{name} ends in a sigmoid, but one output is read as a logit. Leave it out.")
 
 
+@lru_cache(maxsize=64)
 def _check_task(choice: Choice, classes: int, width: int) -> None:
-    """On made-up outputs, with every class present, as some scores need."""
-    if choice.entry.built_in:
+    """Tries the loss and the scores on made-up outputs, with every class present, as some scores need."""
+    if classes > _MOST_CLASSES_TRIED:
         return
     task, examples = choice(), 2 * classes + 1
     with Key("check").for_users():

@@ -1,0 +1,34 @@
+"""How much disk and memory a trial will need."""
+
+from dataclasses import dataclass
+
+from monna.config.settings import Settings
+from monna.data.facts import DataFacts
+from monna.training import building
+from monna.training.gradients import VMAP_EXAMPLES
+
+_FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Estimates of one checkpoint, and of the data and the working memory beyond the libraries'."""
+
+    checkpoint_bytes: int
+    memory_bytes: int
+
+    @classmethod
+    def of(cls, settings: Settings, facts: DataFacts) -> "Footprint":
+        protocol = settings.protocol()
+        d, running_stats, activations, _ = building.sizes(settings.model, facts)
+        stored_rows, working_rows = protocol.rows(settings)
+        stored_rows += settings.senders * sum(stage().remembers() for stage in settings.uplink)
+        state = stored_rows * (d + running_stats)
+        data = (facts.train_size + facts.test_size) * building.example(facts)[0].numel()
+        # As on a GPU, where many nodes' batches pass at once.
+        batch = protocol.largest_batch(settings)
+        passing = activations * max(batch, min(settings.senders * batch, VMAP_EXAMPLES))
+        # A checkpoint is a second copy of the state.
+        changing = _FLOAT_BYTES * (2 * state + working_rows * d + passing + data)
+        # The module is copied as it is built.
+        return cls(_FLOAT_BYTES * state, changing + 2 * building.constant_bytes(settings.model, facts))
