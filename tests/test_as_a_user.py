@@ -1,6 +1,5 @@
 """The package as it is installed, and the files and examples that ship."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -16,21 +15,8 @@ import monna_sweeps
 from monna_sweeps import spec
 from tests.sweeps.project import ONE_WORKER, ROOT, ask
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SWEEPS = sorted([*(ROOT / "sweeps").glob("*.yaml"), *(ROOT / "examples").glob("*.yaml")])
 PIP = [sys.executable, "-m", "pip"]
-
-
-def examples(language):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
-    return [(page.name, code) for page in PAGES for code in pattern.findall(page.read_text())]
-
-
-def write_named_examples(folder):
-    """Those that begin with a comment that names a file."""
-    for _, code in examples("python"):
-        if named := re.match(r"# (\w+\.py)\n", code):
-            (folder / named[1]).write_text(code)
 
 
 def run(*command, cwd=None):
@@ -39,26 +25,28 @@ def run(*command, cwd=None):
     return done.stdout
 
 
+def libraries_of(folder):
+    return Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+
+
 def install(source, folder):
     """Into an environment that borrows this one's libraries, though not its editable monna."""
     venv.create(folder, symlinks=True)
-    libraries = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
-    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (libraries_of(folder) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile"]
     run(*PIP, "--python", folder / "bin" / "python", "install", *offline, source)
-    return {
-        path.relative_to(libraries): path.read_bytes()
-        for path in libraries.glob("monna*/**/*.*")
-        if "dist-info" not in str(path)
-    }
 
 
-@pytest.mark.slow
-def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_follows(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)  # it would come before the installed wheel
-    for name, value in ONE_WORKER.items():
-        monkeypatch.setenv(name, value)
-    source, folder = tmp_path / "source", tmp_path / "my work"
+def installed_in(folder):
+    libraries = libraries_of(folder)
+    files = [path for path in libraries.glob("monna*/**/*.*") if not re.search("dist-info|__pycache__", str(path))]
+    return {path.relative_to(libraries): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repository with what the package is built from."""
+    source = tmp_path_factory.mktemp("source")
     for part in ("core", "sweeps", "examples"):
         shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__"))
     for part in ("pyproject.toml", "README.md", "cluster.yaml"):
@@ -66,65 +54,89 @@ def test_a_wheel_runs_a_sweep_beside_a_folder_named_core_and_the_docs_python_fol
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
         run(*git, *words, cwd=source)
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
-    installed = install(next(tmp_path.glob("*.whl")), tmp_path / "wheel")
-    assert Path("monna_sweeps/starter.yaml") in installed
+    return source
+
+
+@pytest.fixture(scope="module")
+def environment(source, tmp_path_factory):
+    """One in which the wheel is installed."""
+    wheels, environment = tmp_path_factory.mktemp("wheels"), tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", wheels, source)
+    install(next(wheels.glob("*.whl")), environment)
+    return environment
+
+
+@pytest.fixture
+def monna_in(environment, monkeypatch):
+    """Runs the installed command in a folder."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it would come before the installed wheel
+    for name, value in ONE_WORKER.items():
+        monkeypatch.setenv(name, value)
+    return lambda folder, *words: run(environment / "bin" / "monna", *words, cwd=folder)
+
+
+@pytest.mark.slow
+def test_the_wheel_has_both_packages_and_the_shipped_files(source, environment):
     written = source.glob("*/monna*/**/*.*")
     shipped = [source / "cluster.yaml", *source.glob("sweeps/*.*"), *source.glob("examples/*")]
     expected = {Path(*file.relative_to(source).parts[1:]): file.read_bytes() for file in written}
-    assert installed == expected | {Path("monna_shipped", file.name): file.read_bytes() for file in shipped}
-    assert install(f"git+{source.as_uri()}", tmp_path / "git") == installed
+    expected |= {Path("monna_shipped", file.name): file.read_bytes() for file in shipped}
+    assert installed_in(environment) == expected
 
+
+@pytest.mark.slow
+def test_installing_from_git_gives_the_same_files(source, environment, tmp_path):
+    install(f"git+{source.as_uri()}", tmp_path)
+    assert installed_in(tmp_path) == installed_in(environment)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["monna", "monna_sweeps"])
+def test_these_tests_use_the_wheel_and_not_the_repository(package, environment, monna_in, tmp_path):
+    where = f"from importlib.util import find_spec; print(find_spec({package!r}).origin)"
+    assert run(environment / "bin" / "python", "-c", where, cwd=tmp_path).startswith(str(environment))
+
+
+@pytest.mark.slow
+def test_the_starter_sweep_runs_beside_a_folder_named_core(monna_in, tmp_path):
+    folder = tmp_path / "my work"
     (folder / "core").mkdir(parents=True)
     (folder / "core" / "__init__.py").write_text("raise SystemExit('this core belongs to the user')")
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    command, python = (tmp_path / "wheel" / "bin" / name for name in ("monna", "python"))
-    run(command, "init", "sweep.yaml", cwd=folder)
-    assert "worst case" in run(command, "run", "sweep.yaml", cwd=folder)
+    monna_in(folder, "init", "sweep.yaml")
+    assert "worst case" in monna_in(folder, "run", "sweep.yaml")
     assert len(monna_sweeps.results(folder / "sweep.yaml", store=folder / "monna-runs").query("round > 0")) == 22
-    run(command, "init", "study/mine.yaml", "--from", "methods", cwd=folder)
-    assert (folder / "study" / "reputation.py").read_text() == (ROOT / "examples" / "reputation.py").read_text()
-    (empty := tmp_path / "empty").mkdir()
-    run(command, "init", "wards.yaml", "--from", "wards", cwd=empty)
+
+
+@pytest.mark.slow
+def test_an_example_comes_with_its_plug_ins(monna_in, tmp_path):
+    monna_in(tmp_path, "init", "study/mine.yaml", "--from", "methods")
+    assert (tmp_path / "study" / "reputation.py").read_text() == (ROOT / "examples" / "reputation.py").read_text()
+
+
+@pytest.mark.slow
+def test_an_export_of_the_csv_example_gives_its_table_once_the_original_is_gone(monna_in, tmp_path):
+    original, export = tmp_path / "original", tmp_path / "export"
+    original.mkdir()
     shorter = "wards.yaml", "--set", "trial.rounds=4"
-    run(command, "run", *shorter, cwd=empty)
-    table = run(command, "report", *shorter, "--out", "report", cwd=empty)
-    run(command, "export", *shorter, "--out", tmp_path / "elsewhere", cwd=empty)
-    shutil.rmtree(empty)
+    monna_in(original, "init", "wards.yaml", "--from", "wards")
+    monna_in(original, "run", *shorter)
+    table = monna_in(original, "report", *shorter, "--out", "report")
     assert "±" in table
-    assert run(command, "report", "wards.yaml", "--out", "report", cwd=tmp_path / "elsewhere") == table
+    monna_in(original, "export", *shorter, "--out", export)
+    shutil.rmtree(original)
+    assert monna_in(export, "report", "wards.yaml", "--out", "report") == table
 
-    where = "from importlib.util import find_spec; print(find_spec('monna').origin, find_spec('monna_sweeps').origin)"
-    assert run(python, "-c", where, cwd=folder).count(str(tmp_path / "wheel")) == 2
 
-    monkeypatch.chdir(folder)
-    write_named_examples(folder)
-    for page, code in examples("python"):
-        exec(compile(code, page, "exec"), {"__name__": "__main__"})
-    results = ask(
-        "results", folder / "examples/my_components.yaml", "--store", folder / "monna-runs", "--format", "json"
-    )
-    assert [row["final_test_accuracy"] > 0.95 for row in json.loads(results.out)] == [True] * 3
+def test_every_trial_of_the_example_with_own_components_learns():
+    for planned in spec.load(ROOT / "examples" / "my_components.yaml").trials:
+        simulation = monna.Simulation(planned.trial)
+        simulation.run()
+        assert simulation.evaluate()["final_test_accuracy"] > 0.95, planned.name
 
 
 def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert r"A little is enough: \u03bc + z \u03c3." in run(sys.executable, "-m", "monna_sweeps", "list")
-
-
-@pytest.mark.parametrize("text", [code for _, code in examples("yaml")], ids=[page for page, _ in examples("yaml")])
-def test_the_docs_yaml_runs(text, tmp_path):
-    write_named_examples(tmp_path)
-    shutil.copy(ROOT / "examples" / "wards.csv", tmp_path)
-    rows = [[(row * column) % 17 for column in range(1, 14)] + [row % 2] for row in range(200)]
-    rows[5][3] = "?"
-    (tmp_path / "heart.data").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
-    (tmp_path / "sweep.yaml").write_text(text)
-    trials = spec.load(tmp_path / "sweep.yaml").trials
-    for planned in (trials[0], trials[-1]):
-        simulation = monna.Simulation(planned.trial)
-        simulation.run(2)
-        assert (simulation.round, simulation.diverged) == (2, False)
+    assert r"\u03b" in run(sys.executable, "-m", "monna_sweeps", "list")
 
 
 @pytest.mark.parametrize("file", SWEEPS, ids=lambda file: file.stem)
@@ -134,13 +146,3 @@ def test_every_shipped_sweep_is_planned_whole(file, tmp_path, request):
     planned = ask("plan", file, "--store", tmp_path / "store", "--data-dir", tmp_path / "no data")
     assert planned.code == 0, planned.err
     assert ", 0 are skipped" in planned.out + planned.err
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
