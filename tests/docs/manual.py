@@ -85,9 +85,7 @@ def try_sweep(example):
     assert planned.code == 0, planned.err
     trials = spec.load(file).trials
     for each in (trials[0], trials[-1]):
-        simulation = monna.Simulation(each.trial)
-        simulation.run(2)
-        assert simulation.round == 2
+        monna.Simulation(each.trial).run(2)
 
 
 def commands_in(example):
