@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs import manual
-from tests.sweeps.project import ONE_WORKER, ROOT, ask
+from tests.sweeps.project import ROOT, ask
 
 DOCS = ROOT / "docs"
 PYTHON = manual.examples(DOCS, manual.PYTHON)
@@ -20,8 +20,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def ray(monkeypatch):
-    for name, value in ONE_WORKER.items():
+def ray(shared_ray, monkeypatch):
+    for name, value in shared_ray.environment.items():
         monkeypatch.setenv(name, value)
 
 
