@@ -64,7 +64,9 @@ def commands() -> Blocks:
         rows = []
         for parameter in command.params:
             usage, meaning = parameter.get_help_record(context)
-            rows.append([f"`{parameter.metavar if parameter.param_type_name == 'argument' else usage}`", meaning])
+            if parameter.param_type_name == "argument":
+                usage = parameter.metavar
+            rows.append([f"`{usage}`", meaning.replace("[", r"\[")])
         yield table(["Argument", "Meaning"], rows)
 
 
