@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 def edits_of(tensor: Tensor) -> int:
-    """How often it has been written to in place."""
+    """How often the tensor has been written to in place."""
     return tensor._version
 
 

@@ -27,7 +27,10 @@ def for_cpu() -> Plain:
 
 
 def of(tensor: Tensor) -> Plain:
-    return (_chosen.get() or for_cpu()) if tensor.is_cpu else _OFF_THE_CPU
+    """The backend for the device that the tensor lies on."""
+    if not tensor.is_cpu:
+        return _OFF_THE_CPU
+    return _chosen.get() or for_cpu()
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _GRAM_COLUMNS = 1 << 16
 
 
 class Convolutions(Protocol):
-    """A model's first layers, differentiated by hand for one node at a time. They are `depth` layers."""
+    """A model's first `depth` layers, which a backend differentiates by hand for one node at a time."""
 
     depth: int
     parameter_count: int
@@ -49,26 +49,12 @@ class Convolutions(Protocol):
         """
 
 
-class DenseStep(Protocol):
-    """A whole training step of linear layers in one pass. `cpu.dense.train` says what it computes."""
-
-    def __call__(
-        self,
-        models: Tensor,
-        x: Tensor,
-        y: Tensor,
-        sizes: np.ndarray,
-        decay: Tensor,
-        lr: float,
-        momentum: Tensor | None,
-        beta: float,
-        gradients: Tensor | None,
-        input_errors: Tensor | None = None,
-    ) -> Tensor: ...
+DenseStep = Callable[[Tensor, Tensor, Tensor, np.ndarray, Step], Tensor]
+"""A whole training step of linear layers. From the models and a batch's x, y and sizes, it gives the losses."""
 
 
 class Plain:
-    """For a device that works ahead of the host: it never waits for a value, and takes work in large pieces."""
+    """The backend of a GPU, which works ahead of the host. It waits for no value, and takes work in large pieces."""
 
     reads_freely = False
     """Whether the host can look at a value without stalling the device."""
@@ -76,9 +62,10 @@ class Plain:
     """Whether any module is best run for many nodes at once, under `vmap`."""
 
     ranked_sums: Callable[[Tensor, Tensor, int, int], Tensor] | None = None
-    """Of `rows` (c, m) and `received`, each receiver's sums (r, c) of its values from one rank to before another.
+    """`ranked_sums(rows, received, first, end)` gives (r, c) for `rows` (c, m): each receiver's sum of the values that
+    it holds of each row, from the rank `first` to before `end`.
 
-    A backend has it if it can serve all receivers from one sort.
+    Only a backend that can serve all receivers from one sort has it.
     """
 
     # How many numbers to take at a time.
@@ -107,7 +94,9 @@ class Plain:
         return torch.zeros_like(scores, dtype=torch.float64).scatter_(-1, chosen, 1)
 
     def distinct_rows(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows that stand for all, and which of them each one is. Finding the equal ones would stall the device."""
+        """The distinct rows, and for each row its index among them. Here all count as distinct, since looking would
+        stall the device.
+        """
         return matrix, torch.arange(len(matrix), device=matrix.device)
 
     def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
@@ -122,7 +111,7 @@ class Plain:
         return (total + total.T) / 2
 
     def combine(self, factors: Tensor, vectors: Tensor, spoilt: Tensor, out: Tensor) -> None:
-        """out = factors @ vectors, less the `spoilt` ones. It goes by blocks of columns, so `out` may be among them."""
+        """Sets `out` to `factors @ vectors`, without the `spoilt` vectors. `out` may be among the vectors."""
         is_sound = self.reads_freely and not spoilt.any()
         width = max(1, _BLOCK_ELEMENTS // len(vectors))
         for part, target in zip(vectors.split(width, 1), out.split(width, 1), strict=True):
@@ -136,7 +125,7 @@ class Plain:
         return out
 
     def trimmed_mean_of_blends(self, factors: Tensor, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
-        """`received` lists rows of `factors @ vectors`. The vectors are finite."""
+        """`trimmed_mean`, where `received` lists rows of `factors @ vectors`. The vectors are finite."""
         blends = vectors.new_empty(len(factors), vectors.shape[1])
         self.combine(factors, vectors, vectors.new_zeros(len(vectors), dtype=torch.bool), blends)
         return self.trimmed_mean(blends, received, trim)
@@ -151,14 +140,19 @@ class Plain:
         return out
 
     def dense_step(self, widths: Sequence[int]) -> DenseStep | None:
+        """A fused training step for linear layers of these widths, if the backend has one."""
         return None
 
     def convolutions(self, layers: Sequence[nn.Module]) -> Convolutions | None:
+        """The convolutions that `layers` start with, if the backend has loops for them."""
         return None
 
 
 class PlainOnCpu(Plain):
-    """The same arithmetic, in pieces that fit a cache. The pieces decide the random draws, so kernels share them."""
+    """The same arithmetic, in pieces that fit a cache.
+
+    The pieces' sizes decide the random draws, so the compiled backend keeps them.
+    """
 
     reads_freely = True
     batches_nodes = False

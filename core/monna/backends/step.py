@@ -6,7 +6,11 @@ from torch import Tensor
 
 
 class Step(NamedTuple):
-    """With g the gradient plus `decay` (nodes,) x θ: store g in `gradients`, fold it into `momentum`, and step θ."""
+    """What to do with each node's gradient, after `decay` (nodes,) times its model has been added to it.
+
+    It is stored in `gradients` and folded into `momentum` with the decay `beta`, where those are given. The model then
+    moves by `-lr` times the momentum, or else the gradient.
+    """
 
     decay: Tensor
     lr: float

@@ -69,9 +69,8 @@ class Batches:
     def sample(self, node: int, step: int, size: int) -> np.ndarray:
         """That many of a node's examples, or all that it has, and at least as many as the model can train on."""
         shard = self.shards[node]
-        return (
-            self.key("sample", node, step).rng().choice(shard, min(max(size, self.smallest), len(shard)), replace=False)
-        )
+        count = min(max(size, self.smallest), len(shard))
+        return self.key("sample", node, step).rng().choice(shard, count, replace=False)
 
     def steps(self, node: int, first: int, count: int) -> list[np.ndarray]:
         return [self.draw(node, step) for step in range(first, first + count)]

@@ -98,8 +98,9 @@ def _as_tensor(name: str, values: Any) -> Tensor:
         with warnings.catch_warnings():
             # Arrays in Ray's object store are read-only, and nothing here writes to them.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            is_torch_s = isinstance(values, Tensor | list | tuple)
-            return torch.as_tensor(values if is_torch_s else np.ascontiguousarray(values))
+            if not isinstance(values, Tensor | list | tuple):
+                return torch.as_tensor(np.ascontiguousarray(values))
+            return torch.as_tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
         problem = f"{name} of monna.Data is a {type(values).__name__} that is no array of numbers of one kind"
         raise SettingError("dataset", f"{problem}: {str(error).partition('. ')[0]}.") from None

@@ -24,6 +24,7 @@ class Split(NamedTuple):
 
 
 def labels_of(y: Tensor) -> np.ndarray:
+    """The labels by which a partition deals. In regression they are bands of the first target."""
     if y.ndim == 1:
         return y.cpu().numpy()
     ranks = y[:, 0].cpu().numpy().argsort(kind="stable").argsort()
@@ -31,6 +32,7 @@ def labels_of(y: Tensor) -> np.ndarray:
 
 
 def held_out(train_size: int, share: float) -> int:
+    """How many examples the validation set gets."""
     return max(1, round(share * train_size)) if share else 0
 
 
@@ -73,7 +75,10 @@ def split(
 
 
 def evenly(clients: np.ndarray) -> np.ndarray:
-    """An order whose every start holds the same share of each client, with each client's last example at the end."""
+    """Orders the examples so that any first part of them takes the same share from each client.
+
+    Each client's last example comes at the very end, so that holding a first part out leaves no client empty.
+    """
     sizes, grouped = np.bincount(clients), clients.argsort(kind="stable")
     places = np.empty(len(clients), dtype=int)
     places[grouped] = np.arange(len(clients)) - np.repeat(sizes.cumsum() - sizes, sizes)

@@ -20,7 +20,7 @@ from monna.keys import Key
 from monna.usercode.fingerprint import Fingerprint
 
 
-class Outline(NamedTuple):
+class DataOutline(NamedTuple):
     """What planning keeps of a data set, so that only one set's arrays are in memory at a time."""
 
     facts: DataFacts
@@ -29,7 +29,7 @@ class Outline(NamedTuple):
 
 
 _latest: dict[tuple[str, Path], Data] = {}
-_outlines: dict[str, Outline] = {}
+_outlines: dict[str, DataOutline] = {}
 _digests: dict[tuple[str, Path], str] = {}
 
 
@@ -60,7 +60,7 @@ def load(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Se
     if dataset.pinned and not dataset.spec.pure:
         _check_is_as_before(dataset.name, data, key)
     _latest[key] = data
-    _outlines[key[0]] = Outline(data.facts, dealing.labels_of(data.train_y), data.client_train)
+    _outlines[key[0]] = DataOutline(data.facts, dealing.labels_of(data.train_y), data.client_train)
     return data
 
 
@@ -73,7 +73,7 @@ def facts(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: S
     return declared
 
 
-def outline(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings) -> Outline:
+def outline(dataset: Choice[DatasetSpec], data_dir: str | Path | None, settings: Settings) -> DataOutline:
     if (key := data_key(dataset, settings)) not in _outlines:
         load(dataset, data_dir, settings)
     return _outlines[key]

@@ -24,40 +24,39 @@ _vetted: WeakKeyDictionary[Data, dict[bool, Data]] = WeakKeyDictionary()
 
 
 def vetted(name: str, loaded: Any, has_classes: bool) -> Data:
-    """From `Data`, or from a pair of torch Datasets of (input, label)."""
+    """Checks what the data set `name` has returned: `Data`, or a pair of torch Datasets of (input, label)."""
     if isinstance(loaded, tuple | list) and len(loaded) == 2:
         loaded = _from_datasets(name, *loaded)
     if not isinstance(loaded, Data):
         raise SettingError("dataset", f"{name} must return monna.Data, or a training and a test Dataset.")
-    train_x, train_y = _pair(f"training set of {name}", loaded.train_x, loaded.train_y, has_classes)
-    test_x, test_y = _pair(f"test set of {name}", loaded.test_x, loaded.test_y, has_classes)
+    train_x, train_y = _checked_pair(f"training set of {name}", loaded.train_x, loaded.train_y, has_classes)
+    test_x, test_y = _checked_pair(f"test set of {name}", loaded.test_x, loaded.test_y, has_classes)
     if {train_x.dtype, test_x.dtype} == {torch.int32, torch.int64}:
         test_x = test_x.to(train_x.dtype)
-    for what, train, test in (("inputs", train_x, test_x), ("targets", train_y, test_y)):
-        # A model may take images or sequences of any size, and then its probe decides.
-        if (train.ndim, train.dtype) != (test.ndim, test.dtype) or (
-            what == "targets" and train[0].shape != test[0].shape
-        ):
-            problem = f"the training {what} of {name} have {_form(train)}, but the test {what} {_form(test)}."
-            raise SettingError("dataset", problem)
-    clients = _numbered(name, loaded.client_train, len(train_y))
-    notes = _of_labels(train_y, test_y) if has_classes else _of_targets(train_y)
+    # A model may take images or sequences of any size, so its own probe judges the inputs' lengths.
+    if train_x.ndim != test_x.ndim or train_x.dtype != test_x.dtype:
+        raise _mismatch(name, "inputs", train_x, test_x)
+    if train_y.shape[1:] != test_y.shape[1:]:
+        raise _mismatch(name, "targets", train_y, test_y)
+    clients = _numbered_clients(name, loaded.client_train, len(train_y))
+    notes = _notes_on_labels(train_y, test_y) if has_classes else _notes_on_targets(train_y)
     return Data(train_x, train_y, test_x, test_y, clients, (*loaded.notes, *notes))
 
 
 def vetted_once(data: Data, has_classes: bool) -> Data:
-    """A worker gives the same data to trial after trial."""
+    """As `vetted`, but remembered, since a worker gives the same data to trial after trial."""
     known = _vetted.setdefault(data, {})
     if has_classes not in known:
         known[has_classes] = vetted("the data", data, has_classes)
     return known[has_classes]
 
 
-def _form(tensor: Tensor) -> str:
-    return f"shape {tuple(tensor.shape[1:])} and type {tensor.dtype}"
+def _mismatch(name: str, what: str, train: Tensor, test: Tensor) -> SettingError:
+    first, second = (f"shape {tuple(each.shape[1:])} and type {each.dtype}" for each in (train, test))
+    return SettingError("dataset", f"the training {what} of {name} have {first}, but the test {what} {second}.")
 
 
-def _pair(title: str, x: Tensor, y: Tensor, has_classes: bool) -> tuple[Tensor, Tensor]:
+def _checked_pair(title: str, x: Tensor, y: Tensor, has_classes: bool) -> tuple[Tensor, Tensor]:
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if not (x.ndim and 1 <= y.ndim <= (1 if has_classes else 2) and len(x) == len(y) > 0):
         shapes = f"inputs of shape {tuple(x.shape)} and labels of shape {tuple(y.shape)}"
@@ -65,7 +64,9 @@ def _pair(title: str, x: Tensor, y: Tensor, has_classes: bool) -> tuple[Tensor, 
     if has_classes and not ((y == y.long()) & (y >= 0) & (y.long() < _MOST_CLASSES)).all():
         problem = f"the labels in the {title} must be whole numbers, 0 to {_MOST_CLASSES - 1}."
         raise SettingError("dataset", f"{problem} For real targets, set `task: regression`.")
-    x, y = x.float() if x.is_floating_point() else x, y.long() if has_classes else y.float().reshape(len(y), -1)
+    if x.is_floating_point():
+        x = x.float()
+    y = y.long() if has_classes else y.float().reshape(len(y), -1)
     for what, values in (("inputs", x), ("targets", y)):
         if values.is_floating_point() and not torch.stack(values.aminmax()).isfinite().all():
             row = int((~values.isfinite()).nonzero()[0, 0])
@@ -73,7 +74,7 @@ def _pair(title: str, x: Tensor, y: Tensor, has_classes: bool) -> tuple[Tensor, 
     return x.detach().contiguous(), y.detach().contiguous()
 
 
-def _of_labels(train: Tensor, test: Tensor) -> list[str]:
+def _notes_on_labels(train: Tensor, test: Tensor) -> list[str]:
     if not len(unseen := test[~torch.isin(test, train.unique())]):
         return []
     return [
@@ -82,14 +83,14 @@ def _of_labels(train: Tensor, test: Tensor) -> list[str]:
     ]
 
 
-def _of_targets(y: Tensor) -> list[str]:
+def _notes_on_targets(y: Tensor) -> list[str]:
     size = float(y.double().square().mean().sqrt())
     if size <= _LARGE_TARGETS:
         return []
     return [f"The targets are not scaled, and are about {size:.3g} in size. A deep model may need a far lower lr."]
 
 
-def _numbered(name: str, clients: np.ndarray | None, examples: int) -> np.ndarray | None:
+def _numbered_clients(name: str, clients: np.ndarray | None, examples: int) -> np.ndarray | None:
     if clients is None:
         return None
     clients = clients[:, 0] if clients.ndim == 2 and clients.shape[1] == 1 else clients
@@ -119,6 +120,7 @@ def _whole(examples: Any) -> Any:
 
 
 def _draws_anew(examples: Any, first_time: Tensor) -> bool:
+    """Whether a Dataset gives other inputs than the `first_time`, as one with a random transform does."""
     if isinstance(examples, IterableDataset):
         return False
     rows = np.linspace(0, len(first_time) - 1, _ASKED_TWICE).astype(int).tolist()

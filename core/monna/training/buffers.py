@@ -16,7 +16,7 @@ class Slot:
         self._tensor: Tensor = getattr(self._owner, self._attribute)
 
     def read(self) -> Tensor | None:
-        """None if it now holds something of another shape or kind."""
+        """The tensor that is there now, or None if it has another shape or kind than the first."""
         held, tensor = getattr(self._owner, self._attribute, None), self._tensor
         if isinstance(held, Tensor) and held.shape == tensor.shape and torch.can_cast(held.dtype, tensor.dtype):
             return held
@@ -37,11 +37,12 @@ class Saved:
         self._values = {name: held.detach().clone() for name, held in self._held().items() if held is not None}
 
     def changed(self) -> set[str]:
-        """Those that have other values, in the same shape."""
+        """The names of those that have kept their shape, but have other values."""
         now = {name: held for name, held in self._held().items() if held is not None}
         return {name for name, values in self._values.items() if name in now and _differs(now[name], values)}
 
     def reshaped(self) -> set[str]:
+        """The names of those that have another shape or kind."""
         now = self._held()
         return {name for name, values in self._values.items() if getattr(now[name], "shape", None) != values.shape}
 

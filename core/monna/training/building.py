@@ -18,12 +18,12 @@ _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select",
 
 
 def example(facts: DataFacts) -> Tensor:
-    """Two inputs: real ones if they are known, since zeros may be padding."""
+    """A batch of two inputs. They are real ones if those are known, since a model may take zeros for padding."""
     return facts.examples[0].clone() if facts.examples else torch.zeros(2, *facts.shape, dtype=facts.dtype)
 
 
 def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) -> FlatModel:
-    """Initialised on the CPU, so that every device starts from the same model."""
+    """Builds and checks the model. It is initialised on the CPU, so that every device starts from the same one."""
     inputs = f"inputs of shape {facts.shape}"
     with key.for_users():
         try:
@@ -70,14 +70,14 @@ class Outline:
 
     sizes: Sizes
     constant_bytes: int
-    """Of the frozen parameters and constant buffers, which all nodes share."""
+    """The memory of the frozen parameters and constant buffers, which all nodes share."""
     outputs: int
-    """How many it gives for one input."""
+    """How many outputs it gives for one input."""
     ends_in_sigmoid: bool
     edits_parameters: bool
     changes_running_stats: bool
     has_unusual_buffers: bool
-    """Whether it changes any that is not real, not persistent or a frozen parameter, or changes one when scored."""
+    """Whether it changes a tensor other than a persistent buffer of floats, or changes any in evaluation mode."""
 
 
 def sizes(model: Choice, facts: DataFacts) -> Sizes:
@@ -111,7 +111,7 @@ def _bytes(tensor: Tensor) -> int:
 
 
 def _trained_once(model: Choice, built: FlatModel, two: Tensor) -> str:
-    """Refuses a model that cannot train, and returns autograd's name for the last operation on its outputs' values."""
+    """Refuses a model that cannot train. Returns autograd's name for its last operation that does more than reshape."""
     built.module.train()
     with Key("check").for_users():
         try:

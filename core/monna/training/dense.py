@@ -45,6 +45,7 @@ def differentiate(
 
 
 def store(target: Tensor, gradient: Tensor, keep: float, scale: float) -> None:
+    """Sets `target` to keep x target + scale x gradient, where `keep` is 0 or 1."""
     if keep:
         target.add_(gradient, alpha=scale)
     else:

@@ -21,9 +21,10 @@ FurtherSet = tuple[Pair, str]
 
 @dataclass(frozen=True)
 class Scores:
-    """The loss and the task's scores, and for classes each model's confusion matrix (true class, predicted class).
+    """How the models did on one set.
 
-    There are `values` for each model, or one for all if each has scored only a slice.
+    `values` has the loss and the task's scores: a number for each model, or one for all if each scored only a slice.
+    For classes, `confusions` has each model's confusion matrix (true class, predicted class).
     """
 
     values: dict[str, Tensor]
@@ -101,6 +102,7 @@ class Evaluation:
         return {name: self.score(*pair, sliced=sliced) for name, pair in self.sets.items()}
 
     def curves(self, scores: Mapping[str, Scores], sliced: bool = True) -> dict[str, float]:
+        """The metrics that are logged during training."""
         metrics = {f"{name}_{score}": value for name in scores for score, value in scores[name].means().items()}
         if self._optimum is not None:
             distances = (self._state["models"].cpu().double() - self._optimum).square().sum(1)
@@ -108,6 +110,7 @@ class Evaluation:
         return joined(metrics, self._of_further(self._further, sliced))
 
     def finals(self, scores: Mapping[str, Scores]) -> dict[str, float]:
+        """The `final_` metrics, from scores for which every model saw the whole set."""
         metrics, test = self.curves(scores, sliced=False), scores["test"]
         metrics |= self._of_further(self._further_val, sliced=False)
         if self._task.score != "loss":
@@ -123,10 +126,12 @@ class Evaluation:
         return {f"final_{name}": value for name, value in metrics.items()}
 
     def blind_curves(self) -> dict[str, float]:
+        """What a trial that has diverged logs in place of `curves`."""
         metrics = {f"{name}_{score}": self._blind(score) for name in self.sets for score in self._headlines}
         return metrics if self._optimum is None else metrics | {_DISTANCE: math.inf}
 
     def blind_finals(self) -> dict[str, float]:
+        """What a trial that has diverged logs in place of `finals`."""
         metrics = self.blind_curves() | {"test_loss": self._blind("loss")}
         metrics |= {f"test_{score}_worst": self._blind(score) for score in self._headlines}
         if self._task.has_classes:
@@ -137,7 +142,7 @@ class Evaluation:
         return {name: self.score(*pair, sliced=sliced).means()[score] for name, (pair, score) in sets.items()}
 
     def _of_balance(self, accuracies: Mapping[str, float]) -> dict[str, float]:
-        """What shows that a model only names the commonest class. A task's own scores of these names come first."""
+        """The metrics that expose a model which always names the commonest class."""
         _, labels = self.sets["test"]
         metrics = {f"{name}_balanced_accuracy": accuracy for name, accuracy in accuracies.items()}
         return metrics | {"test_majority_share": int(labels.bincount().max()) / len(labels)}
@@ -177,7 +182,7 @@ class Evaluation:
         return torch.bincount(pairs, minlength=self._classes**2).view(self._classes, self._classes)
 
     def _checked_sets(self, origin: str, sets: Mapping[str, FurtherSet]) -> dict[str, FurtherSet]:
-        """By the names of their metrics."""
+        """The further sets, checked, under the names of their metrics."""
         return {f"{origin}_{name}": (self._checked(origin, name, *pair), score) for name, (pair, score) in sets.items()}
 
     def _checked(self, origin: str, name: str, x: Tensor, y: Tensor) -> Pair:
@@ -195,7 +200,7 @@ class Evaluation:
 
 
 def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str, Tensor]:
-    """Of one whole set: the loss and every score but accuracy, each as a number in float64."""
+    """The loss and every score but accuracy, over one whole set. Each is a number in float64."""
     values = {"loss": losses.double().mean()}
     if not task.has_classes:
         values["rmse"] = (outputs.double() - y).square().mean().sqrt()
@@ -221,13 +226,18 @@ def measures(task: Task, outputs: Tensor, y: Tensor, losses: Tensor) -> dict[str
 
 
 def joined(metrics: Mapping[str, float], more: Mapping[str, float]) -> dict[str, float]:
-    for name in sorted(metrics.keys() & more.keys()):
-        raise ValueError(f"A component logs {name!r}, which is logged already. Give it another name.")
+    """Both sets of metrics. A name that is in both is refused."""
+    if shared := metrics.keys() & more.keys():
+        raise ValueError(f"A component logs {min(shared)!r}, which is logged already. Give it another name.")
     return {**metrics, **more}
 
 
 def has_overflowed(scores: Iterable[Scores], is_huge: bool) -> bool:
-    """A sound model may have no finite loss on an odd example, so that alone counts only for a huge one."""
+    """Whether the losses show divergence.
+
+    They do if most of a model's are NaN. A sound model may have no finite loss on an odd example, so a mean that is not
+    finite counts only if the weights are huge.
+    """
     return any(each.most_undefined > 0.5 or (is_huge and not math.isfinite(each.loss)) for each in scores)
 
 

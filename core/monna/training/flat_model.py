@@ -9,8 +9,8 @@ from monna import backends
 from monna.keys import Key
 from monna.layers import Layers
 from monna.training.buffers import Saved, untrained
+from monna.training.probing import logits, probe
 from monna.training.running_stats import RunningStats
-from monna.training.traits import logits, probe
 
 
 class Tensors(Layers):
@@ -33,30 +33,30 @@ class Tensors(Layers):
 
 
 class FlatModel:
-    """One module that serves all nodes. What is neither trained nor a running statistic stays in it, shared.
+    """One module that serves all nodes: a node's parameters and running statistics are loaded into it before each use.
 
-    `example` is a batch of two inputs, on the CPU. `width` tells the logits from a module's other outputs.
+    What is neither trained nor a running statistic stays in the module, and all nodes share it. `example` is a batch of
+    two inputs, on the CPU. `width` is the number of classes, by which the logits are told from other outputs.
     """
 
     def __init__(self, module: nn.Module, example: Tensor, device: torch.device, width: int | None = None) -> None:
-        self.width, traits = width, probe(module, example, width)
-        self.output_shape, self.activations = traits.output_shape, traits.activations
-        self.smallest_batch, self.smallest_scored = traits.smallest_batch, traits.smallest_scored
-        self.edits_parameters, self.changes_when_scored = traits.edits_parameters, traits.changes_when_scored
-        self.changes_running_stats = bool(traits.changing)
+        found = probe(module, example, width)
+        self.width = width
+        self.output_shape, self.activations = found.output_shape, found.activations
+        self.smallest_batch, self.smallest_scored = found.smallest_batch, found.smallest_scored
+        self.edits_parameters, self.changes_when_scored = found.edits_parameters, found.changes_when_scored
+        self.changes_running_stats = bool(found.changing)
+
         self.module = module.to(device)
-        # Users' own forward methods may call `view`, which needs the standard layout.
-        self.is_standard = all(type(part).__module__.startswith("torch") for part in module.modules())
-        if self.is_standard and example.ndim == 4 and all(p.ndim <= 4 for p in module.parameters()):
+        if _suits_channels_last(module, example):
             module.to(memory_format=torch.channels_last)
         self.parameters = Tensors({name: p for name, p in module.named_parameters() if p.requires_grad})
-        self.running_stats = RunningStats(module, traits.changing, traits.caches)
-        self._constants = Saved(module, self._constant_buffers(traits.caches))
-        like = torch.empty(0, dtype=torch.float32, device=device)
-        self.initial = self.parameters.save(like.new_empty(1, self.parameters.size)[0])
-        self.initial_running_stats = self.running_stats.save(
-            like.new_zeros(self.running_stats.size, dtype=self.running_stats.dtype)
-        )
+        self.running_stats = RunningStats(module, found.changing, found.caches)
+        self._constants = Saved(module, self._constant_buffers(found.caches))
+
+        self.initial = self.parameters.save(torch.empty(self.parameters.size, dtype=torch.float32, device=device))
+        blank = torch.zeros(self.running_stats.size, dtype=self.running_stats.dtype, device=device)
+        self.initial_running_stats = self.running_stats.save(blank)
 
     def load(self, model: Tensor, running_stats: Tensor) -> None:
         self.parameters.load(model)
@@ -64,7 +64,7 @@ class FlatModel:
 
     @torch.no_grad()
     def outputs(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
-        """As the model is scored."""
+        """The model's logits in evaluation mode, for any number of inputs."""
         self.load(model, running_stats)
         self.module.eval()
         size = max(self.smallest_scored, backends.of(x).scoring_elements // x[0].numel())
@@ -75,14 +75,11 @@ class FlatModel:
             return torch.cat([self(part) for part in parts])[: len(x)]
 
     def __call__(self, x: Tensor) -> Tensor:
-        """The logits of the loaded model. It gets a copy, since trials share the data and it may write to its input."""
+        """The loaded model's logits. It may write to its input, which trials share, so it gets a copy."""
         return logits(self.module(x.clone(memory_format=torch.contiguous_format)), self.width)
 
-    def save_running_stats(self, row: Tensor) -> None:
-        self.running_stats.save(row)
-
     def completed(self, running_stats: Tensor) -> Tensor:
-        """Rows from a checkpoint that predates the `further` running statistics get those at their first values."""
+        """Adds the `further` running statistics, at their first values, to rows from a checkpoint that lacks them."""
         usual = self.running_stats.usual_size
         if not self.running_stats.further or running_stats.shape[-1:] != (usual,):
             return running_stats
@@ -90,7 +87,7 @@ class FlatModel:
         return torch.cat([running_stats, further.expand(*running_stats.shape[:-1], -1)], -1)
 
     def check_constants(self) -> None:
-        """A buffer that changes too seldom for the probe to see it would be shared by all nodes, and not be saved."""
+        """Stops a trial if a buffer has changed that the probe took for constant, since no checkpoint holds it."""
         if changed := self._constants.changed():
             raise ValueError(
                 f"The model changed its buffer {min(changed)}, which looked constant in its first steps, so that all "
@@ -100,3 +97,9 @@ class FlatModel:
     def _constant_buffers(self, caches: set[str]) -> set[str]:
         buffers = untrained(self.module).keys() & dict(self.module.named_buffers()).keys()
         return buffers - self.running_stats.keys() - caches
+
+
+def _suits_channels_last(module: nn.Module, example: Tensor) -> bool:
+    # A user's own `forward` may call `view`, which needs the standard layout.
+    has_only_torch_layers = all(type(part).__module__.startswith("torch") for part in module.modules())
+    return has_only_torch_layers and example.ndim == 4 and all(each.ndim <= 4 for each in module.parameters())

@@ -1,8 +1,7 @@
 """The gradients of many nodes at once.
 
-The way is chosen by a fixed rule, never by timing, so that results are reproducible: under cross-entropy,
-hand-written products for a stack of linear layers and the backend's loops for pooled convolutions; `vmap` for other
-models on a GPU; and otherwise a loop over the nodes.
+`Looped` defines them, and its subclasses are faster for some models. `gradients_for` chooses by a fixed rule and never
+by timing, so that results are reproducible.
 """
 
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from monna import backends
-from monna.backends.plain import Convolutions, DenseStep
+from monna.backends.plain import Convolutions
 from monna.backends.step import Step
 from monna.data.batches import Batch
 from monna.keys import Key
@@ -20,8 +19,8 @@ from monna.ops import on_device
 from monna.torch_internals import has_hooks
 from monna.training import dense
 from monna.training.flat_model import FlatModel
+from monna.training.probing import logits
 from monna.training.tasks import CLASSIFICATION, Task, has_cross_entropy, losses_of
-from monna.training.traits import logits
 
 VMAP_EXAMPLES = 2048
 # Few enough for their activations to stay in the cache.
@@ -31,11 +30,10 @@ _SCORED_EXAMPLES = 384
 
 
 class Looped:
-    """Node after node through the module itself, which works for any module."""
+    """Runs the module itself for one node after another, which works for any module."""
 
-    # Where the backend has one, the dense layers' gradient and all that follows it in a single pass.
-    fused_step: DenseStep | None = None
     can_descend = False
+    """Whether it has `descend`, which is faster than a gradient and then a step."""
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
         self.flat, self.task = flat, task
@@ -57,30 +55,29 @@ class Looped:
                 flat.parameters.save(models[row])
             for target, gradient in zip(flat.parameters.views(into[row]), gradients, strict=True):
                 dense.store(target, gradient.to_dense(), keep, scale)
-            flat.save_running_stats(running_stats[row])
+            flat.running_stats.save(running_stats[row])
             losses[row] = loss.detach()
         return losses
 
     def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
-        """Only if it `can_descend`. Updates `running_stats`, and returns the losses."""
-        assert self.fused_step
-        return self.fused_step(models, batch.x.flatten(2), batch.y, batch.sizes, *step)
+        """Takes the gradients and the whole `step` in one pass, updates `running_stats`, and returns the losses."""
+        raise NotImplementedError
 
     def _loss_and_gradients(self, model: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        """The module holds the `model` already."""
+        """One node's loss and its parameters' gradients. `model` has been loaded into the module already."""
         loss = losses_of(self.task, self.flat(x), y).mean()
         return loss, _gradients(loss, list(self.flat.parameters.tensors.values()))
 
     def outputs_of_one(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
-        """As the model is scored, on any number of inputs."""
+        """One model's outputs in evaluation mode, on any number of inputs."""
         return self.flat.outputs(model, running_stats, x)
 
     def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
-        """(models, examples, classes): of each model on the same inputs, as it is scored."""
+        """Each model's outputs (models, examples, classes) in evaluation mode, on the same inputs."""
         return torch.stack([self.outputs_of_one(model, running_stats, x) for model in models])
 
     def as_scored(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        """The gradient (d,) of one model's losses times `shares`, with no dropout and with its running statistics."""
+        """The gradient (d,) of one model's losses, weighted by `shares`, in evaluation mode."""
         flat = self.flat
         flat.load(model, running_stats)
         flat.module.eval()
@@ -91,7 +88,7 @@ class Looped:
 
 
 class Vmapped(Looped):
-    """All nodes in one pass of the module."""
+    """Runs the module once for many nodes, under `vmap`. This is the faster way on a GPU."""
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -129,8 +126,12 @@ class Dense(Looped):
 
     def __init__(self, flat: FlatModel, task: Task = CLASSIFICATION) -> None:
         super().__init__(flat, task)
-        self.fused_step = backends.of(flat.initial).dense_step(_widths(flat, 0))
-        self.can_descend = self.fused_step is not None
+        self._fused_step = backends.of(flat.initial).dense_step(_widths(flat, 0))
+        self.can_descend = self._fused_step is not None
+
+    def descend(self, models: Tensor, running_stats: Tensor, batch: Batch, step: Step) -> Tensor:
+        assert self._fused_step
+        return self._fused_step(models, batch.x.flatten(2), batch.y, batch.sizes, step)
 
     def accumulate(
         self, models: Tensor, running_stats: Tensor, batch: Batch, into: Tensor, keep: float = 0, scale: float = 1
@@ -138,9 +139,9 @@ class Dense(Looped):
         views, targets = self.flat.parameters.views(models), self.flat.parameters.views(into)
         real = np.arange(batch.y.shape[1]) < batch.sizes[:, None]
         shares = on_device((real / batch.sizes[:, None]).astype(np.float32)[..., None], models)
-        return dense.differentiate(batch.x.flatten(2), batch.y, shares, views, targets, keep, scale, inputs_too=False)[
-            0
-        ]
+        x = batch.x.flatten(2)
+        losses, _ = dense.differentiate(x, batch.y, shares, views, targets, keep, scale, inputs_too=False)
+        return losses
 
     def outputs(self, models: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
         return dense.forward(x.flatten(1).expand(len(models), -1, -1), self.flat.parameters.views(models))[0]
@@ -153,7 +154,7 @@ class Dense(Looped):
 
 
 class Convolutional(Looped):
-    """A backend's convolutions and then dense layers, by hand and node after node."""
+    """The backend's convolutions and then linear layers, differentiated by hand for one node after another."""
 
     can_descend = True
 
@@ -209,7 +210,7 @@ class Convolutional(Looped):
         keep: float,
         scale: float,
     ) -> Tensor:
-        """For one model. Returns its loss (1,)."""
+        """Stores one model's gradients in `targets`, as `accumulate` does, and returns its loss (1,)."""
         head = self.convolutions.parameter_count
         features = self.convolutions.forward(x, views[:head], running)
         layers, layer_targets = ([view[None] for view in group[head:]] for group in (views, targets))
@@ -222,7 +223,7 @@ class Convolutional(Looped):
 
 
 class WithDropout(Looped):
-    """A backend's convolutions by hand, and dense layers with dropout through the module, which draws the masks."""
+    """The backend's convolutions by hand, and then linear layers with dropout through torch, which draws the masks."""
 
     def __init__(self, flat: FlatModel, task: Task, convolutions: Convolutions) -> None:
         super().__init__(flat, task)
@@ -237,18 +238,29 @@ class WithDropout(Looped):
 
 
 def gradients_for(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> Looped:
-    backend = backends.of(flat.initial)
+    """The fastest way that is right for this model and task. `example` is a batch of two inputs."""
+    if by_hand := _by_hand(flat, example, task):
+        return by_hand
+    if backends.of(flat.initial).batches_nodes and can_vmap(flat, example, task):
+        return Vmapped(flat, task)
+    return Looped(flat, task)
+
+
+def _by_hand(flat: FlatModel, example: Tensor, task: Task) -> Looped | None:
     has_one_logit = flat.output_shape[1] == 1
-    if has_cross_entropy(task) and not has_one_logit and _is_plain_sequence(flat):
-        layers = list(flat.module.children())
-        convolutions = backend.convolutions(layers)
-        head, is_flat = layers[convolutions.depth if convolutions else 0 :], example.ndim == 2
-        if _is_dense(head, is_flat):
-            return Convolutional(flat, task, convolutions) if convolutions else Dense(flat, task)
-        without_dropout = [layer for layer in head if type(layer) is not nn.Dropout or layer.inplace]
-        if convolutions and not flat.running_stats.size and _is_dense(without_dropout, is_flat):
-            return WithDropout(flat, task, convolutions)
-    return Vmapped(flat, task) if backend.batches_nodes and can_vmap(flat, example, task) else Looped(flat, task)
+    if has_one_logit or not has_cross_entropy(task) or not _is_plain_sequence(flat):
+        return None
+    layers, is_flat = list(flat.module.children()), example.ndim == 2
+    convolutions = backends.of(flat.initial).convolutions(layers)
+    if not convolutions:
+        return Dense(flat, task) if _is_dense(layers, is_flat) else None
+    head = layers[convolutions.depth :]
+    if _is_dense(head, is_flat):
+        return Convolutional(flat, task, convolutions)
+    without_dropout = [layer for layer in head if type(layer) is not nn.Dropout or layer.inplace]
+    if _is_dense(without_dropout, is_flat) and not flat.running_stats.size:
+        return WithDropout(flat, task, convolutions)
+    return None
 
 
 def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> bool:
@@ -270,13 +282,13 @@ def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> b
 
 
 def _widths(flat: FlatModel, first: int) -> list[int]:
-    """Of the input and of each output, for the linear layers from that parameter on."""
+    """The width of the input and of each output, for the linear layers whose parameters start at index `first`."""
     weights = list(flat.parameters.shapes.values())[first::2]
     return [weights[0][1], *(shape[0] for shape in weights)]
 
 
 def _is_plain_sequence(flat: FlatModel) -> bool:
-    """No layer is used twice, hooked, frozen or reparametrised, and each with weights has a bias."""
+    """Whether it is a `Sequential` with no layer that is used twice, hooked, frozen, reparametrised or without bias."""
     module = flat.module
     if type(module) is not nn.Sequential or len(list(module.children())) != len(module):
         return False
@@ -287,12 +299,13 @@ def _is_plain_sequence(flat: FlatModel) -> bool:
 
 
 def _is_dense(layers: Sequence[nn.Module], is_flat: bool) -> bool:
+    """Whether these are linear layers with ReLU between them, on inputs that are flat or that they flatten first."""
     if layers and repr(layers[0]) == repr(nn.Flatten()):
         layers, is_flat = layers[1:], True
     kinds = [type(layer) for layer in layers]
-    return is_flat and bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2) + [nn.Linear]
+    return is_flat and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2) + [nn.Linear]
 
 
 def _gradients(loss: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
-    """An unused parameter's is zero. In torch 2.9 those zeros require a gradient themselves."""
+    """Zeros for an unused parameter. They are detached, since in torch 2.9 those zeros require a gradient."""
     return [gradient.detach() for gradient in torch.autograd.grad(loss, parameters, materialize_grads=True)]

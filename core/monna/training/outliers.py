@@ -1,4 +1,7 @@
-"""Running statistics do not pass through the rule, so on their own they would let one client ruin a server's model."""
+"""Bounding the running statistics that clients send.
+
+They do not pass through the rule, so one client could otherwise ruin a server's model.
+"""
 
 import torch
 from torch import Tensor
@@ -10,7 +13,7 @@ _REACH = 5
 
 
 def pulled_in(running_stats: Tensor, layout: RunningStats) -> Tensor:
-    """(clients, size). Buffer by buffer, a client beyond reach of the clients' median is moved to that reach."""
+    """The clients' rows, with each buffer that lies too far from the clients' median moved towards it."""
     if len(running_stats) < 3:
         return running_stats
     result = running_stats.clone()

@@ -14,10 +14,11 @@ _SPLIT = 2**48
 
 
 class RunningStats(Layers):
-    """First come the real buffers that torch would save and BatchNorm's counts, whether or not they change.
+    """Copies a module's running statistics to and from a flat vector.
 
-    The `further` tensors follow: the others among those `changing`, such as a count or a flag. With any of them the
-    vector is in float64, and otherwise in float32. `caches` are left out.
+    The vector starts with the usual ones, whether or not they change: the persistent buffers of floats, and BatchNorm's
+    counts. The `further` ones follow, which are any other tensors that are `changing`, such as a count or a flag. The
+    vector is in float64 if there are such, and otherwise in float32. `caches` are left out.
     """
 
     def __init__(self, module: nn.Module, changing: Collection[str], caches: Collection[str]) -> None:
@@ -50,13 +51,13 @@ class RunningStats(Layers):
         ]
 
     def load(self, row: Tensor) -> None:
-        """From the row into the module."""
+        """Copies the row into the module."""
         for (name, slot), view in zip(self._slots.items(), self.views(row), strict=True):
             slot.write(self._values(name, view))
 
     @torch.no_grad()
     def save(self, row: Tensor) -> Tensor:
-        """From the module into the row."""
+        """Copies the module's values into the row, and returns it."""
         fractions = [(span, row[span].frac()) for span in self._unread_counts]
         for (name, slot), view in zip(self._slots.items(), self.views(row), strict=True):
             if (tensor := slot.read()) is None:
@@ -67,7 +68,7 @@ class RunningStats(Layers):
         return row
 
     def _numbers(self, name: str, tensor: Tensor) -> Tensor:
-        """A whole number is its distance from its first value, in two parts."""
+        """The tensor as real numbers. A whole number becomes its distance from its first value, in two parts."""
         if name in self._origins:
             distance = tensor.long() - self._origins[name]
             return torch.stack([distance.div(_SPLIT, rounding_mode="trunc"), distance.fmod(_SPLIT)])

@@ -171,7 +171,8 @@ def test_the_fused_step_equals_its_parts(widths, sizes):
     expected += decay[:, None] * models
     expected_momentum = 0.7 * momentum + 0.3 * expected
     expected_models = models - 0.5 * expected_momentum
-    fused_losses = gradients.Dense(network).fused_step(models, x, y, batch.sizes, decay, 0.5, momentum, 0.7, stored)
+    step = Step(decay, 0.5, momentum, 0.7, stored)
+    fused_losses = gradients.Dense(network).descend(models, torch.empty(3, 0), batch, step)
     torch.testing.assert_close(
         (fused_losses, stored, momentum, models),
         (losses, expected, expected_momentum, expected_models),

@@ -11,6 +11,7 @@ from monna.backends.cpu import dense, products, shared_sorts, sorting
 from monna.backends.cpu.blocks import Blocks
 from monna.backends.cpu.lanes import LANES, aligned_empty
 from monna.backends.plain import Convolutions, DenseStep, PlainOnCpu, nan_last
+from monna.backends.step import Step
 
 # With more receivers than this, sorting the pool once beats sorting for each of them.
 _FEW_RECEIVERS = 48
@@ -108,21 +109,9 @@ def _columns(vectors: Tensor) -> Iterator[tuple[slice, np.ndarray]]:
         yield span, nan_last(vectors[:, span].T).contiguous().numpy()
 
 
-def _dense_step(
-    widths: np.ndarray,
-    models: Tensor,
-    x: Tensor,
-    y: Tensor,
-    sizes: np.ndarray,
-    decay: Tensor,
-    lr: float,
-    momentum: Tensor | None,
-    beta: float,
-    gradients: Tensor | None,
-    input_errors: Tensor | None = None,
-) -> Tensor:
+def _dense_step(widths: np.ndarray, models: Tensor, x: Tensor, y: Tensor, sizes: np.ndarray, step: Step) -> Tensor:
     rows = (models if models.stride(0) else models[:1]).numpy()
-    wanted = (gradients, momentum, input_errors)
-    outputs = (np.empty((0, 0), np.float32) if out is None else out.flatten(1).numpy() for out in wanted)
-    rates = np.float32(1 - beta), np.float32(lr)
-    return torch.from_numpy(dense.train(rows, widths, x.numpy(), y.numpy(), sizes, decay.numpy(), *outputs, *rates))
+    unwanted = np.empty((0, 0), np.float32)
+    gradients, momenta = (unwanted if out is None else out.numpy() for out in (step.gradients, step.momentum))
+    batch, rates = (x.numpy(), y.numpy(), sizes), (np.float32(1 - step.beta), np.float32(step.lr))
+    return torch.from_numpy(dense.train(rows, widths, *batch, step.decay.numpy(), gradients, momenta, unwanted, *rates))

@@ -21,7 +21,7 @@ _SCORED_IMAGES = 12
 
 
 class Blocks:
-    """Those that `layers` start with. A diverging model overflows here, and is noticed after the round."""
+    """The blocks that `layers` start with. Overflow is ignored here, since divergence is noticed after the round."""
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         self.blocks, rest = leading_blocks(layers)

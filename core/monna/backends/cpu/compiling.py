@@ -15,16 +15,21 @@ from typing import Any
 
 import numba
 from filelock import FileLock
+from llvmlite import binding
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 _compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def has_avx512() -> bool:
-    """Of the processor that Numba compiles for. It keeps a cache for each kind."""
-    _, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return "+avx512f" in features.split(",")
+    """Whether the processor that Numba compiles for has it: this one, unless Numba's settings name another."""
+    settings: Any = numba.config
+    if settings.CPU_FEATURES is not None:
+        return "+avx512f" in settings.CPU_FEATURES.split(",")
+    try:
+        return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+    except RuntimeError:  # LLVM cannot tell on some platforms
+        return False
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -38,9 +43,9 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return _compiled(function, nogil=True, **options)
     load_or_compile = dispatcher.compile
 
+    # Numba takes its own lock within `compile`. Taking that one first keeps two threads from waiting for each other.
     @global_compiler_lock
     def in_turn(signature: Any) -> Any:
-        dispatcher.targetctx.refresh()  # the slow part of loading, which need not wait
         # Several users may share one installation.
         with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), mode=0o666, is_singleton=True):
             return load_or_compile(signature)

@@ -48,7 +48,7 @@ class Direct:
 
 
 class Transformed(Direct):
-    """The same, with each column of the images transformed. Each row of the result then meets one row of a kernel."""
+    """The same convolution in fewer products, after a Fourier transform of each column of the images."""
 
     def __init__(self, images: np.ndarray, weights: np.ndarray, margin: int) -> None:
         self._by = fourier.transforms(images.shape[1], weights.shape[2], margin)
@@ -77,7 +77,7 @@ class Transformed(Direct):
 
 
 def convolution(images: np.ndarray, weights: np.ndarray, margin: int) -> Direct:
-    """By the shapes alone, so that results are reproducible."""
+    """The cheaper of the two ways. It is chosen by the shapes alone, so that results are reproducible."""
     (_, height, width, channels), outputs, size = images.shape, len(weights), weights.shape[2]
     new_height, rows = fourier.transforms(height, size, margin).to_outputs.shape
     direct = new_height * size * size * channels * outputs
@@ -132,7 +132,7 @@ def _offsets(shape: tuple[int, ...], rows: int, columns: int) -> tuple[np.ndarra
 
 
 def zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Followed in memory by the spare numbers that `sparse_backward` needs."""
+    """An array of zeros, followed in memory by the spare numbers that `sparse_backward` needs."""
     return aligned_zeros(shape, _SINGLE)
 
 

@@ -18,17 +18,23 @@ _FAR_AHEAD = 10**9 - 1
 
 
 @dataclass(frozen=True)
-class Traits:
+class Findings:
+    """What `probe` has found out."""
+
     output_shape: tuple[int, ...]
+    """The shape of the logits for a batch of two."""
     activations: int
-    """The numbers that the layers put out for one input."""
+    """How many numbers the layers put out for one input."""
     smallest_batch: int
+    """The fewest examples that it can train on."""
     smallest_scored: int
+    """The fewest that it takes in evaluation mode."""
     edits_parameters: bool
-    """As an embedding with `max_norm` does."""
+    """Whether `forward` writes to the weights, as an embedding with `max_norm` does."""
     changing: set[str]
     """The buffers and frozen parameters whose values `forward` changes."""
     changes_when_scored: bool
+    """Whether `forward` changes a buffer in evaluation mode too."""
     caches: set[str]
     """The buffers that `forward` makes anew in another shape. They carry nothing from one pass to the next."""
 
@@ -38,17 +44,16 @@ class Unsuitable(TypeError):
 
 
 def logits(output: Any, width: int | None) -> Tensor:
-    """(examples, width), or one logit each for two classes.
+    """The logits (examples, width) in a module's output. For two classes there may be one for each example.
 
-    Of several outputs: the one named `logits`, or else the only one of that width.
+    Of several outputs, it takes the one named `logits`, or else the only one of that width.
     """
     if isinstance(output, Tensor):
         return output[:, None] if output.ndim == 1 and width in (1, 2) else output
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     if isinstance(named, Tensor):
         return logits(named, width)
-    parts = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
-    tensors = [logits(part, width) for part in parts if isinstance(part, Tensor)]
+    tensors = [logits(part, width) for part in _parts(output) if isinstance(part, Tensor)]
     fitting = [tensor for tensor in tensors if tensor.shape[1:] == (width,)]
     if not fitting and width == 2:
         fitting = [tensor for tensor in tensors if tensor.shape[1:] == (1,)]
@@ -59,8 +64,8 @@ def logits(output: Any, width: int | None) -> Tensor:
 
 
 @torch.no_grad()
-def probe(module: nn.Module, example: Tensor, width: int | None) -> Traits:
-    """This sizes lazy layers, and otherwise leaves the module's tensors as they were. `example` is two inputs."""
+def probe(module: nn.Module, example: Tensor, width: int | None) -> Findings:
+    """Runs the module on `example`, a batch of two. That sizes lazy layers, and changes no other tensor."""
     if example.is_floating_point() and not example.any():  # zeros would leave a running mean where it is
         example = Key("probe").normal(example.shape, example).abs()
     shape, activations, smallest_batch, changes_when_scored = _first_pass(module, example, width)
@@ -72,9 +77,15 @@ def probe(module: nn.Module, example: Tensor, width: int | None) -> Traits:
     saved.restore(saved.changed())
     smallest_scored = 1 if takes_one else 2
     smallest_batch = max(smallest_batch, smallest_scored)
-    return Traits(
+    return Findings(
         shape, activations, smallest_batch, smallest_scored, edits_parameters, changing, changes_when_scored, caches
     )
+
+
+def _parts(output: Any) -> list[Any]:
+    if isinstance(output, Mapping):
+        return list(output.values())
+    return list(output) if isinstance(output, tuple | list) else []
 
 
 def _trained(module: nn.Module) -> dict[str, Tensor]:
@@ -116,7 +127,7 @@ def _first_pass(module: nn.Module, example: Tensor, width: int | None) -> tuple[
 
 
 def _changes(module: nn.Module, example: Tensor, width: int | None) -> tuple[set[str], set[str]]:
-    """The untrained tensors whose values change, and those whose shape does."""
+    """The untrained tensors whose values change, and those whose shape does. Any other memory is refused."""
     weights, saved = Saved(module, _trained(module)), Saved(module, untrained(module))
     changing: set[str] = set()
     caches: set[str] = set()
@@ -155,7 +166,7 @@ def _plain_numbers(module: nn.Module) -> dict[tuple[nn.Module, str], float]:
 
 
 def _tried(module: nn.Module, x: Tensor, width: int | None) -> Tensor | None:
-    """None if it fails, since an odd batch or odd weights may be too much for a sound module."""
+    """The logits, or None if the module fails, as a sound one may on an odd batch or odd weights."""
     with Key("probe").for_users(autograd=False):
         try:
             return logits(module(x.clone()), width).clone()
@@ -170,7 +181,7 @@ def _is_alike(first: Tensor | None, again: Tensor | None) -> bool:
 
 
 def _takes_one(module: nn.Module, example: Tensor, width: int | None, shape: tuple[int, ...]) -> bool:
-    """Not with BatchNorm that has no running statistics, nor with a bare `squeeze`."""
+    """Whether it can score a single example. A bare `squeeze` cannot, nor BatchNorm with no running statistics."""
     try:
         outputs = _tried(module.eval(), example[:1], width)
     except Unsuitable:
@@ -179,6 +190,7 @@ def _takes_one(module: nn.Module, example: Tensor, width: int | None, shape: tup
 
 
 def _edits_in_training(module: nn.Module, example: Tensor, width: int | None) -> bool:
+    """Makes the weights far too large, and sees whether a pass in training mode changes them."""
     for parameter in _trained(module).values():
         parameter.mul_(_OVERSIZE)
     oversized = Saved(module, _trained(module))
