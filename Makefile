@@ -55,7 +55,7 @@ lint: dev
 	$(BIN)/lint-imports
 
 docs: dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.commands
