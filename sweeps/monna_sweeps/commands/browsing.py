@@ -13,7 +13,7 @@ from monna_sweeps import spec
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.search.standing import listing_of
-from monna_sweeps.store import migration
+from monna_sweeps.store import database
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
@@ -56,7 +56,9 @@ def serve_store(visit: Visit, folder: Path, port: int | None) -> None:
     """Until a signal comes."""
     if visit.listing:
         port = _serve_a_copy(visit.experiments[0], visit.listing, folder, port)
-    with serve(folder, migration.readable(folder), port) as server:
+    file = database.open_for_reading(Location(folder)).file
+    assert file
+    with serve(folder, file, port) as server:
         _print_links(visit.experiments, server.address)
         say("Press Ctrl-C to stop.")
         while True:
@@ -67,10 +69,10 @@ def serve_store(visit: Visit, folder: Path, port: int | None) -> None:
 def _serve_a_copy(experiment: Experiment, listing: Listing, folder: Path, port: int | None) -> int:
     """Until the sweep is launched. Returns the port, so that the store itself can take over an open page."""
     with TemporaryDirectory(prefix="monna-") as scratch:
-        database = Path(scratch, DATABASE)
-        copy = experiment.copied_to(database)
+        file = Path(scratch, DATABASE)
+        copy = experiment.copied_to(file)
         listing.write(copy)
-        with serve(folder, database, port) as server:
+        with serve(folder, file, port) as server:
             _print_links([copy], server.address)
             say(
                 "The store's list was not written for this file as it is now, so this is a copy that lists the file's "

@@ -21,7 +21,7 @@ from monna_sweeps.reporting.tables.rows import as_csv
 from monna_sweeps.search.standing import Standing, read_standing
 from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.store import record
-from monna_sweeps.store.copying import copy_finished, leave_no_location
+from monna_sweeps.store.copying import copy_finished
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
@@ -122,7 +122,7 @@ def _versions(done: list[Outcome]) -> str:
 
 
 def _copy_runs(source: Experiment, done: list[Outcome], bundle: Bundle, folder: Path) -> None:
-    target = Experiment.open(Location(folder), source.name)
+    target = Experiment.create_anonymous(folder, source.name)
     records = [(_renamed(outcome.planned, bundle), outcome.record) for outcome in done if outcome.record]
     histories = source.histories(stored for _, stored in records)
     for planned, stored in records:
@@ -133,7 +133,6 @@ def _copy_runs(source: Experiment, done: list[Outcome], bundle: Bundle, folder: 
         copy_finished(source, shared, histories[stored.run_id], run, planned, skipped=_LEFT_OUT)
     trials = [planned for planned, _ in records]
     Listing(Ledger(target), trials, trials).write(target)
-    leave_no_location(folder)
 
 
 def _renamed(planned: PlannedTrial, bundle: Bundle) -> PlannedTrial:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Iterable
-from contextlib import closing
-from pathlib import Path
 
 from monna_sweeps.spec import PlannedTrial
-from monna_sweeps.store import embedded, mlflow_tables, view
+from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.listing import labels
-from monna_sweeps.store.location import DATABASE
 from monna_sweeps.store.record import COPIED_FROM, REPLACED, SWEEP_FILES, TRIAL_ID, Point, Record
 from monna_sweeps.store.run import Run
 
@@ -32,20 +28,10 @@ def copy_finished(
     tags = {key: value for key, value in stored.tags.items() if not (key in _OWN_TAGS or key.startswith("mlflow."))}
     target.begin(stored.params, tags | labels(planned) | {TRIAL_ID: planned.id, COPIED_FROM: stored.run_id})
     files = source.files(stored)
-    for name in files.all_names():
+    for name in files.names():
         if name.partition("/")[0] not in skipped and (name.startswith("plugins/") or not stored.has_later_files):
             target.files.write(name, files.read(name))
     for point in points:
         if point.round <= stored.round:
             target.log(point.round, {point.metric: point.value})
     target.finish(stored.round, stored.ending)
-
-
-def leave_no_location(folder: Path) -> None:
-    """Make a new embedded store forget where it lies. The next command that writes to it notes that again."""
-    embedded.forget_connections(folder)
-    mlflow_tables.move_artifacts(folder / DATABASE, embedded.FOLDER_TAG, lambda name: f"mlflow-artifacts:/{name}")
-    # SQLite keeps what was overwritten, in the file's free space.
-    with closing(sqlite3.connect(folder / DATABASE)) as database:
-        database.execute("VACUUM")
-    (folder / embedded.CREATION_LOCK).unlink(missing_ok=True)

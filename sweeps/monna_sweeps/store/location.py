@@ -70,22 +70,27 @@ class Location:
 
     @property
     def is_missing(self) -> bool:
-        return self.folder is not None and not (self.folder / DATABASE).exists()
+        """Whether it is a folder with no database, or with an empty file in its place."""
+        if self.folder is None:
+            return False
+        file = self.folder / DATABASE
+        return not file.exists() or file.stat().st_size == 0
 
     def unshared(self, keeps_files_locally: bool) -> str:
         """Why other machines cannot write to it, or nothing."""
         if self.folder:
             return f"the store at {self} is a folder of this machine"
-        return f"the MLflow server at {self} does not serve this experiment's artifacts" * keeps_files_locally
+        if keeps_files_locally:
+            return f"the MLflow server at {self} does not serve this experiment's artifacts"
+        return ""
 
     def check_whole(self) -> None:
         """A store that has lost its database would pass for a new one, and its trials be trained again."""
-        if self.folder is None or (not self.is_missing and (self.folder / DATABASE).stat().st_size):
-            return
-        if any(self.folder.glob("artifacts/*/*/artifacts")):
+        if self.folder and self.is_missing and any(self.folder.glob("artifacts/*/*/artifacts")):
+            state = "empty" if (self.folder / DATABASE).exists() else "missing"
             raise ServiceError(
-                f"The store at {self.folder} has the files of runs, but its {DATABASE} is "
-                f"{'missing' if self.is_missing else 'empty'}. Restore that file, or name another folder with --store."
+                f"The store at {self.folder} has the files of runs, but its {DATABASE} is {state}. "
+                "Restore that file, or name another folder with --store."
             )
 
     def __str__(self) -> str:

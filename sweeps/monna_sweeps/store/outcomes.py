@@ -11,9 +11,7 @@ from typing import Any, Literal
 from monna import corrections
 from monna_sweeps.spec import PlannedTrial, Sweep
 from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.history import FEW_RUNS
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.mlflow_internals import MOST_RUNS
 from monna_sweeps.store.record import Point, Record
 
 StoredStatus = Literal["pending", "running", "interrupted", "failed", "finished", "diverged"]
@@ -111,13 +109,10 @@ def read_histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) ->
 
 def each_history(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> Iterator[tuple[str, list[Point]]]:
     """The same, with only a few trials' points in memory at a time."""
-    experiment, size = Experiment.find(location, sweep.name), FEW_RUNS if location.folder else MOST_RUNS
-    for start in range(0, len(outcomes), size):
-        some = outcomes[start : start + size]
-        stored = experiment.histories(outcome.record for outcome in some if outcome.record) if experiment else {}
-        for outcome in some:
-            points = stored[outcome.record.run_id] if outcome.record else []
-            yield outcome.planned.id, list(filter(outcome.counts, points))
+    experiment = Experiment.find(location, sweep.name)
+    for outcome in outcomes:
+        points = experiment.history(outcome.record) if experiment and outcome.record else []
+        yield outcome.planned.id, list(filter(outcome.counts, points))
 
 
 def lowered_rounds(outcomes: list[Outcome]) -> str | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from monna_sweeps.store.artifacts import artifacts_at
-from monna_sweeps.store.connection import FIRST_CONTACT_SECONDS, Connection
+from monna_sweeps.store.connection import FIRST_CONTACT_SECONDS
+from monna_sweeps.store.database import open_for_reading
 from monna_sweeps.store.location import Location
 
 
 def artifact_uri(location: Location, name: str | None) -> str | None:
-    """Of a server: where it keeps that experiment's files, or else those of its newest."""
-    connection = Connection(location)
+    """Where a server keeps that experiment's files, or else those of its newest."""
+    connection = open_for_reading(location)
 
     def find() -> str | None:
         own = connection.client.get_experiment_by_name(name) if name else None
@@ -21,7 +22,7 @@ def artifact_uri(location: Location, name: str | None) -> str | None:
 
 def probe(location: Location, artifact_uri: str) -> None:
     """Raises `ServiceError` unless the server, its database and its artifact store all answer."""
-    connection = Connection(location)
+    connection = open_for_reading(location)
     connection.call(lambda: connection.client.search_experiments(max_results=1))
     connection.patience = FIRST_CONTACT_SECONDS
     artifacts_at(connection, artifact_uri).names("checkpoints")

@@ -1,4 +1,4 @@
-"""What the store knows of one trial."""
+"""One run as it was read from the store, and the tags that monna keeps on a run."""
 
 from __future__ import annotations
 
@@ -9,11 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from monna_sweeps.store.mlflow_internals import latest_metrics
-from monna_sweeps.store.mlflow_tables import StoredRun
-
 if TYPE_CHECKING:
-    from mlflow.entities import Run
+    from mlflow.entities import Metric, Run
 
 TRIAL_ID = "monna.trial_id"
 ROUND = "monna.round"
@@ -47,6 +44,11 @@ class Point(NamedTuple):
     metric: str
     value: float
 
+    @classmethod
+    def of(cls, metric: Metric) -> Point:
+        # A million points share the names of a few metrics.
+        return cls(metric.step, sys.intern(metric.key), restored(metric.value))
+
     @property
     def is_final(self) -> bool:
         return self.metric.startswith("final_")
@@ -61,35 +63,33 @@ def restored(value: float) -> float:
 class Record:
     run_id: str
     artifact_uri: str
+    """Where its files are now."""
     state: str
     """How its latest attempt stands: RUNNING, FINISHED, FAILED or KILLED. One that diverged is FINISHED."""
     tags: dict[str, str]
     params: dict[str, str]
     latest: dict[str, Point]
+    """The last point of each metric."""
     icon: str = ""
     """Its status in MLflow, which follows the file's `rounds`."""
     has_later_files: bool = False
     """Whether it is an earlier end of a run whose files are of a later one."""
 
     @classmethod
-    def of(cls, run: Run) -> Record:
+    def of(cls, run: Run, artifact_uri: str) -> Record:
         info, data = run.info, run.data
-        latest = [(metric.step, metric.key, metric.value) for metric in latest_metrics(run)]
-        return cls.of_tables(
-            StoredRun(info.experiment_id, info.run_id, info.artifact_uri, info.status, data.tags, data.params, latest)
+        # `data.metrics` has the values, but not their steps.
+        latest = {metric.key: Point.of(metric) for metric in data.to_proto().metrics}
+        return cls(
+            info.run_id, artifact_uri, _state(info.status, data.tags), data.tags, data.params, latest, info.status
         )
 
-    @classmethod
-    def of_tables(cls, run: StoredRun) -> Record:
-        points = {metric: Point(step, metric, restored(value)) for step, metric, value in run.latest}
-        return cls(run.run_id, run.artifact_uri, _state(run), run.tags, run.params, points, run.status)
-
     def lacks(self, tags: Mapping[str, str]) -> dict[str, str]:
-        """Those of the tags that it does not have so. An empty one is as good as none."""
+        """The tags that would change it. An empty tag is as good as none."""
         return {key: value for key, value in tags.items() if self.tags.get(key, "") != value}
 
     def as_it_ended(self, round: int, points: list[Point]) -> Record | None:
-        """If it once ended at that round, before `rounds` was raised. `points` are in the order of rounds."""
+        """The run as it was then, if it once ended at that round. `points` are its history."""
         ends = {point.round for point in points if point.is_final}
         if round not in ends:
             return None
@@ -116,12 +116,12 @@ class Record:
 
     @property
     def revision(self) -> int:
-        """Of the simulator that trained its first round. Release 0.1 left none, which counts as 0."""
+        """The revision of the simulator that trained its first round. Release 0.1 left none, which counts as 0."""
         return int(self.tags.get(REVISION, 0))
 
     @property
     def seconds_a_round(self) -> float:
-        """In its last attempt, evaluation included. 0 if it is not known."""
+        """The pace of its last attempt, evaluation included, or 0 if that is not known."""
         return float(self.tags.get(PACE, 0))
 
     @property
@@ -134,11 +134,17 @@ class Record:
         return self.tags.get(ERROR, "") if self.state == "FAILED" else ""
 
 
-def _state(run: StoredRun) -> str:
-    ending, has_error = run.tags.get(ENDING), bool(run.tags.get(ERROR))
-    if run.status == "SCHEDULED" or (run.status == "FAILED" and ending == "diverged" and not has_error):
+def furthest(records: list[Record]) -> Record:
+    """Of several runs of one trial, the one to go on with."""
+    return max(records, key=lambda record: (not record.tags.get(REPLACED), record.progress, record.run_id))
+
+
+def _state(icon: str, tags: Mapping[str, str]) -> str:
+    """Undoes what a listing does to the status in MLflow for the sake of the icon."""
+    ending, has_error = tags.get(ENDING), bool(tags.get(ERROR))
+    if icon == "SCHEDULED" or (icon == "FAILED" and ending == "diverged" and not has_error):
         return "FINISHED"
-    if run.status == "FINISHED" and not ending:
+    if icon == "FINISHED" and not ending:
         # It is listed as finished at a lower `rounds`, but its latest attempt did not finish.
         return "FAILED" if has_error else "KILLED"
-    return run.status
+    return icon

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory
 
 import psutil
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.store import embedded
+from monna_sweeps.store.connection import sqlite_uri
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -26,6 +26,12 @@ _OFFLINE = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
+# An export's runs have addresses of the second kind.
+_ENTRY_POINTS = """\
+[mlflow.artifact_repository]
+file = monna_sweeps.store.ui_plugin:ArtifactsInStore
+mlflow-artifacts = monna_sweeps.store.ui_plugin:ArtifactsInStore
+"""
 
 
 @dataclass(frozen=True)
@@ -43,22 +49,22 @@ class Server:
 
 
 @contextmanager
-def serve(folder: Path, database: Path, port: int | None) -> Iterator[Server]:
-    """Yield the server once it listens. `database` is the store's own, or a copy."""
-    embedded.relocate(folder, database)
+def serve(folder: Path, file: Path, port: int | None) -> Iterator[Server]:
+    """Yield the server once it listens. `file` is the store's own database, or a copy."""
     while True:
         chosen = _free_port(port)
-        with _attempt(folder, database, chosen) as process:
+        with _attempt(folder, file, chosen) as process:
             if process:
                 yield Server(chosen, process)
                 return
 
 
 @contextmanager
-def _attempt(folder: Path, database: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None]:
+def _attempt(folder: Path, file: Path, port: int) -> Iterator[subprocess.Popen[bytes] | None]:
     """The server once it listens, or None if another program took the port in the seconds that starting takes."""
-    with TemporaryFile() as log:
-        server = subprocess.Popen(_command(folder, database, port), env=_OFFLINE | os.environ, stdout=log, stderr=log)
+    with TemporaryDirectory(prefix="monna-") as scratch, Path(scratch, "log").open("w+b") as log:
+        environment = _OFFLINE | os.environ | _with_plugin(Path(scratch), folder)
+        server = subprocess.Popen(_command(folder, file, port), env=environment, stdout=log, stderr=log)
         try:
             while server.poll() is None and not _listens(server, port):
                 time.sleep(0.2)
@@ -70,10 +76,19 @@ def _attempt(folder: Path, database: Path, port: int) -> Iterator[subprocess.Pop
             _end_with_children(server)
 
 
-def _command(folder: Path, database: Path, port: int) -> list[str]:
+def _command(folder: Path, file: Path, port: int) -> list[str]:
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
-    command += ["--backend-store-uri", embedded.uri(database), "--no-serve-artifacts"]
+    command += ["--backend-store-uri", sqlite_uri(file), "--no-serve-artifacts"]
     return [*command, "--default-artifact-root", (folder / "artifacts").as_uri()]
+
+
+def _with_plugin(scratch: Path, folder: Path) -> dict[str, str]:
+    """Install `ui_plugin` in `scratch`, for this server alone, and return the variables that lead the server to it."""
+    package = scratch / "monna_ui-1.dist-info"
+    package.mkdir()
+    (package / "entry_points.txt").write_text(_ENTRY_POINTS)
+    path = os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "MONNA_UI_ARTIFACTS": str(folder / "artifacts")}
 
 
 def _free_port(wanted: int | None) -> int:

@@ -12,6 +12,8 @@ VARIABLES = {
     # MLflow's own retries block for minutes and can create a run twice, so `Connection` retries instead.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    # MLflow would keep its connections for good, and they would follow a database that was moved or replaced.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
     # PostgreSQL's client would wait for minutes on a host that is gone.
     "PGCONNECT_TIMEOUT": "10",
 }

@@ -9,18 +9,25 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 
-from monna_sweeps.store.mlflow_internals import CREATED_COLUMN, VIEW_TAG_PREFIX
-
 NAME, GROUP, METHOD = "mlflow.runName", "group", "method"
 CURRENT, STATUS, ROUND, ERROR = "current", "status", "round", "error"
 GROUP_MEAN, STANDS_FOR_GROUP = "group_mean", "monna.stands_for_group"
 REPORT = "monna.files"
 
-KEY = "monna"
-TAG = VIEW_TAG_PREFIX + KEY
-"""Of the view that a link opens on."""
+# These are the words in which the UI saves its own state. It ignores one that it does not know, so a test checks them.
+KIND = {"mlflow.experimentKind": "custom_model_development"}
+"""An experiment without this tag opens in the UI's mode for language models, which shows no runs."""
+_VIEW_TAG = "mlflow.sharedViewState."
+_NAME_COLUMN, _CREATED_COLUMN = "attributes.`Run Name`", "runDateAndNestInfo"
+_FIRST_VIEW = "monna"
 
-_NAME_COLUMN = "attributes.`Run Name`"
+
+def link(server: str, experiment_id: str, experiment_tags: Mapping[str, str]) -> str:
+    """The address of an experiment's runs. It opens on the view Trials, if the experiment has that."""
+    address = f"{server}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    if _VIEW_TAG + _FIRST_VIEW in experiment_tags:
+        return f"{address}&viewStateShareKey={_FIRST_VIEW}"
+    return address
 
 
 def score_tags(metrics: Mapping[str, float]) -> dict[str, str]:
@@ -37,7 +44,7 @@ def as_text(value: float) -> str:
 
 
 def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
-    """As tags of the experiment. `scores` are the names that its tasks rank by."""
+    """The four views, as tags of the experiment. `scores` are the names that its tasks rank by."""
     scores = sorted({"accuracy", "rmse", *scores})
     # MLflow leaves out the columns that no run has. Up to the round, they fit a laptop's window.
     columns = (
@@ -47,7 +54,7 @@ def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
         | _wide_as_their_names(["final_test_backdoor_success"])
     )
     views = {
-        KEY: ("Trials", _state(f"tags.{CURRENT} = 'true'", 310, columns)),
+        _FIRST_VIEW: ("Trials", _state(f"tags.{CURRENT} = 'true'", 310, columns)),
         # The name of the run that stands for a group has a seed in it, so it is folded away.
         "monna-means": (
             "Means over seeds",
@@ -58,7 +65,7 @@ def saved_views(scores: Iterable[str] = ()) -> dict[str, str]:
     }
     # The menu has the latest first.
     return {
-        VIEW_TAG_PREFIX + key: json.dumps({"name": name, "createdAt": len(views) - place, "state": state})
+        _VIEW_TAG + key: json.dumps({"name": name, "createdAt": len(views) - place, "state": state})
         for place, (key, (name, state)) in enumerate(views.items())
     }
 
@@ -69,7 +76,7 @@ def _wide_as_their_names(names: Iterable[str]) -> dict[str, int]:
 
 def _state(condition: str, name_width: int, tag_widths: Mapping[str, int]) -> str:
     chosen = {f"tags.`{tag}`": width for tag, width in tag_widths.items()}
-    widths = {_NAME_COLUMN: name_width, CREATED_COLUMN: 45} | chosen
+    widths = {_NAME_COLUMN: name_width, _CREATED_COLUMN: 45} | chosen
     return json.dumps(
         {
             "searchFilter": condition,

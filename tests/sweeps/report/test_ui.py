@@ -154,3 +154,17 @@ def test_a_copy_is_served_for_an_edited_file_until_the_sweep_is_launched(project
     with project.experiment().lease.hold():
         server.until(lambda: server.out.count(link) == 2)
         assert run_names(link) == ["Before"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["monna-runs", "export/monna-runs"])
+def test_the_files_of_a_moved_store_are_served(project, store):
+    project.write("trial: {n: 4, rounds: 2}")
+    project.train()
+    assert project.ask("export", "--out", project.folder / "export").code == 0
+    project.store = (project.folder / store).rename(project.folder / store.replace("monna-runs", "moved 100% é"))
+    (file,) = project.store.rglob("sender_weights.json")
+    server = project.start("ui")
+    address = server.until(lambda: server.out).partition("/#")[0]
+    with urllib.request.urlopen(f"{address}/get-artifact?run_id={file.parents[1].name}&path={file.name}") as answer:
+        assert answer.read() == file.read_bytes()

@@ -9,7 +9,7 @@ import pytest
 from monna import corrections
 from tests.released.at_73b3b95.recorded_files import ARCHIVE
 from tests.sweeps.project import ROOT
-from tests.sweeps.test_listing import assert_lists_the_results
+from tests.sweeps.store.test_listing import assert_lists_the_results
 
 SWEEP = "name: shared\ntrial: {n: 3, model: linear, rounds: 2}\ngrid: {seed: %s}\n"
 

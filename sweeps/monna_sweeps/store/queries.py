@@ -1,0 +1,76 @@
+"""Reading experiments, runs and curves from MLflow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from monna_sweeps.store.connection import Connection, mlflow
+from monna_sweeps.store.record import Point, Record
+
+FOLDER_TAG = "monna.folder"
+"""In an embedded store, the experiment's folder under `artifacts/`."""
+
+Tag = tuple[str, str]
+"""A tag's key, and a value that needs no quoting, such as a digest."""
+
+
+def experiments(connection: Connection) -> list[mlflow.entities.Experiment]:
+    """Those that are not deleted, the newest first."""
+
+    def page(token: str | None) -> Any:
+        return connection.client.search_experiments(order_by=["creation_time DESC"], page_token=token)
+
+    return list(_all_pages(connection, page))
+
+
+def records(connection: Connection, experiment_id: str, *, tag: Tag | None = None, status: str = "") -> list[Record]:
+    """The experiment's runs that are not deleted, or those of them that have a tag or a status."""
+    conditions = []
+    if tag:
+        conditions.append(f"tags.`{tag[0]}` = '{tag[1]}'")
+    if status:
+        conditions.append(f"attributes.status = '{status}'")
+
+    def page(token: str | None) -> Any:
+        # The oldest come first, so that a run that is created meanwhile does not shift the pages.
+        condition = " and ".join(conditions)
+        return connection.client.search_runs([experiment_id], condition, order_by=["start_time ASC"], page_token=token)
+
+    return as_records(connection, list(_all_pages(connection, page)))
+
+
+def as_records(connection: Connection, runs: list[mlflow.entities.Run]) -> list[Record]:
+    """The records of runs of one experiment, each with the place where its files are now."""
+    if runs and connection.location.folder:
+        experiment = connection.call(lambda: connection.client.get_experiment(runs[0].info.experiment_id))
+        if uri := uri_in_store(connection, experiment):
+            return [Record.of(run, f"{uri}/{run.info.run_id}/artifacts") for run in runs]
+    return [Record.of(run, run.info.artifact_uri) for run in runs]
+
+
+def uri_in_store(connection: Connection, experiment: mlflow.entities.Experiment) -> str | None:
+    """Where an embedded store has the experiment's files. MLflow remembers the first place, even after a move."""
+    store, folder = connection.location.folder, experiment.tags.get(FOLDER_TAG)
+    return (store / "artifacts" / folder).as_uri() if store and folder else None
+
+
+def history(connection: Connection, record: Record) -> list[Point]:
+    """Every point of a run, in the order of rounds. It takes a request for each metric."""
+
+    def curve(metric: str) -> list[Point]:
+        return list(map(Point.of, connection.client.get_metric_history(record.run_id, metric)))
+
+    points = [point for metric in record.latest for point in connection.call(partial(curve, metric))]
+    # The last request of a host that was cut off may arrive after its successor has logged the same rounds.
+    return list({(point.round, point.metric): point for point in sorted(points)}.values())
+
+
+def _all_pages(connection: Connection, page: Callable[[str | None], Any]) -> Iterator[Any]:
+    token = None
+    while True:
+        found = connection.call(partial(page, token))
+        yield from found
+        if not (token := found.token):
+            return
