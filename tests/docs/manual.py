@@ -11,6 +11,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import dedent
 
 import typer
 
@@ -43,15 +44,21 @@ class Example:
 
 
 def examples_on(page):
+    """Those of a page, or of the docstrings in a Python file."""
     text = page.read_text()
-    blocks = re.finditer(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    return [Example(page, text.count("\n", 0, block.start()) + 1, *block.groups()) for block in blocks]
+    blocks = re.finditer(r"^ *```(\w+)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
+    return [Example(page, text.count("\n", 0, each.start()) + 1, each[1], dedent(each[2])) for each in blocks]
 
 
 def examples(folder, languages):
     """Those of the pages under `folder`, and of the README beside it."""
     pages = [folder.parent / "README.md", *sorted(folder.rglob("*.md"))]
     return [example for page in pages for example in examples_on(page) if example.language in languages]
+
+
+def examples_in_docstrings(languages):
+    files = sorted([*ROOT.glob("core/**/*.py"), *ROOT.glob("sweeps/**/*.py")])
+    return [example for file in files for example in examples_on(file) if example.language in languages]
 
 
 def prepare(example):

@@ -1,4 +1,4 @@
-"""The examples in the docs work."""
+"""The examples in the docs and in the docstrings work."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ from tests.docs import manual
 from tests.sweeps.project import ROOT, ask
 
 DOCS = ROOT / "docs"
-PYTHON = manual.examples(DOCS, manual.PYTHON)
+PYTHON = manual.examples(DOCS, manual.PYTHON) + manual.examples_in_docstrings(manual.PYTHON)
 
 
 @pytest.fixture(autouse=True)
