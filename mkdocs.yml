@@ -11,7 +11,7 @@ theme:
   name: material
   font: false  # web fonts would need the network
   palette: {primary: blue grey, accent: indigo}
-  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow, toc.integrate]
 extra: {generator: false}
 extra_css: [docs/site.css]
 
@@ -39,8 +39,6 @@ plugins:
             filters: ["!^_(?!_call__$)"]
             heading_level: 3
             members_order: source
-            merge_init_into_class: true
-            separate_signature: true
             show_attribute_values: false
             show_labels: false
             show_root_heading: true

@@ -92,6 +92,7 @@ def settings() -> Blocks:
 def components() -> Blocks:
     for kind in registry.KINDS.values():
         entries = [entry for entry in registry.catalogue() if entry.kind == kind.name and entry.built_in]
+        entries.sort(key=lambda entry: entry.name)
         yield f"## {kind.name}"
         links = ", ".join(f"[`{entry.name}`](#{kind.name}-{entry.name})" for entry in entries)
         yield f"Built in: {links}. [`@monna.{kind.name}`](decorators.md#{kind.name}) adds your own."
@@ -138,6 +139,8 @@ def python() -> Blocks:
                 # A public base has an entry of its own. The members of any other have to be shown here.
                 has_public_base = any(base.path in public for base in source(name).resolved_bases)
                 options |= {"show_bases": has_public_base, "inherited_members": not has_public_base}
+                # Only a class that users construct explains its arguments.
+                options["merge_init_into_class"] = "Args:" in docstring_of(source(name))
             yield f"::: {name}\n    options: {json.dumps(options)}"
 
 

@@ -12,6 +12,8 @@ from tests.sweeps.project import ROOT, ask
 
 DOCS = ROOT / "docs"
 PYTHON = manual.examples(DOCS, manual.PYTHON) + manual.examples_in_docstrings(manual.PYTHON)
+YAML = manual.examples(DOCS, manual.YAML) + manual.examples_in_docstrings(manual.YAML)
+SHELL = manual.examples(DOCS, manual.SHELL) + manual.examples_in_docstrings(manual.SHELL)
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +38,12 @@ def test_python_that_launches_a_sweep_runs(example, ray):
     manual.run_python(example)
 
 
-@pytest.mark.parametrize("example", manual.examples(DOCS, manual.YAML), ids=str)
+@pytest.mark.parametrize("example", YAML, ids=str)
 def test_a_sweep_is_planned_and_its_trials_start(example):
     manual.try_sweep(example)
 
 
-@pytest.mark.parametrize("example", manual.examples(DOCS, manual.SHELL), ids=str)
+@pytest.mark.parametrize("example", SHELL, ids=str)
 def test_commands_are_understood(example):
     manual.parse_shell(example)
 
