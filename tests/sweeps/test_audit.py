@@ -1,4 +1,7 @@
 import json
+import os
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -6,11 +9,11 @@ import torch
 import monna
 from monna import probes
 from monna.config import registry
-from monna_sweeps.audit import frozen, leaderboard
+from monna_sweeps.audit import frozen, leaderboard, summary
 from monna_sweeps.audit.entrant import Entrant
 from monna_sweeps.audit.verdict import _is_at_limit
 from monna_sweeps.store.record import Point
-from tests.sweeps.project import ROOT, ask
+from tests.sweeps.project import NO_RAY, ROOT, ask
 
 BLIND = """
 import monna
@@ -18,6 +21,14 @@ import monna
 @monna.aggregator(bound="k > f", sketchable=True)
 def constant(inbox, *, score: float = 0):
     return inbox.mean_of_lowest(inbox.ones() * score, inbox.k - inbox.f)
+"""
+OWN_MLP = """
+import monna
+import torch
+
+@monna.model
+def mlp(shape, classes, *, hidden: int = 100):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, classes))
 """
 
 
@@ -76,7 +87,16 @@ def test_a_rule_as_it_is_typed(text, steps, rule):
 )
 def test_a_bad_argument_is_named_and_leaves_nothing(arguments, message, tmp_path):
     answer = ask("audit", *arguments, "--out", tmp_path / "audit")
-    assert (answer.code, message in answer.err) == (2, True), answer.err
+    assert answer.code == 2
+    assert message in answer.err
+    assert not (tmp_path / "audit").exists()
+
+
+def test_a_plug_in_may_not_replace_the_audits_model(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_MLP)
+    answer = ask("audit", "median", "--plugins", tmp_path / "mine.py", "--out", tmp_path / "audit")
+    assert answer.code == 2
+    assert "needs the built-in model `mlp`" in answer.err
     assert not (tmp_path / "audit").exists()
 
 
@@ -85,8 +105,7 @@ def test_an_audit_leaves_the_users_files_and_finds_its_own_again(tmp_path):
     (tmp_path / "median-quick_1-2.yaml").symlink_to(tmp_path / "nowhere")
     (tmp_path / "median-quick_1-3.yaml").mkdir()
     for _ in range(2):
-        # An address that is refused ends it before any training.
-        answer = ask("audit", "median", "--out", tmp_path, "--address", "ray://")
+        answer = ask("audit", "median", "--out", tmp_path, *NO_RAY)
         assert f"The audit's sweep is {tmp_path / 'median-quick_1-4.yaml'}" in answer.err
     assert (tmp_path / "median-quick_1.yaml").read_text() == "mine"
     assert not (tmp_path / "nowhere").exists()
@@ -105,40 +124,68 @@ def test_a_search_at_its_limit_shows_in_the_round_that_diverges():
     )
     while not (metrics := simulation.advance()):
         pass
-    assert (simulation.diverged, metrics["search_at_limit"]) == (True, 1)
+    assert simulation.diverged
+    assert metrics["search_at_limit"] == 1
 
 
 @pytest.mark.parametrize("audit", frozen.AUDITS)
-def test_the_leaderboard_has_every_built_in_rule_and_the_docs_show_it(audit):
-    entries, page = leaderboard.entries(audit), (ROOT / "docs" / "audit.md").read_text()
+def test_the_leaderboard_has_every_built_in_rule(audit):
     built_in = {name for name, entry in registry.aggregator.entries.items() if entry.built_in}
-    assert built_in - {entry.rule for entry in entries} == {"balance"}  # which no server can run
-    for entry in entries:
+    assert built_in - {entry.rule for entry in leaderboard.entries(audit)} == {"balance"}  # which no server can run
+
+
+@pytest.mark.parametrize("audit", frozen.AUDITS)
+def test_the_docs_show_the_leaderboard(audit):
+    page = (ROOT / "docs" / "audit.md").read_text()
+    for entry in leaderboard.entries(audit):
         assert f"| `{entry.rule}` | {100 * entry.clean:.1f} | {100 * entry.worst_case:.1f} |" in page
-    assert [leaderboard.place(entry) for entry in entries[:2]] == [1, 2]
+
+
+def test_a_built_in_is_placed_among_the_others():
+    first, second, third, *_ = entries = leaderboard.entries("quick_1")
+    assert f"1 of {len(entries)}, ahead of {second.rule} (" in summary.as_text(first)
+    neighbours = f"behind {first.rule} ({100 * first.worst_case:.1f}) and ahead of {third.rule} ("
+    assert f"2 of {len(entries)}, {neighbours}" in summary.as_text(second)
+
+
+@pytest.fixture(scope="module")
+def audited(shared_ray, tmp_path_factory):
+    """A whole audit of a rule that gives every vector the same score."""
+    folder = tmp_path_factory.mktemp("audit")
+    (folder / "blind.py").write_text(BLIND)
+    command = "audit", "{name: constant, score: 1}", "--plugins", folder / "blind.py", "--out", folder / "my audit"
+    with mock.patch.dict(os.environ, shared_ray.environment):
+        answer = ask(*command, "--format", "json")
+    assert answer.code == 0, answer.err
+    return SimpleNamespace(command=command, out=folder / "my audit", verdict=json.loads(answer.out))
 
 
 @pytest.mark.slow
-def test_a_rule_with_constant_scores_is_flagged_and_collapses(tmp_path):
-    (tmp_path / "blind.py").write_text(BLIND)
-    command = [
-        "audit",
-        "{name: constant, score: 1}",
-        "--plugins",
-        tmp_path / "blind.py",
-        "--out",
-        tmp_path / "my audit",
-    ]
-    answer = ask(*command, "--format", "json")
-    assert answer.code == 0, answer.err
-    verdict = json.loads(answer.out)
-    assert verdict["clean"] > 0.9 > 0.12 > verdict["worst_case"]
-    assert verdict["flags"] == ["order_dependent", "unbounded", "search_at_limit"]
-    assert verdict["worst_case"] == min(min(row.values()) for row in verdict["accuracies"].values())
+def test_a_rule_with_constant_scores_learns_when_clean_and_collapses_under_attack(audited):
+    assert audited.verdict["clean"] > 0.9
+    assert audited.verdict["worst_case"] < 0.12
 
-    again = ask(*command)
+
+@pytest.mark.slow
+def test_a_rule_with_constant_scores_is_flagged(audited):
+    assert audited.verdict["flags"] == ["order_dependent", "unbounded", "search_at_limit"]
+
+
+@pytest.mark.slow
+def test_the_worst_case_is_the_lowest_accuracy_of_any_setting(audited):
+    assert audited.verdict["worst_case"] == min(min(row.values()) for row in audited.verdict["accuracies"].values())
+
+
+@pytest.mark.slow
+def test_the_same_audit_again_trains_nothing_and_gives_the_same_verdict(audited):
+    again, verdict = ask(*audited.command, *NO_RAY), audited.verdict
     assert "44 of 44 trials are done" in again.err
     assert f"worst case  {100 * verdict['worst_case']:.1f}, under {verdict['worst_attack']}" in again.out
-    (file,) = (tmp_path / "my audit").glob("*.yaml")
-    rows = json.loads(ask("results", file, "--store", tmp_path / "my audit" / "monna-runs", "--format", "json").out)
-    assert (len(rows), {row["status"] for row in rows}) == (44, {"finished", "diverged"})
+
+
+@pytest.mark.slow
+def test_an_audits_sweep_is_read_as_any_other(audited):
+    (file,) = audited.out.glob("*.yaml")
+    rows = json.loads(ask("results", file, "--store", audited.out / "monna-runs", "--format", "json").out)
+    assert len(rows) == 44
+    assert {row["status"] for row in rows} == {"finished", "diverged"}

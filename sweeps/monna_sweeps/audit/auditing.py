@@ -73,8 +73,18 @@ def _checked(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
             trial = monna.Trial(**chosen.trial | setting | entrant.settings, attack="sign_flip")
         except monna.BoundError as error:
             raise InputError(f"{entrant.label} cannot run in the setting `{name}` of {chosen.name}: {error}") from None
+        _check_built_in(trial)
     steps = [step.plain() for step in trial.pre_aggregators]
     return Entrant(entrant.label, {"aggregator": trial.aggregator.plain(), "pre_aggregators": steps})
+
+
+def _check_built_in(trial: monna.Trial) -> None:
+    """Refuse a plug-in that replaces anything but the defence, since the leaderboard was measured without it."""
+    defence = [member for step in (*trial.pre_aggregators, trial.aggregator) for member in step.family()]
+    for choice in trial.components():
+        if not choice.entry.built_in and choice not in defence:
+            needed = f"the built-in {choice.entry.kind} `{choice.name}`"
+            raise InputError(f"An audit needs {needed}, whose name a plug-in has taken. Rename yours.")
 
 
 def _probe(entrant: Entrant, chosen: frozen.Audit) -> list[str]:

@@ -1,11 +1,14 @@
 """The report in real Chromium."""
 
-from unittest import mock
-
 import pytest
+from matplotlib.figure import Figure
 
-import monna_sweeps
-from monna_sweeps.reporting.figures import gallery
+from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.figures.drawing import Drawing, saved
+from monna_sweeps.reporting.figures.gallery import Gallery
+from monna_sweeps.reporting.page import render
+from monna_sweeps.reporting.tables import headline, tabulation
+from tests.sweeps.report.made_up import standing
 
 
 def test_the_page_needs_no_other_file(page, report, tmp_path):
@@ -35,11 +38,22 @@ def is_in_view(locator):
 
 
 @pytest.fixture(scope="module")
-def suite(stored, tmp_path_factory):
+def suite(tmp_path_factory):
+    """The page of a whole suite of attacks, with a narrow figure and a wide one."""
+    folder, gallery = tmp_path_factory.mktemp("suite"), Gallery()
     text = "trial: {n: 9}\nmethods: {'Geometric median, with momentum': {}, B: {lr: 1}}\n"
-    sweep = stored(text + "grid: {f: [1, 2], attack: suite_1, seed: [0, 1]}", lambda run, at: run.finished(0.5))
-    with mock.patch.object(gallery, "MOST_PANELS", 1):
-        return monna_sweeps.report(sweep.file, tmp_path_factory.mktemp("suite"), store=sweep.store).as_uri()
+    found = standing(folder, text + "grid: {f: [1, 2], attack: suite_1, seed: [0, 1]}", lambda at: 0.5)
+    comparison = compare(found.sweep, found.outcomes, None)
+    tables = [headline.table(comparison), tabulation.differences(comparison)]
+    gallery.sections["accuracy"] = [picture(inches=4), picture(inches=14)]
+    (folder / "report.html").write_text(render(found, comparison, tables, gallery, [], []), encoding="utf-8")
+    return (folder / "report.html").as_uri()
+
+
+def picture(inches):
+    figure = Figure(figsize=(inches, 1))
+    figure.add_subplot()
+    return saved(Drawing(figure, "name", "caption", []))
 
 
 def test_no_table_is_cut_off_at_any_width(page, suite):
@@ -69,8 +83,7 @@ def test_a_phone_names_each_row_and_cell(page, suite):
 def test_a_phone_keeps_figures_readable_and_says_which_scroll(page, suite):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(suite)
-    for figure in page.locator("figure").all():
-        scale = figure.locator("img").evaluate("image => image.clientWidth / image.getAttribute('width')")
-        is_cut = figure.locator("div").evaluate("frame => frame.scrollWidth > frame.clientWidth")
-        assert scale > 0.65
+    for figure, is_cut in zip(page.locator("figure").all(), (False, True), strict=True):
+        assert figure.locator("img").evaluate("image => image.clientWidth / image.getAttribute('width')") > 0.65
+        assert figure.locator("div").evaluate("frame => frame.scrollWidth > frame.clientWidth") == is_cut
         assert figure.get_by_text("scrolls sideways").is_visible() == is_cut

@@ -73,8 +73,9 @@ def test_the_names_of_figures_never_collide(crowded):
 
 def test_a_pdf_embeds_its_fonts_and_none_is_of_type_3(report, program):
     listed = output_of(program("pdffonts"), report[0] / "figures/test-accuracy-by-round.pdf")
-    (font,) = listed.splitlines()[2:]
-    assert "+DejaVuSans CID TrueType Identity-H yes" in " ".join(font.split())
+    # The columns after the name are the type, the encoding, and whether it is embedded.
+    described = {" ".join(line.split()[1:5]) for line in listed.splitlines()[2:]}
+    assert described == {"CID TrueType Identity-H yes"}
 
 
 def font_with(letter, file):
