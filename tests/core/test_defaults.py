@@ -38,6 +38,12 @@ def test_every_default_of_a_built_in_is_frozen():
     assert missing == []
 
 
+def test_every_setting_has_a_frozen_default():
+    """`rounds` is in no id, and `f_declared` is compared with f."""
+    frozen = {*defaults.SETTINGS, *defaults.COMPONENTS, "rounds", "f_declared"}
+    assert frozen == monna.Settings.model_fields.keys()
+
+
 def test_a_default_that_is_edited_makes_a_new_trial_and_the_old_value_finds_the_old_one(monkeypatch):
     old, new = monna.Trial(model="mlp").id, monna.Trial(model={"name": "mlp", "hidden": 7}).id
     entry = registry.model.entries["mlp"]

@@ -1,3 +1,5 @@
+"""Users' components work as the built-in ones do, and their faults are named."""
+
 import random
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 import torch
 
 import monna
+from monna.config import registry
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_components.py"
 RULE = "import monna\n\n@monna.aggregator\ndef first(vectors, scale=1.0):\n    return scale * vectors[0]\n"
@@ -28,7 +31,11 @@ def test_the_example_learns(method):
     simulation = monna.Simulation(trial)
     simulation.run()
     assert simulation.evaluate()["final_test_accuracy"] > 0.95
-    assert trial.plugin_files() == [EXAMPLE]
+
+
+def test_a_trial_knows_its_plug_in_files():
+    monna.plugins.use([EXAMPLE])
+    assert monna.Trial(aggregator="inner_mean").plugin_files() == [EXAMPLE]
 
 
 def test_a_wrapped_peer_s_rule_gives_what_the_built_in_gives():
@@ -39,7 +46,11 @@ def test_a_wrapped_peer_s_rule_gives_what_the_built_in_gives():
         for rule, pre in (("trimmed_mean", "nnm"), ("theirs", "their_nnm"))
     )
     torch.testing.assert_close(ours, theirs)
-    with pytest.raises(monna.BoundError):
+
+
+def test_a_declared_bound_is_checked():
+    monna.aggregator("theirs", bound="k > 2f")(lambda vectors: vectors[0])
+    with pytest.raises(monna.BoundError, match="theirs needs k > 2f"):
         monna.Trial(n=9, f=3, attack="sign_flip", aggregator="theirs")
 
 
@@ -56,26 +67,38 @@ def test_a_batched_rule_may_return_a_view_of_its_inbox(seen_as):
     assert torch.equal(snapshot.mixed, torch.cat([snapshot.local, snapshot.byzantine])[1:])
 
 
-def test_options_are_validated_like_a_built_in_s(tmp_path):
-    (tmp_path / "rule.py").write_text(RULE)
-    monna.plugins.use([tmp_path / "rule.py"])
+def use(file, text=RULE):
+    file.write_bytes(text.encode())
+    monna.plugins.use([file])
+
+
+def test_an_option_gets_the_type_of_its_default(tmp_path):
+    use(tmp_path / "rule.py")
     assert monna.aggregate({"name": "First", "scale": "2"}, torch.ones(2, 1)).item() == 2
-    with pytest.raises(monna.SettingError, match="Did you mean 'scale'"):
-        monna.Trial(aggregator={"name": "first", "scael": 2})
-    with pytest.raises(monna.SettingError, match="'big' is not valid"):
-        monna.Trial(aggregator={"name": "first", "scale": "big"})
 
 
-def test_ids_follow_the_file_s_text_for_just_the_trials_that_use_it(tmp_path):
-    def ids(name, text):
-        (tmp_path / name).write_bytes(text.encode())
-        monna.plugins.use([tmp_path / name])
-        return monna.Trial(aggregator="first").id, monna.Trial().id
+@pytest.mark.parametrize(
+    ("options", "message"), [({"scael": 2}, "Did you mean 'scale'"), ({"scale": "big"}, "'big' is not valid")]
+)
+def test_a_bad_option_is_refused_as_a_built_in_s_is(options, message, tmp_path):
+    use(tmp_path / "rule.py")
+    with pytest.raises(monna.SettingError, match=message):
+        monna.Trial(aggregator={"name": "first", **options})
 
-    original = ids("a.py", RULE)
-    assert ids("b.py", "\ufeff" + RULE.replace("\n", "\r\n")) == original
-    edited = ids("b.py", RULE.replace("[0]", "[1]"))
-    assert (edited[0] != original[0], edited[1] == original[1]) == (True, True)
+
+def test_a_file_s_name_line_endings_and_byte_order_mark_change_no_id(tmp_path):
+    use(tmp_path / "a.py")
+    original = monna.Trial(aggregator="first").id
+    use(tmp_path / "b.py", "\ufeff" + RULE.replace("\n", "\r\n"))
+    assert monna.Trial(aggregator="first").id == original
+
+
+@pytest.mark.parametrize(("aggregator", "is_new"), [("first", True), ("median", False)])
+def test_an_edit_makes_new_trials_of_just_those_that_use_the_file(aggregator, is_new, tmp_path):
+    use(tmp_path / "rule.py")
+    original = monna.Trial(aggregator=aggregator).id
+    use(tmp_path / "rule.py", RULE.replace("[0]", "[1]"))
+    assert (monna.Trial(aggregator=aggregator).id != original) == is_new
 
 
 @pytest.mark.parametrize(
@@ -83,6 +106,7 @@ def test_ids_follow_the_file_s_text_for_just_the_trials_that_use_it(tmp_path):
     [
         (RULE + RULE, "'first' is taken by .*rule.py"),
         (RULE + "import absent\n", "rule.py, line 6: ModuleNotFoundError"),
+        ("import sys\nsys.exit(0)\n", "rule.py, line 2: SystemExit"),
         ("def broken(:\n", "SyntaxError"),
         (RULE.replace("aggregator", "aggregator(bund='k > f')"), "Did you mean 'bound'"),
     ],
@@ -91,16 +115,16 @@ def test_a_bad_file_names_its_cause_and_leaves_nothing_behind(text, message, tmp
     (tmp_path / "rule.py").write_text(text)
     with pytest.raises(monna.SettingError, match=message):
         monna.plugins.use([tmp_path / "rule.py"])
-    assert all(entry.built_in for entry in monna.config.registry.catalogue())
+    assert registry.users_components() == []
 
 
-def test_a_wrong_shape_is_blamed_on_the_component():
+@pytest.mark.parametrize(("key", "name"), [("aggregator", "scalar"), ("attack", "short"), ("model", "narrow")])
+def test_a_wrong_shape_is_blamed_on_the_component(key, name):
     monna.aggregator("scalar")(lambda vectors: vectors.mean())
     monna.attack("short")(lambda view: view.mean[:3])
     monna.model("narrow")(lambda shape, classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2)))
-    for settings in ({"aggregator": "scalar"}, {"f": 1, "attack": "short"}, {"model": "narrow"}):
-        with pytest.raises(ValueError, match=f"{list(settings.values())[-1]} .* shape"):
-            monna.Simulation(monna.Trial(**settings)).step()
+    with pytest.raises(ValueError, match=f"{name} .* shape"):
+        monna.Simulation(monna.Trial(**{"f": 1, "attack": "sign_flip", key: name})).step()
 
 
 def test_a_recurrent_model_on_tokens():
@@ -175,9 +199,3 @@ def test_a_partition_must_give_indices():
     monna.partition("masks")(lambda labels, n, rng: [labels % n == node for node in range(n)])
     with pytest.raises(monna.SettingError, match="arrays of indices"):
         monna.Simulation(monna.Trial(partition="masks", n=5))
-
-
-def test_a_plug_in_that_exits_on_import_is_named(tmp_path):
-    (tmp_path / "quits.py").write_text("import sys\nsys.exit(0)\n")
-    with pytest.raises(monna.SettingError, match=r"quits\.py, line 2: SystemExit"):
-        monna.plugins.use([tmp_path / "quits.py"])

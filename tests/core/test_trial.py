@@ -1,3 +1,5 @@
+"""How settings are read, what they refuse, and the id that they give."""
+
 import json
 import pickle
 from dataclasses import replace
@@ -15,10 +17,24 @@ FEDAVG = {"name": "fedavg", "clients_per_round": 5}
 
 
 @pytest.mark.parametrize("trial_id", PINNED["ids"])
-def test_ids_are_pinned_and_survive_a_round_trip(trial_id):
-    trial = monna.Trial(**PINNED["ids"][trial_id])
-    assert trial.id == trial_id
-    assert monna.Trial(**json.loads(json.dumps(trial.settings()))) == trial == pickle.loads(pickle.dumps(trial))
+def test_ids_are_pinned(trial_id):
+    assert monna.Trial(**PINNED["ids"][trial_id]).id == trial_id
+
+
+@pytest.fixture(params=PINNED["ids"])
+def trial(request):
+    return monna.Trial(**PINNED["ids"][request.param])
+
+
+def test_its_settings_as_json_give_the_same_trial(trial):
+    assert monna.Trial(**json.loads(json.dumps(trial.settings()))) == trial
+
+
+def test_a_trial_survives_pickling(trial):
+    assert pickle.loads(pickle.dumps(trial)) == trial
+
+
+def test_flat_holds_only_scalars(trial):
     assert all(value is None or isinstance(value, int | float | str) for value in trial.flat().values())
 
 
@@ -79,6 +95,7 @@ def revise(monkeypatch, kind, name):
             {"protocol": {"name": "adaptive_fedavg", "local_steps": 2}, "lr_schedule": "constant"},
         ),
         (registry.task, "classification", {}),
+        (registry.aggregator, "nna", {}),
     ],
 )
 def test_a_revision_of_a_default_counts_however_deep_it_lies(kind, name, settings, monkeypatch):
@@ -87,11 +104,10 @@ def test_a_revision_of_a_default_counts_however_deep_it_lies(kind, name, setting
     assert monna.Trial(**settings).id != before
 
 
-def test_a_revision_of_a_built_in_changes_the_ids_of_just_its_trials(monkeypatch):
-    before = monna.Trial().id, monna.Trial(aggregator="median").id
+def test_a_revision_leaves_the_ids_of_trials_without_that_component(monkeypatch):
+    before = monna.Trial(aggregator="median").id
     revise(monkeypatch, registry.aggregator, "nna")
-    assert monna.Trial().id != before[0]
-    assert monna.Trial(aggregator="median").id == before[1]
+    assert monna.Trial(aggregator="median").id == before
 
 
 @pytest.mark.parametrize(
@@ -160,9 +176,26 @@ def test_the_checkpoint_estimate_is_close(protocol):
     assert trial.footprint().checkpoint_bytes == pytest.approx(actual, rel=0.05)
 
 
-def test_flat_shows_options_under_their_component():
-    trial = monna.Trial(protocol=FEDAVG | {"local_steps": 2, "server_optimizer": "adam"}, uplink=["top_k", "linear"])
-    flat = trial.flat()
-    assert (flat["protocol.server_optimizer"], flat["protocol.server_optimizer.beta2"]) == ("adam", 0.99)
-    assert (flat["uplink"], flat["uplink.1.bits"], flat["aggregator"]) == ("top_k+linear", 8, "mean")
-    assert not {"momentum", "protocol.local_epochs"} & flat.keys()
+@pytest.fixture
+def flat():
+    protocol = FEDAVG | {"local_steps": 2, "server_optimizer": "adam"}
+    return monna.Trial(protocol=protocol, uplink=["top_k", "linear"]).flat()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("aggregator", "mean"),
+        ("protocol.server_optimizer", "adam"),
+        ("protocol.server_optimizer.beta2", 0.99),
+        ("uplink", "top_k+linear"),
+        ("uplink.1.bits", 8),
+    ],
+)
+def test_flat_shows_options_under_their_component(key, value, flat):
+    assert flat[key] == value
+
+
+@pytest.mark.parametrize("key", ["momentum", "protocol.local_epochs"])
+def test_flat_leaves_out_what_the_trial_does_not_read(key, flat):
+    assert key not in flat

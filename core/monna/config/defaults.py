@@ -44,6 +44,7 @@ COMPONENTS: Mapping[str, str] = {
     "aggregator": "mean",
     "lr_schedule": "constant",
 }
+"""The settings that always hold one component."""
 
 IMPLIED: Mapping[tuple[str, str], Mapping[str, str]] = {
     ("protocol", "adaptive_fedavg"): {"lr_schedule": "plateau"},
@@ -82,9 +83,7 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
         "learn": {"reach": "all"},
         "monna": {"reach": "all", "mixing_rounds": 1},
         "quafl": {**_CLOCKED, "clients_per_round": None, "local_steps": 5, "waiting_time": 4.0, "server_weight": None},
-        "scaffold": {
-            **_FEDERATED,
-        },
+        "scaffold": _FEDERATED,
     },
     "topology": {
         "edges": {"header": None, "encoding": "utf-8"},
@@ -213,14 +212,17 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
 
 
 def of_trial(protocol: Entry, dataset: Entry) -> dict[str, Any]:
-    """Each setting as an id writes it."""
+    """Each setting's frozen default under this protocol and data set, as an identity would hold it."""
     names = {**COMPONENTS, **_implied_by(dataset), **_implied_by(protocol)}
     return {**SETTINGS, **{key: {"name": name} for key, name in names.items()}}
 
 
 @lru_cache(maxsize=512)
 def options_of(entry: Entry) -> Mapping[str, Any]:
-    """A plug-in's own defaults need no freezing, since its text counts in the id. Those that it inherits do."""
+    """The frozen default of each of a component's options.
+
+    A plug-in's own defaults need no freezing, since its text counts in the id. Those that it inherits do.
+    """
     present = _present_options(entry)
     if not (built_in := _built_in_behind(entry)):
         return present

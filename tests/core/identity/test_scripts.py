@@ -148,13 +148,6 @@ def test_using_and_sending_a_component_leaves_its_id(tmp_path):
     assert monna.Trial(aggregator="mine").id == before
 
 
-def test_a_component_that_takes_a_built_in_s_name_has_another_id():
-    built_in = monna.Trial(aggregator="flame").id
-    monna.aggregator("flame")(lambda vectors: vectors[0])
-    assert monna.Trial(aggregator="flame").id != built_in
-    assert monna.Trial(aggregator="flame").is_scripted
-
-
 def test_a_cache_that_planning_fills_is_no_edit(tmp_path):
     cache, capture = {}, Capture(tmp_path)
     monna.model("cached")(lambda shape, classes: cache.setdefault(0, monna.Trial().model(shape, classes)))

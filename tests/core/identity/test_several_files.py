@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -28,26 +29,41 @@ def written(folder, **changes):
     return folder / "rule.py"
 
 
+class Outcome(NamedTuple):
+    id: str
+    result: float
+
+
+def present_outcome():
+    return Outcome(monna.Trial(aggregator="mine").id, float(monna.aggregate("mine", torch.zeros(3, 1))))
+
+
 def outcome(*files):
     monna.plugins.use(files)
-    return monna.Trial(aggregator="mine").id, float(monna.aggregate("mine", torch.zeros(3, 1)))
+    return present_outcome()
 
 
-def test_what_a_plug_in_imports_counts_in_the_id_and_nothing_else_does(tmp_path):
-    first = outcome(written(tmp_path / "a"))
-    assert first[1] == 11
-    assert outcome(written(tmp_path / "b", **{"unused.py": "x = 1"})) == first
-    edited = outcome(written(tmp_path / "b", **{"parts/base.py": "VALUE = 20\n"}))
-    assert (edited[0] != first[0], edited[1]) == (True, 21)
+def test_a_module_that_it_imports_runs(tmp_path):
+    assert outcome(written(tmp_path)).result == 11
+
+
+def test_neither_the_folder_nor_an_unused_file_counts_in_the_id(tmp_path):
+    assert outcome(written(tmp_path / "a")) == outcome(written(tmp_path / "b", **{"unused.py": "x = 1"}))
+
+
+def test_an_edit_to_an_imported_module_makes_a_new_trial_that_runs_the_edit(tmp_path):
+    first, edited = outcome(written(tmp_path)), outcome(written(tmp_path, **{"parts/base.py": "VALUE = 20\n"}))
+    assert edited.id != first.id
+    assert edited.result == 21
 
 
 def test_the_files_travel(tmp_path):
-    monna.plugins.use([written(tmp_path / "a")])
-    identity, packed = monna.Trial(aggregator="mine").id, pickle.dumps(monna.plugins.loaded())
+    here = outcome(written(tmp_path / "a"))
+    packed = pickle.dumps(monna.plugins.loaded())
     monna.plugins.use([])
     shutil.rmtree(tmp_path / "a")
     monna.plugins.install(pickle.loads(packed))
-    assert (monna.Trial(aggregator="mine").id, float(monna.aggregate("mine", torch.zeros(3, 1)))) == (identity, 11)
+    assert present_outcome() == here
 
 
 def test_a_plug_in_may_import_another(tmp_path):
@@ -55,17 +71,18 @@ def test_a_plug_in_may_import_another(tmp_path):
     assert outcome(tmp_path / "other.py", rule) == outcome(rule)
 
 
-def test_an_error_names_the_sibling_and_its_line(tmp_path):
+def test_an_error_names_the_module_and_its_line(tmp_path):
     with pytest.raises(monna.SettingError, match=r"near.py, line 2: ZeroDivisionError"):
         monna.plugins.use([written(tmp_path, **{"near.py": "\n1 / 0\n"})])
-    assert outcome(written(tmp_path))[1] == 11
+    assert outcome(written(tmp_path)).result == 11
 
 
-def test_two_siblings_of_one_name_are_refused(tmp_path):
+def test_two_modules_of_one_name_are_refused(tmp_path):
     with pytest.raises(monna.SettingError, match="Rename one"):
         monna.plugins.use([written(tmp_path / "a"), written(tmp_path / "b")])
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_the_source_is_found_on_a_machine_that_lacks_the_file(tmp_path):
     text = "import torch\n\n@torch.jit.script\ndef twice(x):\n    return 2 * x\n"
     monna.plugins.install([source := Source(tmp_path / "gone" / "scripted.py", "0" * 64, text)])
