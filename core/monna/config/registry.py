@@ -244,7 +244,7 @@ Example:
 topology = Kind("topology", Spec, positional=1, supplied=("rng",))
 """Adds a graph for the protocol `gossip`: `def topology(n, rng)` returns a NetworkX graph or a list of pairs.
 
-It gets `rng`, a NumPy generator, only if it names it. A node's `pos` is where the report draws it. Weights on the links
+The parameter `rng`, a NumPy generator, is optional. A node's `pos` is where the report draws it. Weights on the links
 are not read.
 
 Example:
@@ -262,8 +262,10 @@ Example:
 dataset = Kind("dataset", DatasetSpec, supplied=("root",))
 """Adds a data set: `def dataset(root)` returns `Data`, or a training and a test `Dataset` of (input, label).
 
-It gets `root`, the folder for downloads, only if it names it. The data is used as it is, with no standardising, and
-must fit in memory. Labels count from 0.
+The parameter `root`, the folder for downloads, is optional. The data is used as it is, with no standardising, and must
+fit in memory. Components get copies of it, so no trial can change another's.
+
+Labels count from 0. A number that no example has still counts as a class, and `monna plan` says so.
 
 Example:
     ```python
@@ -285,7 +287,19 @@ model = Kind("model", Spec, positional=2)
 """Adds a model: `def model(shape, classes)` returns an `nn.Module`.
 
 It gets the shape of one input, and the number of classes or of targets. A subclass of `nn.Module` whose constructor
-takes those two will do as well.
+takes those two will do as well. Any module works, including one with lazy layers, one that `vmap` cannot batch, and one
+that writes to its input.
+
+- If it has several outputs, the one named `logits` counts, or else the only one of the right width. The others get no
+  loss.
+- With two classes it may return one logit, for class 1, with no sigmoid. It then trains on the binary cross-entropy.
+- Parameters that need no gradient are shared by all nodes, and are neither sent nor saved in checkpoints.
+- Each node has its own buffers. A server takes its clients' mean of them, and rounds a mean of whole numbers.
+- Whatever it remembers must be in a buffer that has its full shape from the start. `monna plan` refuses a model whose
+  outputs depend on anything else, such as a count in a plain attribute.
+- A change that it makes to its own weights, as `max_norm` does, is kept. The exception is `dsgd` with a `downlink`
+  codec.
+- For mixed precision, use `torch.autocast` inside `forward`. Store a complex weight as `torch.view_as_real` gives it.
 
 Example:
     ```python
@@ -366,8 +380,9 @@ Example:
 aggregator = Kind("aggregator", AggregatorSpec, positional=1, supplied=("f", "pivot"))
 """Adds a rule, which makes one vector of the k that a receiver gets. It has three forms.
 
-- `def rule(vectors, f, pivot)` gets one receiver's messages `(k, d)`, and returns a message `(d,)`. It gets `f`, how
-  many are assumed bad, and `pivot`, a peer's own message or the server's latest aggregate, only if it names them.
+- `def rule(vectors, f, pivot)` gets one receiver's messages `(k, d)`, and returns a message `(d,)`. The other two
+  parameters are optional: `f` is how many messages are assumed bad, and `pivot` is a peer's own message or the server's
+  latest aggregate.
 - A subclass of `Rule` gets a state and one receiver's `Inbox`, and returns an update and the new state.
 - `def rule(inbox)` gets all receivers' `BatchedInbox`, and returns `inbox.mix(weights)` or messages `(r, d)`. This is
   the fast form, in which the built-in rules are written.

@@ -51,7 +51,8 @@ class Settings(BaseModel):
     attacker j poisons and samples the shard of honest node j."""
 
     augmentation: Annotated[tuple[InstanceOf[Choice[AugmentationSpec]], ...], registry.augmentation] = ()
-    """One stage or a list, which changes every training batch afresh. It never touches held-out or test data."""
+    """An augmentation, or a list of them that is applied in order. They change every training batch afresh, and never
+    touch held-out or test data."""
 
     n: Annotated[int, Field(ge=1, le=_MOST_NODES)] = 16
     """The number of nodes, honest and Byzantine. You may give `honest`, which is n - f, in its place."""
@@ -66,7 +67,8 @@ class Settings(BaseModel):
     """What the Byzantine nodes do. It has to be given if f > 0, and `none` keeps them silent."""
 
     pre_aggregators: Annotated[tuple[InstanceOf[Choice[RuleSpec]], ...], registry.pre_aggregator] = ()
-    """One step or a list, which changes the received vectors before the rule sees them."""
+    """A pre-aggregator, or a list of them that is applied in order. They change the received vectors before the rule
+    sees them."""
 
     aggregator: InstanceOf[Choice[RuleSpec]] = nested(registry.aggregator, "mean")
     """The rule that makes one vector of those received. The default is `nna` under `monna`, `cs_plus` under `gossip`,
@@ -82,23 +84,24 @@ class Settings(BaseModel):
     """β in each node's momentum, m = β m + (1 - β) g, under `monna`, `gossip` and `dsgd`."""
 
     weight_decay: NonNegative = 0.0
-    """This times the model θ is added to each gradient."""
+    """Each gradient gets `weight_decay` times the model added to it."""
 
     norm_penalty: NonNegative = 0.0
-    """The gradient of this times ‖θ‖ is added to each gradient."""
+    """Each gradient gets the gradient of `norm_penalty` times the model's norm added to it."""
 
     clip_norm: Positive | None = None
-    """The norm to which each gradient is clipped, after those two penalties."""
+    """The norm to which each gradient is clipped, after `weight_decay` and `norm_penalty` are added. By default
+    nothing is clipped."""
 
     batch_size: Annotated[int, Field(ge=1, le=_MOST_EXAMPLES)] = 25
     """The number of examples in a node's batch. A node walks through its shard in a fresh order on each pass, and drops
     the remainder that is less than a batch. A shard that is smaller than a batch is used whole."""
 
     uplink: Annotated[tuple[InstanceOf[Choice], ...], registry.codec] = ()
-    """One codec or a list, which compresses what the nodes send."""
+    """A codec that compresses what the nodes send, or a list of them, in order. By default there is none."""
 
     downlink: Annotated[tuple[InstanceOf[Choice], ...], registry.codec] = ()
-    """One codec or a list, which compresses what a server sends."""
+    """A codec that compresses what a server sends, or a list of them, in order. By default there is none."""
 
     privacy: InstanceOf[Choice] | None = None
     """Clipping and noise, for differential privacy. A mapping with no `name` means `gaussian`."""
