@@ -1,10 +1,14 @@
-"""Resumable sweeps of the `monna` simulator, on Ray Tune and MLflow."""
+"""Resumable sweeps of the `monna` simulator, on Ray Tune and MLflow.
+
+These functions do from Python what the commands do. They raise `InputError` for a bad file or argument, and
+`ServiceError` when the store or Ray fails.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,12 +32,29 @@ def run(
     address: str | None = None,
     overrides: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Run what is unfinished of a sweep file, and return one row a trial, as `monna results` does.
+    """Train the trials of a sweep that are unfinished, as `monna run` does.
 
-    The arguments are the options of `monna run`; `overrides` are those of `--set`. A trial that fails raises
-    nothing here: its row has the status `failed`.
+    The sweep may name components that the calling script or notebook has defined, with no `plugins` key. A trial that
+    fails raises nothing here: its row has the status `failed`.
+
+    Args:
+        file: The path of the sweep file.
+        store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
+        tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
+        data_dir: The folder of the data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
+        address: A Ray cluster to join, as `HOST:PORT` or `auto`. By default it is `$RAY_ADDRESS`, if set.
+        overrides: Keys of the file to override, each as for `--set`.
+
+    Returns:
+        One row for each trial, as `results` gives them.
+
+    Example:
+        ```python
+        frame = monna_sweeps.run("sweep.yaml", overrides=["trial.rounds=40"])
+        print(frame[["method", "status", "final_test_accuracy"]])
+        ```
     """
-    # Imported late: the command line and Ray's driver pass through this package and need not wait for torch.
+    # Each function imports what it needs, since the command line passes through this package and must not wait.
     import pandas as pd
 
     from monna_sweeps.commands import reading
@@ -43,7 +64,7 @@ def run(
     with _loaded(file, overrides) as sweep:
         folder = Path(data_dir) if data_dir else None
         standing = launcher.train(sweep, Location.choose(store, tracking_uri), folder, address)
-        return pd.DataFrame(reading.rows(standing.sweep, standing.outcomes))
+        return pd.DataFrame(reading.rows(standing))
 
 
 def results(
@@ -53,16 +74,25 @@ def results(
     tracking_uri: str | None = None,
     overrides: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """One row a trial, as `monna results` gives them. It trains and changes nothing."""
+    """Read a sweep's results, as `monna results` does. It trains and changes nothing.
+
+    Args:
+        file: The path of the sweep file.
+        store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
+        tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
+        overrides: The overrides that the sweep was run with.
+
+    Returns:
+        One row for each trial, pending ones included, with its status, every setting and each metric's latest value.
+    """
     import pandas as pd
 
     from monna_sweeps.commands import reading
-    from monna_sweeps.search.standing import read_standing
+    from monna_sweeps.search.standing import look_up
     from monna_sweeps.store.location import Location
 
-    with _loaded(file, overrides) as sweep:
-        standing = read_standing(sweep, Location.choose(store, tracking_uri))
-        return pd.DataFrame(reading.rows(standing.sweep, standing.outcomes))
+    standing = look_up(_as_path(file), _as_assignments(overrides), Location.choose(store, tracking_uri))
+    return pd.DataFrame(reading.rows(standing))
 
 
 def load(
@@ -75,8 +105,27 @@ def load(
     data_dir: str | Path | None = None,
     overrides: Sequence[str] = (),
 ) -> monna.Simulation:
-    """A trial's simulation at its latest checkpoint. `trial` is its id, or enough words of its name."""
-    from monna_sweeps.commands import reading
+    """Restore one trial's simulation from the store, to use its models. It changes nothing.
+
+    A finished trial comes back as it ended, or is refused if those models are gone. Any other comes back at its latest
+    checkpoint.
+
+    Args:
+        file: The path of the sweep file.
+        trial: The trial's id, four or more of its first letters, or enough words of its name, as in `"f=3 seed=0"`.
+            A sweep of one trial needs none.
+        device: The device to put it on, such as `cpu` or `cuda`.
+        store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
+        tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
+        data_dir: The folder of the data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
+        overrides: The overrides that the sweep was run with.
+
+    Example:
+        ```python
+        model = monna_sweeps.load("sweep.yaml", "MoNNA f=3 seed=0").module()
+        ```
+    """
+    from monna_sweeps.commands import reading, restoring
     from monna_sweeps.store.location import Location
 
     if not isinstance(trial, str):
@@ -84,7 +133,7 @@ def load(
     with _loaded(file, overrides) as sweep:
         location = Location.choose(store, tracking_uri)
         planned = reading.picked(sweep, location, trial)
-        return reading.simulation(sweep, planned, location, device, Path(data_dir) if data_dir else None)
+        return restoring.simulation(sweep, planned, location, device, Path(data_dir) if data_dir else None)
 
 
 def report(
@@ -96,32 +145,37 @@ def report(
     tracking_uri: str | None = None,
     overrides: Sequence[str] = (),
 ) -> Path:
-    """Write a sweep's tables and figures into the folder `out`, as `monna report` does, and return the page's path.
+    """Write a sweep's tables and figures, as `monna report` does.
 
-    `file` may be several. `tune` names the axes to choose on validation data: by default those of `search.tune` or
-    else `lr`, and none if it is empty.
+    Args:
+        file: The path of the sweep file, or a list of several whose methods are to be set side by side.
+        out: The folder to write to.
+        tune: The axes whose values are chosen on validation data. By default they are those of `search.tune`, or else
+            `lr`. With an empty list nothing is chosen, and each value has its own rows.
+        store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
+        tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
+        overrides: The overrides that the sweep was run with.
+
+    Returns:
+        The path of the page, `report.html`.
     """
     from monna_sweeps.reporting.report import write
+    from monna_sweeps.search.standing import look_up
     from monna_sweeps.store.location import Location
 
     axes = [tune] if isinstance(tune, str) else tune
-    if not (files := file if isinstance(file, Sequence) and not isinstance(file, str) else [file]):
+    files = file if isinstance(file, Sequence) and not isinstance(file, str) else [file]
+    if not files:
         raise InputError("A report needs a sweep file.")
-    with ExitStack() as stack:
-        sweeps = (stack.enter_context(_loaded(each, overrides)) for each in files)
-        return write(next(sweeps), Location.choose(store, tracking_uri), Path(out), axes, sweeps).page
+    location, assignments = Location.choose(store, tracking_uri), _as_assignments(overrides)
+    standings = [look_up(_as_path(each), assignments, location, axes) for each in files]
+    return write(standings, location, Path(out), axes).page
 
 
 @contextmanager
 def _loaded(file: object, overrides: object) -> Iterator[Sweep]:
-    from monna import plugins
     from monna_sweeps import spec
 
-    if plugins.are_being_loaded():
-        raise InputError(
-            "a file that defines components calls monna_sweeps as it is imported, and would do so on every worker. "
-            'Put that call under `if __name__ == "__main__":`.'
-        )
     sweep = spec.load(_as_path(file), _as_assignments(overrides))
     try:
         yield sweep

@@ -177,8 +177,8 @@ class Project:
         agenda.write_list()
         updates = []
         for outcome in unfinished:
-            job = agenda.signed(orders.job_for(outcome, None))
-            runner = Runner(job, shared, experiment.connection, outcome.planned.trial.load_data)
+            job = agenda.signed(orders.job_for(sweep, outcome, None))
+            runner = Runner(job, shared, experiment.connection, sweep.trial(outcome.planned).load_data)
             for seconds in [0] * rounds if rounds else [math.inf]:
                 update = runner.advance(seconds)
             updates.append(update)
@@ -218,7 +218,7 @@ class Project:
         `reference` stands in for `simulate`, for a caller that remembers its results.
         """
         sweep, runs, client = spec.load(self.file), self.runs(), self.client
-        trials = read_standing(sweep, self.experiment().connection.location).sweep.trials
+        trials = read_standing(sweep, self.experiment().connection.location).plan.trials
         by_trial = {run.data.tags["monna.trial_id"]: run for run in runs}
         assert len(by_trial) == len(runs)
         # A search leaves unfinished what an idle worker began in vain.
@@ -229,7 +229,7 @@ class Project:
         }
         shown = self.rows("--history")
         for planned in trials:
-            points, checkpoint, records = (reference or simulate)(planned.trial)
+            points, checkpoint, records = (reference or simulate)(sweep.trial(planned))
             run_id = by_trial[planned.id].info.run_id
             names = by_trial[planned.id].data.metrics
             stored = [(m.step, m.key, m.value) for name in names for m in client.get_metric_history(run_id, name)]

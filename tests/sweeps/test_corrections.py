@@ -38,7 +38,7 @@ def test_a_trial_from_before_a_correction_is_pending_and_shows_no_number(project
     before = project.rows()
     correct_the_median()
     old, sound = project.rows()
-    assert (old["status"], old["round"], old["test_accuracy"], old["predates"]) == ("pending", 0, None, "later")
+    assert old.items() >= {"status": "pending", "round": 0, "test_accuracy": None, "predates": "later"}.items()
     assert sound == before[1]
     assert {point["trial_id"] for point in project.rows("--history")} == {sound["trial_id"]}
     assert "Pending again: 1 trial (aggregator=median)" in project.ask("status").err
@@ -57,9 +57,10 @@ def test_it_is_trained_from_round_0_in_a_new_run_and_the_old_one_stays(project, 
     project.train()
 
     new = project.rows()[0]
-    assert (new["status"], new["revision"], new["predates"]) == ("finished", corrections.REVISION, None)
+    assert new.items() >= {"status": "finished", "revision": corrections.REVISION, "predates": None}.items()
     (checkpoint,) = project.checkpoints(new["run_id"])
-    assert checkpoint.read_bytes() == simulate(spec.load(project.file).trials[0].trial)[1]
+    sweep = spec.load(project.file)
+    assert checkpoint.read_bytes() == simulate(sweep.trial(sweep.trials[0]))[1]
     assert len(project.runs()) == 3
     assert content_of(project, old_run) == before
 

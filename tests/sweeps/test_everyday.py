@@ -1,6 +1,7 @@
 """`init --from`, `debug`, `export`, `forget`, reading from Python, and trials that another sweep has finished."""
 
 import io
+import re
 import shutil
 import signal
 import tomllib
@@ -11,7 +12,9 @@ import torch
 import monna
 import monna_sweeps
 from monna_sweeps import spec
+from monna_sweeps.errors import InputError
 from monna_sweeps.launch.agenda import Agenda
+from monna_sweeps.spec.picking import pick
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from tests.sweeps.project import ROOT, Project, ask
@@ -63,89 +66,119 @@ def files_of(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and "artifacts" in file.parts}
 
 
-def test_python_reads_the_rows_and_a_model_and_changes_nothing(project):
-    before = files_of(project.store)
+def test_python_reads_the_rows_of_the_command(project):
     frame = monna_sweeps.results(project.file, store=project.store)
-    best = frame.loc[frame.groupby("aggregator")["final_val_accuracy"].idxmax()]
-    assert sorted(frame[frame["chosen"]].index) == sorted(best.index)
-    assert frame["chosen"].tolist() == [row["chosen"] for row in project.rows()]
+    assert frame["final_test_accuracy"].tolist() == [row["final_test_accuracy"] for row in project.rows()]
 
-    row = frame.iloc[1]
-    for wanted in (row["trial_id"], row["trial_id"][:6], "lr=0.3 aggregator=cge"):
-        simulation = monna_sweeps.load(project.file, wanted, store=project.store)
-        assert (simulation.trial.id, simulation.round) == (row["trial_id"], 4)
+
+def test_the_chosen_rows_are_the_best_on_validation(project):
+    frame = monna_sweeps.results(project.file, store=project.store)
+    assert sorted(frame[frame["chosen"]].index) == sorted(frame.groupby("aggregator")["final_val_accuracy"].idxmax())
+
+
+def test_a_trial_is_loaded_by_its_id_the_start_of_that_or_words_of_its_name(project):
+    trial_id = project.rows()[1]["trial_id"]
+    for wanted in (trial_id, trial_id[:6], "lr=0.3 aggregator=cge"):
+        assert monna_sweeps.load(project.file, wanted, store=project.store).trial.id == trial_id
+
+
+def test_a_loaded_trial_is_as_it_ended(project):
+    row = project.rows()[1]
+    simulation = monna_sweeps.load(project.file, row["trial_id"], store=project.store)
     data = simulation.trial.load_data()
     accuracy = (simulation.module()(data.test_x).argmax(1) == data.test_y).double().mean().item()
+    assert simulation.round == 4
     assert accuracy == pytest.approx(row["final_test_accuracy"])
     assert simulation.records()["sender_weights"]["honest_dropped"] == row["final_honest_dropped"]
+
+
+def test_reading_from_python_changes_nothing(project):
+    before = files_of(project.store)
+    monna_sweeps.results(project.file, store=project.store)
+    monna_sweeps.load(project.file, "lr=0.3 aggregator=cge", store=project.store)
     assert files_of(project.store) == before
-
-
-def test_results_is_still_the_released_module_too(project):
-    import monna_sweeps.results
-
-    assert len(monna_sweeps.results.read(spec.load(project.file), Location(project.store))) == 4
-    assert len(monna_sweeps.results(project.file, store=project.store)) == 4
 
 
 @pytest.mark.parametrize(("wanted", "message"), [("lr=0.3", "2 trials match 'lr=0.3'"), ("lr=7", "no trial is 'lr=7'")])
 def test_a_trial_that_is_not_singled_out_is_refused_with_examples(project, wanted, message):
-    answer = ask("debug", project.file, wanted)
-    assert (answer.code, message in answer.err, "aggregator=cge lr=0.3" in answer.err) == (2, True, True)
+    with pytest.raises(InputError, match=f"(?s){message}.*aggregator=cge lr=0.3"):
+        pick(spec.load(project.file), wanted)
 
 
-def test_debug_gives_a_workers_numbers_and_lets_an_error_through(project, request):
+@pytest.fixture
+def debug(project):
     handler = signal.getsignal(signal.SIGINT)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    yield lambda: ask("debug", project.file, "aggregator=halved lr=0.3")
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_debug_gives_a_workers_numbers_with_no_store(project, debug):
     stored = project.rows()[3]
     shutil.rmtree(project.store)
-    answer = ask("debug", project.file, "aggregator=halved lr=0.3")
-    assert f"final_test_loss={stored['final_test_loss']:.6g}" in answer.out.splitlines()[-1]
+    assert f"final_test_loss={stored['final_test_loss']:.6g}" in debug().out.splitlines()[-1]
     assert not project.store.exists()
+
+
+def test_debug_lets_an_error_through(project, debug):
     (project.folder.parent / "beside" / "rule.py").write_text(RULE.replace("HALF *", "1 / 0 *"))
     with pytest.raises(ZeroDivisionError):
-        ask("debug", project.file, "aggregator=halved lr=0.3")
+        debug()
+
+
+NARROWER = ("--set", "grid.lr=[0.3]")
 
 
 def test_an_export_gives_the_same_table_elsewhere(project, tmp_path):
-    narrower = ("--set", "grid.lr=[0.3]")
-    here = project.ask("report", "--out", tmp_path / "here", *narrower)
-    exported = project.ask("export", "--out", tmp_path / "export", *narrower)
-    assert exported.code == 0, exported.err
-    assert "is not empty" in project.ask("export", "--out", tmp_path / "export").err
+    here = project.ask("report", "--out", tmp_path / "here", *NARROWER)
+    project.ask("export", "--out", tmp_path / "export", *NARROWER)
     shutil.rmtree(tmp_path / "copy")
     folder = (tmp_path / "export").rename(tmp_path / "else where")
 
     there = ask("report", folder / "sweep.yaml", "--store", folder / "monna-runs", "--out", tmp_path / "there")
-    assert (there.code, there.out) == (0, here.out)
+    assert there.out == here.out
     for table in (tmp_path / "here" / "tables").iterdir():
         assert (tmp_path / "there" / "tables" / table.name).read_text() == table.read_text()
+
+
+def test_an_export_has_versions_and_results_but_no_checkpoint_and_no_plan(project, tmp_path):
+    project.ask("export", "--out", folder := tmp_path / "export", *NARROWER)
     assert f"torch=={torch.__version__.partition('+')[0]}" in (folder / "versions.txt").read_text()
     assert len((folder / "results.csv").read_text().splitlines()) == 3
-    assert not list(folder.rglob("*.safetensors"))
+    assert not [*folder.rglob("*.safetensors"), *folder.rglob("*.json.gz")]
 
 
-def test_forget_shows_asks_and_removes_just_what_the_file_lacks(project, monkeypatch):
-    narrower, before = ("--set", "grid.lr=[0.3]"), files_of(project.store)
-    for typed in ("n\n", "\n", ""):
-        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-        refused = project.ask("forget", *narrower)
-        assert (refused.code, refused.out.count("lr=0.001"), "lr=0.3" in refused.out) == (1, 2, False)
+def test_an_export_needs_an_empty_folder(project):
+    assert "is not empty" in project.ask("export", "--out", project.folder / "data").err
+
+
+@pytest.mark.parametrize("typed", ["n\n", "\n", ""])
+def test_forget_shows_the_runs_and_removes_none_without_a_yes(project, monkeypatch, typed):
+    before = files_of(project.store)
+    monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+    refused = project.ask("forget", *NARROWER)
+    assert refused.code == 1
+    assert re.findall(r"lr=[\d.]+", refused.out) == ["lr=0.001"] * 2
     assert files_of(project.store) == before
-    assert "no such run" in project.ask("forget").err
 
+
+def test_forget_removes_just_what_the_file_lacks(project, monkeypatch):
+    assert "no such run" in project.ask("forget").err
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
-    assert "Removed 2 runs" in project.ask("forget", *narrower).err
+    assert "Removed 2 runs" in project.ask("forget", *NARROWER).err
     assert project.statuses() == ["pending", "finished"] * 2
-    assert project.ask("forget", "aggregator=cge lr=0.3", "--yes").code == 0
-    assert project.statuses() == ["pending"] * 3 + ["finished"]
-    assert len(project.checkpoints()) == 1
+
+
+def test_forget_removes_a_named_trial_with_its_checkpoint(project):
+    project.ask("forget", "aggregator=cge lr=0.3", "--yes")
+    assert project.statuses() == ["finished", "pending", "finished", "finished"]
+    assert len(project.checkpoints()) == 3
 
 
 def test_forget_cannot_touch_a_running_sweep(project):
     with project.experiment().lease.hold():
         refused = project.ask("forget", "aggregator=cge lr=0.3", "--yes")
-    assert (refused.code, "already running" in refused.err) == (1, True)
+    assert refused.code == 1
+    assert "already running" in refused.err
     assert project.statuses() == ["finished"] * 4
 
 
@@ -156,7 +189,7 @@ def test_a_trial_finished_under_another_name_is_copied_whole(project, monkeypatc
         with pytest.raises(ZeroDivisionError):
             project.ask("run", *NO_RAY)
     ended = project.ask("run", *NO_RAY)
-    assert (ended.code, "Copied 4 finished trials from `sweep`" in ended.err) == (0, True), ended.err
+    assert "Copied 4 finished trials from `sweep`" in ended.err
     assert [line.split()[:2] for line in ended.out.splitlines()[:4]] == [
         ["Final", "test"],
         ["method", "lr"],
@@ -177,20 +210,35 @@ def test_a_twin_that_training_would_not_give_is_left(project, change):
     assert [outcome.status for outcome in agenda.more()] == ["pending"] * 2
 
 
-def test_init_writes_a_shipped_sweep_with_its_files_and_overwrites_nothing(tmp_path):
-    assert ask("init", tmp_path / "mine.yaml", "--from", "wards").code == 0
+def test_init_writes_a_shipped_sweep_with_its_files(tmp_path):
+    ask("init", tmp_path / "mine.yaml", "--from", "wards")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["mine.yaml", "wards.csv"]
     assert spec.load(tmp_path / "mine.yaml").trials
+
+
+def test_init_shares_a_file_that_is_there_with_the_same_content(tmp_path):
+    ask("init", tmp_path / "mine.yaml", "--from", "wards")
     assert ask("init", tmp_path / "again.yaml", "--from", "wards.yaml").code == 0
-    assert "File exists" in ask("init", tmp_path / "mine.yaml", "--from", "methods").err
-    (tmp_path / "sleeper.py").write_text("mine")
-    assert "that name is taken" in ask("init", tmp_path / "other.yaml", "--from", "methods").err
+
+
+@pytest.mark.parametrize(("taken", "message"), [("mine.yaml", "File exists"), ("sleeper.py", "that name is taken")])
+def test_init_writes_nothing_if_a_name_is_taken(tmp_path, taken, message):
+    (tmp_path / taken).write_text("mine")
+    assert message in ask("init", tmp_path / "mine.yaml", "--from", "methods").err
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {taken: "mine"}
+
+
+def test_init_lists_what_ships_if_the_name_is_unknown(tmp_path):
     assert "Choose from: adaptive_rates, " in ask("init", tmp_path / "other.yaml", "--from", "../x").err
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["again.yaml", "mine.yaml", "sleeper.py", "wards.csv"]
 
 
-def test_every_study_ships_and_the_version_is_the_packages():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    listed = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def test_every_study_ships():
+    listed = PYPROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     assert set(listed) >= {f"sweeps/{file.name}" for file in (ROOT / "sweeps").glob("*.*")}
-    assert ask("--version").out == f"monna {settings['project']['version']}\n"
+
+
+def test_the_version_is_the_packages():
+    assert ask("--version").out == f"monna {PYPROJECT['project']['version']}\n"

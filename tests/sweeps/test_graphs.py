@@ -1,20 +1,22 @@
-import json
-import math
 import shutil
 
 import pytest
 
 import monna
 from monna_sweeps import spec
+from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.figures import against_f
 from monna_sweeps.reporting.figures import graphs as graph_figures
-from monna_sweeps.store.ledger import read_outcomes
+from monna_sweeps.reporting.tables import headline
+from monna_sweeps.search.standing import look_up
+from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from tests.sweeps.project import ask
+from tests.sweeps.project import Project
+from tests.sweeps.report.made_up import compared
 from tests.sweeps.report.stores import read_csv
-from tests.sweeps.test_results import runners
 
 WORLDS = """
 trial:
@@ -32,12 +34,6 @@ grid: {attack: [suite_1]}
 """
 
 
-def trained(project, text):
-    project.write(text)
-    for runner in runners(project):
-        runner.advance(math.inf)
-
-
 def test_plan_gives_the_connectivity_and_the_covered_f(project):
     project.write(WORLDS)
     lines = [" ".join(line.split()) for line in project.ask("plan").out.splitlines()]
@@ -45,56 +41,100 @@ def test_plan_gives_the_connectivity_and_the_covered_f(project):
     assert "two_worlds(bridges=8), weights=unit 26 260 4 16 24.907 3 1 7 none 0 1" in lines
 
 
-def test_plan_names_the_nodes_that_are_cut_off_and_the_line_that_is_bad(project):
-    project.write("trial: {protocol: gossip, topology: {name: edges, path: links.csv}, n: 5}")
+LISTED = "trial: {protocol: gossip, topology: {name: edges, path: links.csv}, n: 5}"
+
+
+def test_plan_names_the_nodes_that_are_cut_off(project):
+    project.write(LISTED)
     (project.folder / "links.csv").write_text("a,b\nb,c\nd,e\n")
     assert "nodes d and e cannot reach node a" in project.ask("plan").out
+
+
+def test_a_bad_line_of_an_edge_list_is_named(project):
+    project.write(LISTED)
     (project.folder / "links.csv").write_text("a,b\nb\n")
-    answer = project.ask("plan")
-    assert (answer.code, "links.csv, line 2: expected two nodes" in answer.err) == (2, True)
+    with pytest.raises(InputError, match=r"links\.csv, line 2: expected two nodes"):
+        spec.load(project.file)
 
 
-def test_the_report_marks_the_bounds_and_draws_the_nodes_of_a_store_that_has_moved(project, monkeypatch):
-    trained(project, WORLDS)
-    moved, out, drawn = project.folder / "moved", project.folder / "report", []
-    shutil.move(project.store, moved)
-    scores = graph_figures._scores
-    monkeypatch.setattr(graph_figures, "_scores", lambda *arguments: drawn.append(scores(*arguments)) or drawn[-1])
-    answer = ask("report", project.file, "--store", moved, "--out", out)
-    assert "lacks 11 of the 12 attacks" in answer.err
-    assert {"test-accuracy-by-f.png", "graph-f-1.png", "graph-f-4.pdf"} < {file.name for file in out.glob("figures/*")}
-    assert [row["largest f, cs_plus"] for row in read_csv(out / "tables" / "graphs.csv")] == ["3", "3"]
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """From a store that has moved."""
+    project = Project(tmp_path_factory.mktemp("worlds"))
+    project.write(WORLDS.replace("[cs_plus, gts, median]", "[gts]").replace("[0, 1]", "[0]"))
+    project.train()
+    project.store = shutil.move(project.store, project.folder / "moved")
+    assert project.ask("report", "--out", project.folder / "report").code == 0
+    return project
 
-    sweep = spec.load(project.file)
-    simulation = monna.Simulation(sweep.trials[0].trial)
+
+def comparison_of(project):
+    standing = look_up(project.file, [], Location(project.store))
+    return compare(standing.plan, standing.outcomes, None)
+
+
+def test_the_report_draws_the_graph_at_each_f_and_the_score_against_f(reported):
+    drawn = {file.name for file in reported.folder.glob("report/figures/*")}
+    assert {"test-accuracy-by-f.png", "graph-f-1.png", "graph-f-4.pdf"} < drawn
+
+
+def test_the_report_has_a_table_of_the_covered_f(reported):
+    assert [row["largest f, cs_plus"] for row in read_csv(reported.folder / "report/tables/graphs.csv")] == ["3", "3"]
+
+
+def test_each_node_is_drawn_with_its_own_score(reported):
+    sweep, comparison = spec.load(reported.file), comparison_of(reported)
+    experiment = Experiment.require(Location(reported.store), sweep.name)
+    outcome = comparison.shown[0]
+    drawn = graph_figures._scores(outcome, sweep.measure, lambda each, name: experiment.artifact(each.record, name))
+    simulation = monna.Simulation(sweep.trial(outcome.planned))
     simulation.run()
-    assert drawn[0].tolist() == [simulation.artifacts()["node_scores"][str(node)] for node in range(26)]
-    (chart,) = against_f.charts(compare(sweep, read_outcomes(sweep, Location(moved)), None))
+    assert drawn.tolist() == [simulation.artifacts()["node_scores"][str(node)] for node in range(26)]
+
+
+def test_the_line_against_f_has_the_tables_scores(reported):
+    (chart,) = against_f.charts(comparison_of(reported))
+    (band,) = chart.panels[0].bands.values()
+    table = read_csv(reported.folder / "report/tables/accuracy.csv")
+    assert band.mean.tolist() == [float(row["spectral"]) for row in table]
+
+
+def test_the_figure_marks_each_rules_bound_and_the_limit(tmp_path):
+    (chart,) = against_f.charts(compared(tmp_path, WORLDS, lambda _: 0.5))
     (panel,) = chart.panels
     assert panel.bounds == {"cs_plus": 3, "gts": 1}
     assert panel.limit == 7
-    table = [row for row in read_csv(out / "tables" / "accuracy.csv") if row["method"] == "gts"]
-    assert panel.bands["gts"].mean.tolist() == [float(row["spectral"]) for row in table]
 
 
 def test_the_suite_has_two_more_attacks_for_the_methods_on_a_graph(project):
-    trained(project, MIXED)
-    rows = json.loads(project.ask("results", "--format", "json").out)
-    assert [row["method"] for row in rows] == ["All"] * 10 + ["Ring"] * 12
-    assert [row["attack"] for row in rows[-2:]] == ["dissensus", "spectral"]
-    assert "lacks" not in project.ask("report", "--out", project.folder / "report").err
-    everyone, ring = read_csv(project.folder / "report" / "tables" / "accuracy.csv")
-    assert (everyone["spectral"], everyone["worst case note"], float(ring["spectral"]) > 0) == ("", "", True)
+    project.write(MIXED)
+    trials = spec.load(project.file).trials
+    assert [planned.method for planned in trials] == ["All"] * 10 + ["Ring"] * 12
+    assert [planned.component("attack") for planned in trials[-2:]] == ["dissensus", "spectral"]
+
+
+def test_a_method_without_a_graph_is_not_said_to_lack_them(tmp_path):
+    comparison = compared(tmp_path, MIXED, lambda _: 0.5)
+    assert comparison.warnings + lack_of_suite(spec.load(tmp_path / "sweep.yaml")) == []
+    table = headline.table(comparison)
+    assert [str(row[table.header.index("spectral")]) == "50.0" for row in table.rows] == [False, True]
+    assert str(table.rows[0][table.header.index("worst case")]) == "50.0"
+
+
+def test_a_sweep_on_a_graph_is_held_to_the_longer_suite(project):
+    project.write(WORLDS)
+    assert "lacks 11 of the 12 attacks" in lack_of_suite(spec.load(project.file))[0]
 
 
 @pytest.mark.parametrize("other", ["trial.protocol.b=8", "trial.f_declared=0", "trial.protocol.dropout=0.5"])
 def test_no_bound_is_marked_where_it_does_not_hold(other, project):
     project.write(WORLDS)
     sweep = spec.load(project.file, [other, "grid.aggregator=cs_plus"])
-    assert graphs.bound(planned.trial for planned in sweep.trials) is None
+    assert graphs.bound(sweep.trials) is None
     assert {line["covered here"] for line in graphs.standings(sweep)} == {"none"}
 
 
 def test_nodes_that_do_not_mix_are_warned_of(project):
-    trained(project, "trial: {protocol: gossip, topology: ring, honest: 5, rounds: 1, attack: foe}\ngrid: {f: [1, 2]}")
+    project.write("trial: {protocol: gossip, topology: ring, honest: 5, rounds: 1, attack: foe}\ngrid: {f: [1, 2]}")
+    project.train()
     assert "Not mixing: 1 trial (f=2)" in project.ask("status").err

@@ -127,7 +127,8 @@ def test_the_csv_example_goes_to_a_report(project):
 
 @pytest.mark.slow
 def test_the_pretrained_example_trains_its_head_under_attack(pretrained_weights):
-    simulation = monna.Simulation(spec.load(ROOT / "examples" / "pretrained.yaml").trials[1].trial)
+    sweep = spec.load(ROOT / "examples" / "pretrained.yaml")
+    simulation = monna.Simulation(sweep.trial(sweep.trials[1]))
     simulation.run(25)
     assert simulation.evaluate()["final_test_accuracy"] > 0.5
     assert sum(tensor.numel() for tensor in simulation.state_dict().values()) < 9 * 5130

@@ -15,9 +15,9 @@ from monna_sweeps import spec
 from monna_sweeps.launch import orders
 from monna_sweeps.launch.runner import Runner
 from monna_sweeps.store import lease
+from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import join_outcomes
-from tests.sweeps.project import ask
+from tests.sweeps.project import Project, ask
 
 SWEEP = """
 trial: {n: 5, f: 1, rounds: 12, eval_every: 5, lr_schedule: {name: inverse_time, every: 4}}
@@ -30,64 +30,116 @@ methods:
 def runners(project, device="cpu"):
     sweep, experiment = spec.load(project.file), project.experiment()
     shared = orders.shared_for(sweep, experiment)
-    return [
-        Runner(orders.job_for(outcome, None), shared, experiment.connection, outcome.planned.trial.load_data, device)
-        for outcome in join_outcomes(sweep, experiment.records())
-    ]
+
+    def runner(outcome):
+        job, trial = orders.job_for(sweep, outcome, None), sweep.trial(outcome.planned)
+        return Runner(job, shared, experiment.connection, trial.load_data, device)
+
+    return [runner(outcome) for outcome in map(Ledger(experiment, sweep).outcome, sweep.trials)]
 
 
-def test_results_list_every_trial_in_every_format(project):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("trained"))
     project.write(SWEEP)
-    pending = project.rows()
-    assert [(row["status"], row["run_id"], row["round"]) for row in pending] == [("pending", None, 0)] * 2
+    project.train()
+    return project
+
+
+def test_trials_that_never_ran_are_pending_and_need_no_store(project):
+    project.write(SWEEP)
+    assert [(row["status"], row["run_id"], row["round"]) for row in project.rows()] == [("pending", None, 0)] * 2
     assert project.rows("--history") == []
     assert not project.store.exists()
 
-    assert [runner.advance(math.inf).status for runner in runners(project)] == ["finished", "diverged"]
-    sound, diverged = json.loads(project.ask("results", "--format", "json").out, parse_constant=pytest.fail)
-    assert list(sound)[:5] == ["trial_id", "run_id", "status", "round", "method"]
-    assert (sound["method"], sound["round"], sound["attack.scale"], sound["lr"]) == ("=1+1", 12, 1, 0.1)
-    assert sound["lr_latest"] < 0.05
-    assert (diverged["status"], diverged["final_test_accuracy"]) == ("diverged", pytest.approx(0.1))
-    history = [row for row in project.rows("--history") if row["trial_id"] == sound["trial_id"]]
+
+def test_a_row_begins_with_what_identifies_its_trial(trained):
+    assert list(trained.rows()[0])[:5] == ["trial_id", "run_id", "status", "round", "method"]
+
+
+def test_a_row_has_the_settings_with_their_defaults(trained):
+    assert trained.rows()[0].items() >= {"method": "=1+1", "rounds": 12, "attack.scale": 1}.items()
+
+
+def test_the_metric_lr_has_a_column_apart_from_the_setting(trained):
+    row = trained.rows()[0]
+    assert row["lr"] == 0.1
+    assert row["lr_latest"] < 0.05
+
+
+def test_a_diverged_trial_scores_a_blind_guess_in_valid_json(trained):
+    _, diverged = json.loads(trained.ask("results", "--format", "json").out, parse_constant=pytest.fail)
+    assert diverged["status"] == "diverged"
+    assert diverged["final_test_accuracy"] == pytest.approx(0.1)
+
+
+def test_the_history_has_each_evaluation_and_the_last_round(trained):
+    trial_id = trained.rows()[0]["trial_id"]
+    history = [row for row in trained.rows("--history") if row["trial_id"] == trial_id]
     assert [row["round"] for row in history if row["metric"] == "test_accuracy"] == [5, 10, 12]
 
-    sheet = list(csv.DictReader(io.StringIO(project.ask("results", "--format", "csv").out)))
+
+def test_csv_keeps_labels_as_text_and_numbers_whole(trained):
+    sheet = list(csv.DictReader(io.StringIO(trained.ask("results", "--format", "csv").out)))
     assert [row["method"] for row in sheet] == ["'=1+1", "[bold]<b>é"]
-    assert float(sheet[0]["final_test_accuracy"]) == sound["final_test_accuracy"]
-    assert all("[bold]<b>é" in project.ask(command).out for command in ("results", "status", "plan"))
-    assert project.statuses("--set", "trial.rounds=50") == ["pending", "diverged"]
+    assert float(sheet[0]["final_test_accuracy"]) == trained.rows()[0]["final_test_accuracy"]
 
-    project.write(SWEEP.replace("=1+1", "MoNNA"))
-    assert project.ask("run").code == 0
-    renamed = project.client.get_run(sound["run_id"])
-    assert (renamed.info.run_name, renamed.data.tags["method"], renamed.data.tags["group"]) == ("MoNNA",) * 3
 
+@pytest.mark.parametrize("command", ["results", "status", "plan"])
+def test_a_label_is_printed_as_it_is(trained, command):
+    assert "[bold]<b>é" in trained.ask(command).out
+
+
+def test_more_rounds_reopen_a_finished_trial_but_not_a_diverged_one(trained):
+    assert trained.statuses("--set", "trial.rounds=50") == ["pending", "diverged"]
+
+
+def test_a_new_label_renames_the_run(project):
+    project.write("trial: {n: 3, rounds: 1}\nmethods: {Old: {}}")
+    project.train()
+    project.write("trial: {n: 3, rounds: 1}\nmethods: {New: {}}")
+    project.ask("run")
+    (run,) = project.runs()
+    assert {run.info.run_name, run.data.tags["method"], run.data.tags["group"]} == {"New"}
+
+
+def test_files_that_are_logged_twice_have_one_run_which_is_no_trial(project):
+    project.write("name: logged")
     (project.folder / "paper").mkdir()
     (project.folder / "paper" / "table.csv").write_text("1")
     experiment = project.experiment()
-    (run_id,) = {experiment.log_files("report", project.folder / "paper") for _ in range(2)}
-    assert [file.path for file in project.client.list_artifacts(run_id)] == ["table.csv"]
-    assert len(experiment.records()) == 2
+    for _ in range(2):
+        experiment.log_files("report", project.folder / "paper")
+    (run,) = project.runs()
+    assert [file.path for file in project.client.list_artifacts(run.info.run_id)] == ["table.csv"]
+    assert experiment.trial_runs() == []
 
+
+def test_a_deleted_experiment_is_refused_with_the_way_to_restore_it(project):
+    project.write("name: deleted")
+    experiment = project.experiment()
     project.client.delete_experiment(experiment.id)
     refusal = project.ask("run")
     assert refusal.code == 2
     assert f"mlflow experiments restore --experiment-id {experiment.id}" in refusal.err
 
 
-def test_keep_none_and_a_run_deleted_while_it_trains(project):
-    project.write("trial: {n: 4, rounds: 6}\ngrid: {seed: [0, 1]}\ncheckpoint: {every_rounds: 1, keep: none}")
-    kept, deleted = runners(project)
-    assert [kept.advance(0).round for _ in range(4)] == [1, 2, 3, 4]
+def test_keep_none_has_checkpoints_only_while_the_trial_runs(project):
+    project.write("trial: {n: 4, rounds: 6}\ncheckpoint: {every_rounds: 1, keep: none}")
+    (runner,) = runners(project)
+    assert [runner.advance(0).round for _ in range(4)] == [1, 2, 3, 4]
     assert [file.name[:14] for file in project.checkpoints()] == ["round-00000003", "round-00000004"]
-    assert kept.advance(math.inf).status == "finished"
+    assert runner.advance(math.inf).status == "finished"
     assert project.checkpoints() == []
 
-    deleted.advance(0)
-    project.client.delete_run(project.rows()[1]["run_id"])
-    assert "deleted while it ran" in deleted.advance(math.inf).message
-    assert project.statuses() == ["finished", "pending"]
+
+def test_a_run_that_is_deleted_while_it_trains_leaves_its_trial_pending(project):
+    project.write("trial: {n: 4, rounds: 6}\ncheckpoint: {every_rounds: 1}")
+    (runner,) = runners(project)
+    runner.advance(0)
+    project.client.delete_run(project.rows()[0]["run_id"])
+    assert "deleted while it ran" in runner.advance(math.inf).message
+    assert project.statuses() == ["pending"]
 
 
 @pytest.mark.cuda

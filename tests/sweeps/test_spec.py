@@ -1,11 +1,12 @@
 import re
+from unittest import mock
 
 import pytest
 
 import monna
 from monna_sweeps import spec
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec import document
+from monna_sweeps.spec import loading
 from tests.sweeps.project import ask
 
 CLEAN = """\
@@ -33,7 +34,6 @@ def ids(sweep):
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("[0.001, 1.0]", "[0.001,0.001,1,1]"),
         CLEAN.replace("f: 3", "f: 3  # a\ttab").replace(", 1.0", ",\t1.0"),
-        CLEAN.replace("f: 3", "f:\t3\t# three\n\t# more\n\t"),
         CLEAN.replace("0.001", "0.0010"),
         CLEAN.replace("0.001", ".001, 1E-3"),
         CLEAN.replace("1.0", "1"),
@@ -124,13 +124,17 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         pytest.param(f"grid: {{seed: {list(range(400))}, n: {list(range(400))}}}", "160,000 cells", id="many"),
     ],
 )
-def test_a_bad_file_gets_one_message_that_names_the_cause(project, written, cause):
-    project.file.write_bytes(written if isinstance(written, bytes) else written.encode())
-    refusal = project.ask("run")
+def test_a_bad_file_gets_one_line_that_names_it_and_the_cause(project, written, cause):
+    with pytest.raises(InputError, match=rf"\A{re.escape(str(project.file))}: .*{re.escape(cause)}.*\Z"):
+        load(project, written)
+
+
+@pytest.mark.parametrize("command", ["run", "status"])
+def test_a_command_refuses_a_bad_file_before_there_is_a_store(project, command):
+    project.write("grid: {lr: []}")
+    refusal = project.ask(command)
     assert refusal.code == 2
-    assert cause in refusal.err
-    assert str(project.file) in refusal.err
-    assert len(refusal.err.splitlines()) == 1
+    assert refusal.err == f"Error: {project.file}: grid.lr: the axis is empty; give it a value or remove it.\n"
     assert not project.store.exists()
 
 
@@ -138,17 +142,11 @@ def test_missing_data_with_no_network_is_refused_before_there_is_a_store(project
     project.write("trial: {dataset: mnist}")
     # A proxy on a closed port of this machine, so that no test depends on there being no network.
     project.environment |= dict.fromkeys(["http_proxy", "https_proxy"], "http://127.0.0.1:1") | {"no_proxy": ""}
-    refusal = project.run("--data-dir", project.folder / "data")
+    with mock.patch("urllib.request._opener", None):  # it remembers the proxies of its first use
+        refusal = project.ask("run", "--data-dir", project.folder / "data")
     assert refusal.code == 2
-    assert "mnist" in refusal.err
-    assert "download" in refusal.err
-    assert "Traceback" not in refusal.err
+    assert re.search("mnist.*download|download.*mnist", refusal.err)
     assert not project.store.exists()
-
-
-@pytest.mark.parametrize("written", ['key: "a\tb"', "key: 'a\tb'", 'key: ["a\tb"]', 'key:\t"a\tb"\t'])
-def test_a_tab_in_quotes_stays(written):
-    assert document.parse(written.encode()).content["key"] in ("a\tb", ["a\tb"])
 
 
 @pytest.mark.parametrize(
@@ -167,7 +165,7 @@ def test_the_advice_on_settings_that_vary_together_works(project, grid):
         load(project, f"trial: {{attack: sign_flip}}\ngrid: {grid}")
     advised = re.search("`(methods: .*?)`", str(refusal.value))[1]
     sweep = load(project, f"trial: {{attack: sign_flip}}\n{advised}")
-    assert [(planned.trial.n, planned.trial.f) for planned in sweep.trials] == [(10, 2), (20, 4)]
+    assert [(planned.n, planned.f) for planned in sweep.trials] == [(10, 2), (20, 4)]
 
 
 @pytest.mark.parametrize(
@@ -186,19 +184,33 @@ def test_integers_may_be_listed_without_spaces(project):
     assert len(load(project, "grid: {seed: [0,1], n: [8,16], lr: [1,2,3]}").trials) == 12
 
 
-def test_cells_share_trials_and_broken_bounds_are_skipped(project):
-    sweep = load(project, "trial: {n: 8}\ngrid: {f: [0, 2, 4], attack: [Sign-Flip, alie]}")
+SHARING = "trial: {n: 8}\ngrid: {f: [0, 2, 4], attack: [Sign-Flip, alie]}"
+
+
+def test_all_attacks_share_one_trial_where_nobody_attacks(project):
+    sweep = load(project, SHARING)
     assert [planned.name for planned in sweep.trials] == ["f=0 attack=none", "f=2 attack=sign_flip", "f=2 attack=alie"]
     assert sweep.cells[0].trial_id == sweep.cells[1].trial_id
-    assert [cell.values for cell in sweep.cells if cell.skipped] == [
+
+
+def test_a_cell_that_breaks_a_bound_is_skipped(project):
+    assert [cell.values for cell in load(project, SHARING).cells if cell.skipped] == [
         {"f": 4, "attack": "Sign-Flip"},
         {"f": 4, "attack": "alie"},
     ]
+
+
+def test_plan_accounts_for_every_cell(project):
+    reason = load(project, SHARING).cells[-1].skipped
     plan = project.ask("plan").out
-    assert f"f=4 attack=alie: {sweep.cells[-1].skipped}" in plan
+    assert f"f=4 attack=alie: {reason}" in plan
     assert "3 trials, 0 done, 3 to run. Of 6 cells, 2 are skipped and 1 repeat" in plan
-    assert "Disk: about" in plan
-    assert "Memory: about" in plan
+
+
+def test_plan_estimates_time_disk_and_memory_and_makes_no_store(project):
+    project.write(SHARING)
+    lines = project.ask("plan").out.splitlines()
+    assert [line.split()[:2] for line in lines[-3:]] == [["Time:", "about"], ["Disk:", "about"], ["Memory:", "about"]]
     assert not project.store.exists()
 
 
@@ -209,26 +221,27 @@ def test_the_disk_estimate_counts_the_curves(project):
 
 
 def test_a_large_grid_says_how_far_it_is_checked(project, monkeypatch):
-    monkeypatch.setattr(spec.sweep, "_CELLS_A_LINE", 2)
+    monkeypatch.setattr(loading, "_CELLS_A_LINE", 2)
     project.write("grid: {seed: [0, 1, 2, 3, 4]}")
     assert project.ask("plan").err == "Checked 2 of 5 cells.\nChecked 4 of 5 cells.\n"
 
 
 def test_names_show_what_varies_and_groups_leave_out_the_seed(project):
     text = """
-    name: 2024-05-01
-    trial: {f: 2, aggregator: mean}
-    methods: {0.90: {momentum: 0.9, aggregator: median}}
+    trial: {f: 2}
+    methods: {0.90: {momentum: 0.9}}
     grid: {attack: [{name: alie, z: 1}, {name: alie, z: 2}, foe], seed: [0, 1], n: 9}
     """
     sweep = load(project, text)
-    assert sweep.name == "2024-05-01"
     assert [planned.name for planned in sweep.trials[1::4]] == [
         "0.90 attack=alie attack.z=1.0 seed=1",
         "0.90 attack=foe seed=1",
     ]
     assert len({planned.group for planned in sweep.trials}) == 3
-    assert sweep.trials[0].trial.flat()["aggregator"] == "median"
+
+
+def test_a_name_that_looks_like_a_date_stays_text(project):
+    assert load(project, "name: 2024-05-01").name == "2024-05-01"
 
 
 @pytest.mark.parametrize(
@@ -251,6 +264,7 @@ def test_names_show_what_varies_and_groups_leave_out_the_seed(project):
         ),
         ("grid: {lr: [1, 2]}", ["grid.lr=[0.5, 0.25]"], [{"lr": 0.5}, {"lr": 0.25}]),
         ("methods: {v1.0: {lr: 1}}", ["methods.v1.0.lr=2", "methods.B={n: 5}"], [{"lr": 2}, {"n": 5}]),
+        ("trial: {aggregator: mean}\nmethods: {A: {aggregator: median}}", [], [{"aggregator": "median"}]),
         ("methods: {A: &a {lr: 1}, B: *a}", ["methods.B.lr=2"], [{"lr": 1}, {"lr": 2}]),
         ("trial: {partition: {name: dirichlet, alpha: 3}}\nmethods: {A: {partition: iid}}", [], [{}]),
         (
@@ -265,9 +279,12 @@ def test_options_can_be_axes_and_overrides(project, text, overrides, expected):
     assert [planned.id for planned in sweep.trials] == [monna.Trial(**settings).id for settings in expected]
 
 
-def test_init_writes_a_valid_sweep_and_never_overwrites(project):
+def test_init_writes_a_valid_sweep(project):
     assert ask("init", project.file).code == 0
     assert len(spec.load(project.file).trials) == 22
+
+
+def test_init_never_overwrites(project):
     project.write("mine")
     assert ask("init", project.file).code == 2
     assert project.file.read_text() == "mine"

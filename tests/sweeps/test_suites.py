@@ -1,11 +1,12 @@
-import math
+import re
 
 import pytest
 
 import monna
 from monna_sweeps import spec
+from monna_sweeps.errors import InputError
+from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from tests.sweeps.project import ask
-from tests.sweeps.test_results import runners
 
 SHARED = "n: 7, f: 2, rounds: 2, model: linear"
 IDS = [
@@ -56,42 +57,64 @@ def test_a_suite_stands_for_its_attacks(project, text):
     ],
 )
 def test_a_suite_out_of_place_is_named(project, text, message):
-    project.write(text)
-    answer = project.ask("plan")
-    assert (answer.code, message in answer.err) == (2, True), answer.err
+    with pytest.raises(InputError, match=re.escape(message)):
+        ids(project, text)
 
 
-def test_a_trial_is_one_attack_and_the_list_shows_the_suite():
+def test_a_trial_is_one_attack():
     with pytest.raises(monna.SettingError, match="suite_1 is several trials"):
         monna.Trial(f=1, attack="suite_1")
+
+
+def test_the_list_shows_the_suite():
     assert "suite_1: sign_flip, nan, fang(against=krum)" in ask("list").out
 
 
+def lack(project, text):
+    project.write(text)
+    return " ".join(lack_of_suite(spec.load(project.file)))
+
+
+def test_a_grid_with_the_suite_lacks_nothing(project):
+    assert lack(project, f"trial: {{{SHARED}}}\ngrid: {{attack: [suite_1, mimic]}}") == ""
+
+
+def test_an_attack_that_amounts_to_one_of_the_suite_counts_as_it(project):
+    # Under a rule that draws nothing, foe's default aim is the suite's.
+    assert "lacks 8 of the 10" in lack(project, f"trial: {{{SHARED}}}\ngrid: {{attack: [foe, sign_flip, mimic]}}")
+
+
 def test_the_report_says_what_its_worst_case_rests_on(project):
-    project.write(f"trial: {{{SHARED}}}\ngrid: {{attack: [suite_1, mimic]}}")
-    for runner in runners(project):
-        runner.advance(math.inf)
-    whole, part = (
-        project.ask("report", "--out", project.folder / "report", *narrowed)
-        for narrowed in ([], ["--set", "grid.attack=[foe, sign_flip, mimic]"])
-    )
-    assert "over 11 attacks. It is an upper bound" in whole.out
-    assert "lacks" not in whole.err
-    assert "over 3 attacks. It is an upper bound" in part.out
-    assert "The grid lacks 8 of the 10 attacks of suite_1" in part.err
-    assert "The grid lacks 8 of the 10" in (project.folder / "report" / "report.html").read_text()
+    project.write(f"trial: {{{SHARED}}}\ngrid: {{attack: [sign_flip, mimic]}}")
+    project.train()
+    report = project.ask("report", "--out", project.folder / "report")
+    assert "over 2 attacks. It is an upper bound" in report.out
+    assert "The grid lacks 9 of the 10 attacks of suite_1" in report.err
+    assert "The grid lacks 9 of the 10" in (project.folder / "report" / "report.html").read_text()
 
 
-def test_a_plug_in_keeps_a_name_that_a_later_built_in_has_but_no_suite_uses_it(project):
-    (project.folder / "mine.py").write_text(
-        "import monna\n@monna.attack\ndef ascent(view):\n    return 2 * view.mean\n"
-    )
+@pytest.fixture
+def own_ascent(project):
+    """A sweep whose plug-in has taken the name of one of the suite's attacks."""
+    (project.folder / "mine.py").write_text("import monna\n@monna.attack\ndef ascent(view):\n    return 2 * view.mean")
     project.write(f"plugins: [mine.py]\ntrial: {{{SHARED}, attack: ascent}}")
-    snapshot = monna.Simulation(spec.load(project.file).trials[0].trial).step()
+    return spec.load(project.file)
+
+
+def test_a_plug_in_keeps_the_name_of_a_built_in(own_ascent):
+    snapshot = monna.Simulation(own_ascent.trial(own_ascent.trials[0])).step()
     assert snapshot.byzantine[0].equal(2 * snapshot.local.mean(0))
-    for runner in runners(project):
-        runner.advance(math.inf)
-    assert "lacks 10 of the 10" in project.ask("report", "--out", project.folder / "report").err
-    assert "whose name a plug-in has taken" in project.ask("plan", "--set", "trial.attack=suite_1").err
+
+
+def test_it_does_not_count_as_the_suites_attack(own_ascent):
+    assert "lacks 10 of the 10" in lack_of_suite(own_ascent)[0]
+
+
+def test_the_suite_is_refused_beside_it(own_ascent):
+    with pytest.raises(InputError, match="whose name a plug-in has taken"):
+        spec.load(own_ascent.file, ["trial.attack=suite_1"])
+
+
+def test_the_built_in_comes_back_without_the_plug_in(own_ascent):
     monna.plugins.use([])
     assert monna.Trial(f=1, attack="ascent").id == IDS[5]

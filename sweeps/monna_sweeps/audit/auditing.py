@@ -21,7 +21,7 @@ from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import launcher
 from monna_sweeps.spec.document import dumped
-from monna_sweeps.spec.sweep import use_plugins
+from monna_sweeps.spec.loading import use_plugins
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import read_histories
 

@@ -58,10 +58,10 @@ def judge(
         labels = {method_label(entrant, setting, is_attacked) for is_attacked in (False, True)}
         ids = dict.fromkeys(cell.trial_id for cell in sweep.cells if cell.method in labels and cell.trial_id)
         trials = [by_id[trial_id] for trial_id in ids]
-        accuracies[setting] = _by_attack(trials)
+        accuracies[setting] = _by_attack(sweep, trials)
         if any(_is_at_limit(histories[outcome.planned.id]) for outcome in trials):
             flags.append("search_at_limit")
-        if _blind_attack_wins(trials):
+        if _blind_attack_wins(sweep, trials):
             flags.append("blind_attack_wins")
     attacked = [
         (accuracy, attack, setting)
@@ -75,11 +75,11 @@ def judge(
     return Verdict(entrant.label, audit.name, clean, worst_case, attack, setting, flags, accuracies)
 
 
-def _by_attack(outcomes: list[Outcome]) -> dict[str, float]:
+def _by_attack(sweep: Sweep, outcomes: list[Outcome]) -> dict[str, float]:
     seeds = defaultdict(list)
     for outcome in outcomes:
         # Spelt against the frozen defaults, so that an attack keeps its name in every verdict.
-        seeds[spelt(identity_of(outcome.planned.trial.attack))].append(outcome.metrics["final_test_accuracy"])
+        seeds[spelt(identity_of(sweep.trial(outcome.planned).attack))].append(outcome.metrics["final_test_accuracy"])
     return {attack: statistics.fmean(values) for attack, values in seeds.items()}
 
 
@@ -87,11 +87,11 @@ def _is_at_limit(history: list[Point]) -> bool:
     return any(point.metric == "search_at_limit" and point.value > 0.5 for point in history)
 
 
-def _blind_attack_wins(outcomes: list[Outcome]) -> bool:
-    attacked = [outcome for outcome in outcomes if outcome.planned.trial.f]
-    searching = [outcome for outcome in attacked if _searches(outcome.planned.trial.attack)]
-    blind = [outcome for outcome in attacked if not _searches(outcome.planned.trial.attack)]
-    return min(_by_attack(blind).values()) < min(_by_attack(searching).values()) - MARGIN
+def _blind_attack_wins(sweep: Sweep, outcomes: list[Outcome]) -> bool:
+    attacked = [outcome for outcome in outcomes if outcome.planned.f]
+    searching = [outcome for outcome in attacked if _searches(sweep.trial(outcome.planned).attack)]
+    blind = [outcome for outcome in attacked if not _searches(sweep.trial(outcome.planned).attack)]
+    return min(_by_attack(sweep, blind).values()) < min(_by_attack(sweep, searching).values()) - MARGIN
 
 
 def _searches(attack: Choice) -> bool:

@@ -1,13 +1,23 @@
-"""The subcommands of `monna`. Each imports what it needs, so that help and Ctrl-C never wait for torch."""
+"""The subcommands of `monna`.
+
+To add one, write a function here with `@app.command()`; `status` is the shortest to copy from.
+
+- Its docstring is its help, and its page in the reference. The first sentence is what `monna --help` lists.
+- Its parameters are its arguments and options. Those that several commands share are in `options.py`.
+- It imports what it needs inside, so that help and Ctrl-C never wait for a library.
+- To read a sweep, it calls `_standing`, which needs neither torch nor the user's code once the sweep has run. To
+  train or check trials, it calls `spec.load`.
+- Results go to standard output, as a text from `views.py`, and remarks go through `say`.
+- It raises `InputError` or `ServiceError`, and `execute` turns that into a message and an exit code.
+"""
 
 from __future__ import annotations
 
 import os
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -60,23 +70,37 @@ def init(
         str | None, typer.Option("--from", metavar="NAME", help="A shipped study or example, such as worst_case.")
     ] = None,
 ) -> None:
-    """Write a commented starter sweep that runs offline, or a shipped one with its plug-ins."""
+    """Write a sweep file to start from.
+
+    It is a commented starter that runs offline. With --from it is a study or an example that ships with monna, or
+    `cluster` or `slurm`, and the plug-ins and data that it names are written beside it. No file is ever overwritten.
+    """
     from monna_sweeps.commands import shipped
 
-    written = ", ".join(map(str, shipped.write(file, source)))
-    say(f"Wrote {written}." + f" Run it with: monna run {shlex.quote(str(file))}" * (source is None))
+    message = f"Wrote {', '.join(map(str, shipped.write(file, source)))}."
+    if source is None:
+        message += f" Run it with: monna run {shlex.quote(str(file))}"
+    say(message)
 
 
 @app.command()
 def plan(
     file: File, store: Store = None, tracking_uri: TrackingUri = None, data_dir: DataDir = None, set: Overrides = None
 ) -> None:
-    """List the trials, the cells skipped and what is done, and estimate the time. Starts nothing."""
-    from monna_sweeps.commands import views
+    """Check a sweep, and show what it would run.
 
-    standing = _read(file, set, Location.choose(store, tracking_uri))
-    standing.sweep.check(data_dir)
-    sys.stdout.write(views.plan(standing.sweep, standing.outcomes, data_dir, standing))
+    It lists the trials, what is done, the cells that are skipped and any graphs, and estimates time, disk and memory.
+    The disk counts checkpoints and curves. The time is a rough guess until some trials have finished. Nothing starts.
+    """
+    from monna_sweeps import spec
+    from monna_sweeps.commands import planning
+    from monna_sweeps.search.standing import read_standing
+
+    location = Location.choose(store, tracking_uri)
+    sweep = spec.load(file, set or [])
+    standing = read_standing(sweep, location)
+    _warn_of(standing)
+    sys.stdout.write(planning.overview(sweep, standing, data_dir))
 
 
 @app.command()
@@ -88,7 +112,11 @@ def run(
     address: Address = None,
     set: Overrides = None,
 ) -> None:
-    """Run what is unfinished. Running it again is how a sweep resumes."""
+    """Train the trials that are unfinished.
+
+    The same command starts a sweep, resumes it, and catches up with an edit of the file. Failed trials are tried again.
+    It ends with the report's table of method by attack, if that has up to 100 rows.
+    """
     from monna_sweeps import spec
     from monna_sweeps.commands import views
     from monna_sweeps.launch import launcher
@@ -107,7 +135,7 @@ def run(
     print(views.closing_table(standing), end="", flush=True)
     words = _naming_the_sweep(file, location, set or [], is_named=bool(store or tracking_uri))
     compare = f"monna ui {words}" if location.folder or location.is_http else f"monna report {words} --out report"
-    say(f"{searched_tally(standing.sweep, outcomes)}. Compare them with: {compare}")
+    say(f"{searched_tally(standing.plan, outcomes)}. Compare them with: {compare}")
     if not all(outcome.is_done for outcome in outcomes):
         raise ServiceError(f"Some trials failed. The next run tries them again. See why: monna status {words}")
 
@@ -116,45 +144,51 @@ def run(
 def status(
     file: File, store: Store = None, tracking_uri: TrackingUri = None, data_dir: DataDir = None, set: Overrides = None
 ) -> None:
-    """Show the state and round of each trial, and the error of each failed one."""
+    """Show how far each trial has got.
+
+    Each has its status and its round, and a failed one its traceback. Give the same --set as to `run`.
+    """
     from monna_sweeps.commands import views
 
-    standing = _read(file, set, Location.choose(store, tracking_uri))
-    sys.stdout.write(views.status(standing.outcomes) + views.search_size(standing))
+    sys.stdout.write(views.status(_standing(file, set, Location.choose(store, tracking_uri))))
 
 
 @app.command()
 def results(
     file: File,
-    format: Annotated[Format, typer.Option(help="csv and json have every setting and metric.")] = Format.table,
-    history: Annotated[bool, typer.Option("--history", help="One row a trial, round and metric.")] = False,
+    format: Annotated[
+        Format, typer.Option(help="A table for people, or CSV or JSON with every column.")
+    ] = Format.table,
+    history: Annotated[
+        bool, typer.Option("--history", help="Print the curves: a row for each trial, round and metric.")
+    ] = False,
     store: Store = None,
     tracking_uri: TrackingUri = None,
     data_dir: DataDir = None,
     set: Overrides = None,
 ) -> None:
-    """Print one row a trial, or the whole curves."""
+    """Print the results, one row for each trial.
+
+    The table shows the final scores and any backdoor's success. CSV and JSON have every setting and metric, for pending
+    trials too. Give the same --set as to `run`.
+    """
     from monna_sweeps.commands import reading, views
     from monna_sweeps.reporting.tables.rows import json_pieces, table_lines, write_csv
-    from monna_sweeps.store.outcomes import each_history
     from monna_sweeps.store.record import Point
 
     location = Location.choose(store, tracking_uri)
-    standing = _read(file, set, location)
-    sweep, outcomes = standing.sweep, standing.outcomes
-    trials = [] if history else reading.rows(sweep, outcomes)
-
-    def rows() -> Iterator[dict[str, Any]]:
-        yield from trials
-        for trial, points in each_history(sweep, location, outcomes) if history else ():
-            yield from ({"trial_id": trial, **point._asdict()} for point in points)
-
+    standing = _standing(file, set, location)
     if format is Format.json:
-        sys.stdout.writelines(json_pieces(rows()))
+        sys.stdout.writelines(json_pieces(reading.points(standing, location) if history else reading.rows(standing)))
+    elif format is Format.csv and (history or not standing.outcomes):
+        write_csv(sys.stdout, reading.points(standing, location), ["trial_id", *Point._fields])
     elif format is Format.csv:
-        write_csv(sys.stdout, rows(), list(trials[0]) if trials else ["trial_id", *Point._fields])
+        rows = reading.rows(standing)
+        write_csv(sys.stdout, rows, list(rows[0]))
+    elif history:
+        sys.stdout.writelines(table_lines(lambda: reading.points(standing, location)))
     else:
-        sys.stdout.writelines(table_lines(rows) if history else [views.results(outcomes)])
+        sys.stdout.write(views.results(standing.outcomes))
 
 
 @app.command()
@@ -173,13 +207,17 @@ def report(
         list[Path] | None, typer.Argument(metavar="[FILE]...", help="Further sweeps of the same store.")
     ] = None,
 ) -> None:
-    """Write tables and figures for a paper, and log them to MLflow."""
-    from monna_sweeps import spec
-    from monna_sweeps.reporting.report import write
+    """Write tables and figures for a paper.
 
-    axes = [] if tune == ["none"] else tune or None
-    sweeps = (spec.load(each, set or []) for each in [file, *(further or [])])
-    written = write(next(sweeps), Location.choose(store, tracking_uri), out, axes, sweeps)
+    The folder gets a page, report.html, each table as CSV, Markdown and LaTeX, and each figure as PNG and PDF. They are
+    logged to MLflow too. Tuned values are chosen on validation data only. Several sweeps are set side by side.
+    """
+    from monna_sweeps.reporting.report import write
+    from monna_sweeps.search.standing import look_up
+
+    location, axes = Location.choose(store, tracking_uri), [] if tune == ["none"] else tune or None
+    standings = [look_up(each, set or [], location, axes) for each in [file, *(further or [])]]
+    written = write(standings, location, out, axes)
     sys.stdout.write(written.summary)
     for warning in written.warnings:
         say(f"Warning: {warning}")
@@ -190,13 +228,17 @@ def report(
 def debug(
     file: File,
     trial: Annotated[str, typer.Argument(metavar="TRIAL", help="Its id, or enough words of its name.")] = "",
-    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(metavar="NAME", help="The device to train on: cpu or cuda.")] = "cpu",
     data_dir: DataDir = None,
     set: Overrides = None,
     store: Store = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Run one trial in this process, without Ray and storing nothing, so that breakpoint() works."""
+    """Run one trial in this process, to debug it.
+
+    Ray is not started and nothing is stored, so breakpoint() works and an error keeps its whole traceback. TRIAL is an
+    id, four or more of its first letters, or enough words of a name, as in 'MoNNA f=3 seed=0'.
+    """
     from monna_sweeps import spec
     from monna_sweeps.commands import debugging, reading
 
@@ -207,12 +249,16 @@ def debug(
 @app.command()
 def export(
     file: File,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write, which must be new or empty.")],
     store: Store = None,
     tracking_uri: TrackingUri = None,
     set: Overrides = None,
 ) -> None:
-    """Write what a co-author needs to redo the tables: the file, its plug-ins and data, versions and results."""
+    """Write a folder from which a co-author can redo the tables.
+
+    It has the sweep file, its plug-ins and data, results.csv, versions.txt, and a store with the finished runs but no
+    checkpoints. It names no host, user or path of this machine, and appears whole or not at all.
+    """
     from monna_sweeps.commands import exporting
 
     exported = exporting.export(file, set or [], Location.choose(store, tracking_uri), out)
@@ -228,13 +274,19 @@ def forget(
         list[str] | None,
         typer.Argument(metavar="[TRIAL]...", help="Ids or names. Default: those that FILE has dropped."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove them without asking.")] = False,
     store: Store = None,
     tracking_uri: TrackingUri = None,
     set: Overrides = None,
-    everyones: Annotated[bool, typer.Option("--all", help="Also runs of other files and earlier releases.")] = False,
+    everyones: Annotated[
+        bool, typer.Option("--all", help="Also remove unused runs of other files, scripts and releases.")
+    ] = False,
 ) -> None:
-    """Remove the runs of some trials, or those that the file made and no longer uses, after showing them."""
+    """Remove runs from the store.
+
+    They are those of the trials named, or else those that the file made and no longer uses. It shows them and asks
+    first, since their checkpoints are deleted for good. While a search may still add trials, they must be named.
+    """
     from monna_sweeps import spec
     from monna_sweeps.commands import forgetting
 
@@ -261,7 +313,11 @@ def doctor(
     address: Address = None,
     set: Overrides = None,
 ) -> None:
-    """Check this machine or cluster: usable GPUs, equal versions, the store and, with FILE, its data and plug-ins."""
+    """Check this machine or a cluster.
+
+    It looks for usable GPUs, equal versions on all nodes, and a store that they reach. With FILE it also loads that
+    sweep's data and plug-ins. It trains and stores nothing, and exits with 1 if it finds a problem.
+    """
     from monna_sweeps import spec
     from monna_sweeps.launch.doctor import examine
 
@@ -276,18 +332,24 @@ def doctor(
 @app.command()
 def audit(
     rule: Annotated[
-        str, typer.Argument(metavar="RULE", help="As median, nnm+median or '{name: krum, neighbours: 4}'.")
+        str, typer.Argument(metavar="RULE", help="The rule, as in median, nnm+median or '{name: krum, neighbours: 4}'.")
     ],
     plugins: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file with your own components.")] = None,
     suite: Annotated[
         str, typer.Option(metavar="NAME", help="quick_1 on digits, or standard_1 on Fashion-MNIST.")
     ] = "quick_1",
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the sweep file and its store.")] = Path("monna-audit"),
-    format: Summary = Summary.text,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for its sweep file and store.")] = Path(
+        "monna-audit"
+    ),
+    format: Annotated[Summary, typer.Option(help="Text for people, or JSON.")] = Summary.text,
     data_dir: DataDir = None,
     address: Address = None,
 ) -> None:
-    """Probe a rule, run a frozen sweep of attacks on it, and place it among the built-ins. It resumes."""
+    """Test one rule against the standard attacks.
+
+    It probes the rule, runs a frozen sweep of attacks on it, and places it among the built-ins. The same command
+    resumes an audit that was interrupted.
+    """
     from monna_sweeps.audit import auditing, summary
     from monna_sweeps.audit.entrant import Entrant
 
@@ -302,12 +364,18 @@ def audit(
 @app.command()
 def ui(
     file: AnyFile = None,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="[default: 5000, or any that is free]")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The port.  [default: 5000, or any that is free]")
+    ] = None,
     store: Store = None,
     tracking_uri: TrackingUri = None,
     set: Overrides = None,
 ) -> None:
-    """Serve the MLflow UI on loopback, and print a link to each sweep's runs."""
+    """Browse the runs in the MLflow UI.
+
+    It serves the UI to this machine only, and prints a link to the runs of FILE, or to those of every sweep. For a
+    tracking server it prints the links alone.
+    """
     from monna_sweeps.commands import browsing
 
     location = Location.choose(store, tracking_uri)
@@ -321,7 +389,10 @@ def ui(
 
 @app.command("list")
 def list_components(file: AnyFile = None) -> None:
-    """List every component with its options, defaults and bound; with FILE, its plug-ins' too."""
+    """List the components that a sweep can name.
+
+    Each has its options with their defaults, and its bound on n and f. With FILE, its plug-ins' are listed too.
+    """
     from monna_sweeps import spec
     from monna_sweeps.commands import views
 
@@ -330,16 +401,21 @@ def list_components(file: AnyFile = None) -> None:
     sys.stdout.write(views.catalogue())
 
 
-def _read(file: Path, overrides: list[str] | None, location: Location) -> Standing:
-    from monna_sweeps import spec
-    from monna_sweeps.search.standing import read_standing
+def _standing(file: Path, overrides: list[str] | None, location: Location) -> Standing:
+    """The sweep's plan and the outcome of each trial, after a warning of all that makes those mean less."""
+    from monna_sweeps.search.standing import look_up
+
+    standing = look_up(file, overrides or [], location)
+    _warn_of(standing)
+    return standing
+
+
+def _warn_of(standing: Standing) -> None:
     from monna_sweeps.store.caveats import caveats
     from monna_sweeps.store.outcomes import lowered_rounds
 
-    standing = read_standing(spec.load(file, overrides or []), location)
     for warning in filter(None, [lowered_rounds(standing.outcomes), *caveats(standing.outcomes)]):
         say(f"Warning: {warning}")
-    return standing
 
 
 def _naming_the_sweep(file: Path, location: Location, overrides: list[str], *, is_named: bool) -> str:

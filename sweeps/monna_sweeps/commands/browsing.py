@@ -42,7 +42,7 @@ def prepare(location: Location, file: Path | None, overrides: Sequence[str]) -> 
     # A launch keeps the list itself.
     if sweep is None or experiments[0].lease.is_held():
         return Visit(experiments, None)
-    listing = listing_of(sweep, Ledger(experiments[0]))
+    listing = listing_of(sweep, Ledger(experiments[0], sweep))
     return Visit(experiments, None if listing.is_written_in(experiments[0]) else listing)
 
 

@@ -13,7 +13,6 @@ from monna.usercode.files import files_in
 from monna_sweeps.commands.traces import Traces
 from monna_sweeps.spec import Sweep
 from monna_sweeps.spec.document import dumped
-from monna_sweeps.spec.sweep import content_of
 
 _FROM_OUTSIDE = "files"
 
@@ -23,9 +22,9 @@ class Bundle:
 
     def __init__(self, sweep: Sweep, overrides: Sequence[str], taken: Collection[str]) -> None:
         self._sweep, self._home = sweep, sweep.file.resolve().parent
-        self._written, self._is_overridden = content_of(sweep.file, overrides), bool(overrides)
+        self._written, self._is_overridden = sweep.document.content, bool(overrides)
         # Of the cells, since two files of equal content make one trial.
-        choices = [choice for cell in sweep.cells if cell.trial for choice in cell.trial.components()]
+        choices = sweep.components()
         self._read = list(dict.fromkeys(path for choice in choices for path in choice.paths()))
         paths = [*(source.file for source in sweep.sources), *(path.resolve() for path in self._read)]
         # Only a skipped cell has these, or every cell overrides them.

@@ -18,10 +18,11 @@ def debug(sweep: Sweep, planned: PlannedTrial, device: str, data_dir: Path | Non
     # As on a worker, for the same digits.
     torch.set_num_threads(max(1, int(sweep.resources.cpus)))
     say(f"{planned.id}  {planned.name}")
+    trial = sweep.trial(planned)
     with sweep.blamed():
-        planned.trial.check(data_dir)
-        data = planned.trial.load_data(data_dir)
-    simulation = monna.Simulation(planned.trial, device, data=data)
+        trial.check(data_dir)
+        data = trial.load_data(data_dir)
+    simulation = monna.Simulation(trial, device, data=data)
     while not simulation.finished:
         if metrics := simulation.advance():
             _show(f"round {simulation.round}", metrics)

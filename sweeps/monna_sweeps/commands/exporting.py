@@ -19,14 +19,14 @@ from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, stopping_signals
 from monna_sweeps.reporting.tables.rows import as_csv
 from monna_sweeps.search.standing import Standing, read_standing
-from monna_sweeps.spec import PlannedTrial
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.store import record
-from monna_sweeps.store.copying import copy_finished
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import Outcome
+from monna_sweeps.store.reuse import copy_finished
 from monna_sweeps.store.run import Run
 
 _OWN_FILES = {DEFAULT_FOLDER, "README.md", "results.csv", "versions.txt"}
@@ -74,7 +74,7 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
             bundle.write(draft)
             for name, text in texts.items():
                 (draft / name).write_text(text, encoding="utf-8")
-            _copy_runs(experiment, done, bundle, draft / DEFAULT_FOLDER)
+            _copy_runs(experiment, sweep, done, bundle, draft / DEFAULT_FOLDER)
             if {planned.id for planned in spec.load(draft / file.name).trials} != {each.id for each in sweep.trials}:
                 raise InputError(f"{file}: a copy of it would name other trials. Put its files in its own folder.")
             _point_out(bundle.traces, draft)
@@ -109,7 +109,7 @@ def _draft_of(out: Path) -> Iterator[Path]:
 
 
 def _results(standing: Standing, bundle: Bundle) -> str:
-    rows = reading.rows(standing.sweep, standing.outcomes)
+    rows = reading.rows(standing)
     rows = [{column: bundle.reworded(value) for column, value in row.items()} for row in rows]
     return as_csv(rows, list(rows[0]) if rows else [])
 
@@ -121,18 +121,17 @@ def _versions(done: list[Outcome]) -> str:
     )
 
 
-def _copy_runs(source: Experiment, done: list[Outcome], bundle: Bundle, folder: Path) -> None:
+def _copy_runs(source: Experiment, plan: Plan, done: list[Outcome], bundle: Bundle, folder: Path) -> None:
     target = Experiment.create_anonymous(folder, source.name)
     records = [(_renamed(outcome.planned, bundle), outcome.record) for outcome in done if outcome.record]
-    histories = source.histories(stored for _, stored in records)
     for planned, stored in records:
         # The stored ones have the paths of the run's first attempt, which may have been in another folder.
-        params = {key: str(bundle.reworded(value)) for key, value in planned.trial.flat().items() if key != "rounds"}
+        params = {key: str(bundle.reworded(value)) for key, value in planned.settings.items() if key != "rounds"}
         shared = replace(stored, params=params, tags=_shared(stored.tags, bundle.traces))
         run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=True)
-        copy_finished(source, shared, histories[stored.run_id], run, planned, skipped=_LEFT_OUT)
+        copy_finished(source, shared, source.history(stored), run, planned, skipped=_LEFT_OUT)
     trials = [planned for planned, _ in records]
-    Listing(Ledger(target), trials, trials).write(target)
+    Listing(Ledger(target, plan), trials, trials).write(target)
 
 
 def _renamed(planned: PlannedTrial, bundle: Bundle) -> PlannedTrial:

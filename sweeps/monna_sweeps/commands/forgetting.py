@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.search.standing import listing_of, standing_of
-from monna_sweeps.spec import Sweep
+from monna_sweeps.spec import Plan, Sweep
 from monna_sweeps.spec.picking import pick
 from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import corrections_after
 from monna_sweeps.store.record import TRIAL_ID, Record
 from monna_sweeps.store.signature import Signature
 
@@ -37,7 +36,7 @@ def forget(
     if experiment.is_copy:
         experiment = Experiment.open(location, sweep.name)
     with experiment.lease.hold():
-        ledger, signature = Ledger(experiment), Signature.of(sweep.file, location)
+        ledger, signature = Ledger(experiment, sweep), Signature.of(sweep.file, location)
         standing = standing_of(sweep, ledger.outcome)
         if trials:
             asked = _named(standing.whole(), ledger, trials)
@@ -57,35 +56,35 @@ def forget(
                 experiment.remove(stored)
             if trials:
                 experiment.mark_interrupted()
-                listing_of(sweep, Ledger(experiment)).write(experiment)
+                listing_of(sweep, Ledger(experiment, sweep)).write(experiment)
         return Forgotten(len(runs), len(asked) - len(runs))
 
 
-def _named(sweep: Sweep, ledger: Ledger, trials: Sequence[str]) -> list[Record]:
+def _named(plan: Plan, ledger: Ledger, trials: Sequence[str]) -> list[Record]:
     """A whole trial id may also be one that the file no longer has."""
     runs: dict[str, Record] = {}
     for wanted in trials:
-        if any(planned.id == wanted for planned in sweep.trials):
+        if any(planned.id == wanted for planned in plan.trials):
             found = []
         else:
             found = [stored for stored in ledger.runs.values() if stored.tags[TRIAL_ID] == wanted]
-        runs |= {stored.run_id: stored for stored in found or ledger.runs_of(pick(sweep, wanted))}
+        runs |= {stored.run_id: stored for stored in found or ledger.runs_of(pick(plan, wanted))}
     return list(runs.values())
 
 
-def _unused(sweep: Sweep, ledger: Ledger) -> list[Record]:
-    used = {outcome.record.run_id for outcome in map(ledger.outcome, sweep.trials) if outcome.record}
+def _unused(plan: Plan, ledger: Ledger) -> list[Record]:
+    used = {outcome.record.run_id for outcome in map(ledger.outcome, plan.trials) if outcome.record}
     return [stored for stored in ledger.runs.values() if stored.run_id not in used]
 
 
-def _duplicates(sweep: Sweep, ledger: Ledger) -> set[str]:
+def _duplicates(plan: Plan, ledger: Ledger) -> set[str]:
     """The runs that hold what their trial's current run holds, so that no file loses by their removal."""
     return {
         stored.run_id
-        for outcome in map(ledger.outcome, sweep.trials)
+        for outcome in map(ledger.outcome, plan.trials)
         if outcome.record
         for stored in ledger.runs_of(outcome.planned)
-        if stored.progress == outcome.record.progress and not corrections_after(stored, outcome.planned)
+        if stored.progress == outcome.record.progress and not ledger.predates(stored, outcome.planned)
     }
 
 

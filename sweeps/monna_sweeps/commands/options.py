@@ -10,12 +10,22 @@ from monna_sweeps.store.location import DEFAULT_FOLDER
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The sweep file.")]
 AnyFile = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A sweep file.")]
-Store = Annotated[str | None, typer.Option(metavar="DIR", help=f"The embedded store.  [default: {DEFAULT_FOLDER}]")]
-TrackingUri = Annotated[str | None, typer.Option(metavar="URI", help="An MLflow server.  [env: MLFLOW_TRACKING_URI]")]
-DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="A torchvision root.  [env: MONNA_DATA]")]
-Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster, or auto.  [env: RAY_ADDRESS]")]
+Store = Annotated[
+    str | None, typer.Option(metavar="DIR", help=f"The folder that holds the runs.  [default: {DEFAULT_FOLDER}]")
+]
+TrackingUri = Annotated[
+    str | None, typer.Option(metavar="URI", help="An MLflow server, in place of a folder.  [env: MLFLOW_TRACKING_URI]")
+]
+DataDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The folder of the data sets.  [env: MONNA_DATA; default: ~/.cache/monna]"),
+]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to join, or auto.  [env: RAY_ADDRESS]")
+]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in trial.rounds=600.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the file, as in trial.rounds=600. Repeatable."),
 ]
 
 

@@ -1,61 +1,35 @@
-"""A sweep's rows and models, read without changing its store."""
+"""A sweep's rows and trials, read without changing its store."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import monna
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis.comparison import compare
-from monna_sweeps.search.standing import read_standing
-from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.search.standing import Standing, read_standing
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.spec.picking import pick
-from monna_sweeps.store.checkpoint import NewerFormat, latest_state
-from monna_sweeps.store.experiment import Experiment
-from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import Outcome, flat_rows
+from monna_sweeps.store.outcomes import each_history, flat_rows
 
 
-def rows(sweep: Sweep, outcomes: list[Outcome]) -> list[dict[str, Any]]:
-    """`chosen` says whether a report shows the trial, and is None where the sweep can have no report."""
+def rows(standing: Standing) -> list[dict[str, Any]]:
+    """One for each trial. `chosen` says whether a report shows it, and is None where the sweep can have no report."""
+    plan, outcomes = standing.plan, standing.outcomes
     try:
-        chosen = {outcome.planned.id for outcome in compare(sweep, outcomes, None).shown} if outcomes else set()
+        chosen = {outcome.planned.id for outcome in compare(plan, outcomes, None).shown} if outcomes else set()
     except InputError:
         return [row | {"chosen": None} for row in flat_rows(outcomes)]
     return [row | {"chosen": row["trial_id"] in chosen} for row in flat_rows(outcomes)]
 
 
-def picked(sweep: Sweep, location: Location, wanted: str) -> PlannedTrial:
+def points(standing: Standing, location: Location) -> Iterator[dict[str, Any]]:
+    """One row for each trial, round and metric."""
+    for trial_id, history in each_history(standing.plan, location, standing.outcomes):
+        yield from ({"trial_id": trial_id, **point._asdict()} for point in history)
+
+
+def picked(plan: Plan, location: Location, wanted: str) -> PlannedTrial:
     """The store is read only where a search may have added trials."""
-    return pick(read_standing(sweep, location).whole() if sweep.may_grow else sweep, wanted)
-
-
-def simulation(
-    sweep: Sweep, planned: PlannedTrial, location: Location, device: str, data_dir: Path | None
-) -> monna.Simulation:
-    """A trial that is done as it ended, and any other at its latest checkpoint."""
-    experiment = Experiment.find(location, sweep.name)
-    ledger = Ledger(experiment)
-    outcome = ledger.outcome(planned)
-    if outcome.predates:
-        raise InputError(f"The run of `{planned.name}` predates the correction `{outcome.predates[0]}`. Run the sweep.")
-    if not (experiment and outcome.record):
-        raise InputError(f"The store at {location} has no run of `{planned.name}`. Run the sweep, or name its store.")
-    stored = ledger.runs[outcome.record.run_id]
-    try:
-        state = latest_state(experiment.files(stored), outcome.round if outcome.status == "finished" else None)
-    except NewerFormat as error:
-        raise InputError(str(error)) from None
-    if state is None and stored.round > outcome.round:
-        raise InputError(
-            f"The run of `{planned.name}` went on to round {stored.round}, and no longer has its models of round "
-            f"{outcome.round}. Set `rounds` to {stored.round} to load the later ones, or train it in another store."
-        )
-    if state is None:
-        raise InputError(f"The run of `{planned.name}` has no checkpoint, as after `keep: none` or in an export.")
-    with sweep.blamed():
-        loaded = monna.Simulation(planned.trial, device, data_dir=data_dir)
-    loaded.load_state_dict(state)
-    return loaded
+    return pick(read_standing(plan, location).whole() if plan.may_grow else plan, wanted)

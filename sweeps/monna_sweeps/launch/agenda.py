@@ -10,10 +10,11 @@ from monna_sweeps.launch.messages import Job
 from monna_sweeps.search.course import Course
 from monna_sweeps.search.standing import listing_of
 from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.store import plans
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.outcomes import Outcome, lowered_rounds
-from monna_sweeps.store.reuse import hand_over, take_over
+from monna_sweeps.store.reuse import Twins, hand_over
 from monna_sweeps.store.signature import Signature
 
 # With this many trials in line for each worker, asking the search for more can wait.
@@ -25,8 +26,9 @@ class Agenda:
 
     def __init__(self, sweep: Sweep, experiment: Experiment) -> None:
         self._sweep, self._experiment = sweep, experiment
-        self.course, self.ledger = Course(sweep), Ledger(experiment)
+        self.course, self.ledger = Course(sweep), Ledger(experiment, sweep)
         self._signature = Signature.of(sweep.file, experiment.connection.location)
+        self._twins = Twins(experiment, sweep, self._signature)
         self._seen: set[str] = set()
         self.outstanding: dict[str, PlannedTrial] = {}
         self.copied: Counter[str] = Counter()
@@ -60,9 +62,10 @@ class Agenda:
         return replace(job, tags=job.tags | self._signature.as_maker) if job.is_new else job
 
     def write_list(self) -> Ledger:
-        """Have MLflow list the store as it is now, which is returned. No trial may be running."""
-        ledger = Ledger(self._experiment)
+        """Have MLflow list the store as it is now, which is returned, and keep the plan. No trial may be running."""
+        ledger = Ledger(self._experiment, self._sweep)
         listing_of(self._sweep, ledger).write(self._experiment, self._signature)
+        plans.keep(self._sweep, self._experiment)
         return ledger
 
     def _unseen(self, trials: list[PlannedTrial]) -> list[PlannedTrial]:
@@ -72,7 +75,7 @@ class Agenda:
         self._seen |= {planned.id for planned in trials}
         for planned in trials:
             hand_over(self._experiment, self.ledger, planned)
-        if trials and (copied := take_over(self._experiment, list(map(self.ledger.outcome, trials)), self._signature)):
+        if copied := self._twins.take_over(list(map(self.ledger.outcome, trials))):
             self.copied += copied
             for planned in trials:
                 self.ledger.refresh(planned.id)

@@ -76,7 +76,7 @@ def _data(sweep: Sweep | None, data_dir: Path | None) -> Iterator[Finding]:
         present = ", ".join(sorted(each.name for each in root.glob("[!.]*") if each.is_dir())) or "no data set"
         yield Finding("data", f"{root} holds {present}. Name a sweep file to have its data loaded")
         return
-    for trial in {planned.trial.data_key: planned.trial for planned in sweep.trials}.values():
+    for trial in {trial.data_key: trial for trial in map(sweep.trial, sweep.trials)}.values():
 
         def load(trial: monna.Trial = trial) -> str:
             with sweep.blamed():

@@ -42,7 +42,7 @@ class Supplies:
 
     def load(self, trials: Iterable[PlannedTrial]) -> None:
         with self._sweep.blamed():
-            for trial in (planned.trial for planned in trials):
+            for trial in map(self._sweep.trial, trials):
                 if trial.data_key not in self._sizes:
                     self._keep(trial.data_key, trial.load_data(self._data_dir).arrays())
                 for snapshot in _files_of(trial):
@@ -54,21 +54,21 @@ class Supplies:
     def job_for(self, outcome: Outcome) -> Job:
         self.load([outcome.planned])
         with self._sweep.blamed():
-            job = job_for(outcome, self._data_dir)
+            job = job_for(self._sweep, outcome, self._data_dir)
         return replace(job, arrays={key: self._unsent.pop(key) for key in job.keys if key in self._unsent})
 
     def most_memory(self, trials: Iterable[PlannedTrial]) -> int:
         """The bytes that the largest of these trials needs."""
         with self._sweep.blamed():
-            return max(planned.trial.footprint(self._data_dir).memory_bytes for planned in trials)
+            return max(trial.footprint(self._data_dir).memory_bytes for trial in map(self._sweep.trial, trials))
 
     def _keep(self, key: str, arrays: dict[str, Any]) -> None:
         self._unsent[key] = arrays
         self._sizes[key] = sum(getattr(array, "nbytes", 0) for array in arrays.values())
 
 
-def job_for(outcome: Outcome, data_dir: Path | None) -> Job:
-    planned, trial = outcome.planned, outcome.planned.trial
+def job_for(sweep: Sweep, outcome: Outcome, data_dir: Path | None) -> Job:
+    planned, trial = outcome.planned, sweep.trial(outcome.planned)
     tags = {**labels(planned), "rounds": str(trial.rounds)}
     if notes := trial.notes(data_dir):
         tags["monna.notes"] = " ".join(notes)

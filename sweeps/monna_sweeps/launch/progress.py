@@ -65,7 +65,7 @@ class Progress:
 
     def add(self, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
-            key, rounds = outcome.planned.id, outcome.planned.trial.rounds
+            key, rounds = outcome.planned.id, outcome.planned.rounds
             self._trials[key], self._rounds[key] = outcome.planned, rounds if outcome.is_done else outcome.round
             self._statuses[key] = "done" if outcome.is_done else "pending"
             self._counts[self._statuses[key]] += 1
@@ -82,7 +82,7 @@ class Progress:
         self.most_running = max(self.most_running, self._counts["running"])
         if update.has_ended:
             # A trial that ended early has no rounds left to wait for.
-            self._advance(key, self._trials[key].trial.rounds)
+            self._advance(key, self._trials[key].rounds)
         elif update.status == "running":
             self._advance(key, update.round)
         if update.printed:

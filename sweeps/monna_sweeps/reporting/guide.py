@@ -7,11 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import monna
-from monna_sweeps.reporting.analysis.attacks import explained
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.tables.table import Table, footnotes
-from monna_sweeps.spec import Sweep
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.spec.keys import is_under
 from monna_sweeps.spec.naming import spelt
 
@@ -27,16 +25,16 @@ class Guide:
     """The settings of all trials."""
 
 
-def guide(sweep: Sweep, comparison: Comparison, tables: list[Table]) -> Guide:
-    methods: dict[str, list[monna.Trial]] = defaultdict(list)
-    attacks: dict[str, list[monna.Trial]] = defaultdict(list)
-    for cell in sweep.cells:
+def guide(plan: Plan, comparison: Comparison, tables: list[Table]) -> Guide:
+    methods: dict[str, list[PlannedTrial]] = defaultdict(list)
+    attacks: dict[str, list[PlannedTrial]] = defaultdict(list)
+    for cell in plan.cells:
         if cell.trial:
             place = comparison.axes.place(cell)
             methods[place.method].append(cell.trial)
             if cell.trial.f:
                 attacks[place.attack].append(cell.trial)
-    shared = _common(planned.trial for planned in sweep.trials)
+    shared = _common(plan.trials)
     entries = [entry for table in tables for row in table.rows for entry in row]
     marks = footnotes("".join(entry.marks for entry in entries))
     if any(entry.is_best for row in tables[0].rows for entry in row):
@@ -44,18 +42,18 @@ def guide(sweep: Sweep, comparison: Comparison, tables: list[Table]) -> Guide:
     return Guide(
         methods={name: _method(trials, shared) for name, trials in methods.items()},
         attacks={name: _attack(name, trials) for name, trials in attacks.items()},
-        seeds=_seeds(sorted({planned.trial.seed for planned in sweep.trials})),
+        seeds=_seeds(sorted({planned.seed for planned in plan.trials})),
         marks=marks,
         shared=shared,
     )
 
 
-def _common(trials: Iterable[monna.Trial]) -> dict[str, Any]:
-    first, *rest = (trial.flat() for trial in trials)
+def _common(trials: Iterable[PlannedTrial]) -> dict[str, Any]:
+    first, *rest = (trial.settings for trial in trials)
     return {key: value for key, value in first.items() if value is not None and all(f.get(key) == value for f in rest)}
 
 
-def _method(trials: list[monna.Trial], shared: dict[str, Any]) -> str:
+def _method(trials: list[PlannedTrial], shared: dict[str, Any]) -> str:
     common = _common(trials)
     own = {key: value for key, value in common.items() if key not in shared and not is_under(key, "attack", "seed")}
     if own.get("f_declared") == common.get("f"):
@@ -64,13 +62,13 @@ def _method(trials: list[monna.Trial], shared: dict[str, Any]) -> str:
     settings = ", ".join(f"{key} = {spelt(value)}" for key, value in (named | own).items())
     sentences = [f"{settings}."] if settings else []
     if "aggregator" in common:
-        sentences.append(trials[0].aggregator.entry.summary.replace("`", ""))
+        sentences.append(trials[0].rule_summary)
     return " ".join(sentences)
 
 
-def _attack(name: str, trials: list[monna.Trial]) -> str:
+def _attack(name: str, trials: list[PlannedTrial]) -> str:
     """Methods may have attacks of their own in one column."""
-    texts = {spelt(attack.plain()): explained(attack) for attack in dict.fromkeys(trial.attack for trial in trials)}
+    texts = {spelt(trial.components["attack"]): trial.attack_summary for trial in trials}
     return " ".join(text if spelling == name else f"{spelling}. {text}" for spelling, text in texts.items())
 
 

@@ -7,7 +7,6 @@ from importlib.metadata import version
 
 import jinja2
 
-from monna_sweeps.reporting.analysis.attacks import NOTATION
 from monna_sweeps.reporting.analysis.comparison import Comparison
 from monna_sweeps.reporting.analysis.coverage import skipped
 from monna_sweeps.reporting.figures.drawing import Picture
@@ -17,6 +16,7 @@ from monna_sweeps.reporting.guide import guide
 from monna_sweeps.reporting.tables import widths
 from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.search.standing import Standing, searched_tally
+from monna_sweeps.spec.attack_texts import NOTATION
 
 # At this scale, a figure's text is 9 pixels high.
 _LEAST_PIXELS_AN_INCH = 66
@@ -31,7 +31,7 @@ def render(
     widenings: list[str],
 ) -> str:
     """Fill in page.html. The template escapes every value, so a user's label stays text."""
-    sweep = standing.sweep
+    plan = standing.plan
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("monna_sweeps", "reporting"),
         autoescape=True,
@@ -41,15 +41,15 @@ def render(
     )
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template("page.html").render(
-        name=sweep.name,
+        name=plan.name,
         tally=_tally(standing),
-        skipped=skipped(sweep),
+        skipped=skipped(plan),
         widenings=widenings,
         finding=finding(comparison, standing.breakdowns),
         warnings=warnings,
         tables=tables,
         pictures=gallery.sections,
-        guide=guide(sweep, comparison, tables),
+        guide=guide(plan, comparison, tables),
         notation=NOTATION,
         version=version("monna-sweeps"),
         pieces=widths.pieces,
@@ -60,8 +60,8 @@ def render(
 
 
 def _tally(standing: Standing) -> str:
-    cells = standing.sweep.cells
-    tally = searched_tally(standing.sweep, standing.outcomes)
+    cells = standing.plan.cells
+    tally = searched_tally(standing.plan, standing.outcomes)
     if count := sum(1 for cell in cells if cell.skipped):
         tally += f"; {count} of the grid's {len(cells)} cells skipped"
     return tally

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,9 +20,7 @@ from monna_sweeps.reporting.tables import formats, headline, latex, searches, ta
 from monna_sweeps.reporting.tables.rows import as_spreadsheet
 from monna_sweeps.reporting.tables.table import Table
 from monna_sweeps.search.bisection import ASSUMPTION
-from monna_sweeps.search.standing import Standing, read_standing
-from monna_sweeps.spec import Sweep
-from monna_sweeps.spec.axes import tunable
+from monna_sweeps.search.standing import Standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, read_histories
@@ -41,16 +38,15 @@ class Report:
     warnings: list[str]
 
 
-def write(
-    sweep: Sweep, location: Location, out: Path, tune: Sequence[str] | None = None, further: Iterable[Sweep] = ()
-) -> Report:
-    """Write the report into `out`, and then into the first sweep's experiment.
-
-    Loading a sweep replaces the plug-ins, so `further` should load each only when it is asked for.
-    """
-    standings = [_standing(each, location, tune) for each in itertools.chain([sweep], further)]
+def write(standings: Sequence[Standing], location: Location, out: Path, tune: Sequence[str] | None = None) -> Report:
+    """Write the report of one or more sweeps into `out`, and then into the first one's experiment."""
+    for plan in (standing.listed for standing in standings):
+        if not plan.trials:
+            raise InputError(
+                f"{plan.file}: every cell is skipped, so there is nothing to report. `monna plan` says why."
+            )
     whole = merged(standings)
-    comparison = compare(whole.sweep, whole.outcomes, tune)
+    comparison = compare(whole.plan, whole.outcomes, tune)
     experiments = _Experiments(standings, location)
     histories = experiments.histories(comparison.shown)
     widened = [sentence for standing in standings for sentence in widenings(standing)]
@@ -58,7 +54,7 @@ def write(
     tables = _tables(whole, comparison, histories, widened)
     all_curves = curves.gather(comparison, histories)
     gallery = draw_all(comparison, all_curves, tables.get("recall"), experiments.artifact)
-    warnings = comparison.warnings + lack_of_suite(whole.sweep) + gallery.warnings
+    warnings = comparison.warnings + lack_of_suite(whole.plan) + gallery.warnings
     warnings += _lacking_letters(tables.values(), gallery)
 
     files = {}
@@ -73,7 +69,7 @@ def write(
 
     warnings += folder.replace_report(files, out)
     try:
-        experiments.log("report" if len(standings) == 1 else f"report of {whole.sweep.name}", files)
+        experiments.log("report" if len(standings) == 1 else f"report of {whole.plan.name}", files)
     except (OSError, ServiceError) as error:
         warnings.append(f"The report is written, but not logged to MLflow. {error}")
     return Report(out / folder.PAGE, _summary(comparison, tables), warnings)
@@ -84,7 +80,7 @@ class _Experiments:
 
     def __init__(self, standings: Sequence[Standing], location: Location) -> None:
         self._standings, self._location = standings, location
-        self._experiments = [Experiment.require(location, standing.sweep.name) for standing in standings]
+        self._experiments = [Experiment.require(location, standing.plan.name) for standing in standings]
         self._sweep_of_run = {
             outcome.record.run_id: index
             for index, standing in enumerate(standings)
@@ -96,7 +92,7 @@ class _Experiments:
         histories: Histories = {}
         for index, standing in enumerate(self._standings):
             own = [each for each in outcomes if each.record and self._sweep_of_run[each.record.run_id] == index]
-            histories |= read_histories(standing.sweep, self._location, own)
+            histories |= read_histories(standing.plan, self._location, own)
         return histories
 
     def artifact(self, outcome: Outcome, name: str) -> Any:
@@ -111,16 +107,6 @@ class _Experiments:
             self._experiments[0].log_files(run_name, Path(copy))
 
 
-def _standing(sweep: Sweep, location: Location, tune: Sequence[str] | None) -> Standing:
-    if not sweep.trials:
-        raise InputError(f"{sweep.file}: every cell is skipped, so there is nothing to report. `monna plan` says why.")
-    # What a search ruled out for one choice may matter to another.
-    is_as_searched = tune is None or tunable(sweep, [axis for axis in tune if axis in sweep.axes]) == tunable(
-        sweep, None
-    )
-    return read_standing(sweep if is_as_searched else replace(sweep, search=None), location)
-
-
 def _tables(whole: Standing, comparison: Comparison, histories: Histories, widened: list[str]) -> dict[str, Table]:
     """Make the tables for which there are results, by name and in the order of the page."""
     tables = [
@@ -131,12 +117,12 @@ def _tables(whole: Standing, comparison: Comparison, histories: Histories, widen
         searches.selection(comparison, widened),
         tabulation.further_scores(comparison),
         tabulation.own_metrics(comparison),
-        tabulation.graphs(whole.sweep),
+        tabulation.graphs(whole.plan),
         tabulation.weight(comparison, histories),
         tabulation.trust(comparison),
         tabulation.recall(comparison),
         tabulation.costs(comparison),
-        tabulation.gaps(whole.sweep, whole.outcomes),
+        tabulation.gaps(whole.plan, whole.outcomes),
     ]
     return {table.name: table for table in tables if table}
 

@@ -38,7 +38,7 @@ class Bisection:
         self._listed, self._terms, self._within = cells, terms, within
         self._clean = [cell for cell in cells if cell.values["f"] == 0]
         listed = sorted({int(cell.values["f"]) for cell in cells if cell.trial} | {0})
-        is_open = terms.grid.methods[cells[0].method].is_f_open
+        is_open = terms.plan.takes_any_f(cells[0])
         self._fs: Sequence[int] = range(max(self._largest_minority(), listed[-1]) + 1) if is_open else listed
         # Places in `_fs`: all up to the low one hold, and none from the high one on.
         self._low, self._high = 0, len(self._fs)
@@ -90,14 +90,14 @@ class Bisection:
 
     def _at(self, f: int) -> list[Cell]:
         listed = [cell for cell in self._listed if cell.values["f"] == f]
-        return listed or [self._terms.grid.moved(cell, "f", f) for cell in self._clean]
+        return listed or [self._terms.plan.moved(cell, "f", f) for cell in self._clean]
 
     def _largest_minority(self) -> int:
         """That the method's bounds allow."""
 
         def is_too_many(f: int) -> bool:
             try:
-                trials = (self._terms.grid.moved(cell, "f", f).trial for cell in self._clean)
+                trials = (self._terms.plan.moved(cell, "f", f).trial for cell in self._clean)
                 return not any(trial and trial.f < trial.honest for trial in trials)
             except InputError:
                 return True

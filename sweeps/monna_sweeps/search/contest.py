@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, replace
 from monna_sweeps.errors import InputError
 from monna_sweeps.search.steps import beyond
 from monna_sweeps.search.validation import Validation, Worst, can_count_backdoors
-from monna_sweeps.spec import Cell
+from monna_sweeps.spec import Cell, Plan
 from monna_sweeps.spec.axes import Axes, Values
-from monna_sweeps.spec.grid import Grid
 from monna_sweeps.spec.measure import Measure
 
 Scores = Mapping[str, Validation | None]
@@ -26,7 +25,7 @@ Threat = tuple[Values, str]
 class Terms:
     """What all contests of a sweep share."""
 
-    grid: Grid
+    plan: Plan
     axes: Axes
     measure: Measure
     widen: int
@@ -150,10 +149,10 @@ class Contest:
             place = axes.place(cell)
             candidate = entrants.setdefault(place.candidate, Candidate(place.candidate))
             candidate.cells.append(cell)
-            if cell.trial and cell.trial_id:
-                candidate.trials.add(cell.trial_id)
+            if cell.trial:
+                candidate.trials.add(cell.trial.id)
                 candidate.unmet.setdefault((place.setting, place.attack), []).append(cell)
-                danger[place.setting, place.attack] = cell.trial.f, cell.trial.attack.name == "ascent"
+                danger[place.setting, place.attack] = cell.trial.f, cell.trial.component("attack") == "ascent"
         # The order decides only the cost. Attacks that use the loss are usually the worst, and the later ones of those.
         self._threats += [
             threat for threat in sorted(danger, key=danger.__getitem__)[::-1] if threat not in self._threats
@@ -196,8 +195,8 @@ class Contest:
         return step
 
     def _widenable(self) -> list[str]:
-        axes, method = self._terms.axes, self._terms.grid.methods[self._candidates[0].cells[0].method]
-        return [axis for axis in axes.tuned if axis in method.axes and axes.is_numeric(axis) and self._tried(axis)[1:]]
+        axes, crossed = self._terms.axes, self._terms.plan.axes_of(self._candidates[0].cells[0])
+        return [axis for axis in axes.tuned if axis in crossed and axes.is_numeric(axis) and self._tried(axis)[1:]]
 
     def _tried(self, axis: str) -> list[float]:
         return sorted({candidate.cells[0].values[axis] for candidate in self._candidates})
@@ -213,7 +212,7 @@ class Contest:
             edge = [cell for each in self._candidates for cell in each.cells if cell.values[axis] == won]
             for value in beyond(tried if won == tried[-1] else tried[::-1]):
                 with suppress(InputError):
-                    cells = [self._terms.grid.moved(cell, axis, value) for cell in edge]
+                    cells = [self._terms.plan.moved(cell, axis, value) for cell in edge]
                     if any(cell.trial for cell in cells):
                         self._widened[axis] += 1
                         self._enter(cells)

@@ -7,47 +7,47 @@ from collections import defaultdict
 from monna_sweeps.search.bisection import Bisection, Breakdown
 from monna_sweeps.search.contest import Contest, Terms
 from monna_sweeps.search.validation import Validation
-from monna_sweeps.spec import Cell, PlannedTrial, Sweep
+from monna_sweeps.spec import Cell, Plan, PlannedTrial
 from monna_sweeps.spec.axes import Axes, tunable
-from monna_sweeps.spec.measure import Measure
+from monna_sweeps.spec.plan import trials_of
 from monna_sweeps.store.outcomes import Outcome
 
 
 class Course:
     """A sweep with no `search` needs all its trials from the start."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._scores: dict[str, Validation | None] = {}
-        self._parts: list[Contest | Bisection] = _parts(sweep)
+        self._parts: list[Contest | Bisection] = _parts(plan)
 
     def note(self, outcome: Outcome) -> None:
         """Of a trial that is done or has failed. A search never reads a test score."""
         if self._parts:
-            validation = Validation.of(outcome, Measure.of(outcome.planned.trial))
+            validation = Validation.of(outcome, outcome.planned.measure)
             self._scores[outcome.planned.id] = validation if outcome.is_done else None
 
     def needed(self) -> list[PlannedTrial]:
         """The trials that it waits for. Some of them may have ended."""
         if not self._parts:
-            return self._sweep.trials
-        return self._sweep.planned([cell for contest in self._contests() for cell in contest.awaited()])
+            return self._plan.trials
+        return trials_of([cell for contest in self._contests() for cell in contest.awaited()])
 
     def likely(self) -> list[PlannedTrial]:
         """For workers that would stand idle. Their scores count only once they are needed."""
-        return self._sweep.planned([cell for contest in self._contests() for cell in contest.likely()])
+        return trials_of([cell for contest in self._contests() for cell in contest.likely()])
 
-    def sweep(self) -> Sweep:
+    def plan(self) -> Plan:
         """With the cells that the search has added, and without the trials that it has ruled out."""
         if not self._parts:
-            return self._sweep
+            return self._plan
         self._advance()
-        return self._sweep.with_cells([cell for part in self._parts for cell in part.cells()])
+        return self._plan.with_cells([cell for part in self._parts for cell in part.cells()])
 
     def size(self) -> tuple[int, int]:
         """The least and the most trials in all, if none fails."""
         if not self._parts:
-            return len(self._sweep.trials), len(self._sweep.trials)
+            return len(self._plan.trials), len(self._plan.trials)
         contests = self._contests()
         asked = len({trial_id for contest in contests for trial_id in contest.asked})
         further = [each.further() for each in contests] + [each.further() for each in self._bisections()]
@@ -69,15 +69,15 @@ class Course:
         return [each for part in self._parts for each in (part.contests if isinstance(part, Bisection) else [part])]
 
 
-def _parts(sweep: Sweep) -> list[Contest | Bisection]:
-    if not (sweep.search and sweep.grid and sweep.trials):
+def _parts(plan: Plan) -> list[Contest | Bisection]:
+    if not (plan.search and plan.trials):
         return []
-    axes, breakdown = Axes(sweep, tunable(sweep, None)), sweep.search.breakdown
-    terms = Terms(sweep.grid, axes, Measure.shared_by(sweep), sweep.search.widen)
+    axes, breakdown = Axes(plan, tunable(plan, None)), plan.search.breakdown
+    terms = Terms(plan, axes, plan.measure, plan.search.widen)
     groups: dict[tuple[object, ...], list[Cell]] = defaultdict(list)
-    for cell in sweep.cells:
+    for cell in plan.cells:
         place = axes.place(cell)
-        if breakdown and "f" in sweep.grid.methods[cell.method].axes:
+        if breakdown and "f" in plan.axes_of(cell):
             groups[breakdown.within, place.method, axes.apart_from_f(place.setting)].append(cell)
         else:
             groups[None, axes.known_to_defender(place.line)].append(cell)

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from monna.config.choice import Choice
 from monna.errors import nearest
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec import Cell, Sweep
 from monna_sweeps.spec.keys import is_defence, is_defenders, is_under
 from monna_sweeps.spec.naming import spelt
+from monna_sweeps.spec.plan import Cell, Plan, PlannedTrial
 
 Values = tuple[str, ...]
 """One label for each of some axes."""
@@ -39,48 +38,44 @@ class Place:
         return self.setting, self.method
 
 
-def tunable(sweep: Sweep, asked: Sequence[str] | None) -> list[str]:
+def tunable(plan: Plan, asked: Sequence[str] | None) -> list[str]:
     """Those of the axes asked for that offer a choice."""
     for axis in asked or []:
-        if axis not in sweep.axes:
-            raise InputError(f"--tune {axis}: the grid of {sweep.file} has no such axis.{nearest(axis, sweep.axes)}")
+        if axis not in plan.axes:
+            raise InputError(f"--tune {axis}: the grid of {plan.file} has no such axis.{nearest(axis, plan.axes)}")
         if not is_defenders(axis):
             raise InputError(f"--tune {axis}: a defender cannot choose that, so the report shows all its values.")
-    wanted = tuned_by(sweep) if asked is None else asked
-    return [axis for axis, values in sweep.axes.items() if axis in wanted and values[1:]]
+    wanted = tuned_by(plan) if asked is None else asked
+    return [axis for axis, values in plan.axes.items() if axis in wanted and values[1:]]
 
 
-def tuned_by(sweep: Sweep) -> list[str]:
-    return ["lr"] if sweep.search is None or sweep.search.tune is None else sweep.search.tune
+def tuned_by(plan: Plan) -> list[str]:
+    return ["lr"] if plan.search is None or plan.search.tune is None else plan.search.tune
 
 
 class Axes:
-    def __init__(self, sweep: Sweep, tuned: list[str]) -> None:
-        self._sweep = sweep
-        self._labels = {axis: _labels(sweep, axis) for axis in sweep.axes}
-        self._numeric = {axis for axis, values in sweep.axes.items() if all(map(_is_number, values))}
+    def __init__(self, plan: Plan, tuned: list[str]) -> None:
+        self._plan = plan
+        self._labels = {axis: _labels(plan, axis) for axis in plan.axes}
+        self._numeric = {axis for axis, values in plan.axes.items() if all(map(_is_number, values))}
         varied = [
             axis
-            for axis, values in sweep.axes.items()
+            for axis, values in plan.axes.items()
             if len({self.label(axis, value) for value in values}) > 1 and axis != "seed"
         ]
         self.tuned = [axis for axis in varied if axis in tuned]
         self._attack = [axis for axis in varied if is_under(axis, "attack")]
         rest = [axis for axis in varied if axis not in self.tuned + self._attack]
-        self._method = [] if sweep.methods else list(filter(is_defence, rest))
-        variants = [axis for axis in rest if axis in sweep.own_axes and is_defenders(axis)]
-        self._variants = _varied_by_method(sweep.cells, variants)
+        self._method = [] if plan.methods else list(filter(is_defence, rest))
+        variants = [axis for axis in rest if axis in plan.own_axes and is_defenders(axis)]
+        self._variants = _varied_by_method(plan.cells, variants)
         self.settings = [axis for axis in rest if axis not in self._method + variants]
 
-        trials = [planned.trial for planned in sweep.trials]
-        names = {
-            cell.attack_label or (cell.trial.attack.name if self._attack else spelt(cell.trial.attack.plain()))
-            for cell in sweep.cells
-            if cell.trial and cell.trial.f
-        } or {"no attack"}
+        names = {self._attack_name(cell, cell.trial) for cell in plan.cells if cell.trial and cell.trial.f}
+        names = names or {"no attack"}
         self._only_attack = names.pop() if len(names) == 1 else "own attack"
-        parts = ({trial.protocol.name for trial in trials}, {trial.aggregator.name for trial in trials})
-        self._only_method = ", ".join(name for names in parts if len(names) == 1 for name in names) or sweep.name
+        parts = ({planned.component(key) for planned in plan.trials} for key in ("protocol", "aggregator"))
+        self._only_method = ", ".join(name for names in parts if len(names) == 1 for name in names) or plan.name
 
     def label(self, axis: str, value: Any) -> str:
         return self._labels[axis].get(repr(value)) or spelt(value)
@@ -120,17 +115,23 @@ class Axes:
     def known_to_defender(self, line: Line) -> tuple[object, ...]:
         """Lines that a defender cannot tell apart share one choice. It knows `f_declared`, which by default is f."""
         setting, method = line
-        if self._sweep.search and self._sweep.search.breakdown:
+        if self._plan.search and self._plan.search.breakdown:
             return line
         return method, frozenset(self._declared[line]), self.apart_from_f(setting)
 
     def apart_from_f(self, setting: Values) -> Values:
         return tuple(value for axis, value in zip(self.settings, setting, strict=True) if axis != "f")
 
+    def _attack_name(self, cell: Cell, planned: PlannedTrial) -> str:
+        """Without its options where an axis shows some of them."""
+        if cell.attack_label:
+            return cell.attack_label
+        return planned.component("attack") if self._attack else spelt(planned.components["attack"])
+
     @cached_property
     def _declared(self) -> dict[Line, set[int]]:
         declared = defaultdict(set)
-        for cell in self._sweep.cells:
+        for cell in self._plan.cells:
             if cell.trial:
                 declared[self.place(cell).line].add(cell.trial.f_declared)
         return declared
@@ -169,18 +170,23 @@ def _varied_by_method(cells: list[Cell], axes: list[str]) -> dict[str | None, li
     return {method: [axis for axis in axes if len(values[axis]) > 1] for method, values in seen.items()}
 
 
-def _labels(sweep: Sweep, axis: str) -> dict[str, str]:
+def _is_chosen(planned: PlannedTrial, axis: str, value: Any) -> bool:
+    """Whether the value is a mapping that names the trial's component. At f = 0 no attack is."""
+    return isinstance(value, dict) and axis in planned.components and planned.component(axis) == value.get("name")
+
+
+def _labels(plan: Plan, axis: str) -> dict[str, str]:
     """By the `repr` of each written value. An option that only repeats its default is left out."""
-    labels = {repr(value): spelt(value) for value in sweep.axes[axis]}
-    for cell in sweep.cells:
+    labels = {repr(value): spelt(value) for value in plan.axes[axis]}
+    for cell in plan.cells:
         if axis not in cell.values:
             labels[ABSENT] = ABSENT
             continue
-        value, chosen = cell.values[axis], getattr(cell.trial, axis, None)
+        value, planned = cell.values[axis], cell.trial
         if axis == "attack" and cell.attack_label and isinstance(value, dict) and "label" in value:
             labels[repr(value)] = cell.attack_label
-        elif isinstance(value, dict) and isinstance(chosen, Choice) and chosen.name == value.get("name"):
-            kept = {key: option for key, option in value.items() if key == "name" or key in chosen.changed()}
+        elif planned and _is_chosen(planned, axis, value):
+            kept = {key: option for key, option in value.items() if key == "name" or key in planned.options(axis)}
             labels[repr(value)] = spelt(kept)
         elif repr(value) not in labels:
             labels[repr(value)] = spelt(value)

@@ -6,49 +6,36 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import monna
 from monna.capture import Capture
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import document, labels, schema, suites
+from monna_sweeps.spec.facts import Facts
 from monna_sweeps.spec.keys import is_under
 from monna_sweeps.spec.methods import Method, methods_of
+from monna_sweeps.spec.plan import Cell
 from monna_sweeps.spec.settings import STAGE_LISTS, merge, value_in
 
 _LONGEST_RANGE = 10
 _UNSET = object()
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One method at one point of the grid. Several cells may share a trial, as all attacks do at f = 0."""
-
-    method: str | None
-    values: dict[str, Any]
-    """Each axis's value, as written. Of an axis that the method lacks, its setting if the file has one."""
-    trial: monna.Trial | None
-    trial_id: str | None
-    skipped: str | None
-    """Why there is no trial."""
-    attack_label: str | None = None
-    is_ruled_out: bool = False
-    """Whether a search has shown that its trial cannot change the choice."""
-
-
 class Grid:
     def __init__(self, written: schema.SweepFile, capture: Capture, tight_commas: dict[str, str]) -> None:
-        self._trial, self._capture = written.trial, capture
+        self._trial, self._capture, self._facts = written.trial, capture, Facts()
+        self.trials: dict[str, monna.Trial] = {}
+        """By id, as the first cell that had each."""
+        self.spellings: list[monna.Trial] = []
+        """One for every cell. Two may be one trial and yet differ, as when they name copies of a file."""
         self.methods = {method.label: method for method in methods_of(written)}
         distinct: dict[str, dict[str, Any]] = {axis: {} for axis in written.grid}
         for method in self.methods.values():
             for axis, values in method.axes.items():
                 distinct.setdefault(axis, {}).update((repr(value), value) for value in values)
         self.axes = {axis: list(values.values()) for axis, values in distinct.items() if values}
-        """Each with the values of all methods."""
         self.own_axes = frozenset(axis for axis in self.axes if not written.grid.get(axis, [])[1:])
-        """Those that vary only in the grids of methods, if at all."""
         self._ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in self.axes}
 
     @property
@@ -81,16 +68,23 @@ class Grid:
         try:
             trial = monna.Trial.from_settings(settings | {"attack": attack} if label else settings, self._capture)
         except monna.BoundError as error:
-            return Cell(method.label, shown, None, None, str(error), label)
+            return Cell(method.label, shown, None, str(error), label)
         except monna.SettingError as error:
             _refuse_commas({key: spelling for key, spelling in self._ambiguous.items() if key == error.key})
             where = f"method `{method.label}`: " if method.label else ""
             hint = _hint(error.key, self._trial | method.settings | values, is_axis=is_under(error.key, *values))
             raise InputError(f"{where}{error}{hint}") from None
-        if self._ambiguous:
-            flat = trial.flat()
-            _refuse_commas({key: text for key, text in self._ambiguous.items() if isinstance(flat.get(key), float)})
-        return Cell(method.label, shown, trial, trial.id, None, label)
+        planned = self._facts.of(trial, method.label)
+        real = [key for key in self._ambiguous if isinstance(planned.settings.get(key), float)]
+        _refuse_commas({key: self._ambiguous[key] for key in real})
+        first = self.trials.setdefault(planned.id, trial)
+        if first.rounds != trial.rounds:
+            raise InputError(
+                f"two cells differ only in `rounds` ({first.rounds} and {trial.rounds}), so they are one "
+                "trial. Keep the longer: its curves pass through the shorter."
+            )
+        self.spellings.append(trial)
+        return Cell(method.label, shown, planned, None, label)
 
 
 def _refuse_commas(spellings: dict[str, str]) -> None:

@@ -7,10 +7,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import monna
-from monna_sweeps.errors import InputError
-from monna_sweeps.spec import Sweep
-
 TEST_BACKDOOR, VALIDATION_BACKDOOR = "final_test_backdoor_success", "final_val_backdoor_success"
 # An error is divided by the share that a backdoor misses, and must stay finite.
 _LEAST_MISSED = 1e-3
@@ -20,19 +16,6 @@ _LEAST_MISSED = 1e-3
 class Measure:
     name: str
     lower_is_better: bool
-
-    @classmethod
-    def of(cls, trial: monna.Trial) -> Measure:
-        task = trial.task()
-        return cls(task.score, task.lower_is_better)
-
-    @classmethod
-    def shared_by(cls, sweep: Sweep) -> Measure:
-        first, *others = dict.fromkeys(cls.of(planned.trial) for planned in sweep.trials)
-        if others:
-            problem = f"its tasks rank by {first.name} and by {others[0].name}, which one table cannot compare."
-            raise InputError(f"{sweep.file}: {problem} Report on one at a time, with --set.")
-        return first
 
     @property
     def is_share(self) -> bool:

@@ -21,7 +21,7 @@ class Method:
     """The axes that override `trial`, as its settings do."""
     on_graphs: list[Any]
     """The attacks that only its cells on a graph get."""
-    is_f_open: bool = False
+    takes_any_f: bool = False
     """Whether a breakdown may try any f, rather than those listed."""
 
     @property
@@ -60,7 +60,7 @@ def _with_f(methods: list[Method], written: SweepFile) -> list[Method]:
     def with_f(method: Method) -> Method:
         if "f" not in method.axes:
             first = value_in(written.trial, "f", 0) or 1
-            return replace(method, axes={"f": [0, first], **method.axes}, own=method.own | {"f"}, is_f_open=True)
+            return replace(method, axes={"f": [0, first], **method.axes}, own=method.own | {"f"}, takes_any_f=True)
         if not all(type(f) in (int, float) for f in method.axes["f"]):
             raise InputError("search.breakdown: the values of the axis `f` must be numbers.")
         return replace(method, axes=method.axes | {"f": sorted({0, *method.axes["f"]})})

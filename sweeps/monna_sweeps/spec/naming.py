@@ -4,22 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-import monna
-
-
-@dataclass(frozen=True)
-class PlannedTrial:
-    id: str
-    trial: monna.Trial
-    method: str | None
-    """The label of the first cell that has this trial."""
-    name: str
-    """The method and the settings that the grid varies."""
-    group: str
-    """The name without the seed."""
+from monna_sweeps.spec.plan import Cell, PlannedTrial
 
 
 class Names:
@@ -28,43 +16,40 @@ class Names:
     What a name shows is decided by the trials that the file lists, so those that a search adds rename none.
     """
 
-    def __init__(
-        self, listed: Mapping[str, tuple[monna.Trial, str | None]], varied: Mapping[str | None, list[str]]
-    ) -> None:
+    def __init__(self, listed: list[PlannedTrial], varied: Mapping[str | None, list[str]]) -> None:
         self._varied = {method: ["n" if axis == "honest" else axis for axis in axes] for method, axes in varied.items()}
         self._roots = {
             method: list(dict.fromkeys(axis.partition(".")[0] for axis in axes))
             for method, axes in self._varied.items()
         }
-        flats = {trial_id: trial.flat() for trial_id, (trial, _) in listed.items()}
         self._seen: dict[tuple[Any, ...], set[Any]] = defaultdict(set)
-        for trial_id, (_, method) in listed.items():
-            for key, value in flats[trial_id].items():
-                if key.partition(".")[0] in self._roots[method]:
-                    self._seen[_scope(flats[trial_id], key, method)].add(value)
-        self._named = {
-            (trial_id, method): self._name(trial_id, trial, method, flats[trial_id])
-            for trial_id, (trial, method) in listed.items()
-        }
+        for planned in listed:
+            for key, value in self._under_axes(planned).items():
+                self._seen[_scope(planned, key)].add(value)
 
-    def of(self, trial_id: str, trial: monna.Trial, method: str | None) -> PlannedTrial:
-        if (trial_id, method) not in self._named:
-            self._named[trial_id, method] = self._name(trial_id, trial, method, trial.flat())
-        return self._named[trial_id, method]
-
-    def _name(self, trial_id: str, trial: monna.Trial, method: str | None, flat: dict[str, Any]) -> PlannedTrial:
-        varied, roots = self._varied[method], self._roots[method]
-        keys = [key for key in flat if key in varied or len(self._seen.get(_scope(flat, key, method), ())) > 1]
+    def named(self, cell: Cell) -> Cell:
+        """The cell, with a name and a group for its trial."""
+        if (planned := cell.trial) is None:
+            return cell
+        varied, roots = self._varied[planned.method], self._roots[planned.method]
+        keys = [key for key in self._under_axes(planned) if key in varied or len(self._seen[_scope(planned, key)]) > 1]
         keys.sort(key=lambda key: roots.index(key.partition(".")[0]))
-        words = {"": method} | {key: f"{key}={flat[key]}" for key in keys}
-        name = " ".join(word for word in words.values() if word) or flat["protocol"]
-        group = " ".join(word for key, word in words.items() if word and key != "seed") or flat["protocol"]
-        return PlannedTrial(trial_id, trial, method, name, group)
+        name, group = _name(planned, keys), _name(planned, [key for key in keys if key != "seed"])
+        return replace(cell, trial=replace(planned, name=name, group=group))
+
+    def _under_axes(self, planned: PlannedTrial) -> dict[str, Any]:
+        roots = self._roots[planned.method]
+        return {key: value for key, value in planned.settings.items() if key.partition(".")[0] in roots}
 
 
-def _scope(flat: dict[str, Any], key: str, method: str | None) -> tuple[Any, ...]:
+def _name(planned: PlannedTrial, keys: list[str]) -> str:
+    words = [planned.method, *(f"{key}={planned.settings[key]}" for key in keys)]
+    return " ".join(filter(None, words)) or planned.settings["protocol"]
+
+
+def _scope(planned: PlannedTrial, key: str) -> tuple[Any, ...]:
     """An option is shown only where it tells apart two uses of one component."""
-    return method, key, flat.get(key.rpartition(".")[0])
+    return planned.method, key, planned.settings.get(key.rpartition(".")[0])
 
 
 def spelt(value: Any) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec.sweep import PlannedTrial, Sweep
+from monna_sweeps.spec.plan import Plan, PlannedTrial
 
 _SHORTEST_PREFIX, _MOST_LISTED = 4, 8
 
 
-def pick(sweep: Sweep, wanted: str) -> PlannedTrial:
+def pick(plan: Plan, wanted: str) -> PlannedTrial:
     """By its name, its id or the start of that, or enough words of its name in any order."""
-    words, trials = wanted.split(), sweep.trials
+    words, trials = wanted.split(), plan.trials
     found = (
         [planned for planned in trials if planned.name.split() == words]
         or [planned for planned in trials if len(wanted) >= _SHORTEST_PREFIX and planned.id.startswith(wanted)]
@@ -20,4 +20,4 @@ def pick(sweep: Sweep, wanted: str) -> PlannedTrial:
         return found[0]
     problem = f"{len(found)} trials match {wanted!r}. Add a word, or give an id" if found else f"no trial is {wanted!r}"
     listed = "".join(f"\n  {planned.id}  {planned.name}" for planned in (found or trials)[:_MOST_LISTED])
-    raise InputError(f"{sweep.file}: {problem}. `monna plan` lists them all, such as:{listed}")
+    raise InputError(f"{plan.file}: {problem}. `monna plan` lists them all, such as:{listed}")

@@ -72,14 +72,27 @@ class Section(BaseModel):
 
 
 class Resources(Section):
+    """What each trial gets of a machine: the section `resources`."""
+
     cpus: float = Field(1, ge=0.01)
+    """The cores for each trial, and so its number of threads."""
     gpus: Annotated[float | Literal["auto"], BeforeValidator(_share_of_gpu)] = "auto"
+    """The share of one GPU for each trial, from 0.01 to 1, or 0 for the CPU.
+
+    `auto` is a quarter of one if there are GPUs, and more for a trial that needs the memory. A share limits how many
+    trials are placed on a GPU, and not the memory that each takes.
+    """
 
 
 class Cadence(Section):
+    """When a running trial saves its state, and what stays of it: the section `checkpoint`."""
+
     every_seconds: float | None = Field(None, gt=0)
+    """The time between checkpoints. It is 60 unless `every_rounds` is set."""
     every_rounds: int | None = Field(None, gt=0)
+    """The rounds between checkpoints. If `every_seconds` is set too, either one triggers."""
     keep: Literal["last", "none"] = "last"
+    """Whether a finished trial keeps its last checkpoint. Without one, more `rounds` train it again from round 0."""
 
     def is_due(self, round: int, seconds_since_last: float) -> bool:
         if self.every_rounds and round % self.every_rounds == 0:
@@ -89,14 +102,34 @@ class Cadence(Section):
 
 
 class Breakdown(Section):
+    """A search for the largest f that each method withstands: the section `search.breakdown`.
+
+    It bisects among the values of the axis `f`, or else among all that leave an honest majority and keep the method's
+    bounds. It assumes that harm grows with f.
+    """
+
     within: float = Field(gt=0)
+    """How far the worst-case validation score may fall below that at f = 0. For accuracy, 0.1 is ten points."""
 
 
 class Search(Section):
+    """Which trials to leave out or add as the scores come in: the section `search`.
+
+    A search chooses the tuned values that the full grid would give, but trains only the trials that can change that
+    choice. It looks at validation data only.
+
+    Example:
+        ```yaml
+        search: {tune: [lr], widen: 2, breakdown: {within: 0.1}}
+        ```
+    """
+
     tune: Annotated[list[str] | None, BeforeValidator(_listed)] = None
-    """None stands for `lr`, if that is an axis."""
+    """The axes whose values are chosen for each method. By default it is `lr`, if that is an axis."""
     widen: int = Field(default=0, ge=0, le=20, strict=True)
+    """How many values may be added to each tuned axis of numbers, one at a time, while the best lies at its edge."""
     breakdown: Breakdown | None = None
+    """Also find the largest f that each method withstands."""
 
 
 class _OwnGrid(BaseModel):
@@ -108,14 +141,45 @@ def _with_checked_grid(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class SweepFile(Section):
+    """The keys of a sweep file. A key that starts with `x-` is ignored, and so is a place for YAML anchors.
+
+    Example:
+        ```yaml
+        trial: {dataset: digits, n: 16, rounds: 300}
+        methods:
+          MoNNA: {aggregator: nna, momentum: 0.99}
+          BRIDGE: {aggregator: trimmed_mean, momentum: 0}
+        grid:
+          f: [0, 3]
+          attack: [sign_flip, {name: alie, z: search}]
+          seed: [0, 1, 2]
+        ```
+    """
+
     name: Label
+    """The name of the MLflow experiment, by default the file's stem. Files with the same name share their trials."""
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
+    """Python files with your own components. Paths, here and in settings, start at the sweep file's folder."""
     trial: Settings = {}
+    """The settings that all trials share, as `monna.Trial` takes them. A dotted key, as `attack.z`, sets an option."""
     methods: dict[Label, Annotated[Settings, AfterValidator(_with_checked_grid)]] = {}
+    """Bundles of settings by their labels, each of which is crossed with the grid.
+
+    A method overrides `trial`. If it sets an axis of `grid` it pins that axis, as `{f: 0}` does for a reference row. It
+    may have a `grid` of its own, whose axes replace a shared axis or setting of the same key.
+    """
     grid: Axes = {}
+    """The axes: each is one setting with a list of values, and every combination is a cell.
+
+    A key cannot also be in `trial`. Cells that are the same trial run once, and a cell that breaks a rule's bound on n
+    and f is skipped.
+    """
     search: Search | None = None
+    """Train only the trials that matter, widen an axis, or find the largest f. Without it, every cell is trained."""
     resources: Resources = Resources.model_validate({})
+    """The cores and the share of a GPU for each trial."""
     checkpoint: Cadence = Cadence.model_validate({})
+    """How often a trial saves its state, and whether a finished one keeps it."""
 
 
 def validate(content: dict[str, Any]) -> SweepFile:

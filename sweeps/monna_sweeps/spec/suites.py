@@ -62,7 +62,7 @@ def _members(values: list[Any], suites: Mapping[str, Sequence[Any]]) -> list[Any
 
 def _check_built_in(suite: Sequence[Any]) -> None:
     for attack in suite:
-        if (name := attack["name"] if isinstance(attack, dict) else attack) in registry.attack.displaced:
+        if registry.attack.is_hidden(name := attack["name"] if isinstance(attack, dict) else attack):
             raise InputError(
                 f"a suite needs the built-in attack `{name}`, whose name a plug-in has taken. Rename yours."
             )

@@ -9,18 +9,11 @@ _FEW_NODES = 0.1
 
 
 def caveats(outcomes: list[Outcome]) -> list[str]:
-    trials = (outcome.planned.trial for outcome in outcomes if outcome.is_done)
-    warnings = list(dict.fromkeys(caveat for trial in trials for caveat in trial.protocol().caveats(trial)))
+    warnings = list(dict.fromkeys(caveat for each in outcomes if each.is_done for caveat in each.planned.caveats))
     if spared := [outcome for outcome in outcomes if outcome.was_spared]:
         warnings.append(
             f"Never attacked: {_counted(spared)}. The protocol passed no attacker's message through an exchange to an "
             "honest node, so these results say nothing about robustness."
-        )
-    if blind := [outcome for outcome in outcomes if outcome.saw("blind_search")]:
-        warnings.append(
-            f"The search for z cannot see the whole defence of {_counted(blind)}. The protocol builds its own Mail, so "
-            "the search aimed at the trial's `aggregator` alone. If the protocol defends by other means, these results "
-            "are too good: give that defence to nodes.open_exchange as its `aggregator`."
         )
     if alone := [outcome for outcome in outcomes if outcome.metrics.get("isolated_share", 0) > _FEW_NODES]:
         warnings.append(
@@ -41,5 +34,7 @@ def _those(outcomes: list[Outcome], correction: str) -> list[Outcome]:
 
 def _counted(outcomes: list[Outcome]) -> str:
     names = list(dict.fromkeys(outcome.planned.method or outcome.planned.group for outcome in outcomes))
-    listed = "; ".join(names[:_MOST_NAMES]) + "; and more" * (len(names) > _MOST_NAMES)
-    return f"{len(outcomes)} trial{'s' * (len(outcomes) > 1)} ({listed})"
+    if len(names) > _MOST_NAMES:
+        names[_MOST_NAMES:] = ["and more"]
+    count = "1 trial" if len(outcomes) == 1 else f"{len(outcomes)} trials"
+    return f"{count} ({'; '.join(names)})"

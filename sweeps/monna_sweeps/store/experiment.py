@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -135,13 +135,6 @@ class Experiment:
         for record in self.trial_runs():
             by_trial[record.tags[TRIAL_ID]].append(record)
         return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
-
-    def finished_in(self, experiment_ids: list[str], tag: str, digest: str) -> list[tuple[str, Record]]:
-        found = {home: queries.records(self.connection, home, tag=(tag, digest)) for home in experiment_ids}
-        return [(home, record) for home in found for record in found[home] if record.state == "FINISHED"]
-
-    def histories(self, records: Iterable[Record]) -> dict[str, list[Point]]:
-        return {record.run_id: self.history(record) for record in records}
 
     def history(self, record: Record) -> list[Point]:
         """Every stored point of a run, in the order of rounds."""

@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
 
-from monna.trial import code_id
-from monna_sweeps.spec import PlannedTrial, Sweep
+from monna import corrections
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, outcome_of
-from monna_sweeps.store.record import CODE_ID, TRIAL_ID, Point, Record
+from monna_sweeps.store.record import CODE_ID, TRIAL_ID, Record
 
 
 class Ledger:
-    def __init__(self, experiment: Experiment | None, *, is_live: bool = False) -> None:
-        self._experiment, self._is_live = experiment, is_live
+    """The runs of an experiment, as the trials of one plan see them."""
+
+    def __init__(self, experiment: Experiment | None, plan: Plan, *, is_live: bool = False) -> None:
+        self._experiment, self._plan, self._is_live = experiment, plan, is_live
         self.runs: dict[str, Record] = {}
         """By run id."""
         self._tagged: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._enter(experiment.trial_runs() if experiment else [])
 
     @classmethod
-    def read(cls, location: Location, name: str) -> Ledger:
-        experiment = Experiment.find(location, name)
-        return cls(experiment, is_live=experiment is not None and experiment.lease.is_held())
+    def read(cls, location: Location, plan: Plan) -> Ledger:
+        """For one who does not hold the lease. It changes nothing, and needs no store."""
+        experiment = Experiment.find(location, plan.name)
+        return cls(experiment, plan, is_live=experiment is not None and experiment.lease.is_held())
 
     def runs_of(self, planned: PlannedTrial) -> list[Record]:
         """Those too that were made before the comments or the layout of its plug-ins changed."""
         run_ids = self._tagged[TRIAL_ID, planned.id]
-        if planned.trial.plugin_files():
-            run_ids = run_ids | self._tagged[CODE_ID, code_id(planned.trial)]
+        if planned.code_id:
+            run_ids = run_ids | self._tagged[CODE_ID, planned.code_id]
         return [self.runs[run_id] for run_id in sorted(run_ids)]
+
+    def predates(self, stored: Record, planned: PlannedTrial) -> tuple[str, ...]:
+        """The corrections of the simulator that came after some of the run's rounds, and may change its result."""
+        if not stored.round or stored.revision >= corrections.REVISION:
+            return ()
+        names = self._plan.corrections_since(stored.revision, planned)
+        loss = stored.latest.get("final_test_loss")
+        if stored.revision == 0 and stored.ending != "diverged" and loss and not math.isfinite(loss.value):
+            return (*names, corrections.OVERFLOW)
+        return tuple(names)
 
     def outcome(self, planned: PlannedTrial) -> Outcome:
         """Of its current run: the one that has its result, or else the one that got furthest."""
@@ -51,16 +64,14 @@ class Ledger:
 
     def _outcome_in(self, planned: PlannedTrial, stored: Record) -> Outcome:
         """A run that once ended at today's `rounds`, and has gone further since, is as it was then."""
+        if names := self.predates(stored, planned):
+            return Outcome(planned, "pending", predates=names)
         outcome = outcome_of(planned, stored, is_live=self._is_live)
-        if outcome.is_past_rounds:
-            points = self._histories.get(stored.run_id, [])
-            if earlier := stored.as_it_ended(planned.trial.rounds, points):
+        if outcome.is_past_rounds and self._experiment:
+            earlier = stored.as_it_ended(planned.rounds, self._experiment.history(stored))
+            if earlier:
                 return replace(outcome, status="finished", record=earlier)
         return outcome
-
-    @cached_property
-    def _histories(self) -> dict[str, list[Point]]:
-        return self._experiment.histories(self.runs.values()) if self._experiment else {}
 
 
 def _precedence(outcome: Outcome) -> tuple[object, ...]:
@@ -78,6 +89,6 @@ def _precedence(outcome: Outcome) -> tuple[object, ...]:
     )
 
 
-def read_outcomes(sweep: Sweep, location: Location) -> list[Outcome]:
+def read_outcomes(plan: Plan, location: Location) -> list[Outcome]:
     """One outcome for each trial that the file lists, in its order. It changes nothing, and needs no store."""
-    return list(map(Ledger.read(location, sweep.name).outcome, sweep.trials))
+    return list(map(Ledger.read(location, plan).outcome, plan.trials))

@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from monna.trial import code_id
 from monna_sweeps.errors import gist
 from monna_sweeps.spec import PlannedTrial
-from monna_sweeps.spec.measure import Measure, mean_of
+from monna_sweeps.spec.measure import mean_of
 from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
@@ -27,9 +26,9 @@ def labels(planned: PlannedTrial) -> dict[str, str]:
     tags = {view.NAME: planned.name[:_LONGEST_NAME], view.GROUP: planned.group, view.CURRENT: "true"}
     if planned.method:
         tags[view.METHOD] = planned.method
-    if planned.trial.plugin_files():
-        tags[CODE_ID] = code_id(planned.trial)
-    if planned.trial.is_scripted:
+    if planned.code_id:
+        tags[CODE_ID] = planned.code_id
+    if planned.is_scripted:
         tags[SCRIPTED] = "true"
     return tags
 
@@ -49,7 +48,7 @@ class Listing:
     """`shown` are the trials of `monna results`, and `known` those with the ones that a search has ruled out."""
 
     def __init__(self, ledger: Ledger, shown: list[PlannedTrial], known: list[PlannedTrial]) -> None:
-        self._views = view.saved_views({Measure.of(planned.trial).name for planned in known})
+        self._views = view.saved_views({planned.measure.name for planned in known})
         outcomes = {planned.id: ledger.outcome(planned) for planned in [*known, *shown]}
         of_groups = dict(_group_tags([outcomes[planned.id] for planned in shown]))
         self._used: dict[str, Entry] = {}
@@ -89,7 +88,7 @@ def _trial_tags(outcome: Outcome) -> dict[str, str]:
         view.STATUS: outcome.status,
         view.ROUND: str(outcome.round),
         view.ERROR: gist(outcome.error),
-        "rounds": str(planned.trial.rounds),
+        "rounds": str(planned.rounds),
     }
 
 
@@ -108,7 +107,7 @@ def _group_tags(outcomes: list[Outcome]) -> Iterator[tuple[str, dict[str, str]]]
 
 def _mean(seeds: list[Outcome]) -> str:
     """Of the final test score. As in a report, the score of a seed that diverged is never averaged."""
-    final = Measure.of(seeds[0].planned.trial).final
+    final = seeds[0].planned.measure.final
     done = [seed for seed in seeds if seed.is_done and not seed.is_past_rounds]
     scores = [seed.metrics[final] for seed in done if seed.status == "finished" and final in seed.metrics]
     if diverged := sum(seed.status == "diverged" for seed in done):

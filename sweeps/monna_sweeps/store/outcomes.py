@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from monna import corrections
-from monna_sweeps.spec import PlannedTrial, Sweep
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.record import Point, Record
@@ -38,7 +36,7 @@ class Outcome:
     @property
     def is_past_rounds(self) -> bool:
         """Whether `rounds` was lowered after the trial had gone further. Its metrics are then of the later round."""
-        return self.round > self.planned.trial.rounds
+        return self.round > self.planned.rounds
 
     @property
     def error(self) -> str:
@@ -53,11 +51,12 @@ class Outcome:
     @property
     def was_spared(self) -> bool:
         """Whether it ran to its end with attackers, and no honest node ever got a message of theirs."""
-        trial = self.planned.trial
-        if self.record is None or self.status != "finished" or not trial.attackers or self.saw("attacked"):
+        if self.record is None or self.status != "finished" or not self.planned.attackers or self.saw("attacked"):
             return False
-        # Release 0.1 noted no events, but a protocol that exchanged anything counted its bits.
-        return bool(self.record.revision) or not (trial.protocol.entry.built_in or self.metrics.get("uplink_bits"))
+        if self.record.revision:
+            return True
+        # Runs of revision 0 noted no events, but a protocol that exchanged anything counted its bits.
+        return not (self.planned.is_built_in("protocol") or self.metrics.get("uplink_bits"))
 
     def saw(self, event: str) -> bool:
         return self.record is not None and event in self.record.events
@@ -66,28 +65,12 @@ class Outcome:
         """Whether a run straight to today's `rounds` would have logged this point too."""
         if self.is_done and point.round >= self.round:
             return point.round == self.round
-        return not point.is_final and point.round % self.planned.trial.eval_every == 0
-
-
-def join_outcomes(sweep: Sweep, records: dict[str, Record], *, is_live: bool = False) -> list[Outcome]:
-    return [outcome_of(planned, records.get(planned.id), is_live=is_live) for planned in sweep.trials]
+        return not point.is_final and point.round % self.planned.eval_every == 0
 
 
 def outcome_of(planned: PlannedTrial, record: Record | None, *, is_live: bool = False) -> Outcome:
-    if record and (names := corrections_after(record, planned)):
-        return Outcome(planned, "pending", predates=names)
+    """`is_live` says whether a launcher has the sweep. Without one, a run that seems to be running was interrupted."""
     return Outcome(planned, _status(planned, record, is_live), record)
-
-
-def corrections_after(record: Record, planned: PlannedTrial) -> tuple[str, ...]:
-    """Those that came after some of the run's rounds, and may change its result."""
-    if not record.round:
-        return ()
-    names = corrections.since(record.revision, planned.trial)
-    loss = record.latest.get("final_test_loss")
-    if record.revision == 0 and record.ending != "diverged" and loss and not math.isfinite(loss.value):
-        return (*names, corrections.OVERFLOW)
-    return tuple(names)
 
 
 def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> StoredStatus:
@@ -96,20 +79,20 @@ def _status(planned: PlannedTrial, record: Record | None, is_live: bool) -> Stor
     if record.state == "FINISHED":
         if record.ending == "diverged":
             return "diverged"
-        return "finished" if record.round >= planned.trial.rounds or record.ending == "time_limit" else "pending"
+        return "finished" if record.round >= planned.rounds or record.ending == "time_limit" else "pending"
     if record.state == "FAILED":
         return "failed"
     return "running" if record.state == "RUNNING" and is_live else "interrupted"
 
 
-def read_histories(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
+def read_histories(plan: Plan, location: Location, outcomes: list[Outcome]) -> dict[str, list[Point]]:
     """Each trial's points by its id, in the order of rounds."""
-    return dict(each_history(sweep, location, outcomes))
+    return dict(each_history(plan, location, outcomes))
 
 
-def each_history(sweep: Sweep, location: Location, outcomes: list[Outcome]) -> Iterator[tuple[str, list[Point]]]:
-    """The same, with only a few trials' points in memory at a time."""
-    experiment = Experiment.find(location, sweep.name)
+def each_history(plan: Plan, location: Location, outcomes: list[Outcome]) -> Iterator[tuple[str, list[Point]]]:
+    """The same, with only one trial's points in memory at a time."""
+    experiment = Experiment.find(location, plan.name)
     for outcome in outcomes:
         points = experiment.history(outcome.record) if experiment and outcome.record else []
         yield outcome.planned.id, list(filter(outcome.counts, points))
@@ -121,7 +104,7 @@ def lowered_rounds(outcomes: list[Outcome]) -> str | None:
         return None
     furthest = max(past, key=lambda outcome: outcome.round)
     return (
-        f"`rounds` was lowered to {furthest.planned.trial.rounds}, but {len(past)} of the trials already went "
+        f"`rounds` was lowered to {furthest.planned.rounds}, but {len(past)} of the trials already went "
         f"further, up to round {furthest.round}, and their stored results are of that later round. "
         f"Set `rounds` to at least {furthest.round}, or give the sweep another `name` to train them again."
     )
@@ -134,7 +117,7 @@ def tally(outcomes: list[Outcome]) -> str:
 
 def flat_rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
     """One flat row a trial, all with the same keys."""
-    settings = [outcome.planned.trial.flat() for outcome in outcomes]
+    settings = [outcome.planned.settings for outcome in outcomes]
     metrics = [outcome.metrics for outcome in outcomes]
     keys = list(dict.fromkeys(key for flat in settings for key in flat))
     roots = list(dict.fromkeys(key.partition(".")[0] for key in keys))

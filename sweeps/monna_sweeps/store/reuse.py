@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
 
-from monna.trial import code_id
-from monna_sweeps.spec import PlannedTrial
-from monna_sweeps.store.copying import copy_finished
+from monna_sweeps.spec import Plan, PlannedTrial
+from monna_sweeps.store import view
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
-from monna_sweeps.store.outcomes import Outcome, corrections_after, outcome_of
-from monna_sweeps.store.record import CODE_ID, COPIED_FROM, REPLACED, TRIAL_ID, Record
+from monna_sweeps.store.listing import labels
+from monna_sweeps.store.outcomes import Outcome, outcome_of
+from monna_sweeps.store.record import COPIED_FROM, REPLACED, SWEEP_FILES, TRIAL_ID, Point, Record
 from monna_sweeps.store.run import Run
 from monna_sweeps.store.signature import Signature
+
+_OWN_TAGS = (view.METHOD, REPLACED, SWEEP_FILES)
+"""They tell of a run's part in its own experiment."""
 
 
 def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> None:
@@ -24,7 +29,7 @@ def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> 
     for stored in runs:
         if outcome.record and stored.run_id == outcome.record.run_id:
             reason = ""
-        elif names := corrections_after(stored, planned):
+        elif names := ledger.predates(stored, planned):
             reason = f"predates {' '.join(names)}"
         else:
             reason = "its trial has another run"
@@ -33,35 +38,68 @@ def hand_over(experiment: Experiment, ledger: Ledger, planned: PlannedTrial) -> 
         ledger.refresh(planned.id)
 
 
-def take_over(experiment: Experiment, outcomes: list[Outcome], signature: Signature) -> Counter[str]:
-    """Copies them into the experiment, whose lease must be held. Returns how many came from each sweep, by its name."""
-    others = {each.id: each for each in Experiment.all(experiment.connection.location) if each.id != experiment.id}
-    if not others:
-        return Counter()
-    twins: dict[str, list[tuple[Outcome, Record]]] = defaultdict(list)
-    for outcome in filter(_is_untrained, outcomes):
-        planned = outcome.planned
-        found = experiment.finished_in(list(others), TRIAL_ID, planned.id)
-        if planned.trial.plugin_files():
-            found += experiment.finished_in(list(others), CODE_ID, code_id(planned.trial))
-        if twin := next((pair for pair in found if _is_the_same(outcome_of(planned, pair[1]))), None):
-            twins[twin[0]].append((outcome, twin[1]))
-    for source_id, pairs in twins.items():
-        histories = others[source_id].histories(stored for _, stored in pairs)
-        for outcome, stored in pairs:
-            planned, is_new = outcome.planned, outcome.record is None
-            run = Run.open(experiment.connection, experiment.id, planned.id, planned.name[:250], is_new=is_new)
-            copy_finished(others[source_id], stored, histories[stored.run_id], run, planned)
-            run.tag(signature.as_maker)
-    return Counter({others[source_id].name: len(pairs) for source_id, pairs in twins.items()})
+class Twins:
+    """The finished runs of the store's other sweeps. Only the holder of the experiment's lease may have this."""
+
+    def __init__(self, experiment: Experiment, plan: Plan, signature: Signature) -> None:
+        self._experiment, self._plan, self._signature = experiment, plan, signature
+
+    def take_over(self, outcomes: list[Outcome]) -> Counter[str]:
+        """Copy a twin for each untrained trial that has one. Returns how many came from each sweep, by its name."""
+        copied = Counter[str]()
+        for outcome in filter(_is_untrained, outcomes):
+            if twin := self._twin_of(outcome.planned):
+                source, stored = twin
+                self._copy(source, stored, outcome)
+                copied[source.name] += 1
+        return copied
+
+    @cached_property
+    def _others(self) -> list[tuple[Experiment, Ledger]]:
+        experiments = Experiment.all(self._experiment.connection.location)
+        return [(each, Ledger(each, self._plan)) for each in experiments if each.id != self._experiment.id]
+
+    def _twin_of(self, planned: PlannedTrial) -> tuple[Experiment, Record] | None:
+        """A run that is as training would make it today."""
+        for source, ledger in self._others:
+            for trial_id in sorted({stored.tags[TRIAL_ID] for stored in ledger.runs_of(planned)}):
+                # Read again, since that sweep may have gone on while this one ran.
+                for stored in source.trial_runs(trial_id):
+                    twin = outcome_of(planned, stored)
+                    if twin.is_done and not twin.is_past_rounds and not ledger.predates(stored, planned):
+                        return source, stored
+        return None
+
+    def _copy(self, source: Experiment, stored: Record, outcome: Outcome) -> None:
+        planned, target = outcome.planned, self._experiment
+        run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=outcome.record is None)
+        copy_finished(source, stored, source.history(stored), run, planned)
+        run.tag(self._signature.as_maker)
+
+
+def copy_finished(
+    source: Experiment,
+    stored: Record,
+    points: Iterable[Point],
+    target: Run,
+    planned: PlannedTrial,
+    *,
+    skipped: tuple[str, ...] = (),
+) -> None:
+    """With all files but those in the `skipped` folders. A copy that was cut short is completed by the next."""
+    tags = {key: value for key, value in stored.tags.items() if not (key in _OWN_TAGS or key.startswith("mlflow."))}
+    target.begin(stored.params, tags | labels(planned) | {TRIAL_ID: planned.id, COPIED_FROM: stored.run_id})
+    files = source.files(stored)
+    for name in files.names():
+        if name.partition("/")[0] not in skipped and (name.startswith("plugins/") or not stored.has_later_files):
+            target.files.write(name, files.read(name))
+    for point in points:
+        if point.round <= stored.round:
+            target.log(point.round, {point.metric: point.value})
+    target.finish(stored.round, stored.ending)
 
 
 def _is_untrained(outcome: Outcome) -> bool:
     """Or its copy was cut short. Rounds trained here are never mixed with another machine's."""
     stored = outcome.record
     return stored is None or (stored.state != "FINISHED" and bool(stored.tags.get(COPIED_FROM)))
-
-
-def _is_the_same(twin: Outcome) -> bool:
-    """As training would give today."""
-    return twin.is_done and not twin.is_past_rounds

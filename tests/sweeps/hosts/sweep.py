@@ -23,10 +23,10 @@ def hurry(host):
 
 def assert_as_if_undisturbed(project):
     """One finished run a trial, with the curves and the last checkpoint of a bare simulation."""
-    experiment, trials, shown = project.experiment(), spec.load(project.file).trials, project.rows("--history")
-    assert [record.state for record in experiment.trial_runs()] == ["FINISHED"] * len(trials)
-    for planned in trials:
-        points, checkpoint, _ = simulate(planned.trial)
+    experiment, sweep, shown = project.experiment(), spec.load(project.file), project.rows("--history")
+    assert [record.state for record in experiment.trial_runs()] == ["FINISHED"] * len(sweep.trials)
+    for planned in sweep.trials:
+        points, checkpoint, _ = simulate(sweep.trial(planned))
         assert [(r["round"], r["metric"], r["value"]) for r in shown if r["trial_id"] == planned.id] == points
         files = experiment.files(experiment.records()[planned.id])
         assert files.read(max(files.names("checkpoints"))) == checkpoint

@@ -22,16 +22,16 @@ def scored(score, *, success=None, balanced=None, majority=None, name="accuracy"
 
 def outcome(planned, result):
     """A diverged trial logs what the simulator would on two classes, or in regression."""
-    trial, status = planned.trial, "finished"
+    status = "finished"
     if result == PENDING:
         return Outcome(planned, PENDING)
     if result == DIVERGED:
-        status, result = DIVERGED, scored(0.5) if trial.has_classes else scored(math.inf, name="rmse")
+        status, result = DIVERGED, scored(0.5) if planned.has_classes else scored(math.inf, name="rmse")
     elif not isinstance(result, dict):
-        result = scored(result, name=trial.task().score)
+        result = scored(result, name=planned.measure.name)
     curves = {metric.removeprefix("final_"): value for metric, value in result.items() if "backdoor" in metric}
-    latest = {metric: Point(trial.rounds, metric, value) for metric, value in (result | curves).items()}
-    tags = {"monna.round": str(trial.rounds), "monna.revision": "99", "monna.events": "attacked"}
+    latest = {metric: Point(planned.rounds, metric, value) for metric, value in (result | curves).items()}
+    tags = {"monna.round": str(planned.rounds), "monna.revision": "99", "monna.events": "attacked"}
     return Outcome(planned, status, Record(planned.id, "", "FINISHED", tags, {}, latest))
 
 
@@ -40,14 +40,14 @@ def standing(folder, text, result):
     (folder / "sweep.yaml").write_text(text, encoding="utf-8")
 
     def outcome_of(planned):
-        return outcome(planned, result(SimpleNamespace(method=planned.method, **planned.trial.flat())))
+        return outcome(planned, result(SimpleNamespace(method=planned.method, **planned.settings)))
 
     return standing_of(spec.load(folder / "sweep.yaml"), outcome_of)
 
 
 def compared(folder, text, result):
     found = standing(folder, text, result)
-    return compare(found.sweep, found.outcomes, None)
+    return compare(found.plan, found.outcomes, None)
 
 
 def bold(table):

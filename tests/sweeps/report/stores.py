@@ -11,7 +11,7 @@ from monna_sweeps.store import record
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import read_outcomes
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.outcomes import join_outcomes, read_histories
+from monna_sweeps.store.outcomes import Outcome, read_histories
 from monna_sweeps.store.run import Run
 
 CHANCE = 0.1
@@ -26,8 +26,8 @@ class Stored:
         self.location = Location(store)
         sweep = spec.load(file)
         self.experiment = Experiment.open(self.location, sweep.name)
-        for outcome in join_outcomes(sweep, {}):
-            fill(Recorder(self.experiment, outcome), {"method": outcome.planned.method, **outcome.planned.trial.flat()})
+        for planned in sweep.trials:
+            fill(Recorder(self.experiment, sweep, planned), {"method": planned.method, **planned.settings})
 
     def compared(self, *overrides, tune=None):
         sweep = spec.load(self.file, overrides)
@@ -37,8 +37,9 @@ class Stored:
 
 
 class Recorder:
-    def __init__(self, experiment, outcome):
-        self._experiment, self._job, self._trial = experiment, orders.job_for(outcome, None), outcome.planned.trial
+    def __init__(self, experiment, sweep, planned):
+        self._experiment, self._trial = experiment, planned
+        self._job = orders.job_for(sweep, Outcome(planned, "pending"), None)
 
     def finished(self, test, val=0.5, node=None, curve=None, at=None, ending="rounds", finals=None):
         at = at or self._trial.rounds
@@ -57,7 +58,7 @@ class Recorder:
         run = Run.open(
             self._experiment.connection, self._experiment.id, self._job.trial_id, self._job.name, is_new=True
         )
-        params = {key: value for key, value in self._trial.flat().items() if key != "rounds"}
+        params = {key: value for key, value in self._trial.settings.items() if key != "rounds"}
         run.begin(params, self._job.tags | {record.EVENTS: "attacked"})
         for round, metrics in curve.items():
             run.log(round, metrics)

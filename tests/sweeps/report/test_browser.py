@@ -43,7 +43,7 @@ def suite(tmp_path_factory):
     folder, gallery = tmp_path_factory.mktemp("suite"), Gallery()
     text = "trial: {n: 9}\nmethods: {'Geometric median, with momentum': {}, B: {lr: 1}}\n"
     found = standing(folder, text + "grid: {f: [1, 2], attack: suite_1, seed: [0, 1]}", lambda at: 0.5)
-    comparison = compare(found.sweep, found.outcomes, None)
+    comparison = compare(found.plan, found.outcomes, None)
     tables = [headline.table(comparison), tabulation.differences(comparison)]
     gallery.sections["accuracy"] = [picture(inches=4), picture(inches=14)]
     (folder / "report.html").write_text(render(found, comparison, tables, gallery, [], []), encoding="utf-8")

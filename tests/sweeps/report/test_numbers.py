@@ -156,7 +156,7 @@ def test_several_axes_are_tuned_together(tmp_path):
         return scored(at.lr + at.momentum / 10, val_accuracy=0.9 if (at.lr, at.momentum) == (0.2, 0) else 0.5)
 
     found = standing(tmp_path, "grid: {lr: [0.1, 0.2], momentum: [0.9, 0]}", result)
-    assert cells(headline.table(compare(found.sweep, found.outcomes, ["lr", "momentum"]))) == [
+    assert cells(headline.table(compare(found.plan, found.outcomes, ["lr", "momentum"]))) == [
         ["method", "lr", "momentum", "no attack", "worst node"],
         ["monna, nna", "0.2‡", "0", "20.0", "20.0"],
     ]

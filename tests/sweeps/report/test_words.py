@@ -10,12 +10,12 @@ import pytest
 import monna
 from monna.config import registry
 from monna_sweeps.reporting import page
-from monna_sweeps.reporting.analysis.attacks import explained
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.coverage import widenings
 from monna_sweeps.reporting.figures import fonts
 from monna_sweeps.reporting.figures.gallery import Gallery
 from monna_sweeps.reporting.tables import headline, searches
+from monna_sweeps.spec.attack_texts import explained
 from tests.sweeps.project import ask
 from tests.sweeps.report.made_up import standing
 from tests.sweeps.report.stores import cells
@@ -26,7 +26,7 @@ CHINESE = "中文"
 def test_the_top_says_what_was_skipped(tmp_path):
     text = "trial: {protocol: dsgd, n: 10, attack: foe}\ngrid: {aggregator: [median, bulyan], f: [1, 2], seed: [0, 1]}"
     found = standing(tmp_path, text, lambda at: 0.5)
-    comparison = compare(found.sweep, found.outcomes, None)
+    comparison = compare(found.plan, found.outcomes, None)
     rendered = page.render(found, comparison, [headline.table(comparison)], Gallery(), [], [])
     top = html.unescape(rendered.partition("<nav>")[0])
     assert "6 trials: 6 finished; 2 of the grid's 8 cells skipped." in top
@@ -51,7 +51,7 @@ def test_a_widened_search_says_what_it_added(widened):
 
 
 def test_the_selection_says_what_ruled_each_rate_out(widened):
-    table = searches.selection(compare(widened.sweep, widened.outcomes, None))
+    table = searches.selection(compare(widened.plan, widened.outcomes, None))
     assert cells(table)[1:] == [
         ["A", "1", "≤ 40.0 (foe)", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)"],
         ["B", "0.3", "≤ 40.0 (foe)", "90.0 (foe)", "≤ 40.0 (foe)", "not tried"],

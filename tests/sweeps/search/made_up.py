@@ -10,7 +10,7 @@ def ended(planned, validation):
     """None is a failure. The test score runs against validation, so a search that looked at it would show."""
     if validation is None:
         return outcome_of(planned, Record(planned.id, "", "FAILED", {}, {}, {}))
-    rounds, score = planned.trial.rounds, planned.trial.task().score
+    rounds, score = planned.rounds, planned.measure.name
     finals = {f"final_val_{score}": validation, f"final_test_{score}": 1 - validation}
     latest = {metric: Point(rounds, metric, value) for metric, value in finals.items()}
     tags = {"monna.round": str(rounds), "monna.revision": "99", "monna.events": "attacked"}

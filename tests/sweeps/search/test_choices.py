@@ -33,7 +33,7 @@ def load(tmp_path):
 
 
 def tables(standing):
-    comparison = compare(standing.sweep, standing.outcomes, None)
+    comparison = compare(standing.plan, standing.outcomes, None)
     found = headline.table(comparison), searches.selection(comparison)
     return [cells(table) for table in (*found, searches.breakdown(comparison, standing.breakdowns)) if table]
 
@@ -42,7 +42,7 @@ def plain_choices(sweep, scores, sign):
     """For each method: the most trials, then the best worst mean, then the smallest values."""
     found = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for planned in sweep.trials:
-        flat = planned.trial.flat()
+        flat = planned.settings
         if (score := scores[planned.id]) is not None:
             found[planned.method][flat["lr"], flat.get("aggregator.radius", 0)][flat["attack"]].append(sign * score)
 
@@ -66,14 +66,15 @@ def test_the_choice_is_the_full_grids_in_any_order_of_completion(load, dataset, 
             return scores[planned.id]
 
         replayed = at_once(sweep, score)
-        rows = compare(replayed.sweep, replayed.outcomes, None).rows
+        rows = compare(replayed.plan, replayed.outcomes, None).rows
         chosen = {row.method: tuple(float(each.replace("–", "0")) for each in row.selection.chosen) for row in rows}
         assert chosen == plain_choices(sweep, scores, sign)
         full = compare(sweep, [ended(planned, score(planned)) for planned in sweep.trials], None)
         assert [row.selection.chosen for row in rows] == [row.selection.chosen for row in full.rows]
         for workers in (1, 30):
             standing, sizes = one_by_one(sweep, score, draw, workers)
-            assert (standing.sweep.trials, tables(standing)) == (replayed.sweep.trials, tables(replayed))
+            assert standing.plan.trials == replayed.plan.trials
+            assert tables(standing) == tables(replayed)
             if None not in values:
                 assert all(least <= len(standing.outcomes) <= most for least, most in sizes)
 
@@ -83,7 +84,7 @@ def test_a_widened_breakdown_is_the_same_in_any_order_and_within_its_bounds(load
     for seed in range(12):
 
         def score(planned, seed=seed):
-            return random.Random(f"{seed} {planned.id}").random() / 4 + 0.7 - planned.trial.f / 12
+            return random.Random(f"{seed} {planned.id}").random() / 4 + 0.7 - planned.f / 12
 
         standing, sizes = one_by_one(sweep, score, random.Random(seed), workers=1 + seed)
         assert tables(standing) == tables(at_once(sweep, score))
@@ -91,14 +92,17 @@ def test_a_widened_breakdown_is_the_same_in_any_order_and_within_its_bounds(load
 
 
 def test_a_candidate_that_one_attack_sinks_meets_no_other(load):
-    sweep = load(TUNED)
-    standing = at_once(sweep, lambda planned: 0.8 if planned.trial.lr == 0.3 else 0.4)
+    standing = at_once(load(TUNED), lambda planned: 0.8 if planned.settings["lr"] == 0.3 else 0.4)
     attacks = defaultdict(set)
-    for planned in standing.sweep.trials:
-        attacks[planned.method, planned.trial.lr].add(planned.trial.attack.name)
+    for planned in standing.plan.trials:
+        attacks[planned.method, planned.settings["lr"]].add(planned.component("attack"))
     assert attacks["NNA", 0.1] == attacks["NNA", 1] == {"ascent"}
     assert attacks["NNA", 0.3] == {"sign_flip", "foe", "ascent", "alie"}
-    assert (len(standing.outcomes), len(sweep.trials)) == (12 + 18 + 6, 24 + 48 + 6)
+    assert len(standing.outcomes) == 12 + 18 + 6
+
+
+def test_the_table_gives_a_sunk_candidate_a_bound_and_names_the_attack(load):
+    standing = at_once(load(TUNED), lambda planned: 0.8 if planned.settings["lr"] == 0.3 else 0.4)
     sunk = "≤ 40.0 ± 0.0 (ascent)"
     assert tables(standing)[1] == [
         ["method", "lr", "aggregator.radius", "aggregator.radius tried", "lr = 0.1", "lr = 0.3", "lr = 1"],
@@ -112,7 +116,7 @@ def test_a_candidate_that_one_attack_sinks_meets_no_other(load):
 def test_rows_that_share_f_declared_share_one_choice(load):
     sweep = load("trial: {n: 12, f_declared: 3}\ngrid: {f: [1, 3], attack: [foe, alie], lr: [0.1, 0.3]}\nsearch: {}")
     scores = {(1, 0.1): 0.7, (1, 0.3): 0.9, (3, 0.1): 0.6, (3, 0.3): 0.5}
-    standing = at_once(sweep, lambda planned: scores[planned.trial.f, planned.trial.lr])
+    standing = at_once(sweep, lambda planned: scores[planned.f, planned.settings["lr"]])
     assert [row[:3] for row in tables(standing)[0][1:]] == [["1", "monna, nna", "0.1‡"], ["3", "monna, nna", "0.1‡"]]
 
 
@@ -126,8 +130,8 @@ def test_rows_that_share_f_declared_share_one_choice(load):
     ],
 )
 def test_widening_goes_on_until_the_choice_is_inside_or_the_steps_are_spent(load, peak, tried, shown):
-    standing = at_once(load(ONE_METHOD), lambda planned: 0.9 - abs(math.log10(planned.trial.lr / peak)) / 10)
-    assert sorted({planned.trial.lr for planned in standing.sweep.trials}) == tried
+    standing = at_once(load(ONE_METHOD), lambda planned: 0.9 - abs(math.log10(planned.settings["lr"] / peak)) / 10)
+    assert sorted({planned.settings["lr"] for planned in standing.plan.trials}) == tried
     assert tables(standing)[0][1][1] == shown
 
 
@@ -142,8 +146,8 @@ def test_widening_goes_on_until_the_choice_is_inside_or_the_steps_are_spent(load
 )
 def test_widening_keeps_to_what_the_setting_allows(load, axis, values, sign, tried):
     sweep = load(f"grid: {{{axis}: {values}}}\nsearch: {{tune: {axis}, widen: 2}}")
-    standing = at_once(sweep, lambda planned: 0.5 + sign * getattr(planned.trial, axis) / 100)
-    assert sorted(getattr(planned.trial, axis) for planned in standing.sweep.trials) == tried
+    standing = at_once(sweep, lambda planned: 0.5 + sign * planned.settings[axis] / 100)
+    assert sorted(planned.settings[axis] for planned in standing.plan.trials) == tried
 
 
 @pytest.mark.parametrize(
@@ -174,18 +178,18 @@ search: {breakdown: {within: 0.1}}
 @pytest.mark.parametrize("largest", range(17))
 def test_bisection_finds_the_largest_f(load, largest):
     sweep = load(BREAKDOWN, "trial.protocol=dsgd")
-    standing = at_once(
-        sweep, lambda planned: 0.8 if 0 < planned.trial.f <= largest else 0.79 if planned.trial.f else 0.9
-    )
+    standing = at_once(sweep, lambda planned: 0.8 if 0 < planned.f <= largest else 0.79 if planned.f else 0.9)
     (found,) = standing.breakdowns
     assert (found.holds, found.fails, found.most) == (largest, largest + 1 if largest < 16 else None, 16)
     assert len(standing.outcomes) <= 2 + 1 + 4
 
 
-def test_a_breakdown_keeps_to_the_listed_f_and_to_the_rules_bound(load):
-    with_krum = "methods.Median.aggregator=krum", "trial.protocol=dsgd"
-    sweep = load(BREAKDOWN, *with_krum, "grid.f=[2, 6, 4, 20]")
-    standing = at_once(sweep, lambda planned: 0.9 - planned.trial.f / 50)
+WITH_KRUM = "methods.Median.aggregator=krum", "trial.protocol=dsgd"
+
+
+def test_a_breakdown_keeps_to_the_listed_f(load):
+    sweep = load(BREAKDOWN, *WITH_KRUM, "grid.f=[2, 6, 4, 20]")
+    standing = at_once(sweep, lambda planned: 0.9 - planned.f / 50)
     assert tables(standing)[-1] == [
         [
             *["method", "largest f", "fails at", "limit"],
@@ -193,10 +197,13 @@ def test_a_breakdown_keeps_to_the_listed_f_and_to_the_rules_bound(load):
         ],
         ["Median", "4", "6", "6", "90.0", "82.0", "78.0", "18.0"],
     ]
-    krum = load(BREAKDOWN, *with_krum)
+
+
+def test_a_breakdown_keeps_to_the_rules_bound(load):
+    krum = load(BREAKDOWN, *WITH_KRUM)
     assert at_once(krum, lambda planned: 0.9).breakdowns[0].holds == 15  # n > 2f + 2
 
 
 def test_a_failed_trial_leaves_a_breakdown_open(load):
-    standing = at_once(load(BREAKDOWN), lambda planned: None if planned.trial.f > 1 else 0.9)
+    standing = at_once(load(BREAKDOWN), lambda planned: None if planned.f > 1 else 0.9)
     assert tables(standing)[-1][1][:3] == ["Median", "1*", "–"]

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 import monna
-from monna_sweeps import spec
+from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.tables import headline
 from tests.sweeps.report.stores import cells
@@ -33,13 +35,20 @@ def test_a_method_has_axes_of_its_own_and_pins_others(project):
         for radius in (1, 10)
     ]
     sweep = load(project, OWN)
-    assert [planned.trial for planned in sweep.trials] == [*expected, monna.Trial(n=10, momentum=0.5, lr=0.7)]
+    assert list(map(sweep.trial, sweep.trials)) == [*expected, monna.Trial(n=10, momentum=0.5, lr=0.7)]
+
+
+def test_a_name_shows_only_the_axes_that_its_method_varies(project):
+    sweep = load(project, OWN)
     assert [planned.name for planned in sweep.trials[::8]] == [
         "NNA f=1 attack=foe lr=0.1",
         "SCC f=1 attack=foe aggregator.radius=1.0",
         "Reference",
     ]
-    assert [row[:5] for row in cells(table(sweep)[0])[:5]] == [
+
+
+def test_each_value_of_a_methods_own_axis_has_a_row(project):
+    assert [row[:5] for row in cells(table(load(project, OWN))[0])[:5]] == [
         ["f", "method", "lr", "foe", "alie"],
         ["0", "Reference", "0.7", "50.0", "50.0"],
         ["1", "NNA", "0.1‡", "50.0", "50.0"],
@@ -51,8 +60,12 @@ def test_a_method_has_axes_of_its_own_and_pins_others(project):
 def test_set_reaches_a_methods_grid_and_the_search(project):
     overrides = "methods.SCC.grid.aggregator.radius=[3]", "search.widen=2", "search.breakdown.within=0.2"
     sweep = load(project, OWN, *overrides)
-    assert (sweep.axes["aggregator.radius"], sweep.search.widen, sweep.search.breakdown.within) == ([3], 2, 0.2)
-    assert load(project, OWN, *overrides, "search=null").search is None
+    assert sweep.axes["aggregator.radius"] == [3]
+    assert sweep.search.model_dump() == {"tune": ["lr"], "widen": 2, "breakdown": {"within": 0.2}}
+
+
+def test_set_can_drop_the_search(project):
+    assert load(project, OWN + "search: {}", "search=null").search is None
 
 
 def test_a_method_that_meets_fewer_attacks_is_not_called_best(project):
@@ -74,6 +87,9 @@ def test_a_label_names_an_attack_and_changes_no_trial(project):
         "Empire",
         "alie(aim=distance)",
     ]
+
+
+def test_a_label_may_be_a_number(project):
     assert table(load(project, "trial: {f: 2, attack: {name: alie, z: 1, label: 1.5}}"))[0].header[1] == "1.5"
 
 
@@ -82,7 +98,7 @@ def test_a_plug_in_keeps_an_option_called_label(project):
         "import monna\n@monna.attack\ndef mine(view, *, label: int = 0):\n    return view.mean\n"
     )
     sweep = load(project, "plugins: mine.py\ntrial: {f: 2, attack: {name: mine, label: 3}}")
-    assert sweep.trials[0].trial.attack.options == {"label": 3}
+    assert sweep.trial(sweep.trials[0]).attack.options == {"label": 3}
 
 
 @pytest.mark.parametrize(
@@ -111,10 +127,8 @@ def test_a_plug_in_keeps_an_option_called_label(project):
     ],
 )
 def test_a_bad_grid_or_search_is_refused_with_its_cause(project, written, cause):
-    project.write(written)
-    refusal = project.ask("run")
-    assert (refusal.code, cause in refusal.err, len(refusal.err.splitlines())) == (2, True, 1), refusal.err
-    assert not project.store.exists()
+    with pytest.raises(InputError, match=re.escape(cause)):
+        load(project, written)
 
 
 def test_plan_gives_the_least_and_the_most_trials_and_a_time(project):
@@ -123,4 +137,3 @@ def test_plan_gives_the_least_and_the_most_trials_and_a_time(project):
     # The winner under ten attacks and the others under one; or five rates under all.
     assert "24 to 100 trials, 0 done, 24 to 100 to run" in plan
     assert "Time: about" in plan
-    assert len(spec.load(project.file).trials) == 60

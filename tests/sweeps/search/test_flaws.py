@@ -35,16 +35,10 @@ def backdoored(at, **others):
 
 @pytest.mark.parametrize("text", [GRID, SEARCH])
 def test_the_choice_counts_the_backdoor_on_validation_data_only(tmp_path, text):
-    assert (
-        chosen(
-            compared(
-                tmp_path,
-                text,
-                lambda at: backdoored(at, test_backdoor_success=0.5) if at.attack == "backdoor" else backdoored(at),
-            )
-        )
-        == 0.3
-    )
+    def result(at):
+        return backdoored(at, test_backdoor_success=0.5) if at.attack == "backdoor" else backdoored(at)
+
+    assert chosen(compared(tmp_path, text, result)) == 0.3
 
 
 @pytest.mark.parametrize("text", [GRID, SEARCH])
@@ -96,10 +90,10 @@ def test_a_search_whose_winner_never_diverged_needs_no_trial_that_the_logged_sco
 
         then = standing(tmp_path, SEARCH, lambda at: result(at, diverged=0.5))
         now = standing(tmp_path, SEARCH, result)
-        winners = {each.planned.id for each in compare(then.sweep, then.outcomes, None).shown}
+        winners = {each.planned.id for each in compare(then.plan, then.outcomes, None).shown}
         if not any(each.status == DIVERGED for each in now.outcomes if each.planned.id in winners):
             sound += any(each.status == DIVERGED for each in now.outcomes)
-            assert [each.id for each in now.sweep.trials] == [each.id for each in then.sweep.trials], seed
+            assert [each.id for each in now.plan.trials] == [each.id for each in then.plan.trials], seed
     assert sound >= 5
 
 

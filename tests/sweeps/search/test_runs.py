@@ -46,7 +46,8 @@ def test_a_search_killed_at_random_moments_ends_as_an_undisturbed_one(project, t
         wait_for(lambda processes=processes: not any(map(is_alive, processes)))
     assert "search is unfinished" in project.ask("forget", "--yes").err
     assert project.ask("run").out == undisturbed.out
-    assert (digits(project), project.rows("--history")) == (expected, curves)
+    assert digits(project) == expected
+    assert project.rows("--history") == curves
     trial_ids = [run.data.tags["monna.trial_id"] for run in project.runs()]
     assert len(set(trial_ids)) == len(trial_ids)
 
@@ -56,8 +57,10 @@ def test_a_search_killed_at_random_moments_ends_as_an_undisturbed_one(project, t
     assert digits(project) == expected
 
     renamed = project.ask("run", "--set", "name=again", "--address", "127.0.0.1:1")
-    assert (renamed.out, f"Copied {len(expected)} finished" in renamed.err) == (undisturbed.out, True)
+    assert renamed.out == undisturbed.out
+    assert f"Copied {len(expected)} finished" in renamed.err
     assert project.ask("export", "--out", tmp_path / "export").code == 0
     shutil.rmtree(project.store)
     exported = ask("run", tmp_path / "export/sweep.yaml", "--store", tmp_path / "export/monna-runs")
-    assert (exported.out, "Ray" in exported.err) == (undisturbed.out, False)
+    assert exported.out == undisturbed.out
+    assert "Ray" not in exported.err

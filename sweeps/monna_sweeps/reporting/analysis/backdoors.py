@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import monna
 from monna_sweeps.reporting.analysis.comparison import Comparison, Row
 from monna_sweeps.reporting.analysis.scores import Score
+from monna_sweeps.spec import PlannedTrial
 from monna_sweeps.spec.measure import TEST_BACKDOOR, Measure
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.record import Point
@@ -44,21 +44,21 @@ def net_formula(measure: Measure) -> str:
 
 def never_begins(row: Row) -> bool:
     """Whether it is the control that measures how often a clean model falls for the trigger."""
-    trials = [outcome.planned.trial for outcome in row.trials.outcomes.values()]
-    return all(_is_built_in(trial) and trial.attack.options["start"] >= trial.rounds for trial in trials)
+    trials = [outcome.planned for outcome in row.trials.outcomes.values()]
+    return all(_is_built_in(planned) and planned.settings["attack.start"] >= planned.rounds for planned in trials)
 
 
-def _is_built_in(trial: monna.Trial) -> bool:
-    return trial.attack.name == "backdoor" and trial.attack.entry.built_in
+def _is_built_in(planned: PlannedTrial) -> bool:
+    return planned.component("attack") == "backdoor" and planned.is_built_in("attack")
 
 
 def _has_backdoor(outcome: Outcome) -> bool:
     """A trial may diverge before it logs any success."""
-    return SUCCESS in outcome.metrics or _is_built_in(outcome.planned.trial)
+    return SUCCESS in outcome.metrics or _is_built_in(outcome.planned)
 
 
 def afterlife(outcome: Outcome, points: list[Point]) -> Afterlife | None:
-    stop = _stop(outcome.planned.trial)
+    stop = _stop(outcome.planned)
     successes = {point.round: point.value for point in points if point.metric == SUCCESS}
     if stop is None or outcome.status != "finished" or max(successes, default=0) <= stop:
         return None
@@ -70,12 +70,11 @@ def afterlife(outcome: Outcome, points: list[Point]) -> Afterlife | None:
     return Afterlife(successes.get(stop), last_working - stop, last_working == max(successes))
 
 
-def _stop(trial: monna.Trial) -> int | None:
+def _stop(planned: PlannedTrial) -> int | None:
     """After how many rounds the attackers give up, or are no longer selected."""
-    stops = [trial.attack.options.get("stop")]
-    if selection := trial.protocol.options.get("selection"):
-        # A protocol of the user's may mean something else by that option.
-        name, options = getattr(selection, "name", None), getattr(selection, "options", {})
-        if name == "attackers_until" or (name == "attacker_share" and not options["after"]):
-            stops.append(options["round"])
+    settings = planned.settings
+    stops, selection = [settings.get("attack.stop")], settings.get("protocol.selection")
+    is_share_ending = selection == "attacker_share" and not settings.get("protocol.selection.after")
+    if selection == "attackers_until" or is_share_ending:
+        stops.append(settings.get("protocol.selection.round"))
     return min((stop for stop in stops if isinstance(stop, int)), default=None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
 from monna_sweeps.reporting.analysis.selection import Candidates, Selection, select
-from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec import Cell, Plan
 from monna_sweeps.spec.axes import Axes, Line, Values, described, tunable
 from monna_sweeps.spec.measure import ACCURACY, TEST_BACKDOOR, Measure
 from monna_sweeps.store.caveats import caveats
@@ -105,12 +105,13 @@ class Comparison:
 
     @property
     def has_weights(self) -> bool:
-        return any(outcome.planned.trial.f and "byzantine_weight" in outcome.metrics for outcome in self.shown)
+        return any(outcome.planned.f and "byzantine_weight" in outcome.metrics for outcome in self.shown)
 
     def costs(self) -> list[str]:
         """The cumulative metrics that the score can be set against. Bits are of interest where there is a codec."""
-        trials = [outcome.planned.trial for outcome in self.shown]
-        bits = [f"{link}_bits" for link in ("uplink", "downlink") if any(getattr(trial, link) for trial in trials)]
+        settings = [outcome.planned.settings for outcome in self.shown]
+        coded = [link for link in ("uplink", "downlink") if any(each.get(link, "none") != "none" for each in settings)]
+        bits = [f"{link}_bits" for link in coded]
         logged = {metric for outcome in self.shown for metric in outcome.metrics}
         return [metric for metric in ("simulated_time", *bits, "epsilon") if metric in logged]
 
@@ -123,20 +124,18 @@ class Comparison:
 
     def own_metrics(self) -> list[str]:
         """The curves that trials with plug-ins have beyond the simulator's."""
-        logged = {name for outcome in self.shown if outcome.planned.trial.sources() for name in outcome.metrics}
+        logged = {name for outcome in self.shown if outcome.planned.has_own_code for name in outcome.metrics}
         return sorted(name for name in logged - {self.measure.curve} if not _SIMULATORS_OWN.fullmatch(name))
 
     def poisonings(self) -> list[str]:
         return [
-            attack
-            for attack in self.attacks
-            if any(outcome.planned.trial.attack.spec.poisons for outcome in self.under(attack).done)
+            attack for attack in self.attacks if any(outcome.planned.poisons for outcome in self.under(attack).done)
         ]
 
 
-def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -> Comparison:
-    warnings, tuned, measure = [], tunable(sweep, tune), Measure.shared_by(sweep)
-    if tuned and not all(planned.trial.validation for planned in sweep.trials):
+def compare(plan: Plan, outcomes: list[Outcome], tune: Sequence[str] | None) -> Comparison:
+    warnings, tuned, measure = [], tunable(plan, tune), plan.measure
+    if tuned and not all(planned.validation for planned in plan.trials):
         warnings.append(
             f"With `validation: 0` there is nothing honest to choose {' and '.join(tuned)} on, so nothing is chosen "
             "and each value has its own rows. Picking the best of them would be tuning on the test set."
@@ -148,17 +147,17 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
         warnings.append(lowered)
     warnings += caveats(outcomes)
 
-    axes = Axes(sweep, tuned)
+    axes = Axes(plan, tuned)
     # A result of a later round must not compete with those of the round that the file asks for.
     fair = {each.planned.id: replace(each, status="pending") if each.is_past_rounds else each for each in outcomes}
-    lines = _lines(sweep, axes, fair)
+    lines = _lines(plan, axes, fair)
     selections = select(lines, axes, measure)
     rows = [Row(*line, _at(selections[line].chosen, lines[line]), selections[line]) for line in lines]
     rows = sorted(_with_unmet(rows), key=lambda row: axes.order(axes.settings, row.setting))
     if spared := {row.method: row.unmet for row in rows if row.unmet}:
         listed = "; ".join(f"{method} lacks {', '.join(attacks)}" for method, attacks in spared.items())
         warnings.append(f"A method that meets fewer attacks may only seem better, so it is never bold: {listed}.")
-    is_chosen_by_validation = axes.tuned or (sweep.search and sweep.search.breakdown)
+    is_chosen_by_validation = axes.tuned or (plan.search and plan.search.breakdown)
     if is_chosen_by_validation and (blind := [row.method for row in rows if not row.selection.counts_backdoors]):
         warnings.append(
             f"What is chosen on validation data does not count the backdoor for {', '.join(dict.fromkeys(blind))}: "
@@ -167,10 +166,10 @@ def compare(sweep: Sweep, outcomes: list[Outcome], tune: Sequence[str] | None) -
     return Comparison(axes, rows, warnings, measure)
 
 
-def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:
+def _lines(plan: Plan, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:
     lines: dict[Line, Candidates] = defaultdict(lambda: defaultdict(dict))
     attacked: set[Line] = set()
-    for cell in sweep.cells:
+    for cell in plan.cells:
         place = axes.place(cell)
         seeds = lines[place.line][place.candidate].setdefault(place.attack, Seeds())
         if cell.is_ruled_out:
@@ -199,7 +198,7 @@ def _lines(sweep: Sweep, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line,
 
 def _with_unmet(rows: list[Row]) -> list[Row]:
     def kind(row: Row) -> tuple[Values, bool]:
-        return row.setting, any(outcome.planned.trial.topology for outcome in row.trials.outcomes.values())
+        return row.setting, any("topology" in outcome.planned.components for outcome in row.trials.outcomes.values())
 
     def met(row: Row) -> set[str]:
         return {attack for attack, seeds in row.attacks.items() if seeds.outcomes or seeds.ruled_out}

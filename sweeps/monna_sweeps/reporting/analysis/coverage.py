@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
-import monna
-from monna.config import registry
-from monna.config.choice import Choice, choose
-from monna.config.registry import Default
 from monna.config.suites import GRAPH_SUITES, STANDARD, SUITES
 from monna_sweeps.search.standing import Standing
-from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec import Cell, Plan
 from monna_sweeps.spec.axes import Axes, described, tunable
 from monna_sweeps.spec.naming import spelt
 
-_ATTACK = Default(registry.attack, "")
 
-
-def skipped(sweep: Sweep) -> list[tuple[str, str]]:
+def skipped(plan: Plan) -> list[tuple[str, str]]:
     """Which cells have no trial, by method and setting, and why."""
-    axes = Axes(sweep, tunable(sweep, None))
+    axes = Axes(plan, tunable(plan, None))
     groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
-    for cell in sweep.cells:
+    for cell in plan.cells:
         if cell.skipped:
             groups[axes.place(cell).method, cell.skipped].append(cell)
     found = []
@@ -36,11 +29,11 @@ def skipped(sweep: Sweep) -> list[tuple[str, str]]:
 def widenings(standing: Standing) -> list[str]:
     """A sentence for each axis to which the search added values."""
     tuned, sentences = tunable(standing.listed, None), []
-    axes = Axes(standing.sweep, tuned)
+    axes = Axes(standing.plan, tuned)
     for axis in filter(axes.is_numeric, tuned):
         listed = {(cell.method, cell.values.get(axis)) for cell in standing.listed.cells}
         added = defaultdict(set)
-        for cell in standing.sweep.cells:
+        for cell in standing.plan.cells:
             if (cell.method, cell.values.get(axis)) not in listed:
                 added[axes.place(cell).method].add(cell.values[axis])
         methods = defaultdict(list)
@@ -52,26 +45,16 @@ def widenings(standing: Standing) -> list[str]:
     return sentences
 
 
-def lack_of_suite(sweep: Sweep) -> list[str]:
-    trials = {planned.trial.attack: planned.trial for planned in sweep.trials if planned.trial.attackers}
-    suite = (GRAPH_SUITES if any(planned.trial.topology for planned in sweep.trials) else SUITES)[STANDARD]
-    lacking = [attack for attack in map(_built_in, suite) if not any(_has(each, attack) for each in trials.values())]
+def lack_of_suite(plan: Plan) -> list[str]:
+    trials = [planned for planned in plan.trials if planned.attackers]
+    has_graphs = any("topology" in planned.components for planned in plan.trials)
+    suite = GRAPH_SUITES[STANDARD] if has_graphs else SUITES[STANDARD]
+    # One trial speaks for all that have its attack.
+    attacks = {repr(planned.components["attack"]): planned.suite_attacks for planned in trials}
+    lacking = set(map(spelt, suite)).difference(*attacks.values())
     if not (trials and lacking):
         return []
     return [
         f"The grid lacks {len(lacking)} of the {len(suite)} attacks of {STANDARD}, so these results may "
         f"be far better than the worst case. Add `{STANDARD}` to `grid.attack`."
     ]
-
-
-def _has(trial: monna.Trial, attack: Choice | None) -> bool:
-    """Also where the trial spells it another way that gives the same result."""
-    if attack is None or attack.entry is not trial.attack.entry:
-        return False
-    options, equivalent = dict(trial.attack.options), attack.spec.equivalent
-    return attack.options in (options, options | dict(equivalent(trial, **options) if equivalent else {}))
-
-
-def _built_in(attack: str | dict[str, Any]) -> Choice | None:
-    is_displaced = (attack if isinstance(attack, str) else attack["name"]) in registry.attack.displaced
-    return None if is_displaced else choose(_ATTACK, attack, "attack")

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-import monna
-from monna.config import registry
 from monna.graph import theory
-from monna_sweeps.spec import Sweep
+from monna.graph.graph import Graph
+from monna_sweeps.spec import Plan, PlannedTrial
 from monna_sweeps.spec.naming import spelt
 
 MEANING = (
@@ -19,54 +18,55 @@ MEANING = (
 ANY_RULE = "any rule"
 
 
-def graph_of(trial: monna.Trial) -> monna.Graph | None:
-    return trial.protocol().graph(trial)
-
-
-def standings(sweep: Sweep) -> list[dict[str, str]]:
+def standings(plan: Plan) -> list[dict[str, str]]:
     """A line for each graph and f, with the seeds that it holds for."""
-    rhos = {name: entry.spec.rho for name, entry in registry.aggregator.entries.items() if entry.spec.rho}
-    seeds: dict[tuple[tuple[str, str], ...], dict[int, None]] = defaultdict(dict)
-    for trial in sorted((planned.trial for planned in sweep.trials), key=lambda trial: (trial.honest, trial.f)):
-        if not (trial.topology and (graph := graph_of(trial))):
-            continue
-        line = {
-            "graph": ", ".join([spelt(_without_folders(trial.topology.plain())), *_wiring(trial)]),
-            "honest": str(trial.honest),
-            "links": str(graph.is_honest.sum()),
-            "f": str(trial.f) + f" ({trial.f_declared} declared)" * (trial.f_declared != trial.f),
-            "λ2": f"{graph.connectivity:.5g}",
-            "λmax": f"{graph.largest_eigenvalue:.5g}",
-        }
-        for name, rho in (rhos | {ANY_RULE: theory.NO_RULE_DOES_BETTER}).items():
-            line[f"largest f, {name}"] = str(theory.largest_covered_f(graph, rho))
-        covered = [name for name, rho in rhos.items() if theory.is_covered(graph, trial.f_declared, rho)]
-        covered = [] if _loses_links(trial) else covered
-        seeds[tuple((line | {"covered here": ", ".join(covered) or "none"}).items())][trial.seed] = None
+    seeds: dict[tuple[tuple[str, str], ...], set[int]] = defaultdict(set)
+    for planned in sorted(plan.trials, key=lambda planned: (planned.honest, planned.f)):
+        if planned.graph and "topology" in planned.components:
+            seeds[tuple(_line(planned, planned.graph, plan.rhos).items())].add(planned.seed)
     return [dict(line) | {"seeds": " ".join(map(str, sorted(each)))} for line, each in seeds.items()]
 
 
-def bound(trials: Iterable[monna.Trial], rho: float | None = None) -> int | None:
+def bound(trials: Iterable[PlannedTrial], rho: float | None = None) -> int | None:
     """The largest f that is covered in trials that differ in f, for their rule or for that ρ. None if none is known."""
     largest, is_covered = [], defaultdict(list)
-    for trial in trials:
-        own = None if trial.pre_aggregators else trial.aggregator.spec.rho
-        if (graph := graph_of(trial)) is None or (used := rho or own) is None:
+    for planned in trials:
+        if (graph := planned.graph) is None or (used := rho or planned.rho) is None:
             return None
-        if _loses_links(trial) or graph.b is not None or trial.f_declared != trial.f:
+        if _loses_links(planned) or graph.b is not None or planned.f_declared != planned.f:
             return None
         largest.append(theory.largest_covered_f(graph, used))
-        is_covered[trial.f].append(trial.f <= largest[-1])
+        is_covered[planned.f].append(planned.f <= largest[-1])
     # The honest graph may change with f and with the seed.
     return max([min(largest), *(f for f, each in is_covered.items() if all(each))]) if largest else None
 
 
-def _loses_links(trial: monna.Trial) -> bool:
-    return bool(trial.protocol.options.get("dropout"))
+def limit(trials: Iterable[PlannedTrial]) -> int | None:
+    """The same for a perfect rule."""
+    return bound(trials, theory.NO_RULE_DOES_BETTER)
 
 
-def _wiring(trial: monna.Trial) -> list[str]:
-    return [f"{option}={spelt(value)}" for option, value in trial.protocol.changed().items()]
+def _line(planned: PlannedTrial, graph: Graph, rhos: dict[str, float]) -> dict[str, str]:
+    wiring = [f"{option}={spelt(value)}" for option, value in planned.options("protocol").items()]
+    declared = f" ({planned.f_declared} declared)" if planned.f_declared != planned.f else ""
+    line = {
+        "graph": ", ".join([spelt(_without_folders(planned.components["topology"])), *wiring]),
+        "honest": str(planned.honest),
+        "links": str(graph.is_honest.sum()),
+        "f": f"{planned.f}{declared}",
+        "λ2": f"{graph.connectivity:.5g}",
+        "λmax": f"{graph.largest_eigenvalue:.5g}",
+    }
+    for name, rho in (rhos | {ANY_RULE: theory.NO_RULE_DOES_BETTER}).items():
+        line[f"largest f, {name}"] = str(theory.largest_covered_f(graph, rho))
+    covered = []
+    if not _loses_links(planned):
+        covered = [name for name, rho in rhos.items() if theory.is_covered(graph, planned.f_declared, rho)]
+    return line | {"covered here": ", ".join(covered) or "none"}
+
+
+def _loses_links(planned: PlannedTrial) -> bool:
+    return bool(planned.settings.get("protocol.dropout"))
 
 
 def _without_folders(topology: str | dict[str, object]) -> str | dict[str, object]:

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import monna
-from monna.config.choice import Choice
 from monna_sweeps.errors import InputError
 from monna_sweeps.search.standing import Standing
-from monna_sweeps.spec import Cell, Sweep
+from monna_sweeps.spec import Cell, Plan, PlannedTrial
 from monna_sweeps.spec.axes import Axes, tunable, tuned_by
 from monna_sweeps.spec.keys import THE_WORLDS, is_defence, is_under
 from monna_sweeps.spec.schema import Search
@@ -24,52 +22,50 @@ _CONDITIONS = (*(key for key in THE_WORLDS if key != "honest"), "rounds")
 def merged(standings: Sequence[Standing]) -> Standing:
     if len(standings) == 1:
         return standings[0]
-    parts = [_Part(standing.sweep) for standing in standings]
+    parts = [_Part(standing.plan) for standing in standings]
     differing = [key for key in _CONDITIONS if len({part.values_of(key) for part in parts} - {frozenset()}) > 1]
     written = dict.fromkeys(axis for part in parts for axis in part.axes if not is_under(axis, *differing))
     axes = [*written, *differing]
     _tell_methods_apart(parts, axes)
-    cells = [part.moved(cell, axes, differing) for part in parts for cell in part.sweep.cells]
+    cells = [part.moved(cell, axes, differing) for part in parts for cell in part.plan.cells]
     outcomes = _distinct(standings)
-    searches = [part.sweep.search for part in parts if part.sweep.search]
-    sweep = replace(
-        parts[0].sweep,
-        name=" and ".join(dict.fromkeys(part.sweep.name for part in parts)),
+    searches = [part.plan.search for part in parts if part.plan.search]
+    plan = replace(
+        parts[0].plan,
+        name=" and ".join(dict.fromkeys(part.plan.name for part in parts)),
         axes={axis: _values(cells, axis) for axis in axes},
         methods=list(dict.fromkeys(str(cell.method) for cell in cells)),
         cells=cells,
-        trials=[outcome.planned for outcome in outcomes],
         own_axes=frozenset(axis for axis in written if not any(part.shares(axis) for part in parts)),
         search=Search(
-            tune=[axis for part in parts for axis in tuned_by(part.sweep)],
+            tune=[axis for part in parts for axis in tuned_by(part.plan)],
             breakdown=next((search.breakdown for search in searches if search.breakdown), None),
         ),
-        grid=None,
-        names=None,
+        rhos={name: rho for part in parts for name, rho in part.plan.rhos.items()},
     )
-    _check_unpooled(sweep)
+    _check_unpooled(plan)
     breakdowns = [
         replace(breakdown, cell=part.moved(breakdown.cell, axes, differing))
         for part, standing in zip(parts, standings, strict=True)
         for breakdown in standing.breakdowns
     ]
     least, most = sum(each.least for each in standings), sum(each.most for each in standings)
-    return Standing(sweep, sweep, outcomes, breakdowns, least, most)
+    return Standing(plan, plan, outcomes, breakdowns, least, most)
 
 
 class _Part:
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep, tuned = sweep, tunable(sweep, None)
-        self._axes = Axes(sweep, tuned)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, tuned = plan, tunable(plan, None)
+        self._axes = Axes(plan, tuned)
         # Without `methods`, the axes that name a method are now part of its label.
-        self.axes = [axis for axis in sweep.axes if sweep.methods or axis in tuned or not is_defence(axis)]
-        self.trials: dict[str, list[monna.Trial]] = defaultdict(list)
-        for cell in sweep.cells:
+        self.axes = [axis for axis in plan.axes if plan.methods or axis in tuned or not is_defence(axis)]
+        self.trials: dict[str, list[PlannedTrial]] = defaultdict(list)
+        for cell in plan.cells:
             self.trials[self._label(cell)] += [cell.trial] if cell.trial else []
         self.labels = {label: label for label in self.trials}
 
     def shares(self, axis: str) -> bool:
-        return axis in self.axes and axis not in self.sweep.own_axes
+        return axis in self.axes and axis not in self.plan.own_axes
 
     def values_of(self, key: str) -> frozenset[str]:
         """A baseline with no attackers has no say on f or the attack, unless nothing else has."""
@@ -98,20 +94,20 @@ def _values(cells: list[Cell], axis: str) -> list[Any]:
     return list({repr(cell.values[axis]): cell.values[axis] for cell in cells if axis in cell.values}.values())
 
 
-def _setting(trial: monna.Trial, key: str) -> list[Any]:
+def _setting(trial: PlannedTrial, key: str) -> list[Any]:
     """As a file would write it, or nothing."""
-    value = getattr(trial, key, None)
-    if isinstance(value, Choice):
-        return [value.plain()]
-    return [flat[key]] if key in (flat := trial.flat()) else [] if value is None else [value]
+    for settings in (trial.components, trial.settings, trial.ignored, {"honest": trial.honest}):
+        if key in settings:
+            return [settings[key]]
+    return []
 
 
 def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
     """One label is one method where the files agree on its settings. Otherwise it gets each sweep's name."""
 
-    def defence(trial: monna.Trial) -> frozenset[tuple[str, Any]]:
-        flat = trial.flat() | {"f_declared": None if trial.f_declared == trial.f else trial.f_declared}
-        code = [(key, each.digest) for key, value in trial if isinstance(value, Choice) for each in value.sources()]
+    def defence(trial: PlannedTrial) -> frozenset[tuple[str, Any]]:
+        flat = trial.settings | {"f_declared": None if trial.f_declared == trial.f else trial.f_declared}
+        code = [(key, digest) for key, digests in trial.own_code.items() for digest in digests]
         settings = [*flat.items(), *code]
         return frozenset(pair for pair in settings if not is_under(pair[0], *axes, *_CONDITIONS, "eval_every"))
 
@@ -119,9 +115,9 @@ def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
     for part in parts:
         for label, trials in part.trials.items():
             meanings[label] |= {frozenset(map(defence, trials))} if trials else set()
-    are_alike_in_name = len({part.sweep.name for part in parts}) < len(parts)
+    are_alike_in_name = len({part.plan.name for part in parts}) < len(parts)
     for part in parts:
-        origin = part.sweep.file if are_alike_in_name else part.sweep.name
+        origin = part.plan.file if are_alike_in_name else part.plan.name
         part.labels |= {label: f"{label} ({origin})" for label in part.labels if len(meanings[label]) > 1}
 
 
@@ -130,9 +126,9 @@ def _distinct(standings: Sequence[Standing]) -> list[Outcome]:
     for standing in standings:
         for outcome in standing.outcomes:
             first = outcomes.setdefault(outcome.planned.id, outcome)
-            if first.planned.trial.rounds != outcome.planned.trial.rounds:
+            if first.planned.rounds != outcome.planned.rounds:
                 raise InputError(
-                    f"{standing.sweep.file}: an earlier file has the trial `{outcome.planned.name}` with other "
+                    f"{standing.plan.file}: an earlier file has the trial `{outcome.planned.name}` with other "
                     "`rounds`. Report on the longer: its curves pass through the shorter."
                 )
             if outcome.is_done and not first.is_done:
@@ -140,9 +136,9 @@ def _distinct(standings: Sequence[Standing]) -> list[Outcome]:
     return list(outcomes.values())
 
 
-def _check_unpooled(sweep: Sweep) -> None:
-    axes, seen = Axes(sweep, tunable(sweep, None)), dict[tuple[object, ...], str | None]()
-    for cell in sweep.cells:
+def _check_unpooled(plan: Plan) -> None:
+    axes, seen = Axes(plan, tunable(plan, None)), dict[tuple[object, ...], str | None]()
+    for cell in plan.cells:
         if cell.trial and seen.setdefault((axes.place(cell), cell.trial.seed), cell.trial_id) != cell.trial_id:
             raise InputError(
                 f"the files have different trials of `{cell.method}` with the same settings and seed, as when a "

@@ -98,7 +98,7 @@ class Seeds:
 
     @property
     def is_attacked(self) -> bool:
-        return any(outcome.planned.trial.f and not outcome.was_spared for outcome in self.outcomes.values())
+        return any(outcome.planned.f and not outcome.was_spared for outcome in self.outcomes.values())
 
     @property
     def method_marks(self) -> str:
@@ -113,13 +113,13 @@ class Seeds:
             found = last(outcome, metric)
             if found is None or net_of is None or net_of not in (metrics := outcome.metrics):
                 return found
-            return Measure.of(outcome.planned.trial).net(found, metrics[net_of])
+            return outcome.planned.measure.net(found, metrics[net_of])
 
         return self.summary(value)
 
     def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
         done = self.done
-        pairs = [(each.planned.trial.seed, value) for each in done if (value := measure(each)) is not None]
+        pairs = [(each.planned.seed, value) for each in done if (value := measure(each)) is not None]
         values = [value for _, value in pairs]
         is_finite = all(map(math.isfinite, values))
         return Score(
@@ -157,14 +157,12 @@ def last(outcome: Outcome, metric: str) -> float | None:
 
 def stand_in(diverged: Outcome, metric: str) -> float | None:
     """The infinity at the bad end, if the metric scores this trial's model. What it logged is only a blind guess."""
-    trial = diverged.planned.trial
-    measure = Measure.of(trial)
+    planned, measure = diverged.planned, diverged.planned.measure
     if metric in (measure.curve, measure.validation, measure.final, measure.worst_node):
         return measure.worst
-    if not trial.has_classes:
+    if not planned.has_classes:
         return None
-    logs_classes = trial.protocol().logs_classes or trial.attack.spec.poisons
-    if _ACCURACIES.fullmatch(metric) or (metric.startswith("test_recall_") and logs_classes):
+    if _ACCURACIES.fullmatch(metric) or (metric.startswith("test_recall_") and planned.logs_classes):
         return -math.inf
     if metric == "test_source_as_target" and source_class(diverged) is not None:
         return math.inf
@@ -173,5 +171,4 @@ def stand_in(diverged: Outcome, metric: str) -> float | None:
 
 def source_class(outcome: Outcome) -> int | None:
     """The class that the trial's attackers relabel, if they single one out."""
-    attack = outcome.planned.trial.attack
-    return attack.options.get("source") if attack.spec.poisons else None
+    return outcome.planned.settings.get("attack.source") if outcome.planned.poisons else None

@@ -23,8 +23,7 @@ class Examples:
 
 def has_weights(outcome: Outcome) -> bool:
     """That are worth a look: the plain mean of honest senders has nothing to show."""
-    trial = outcome.planned.trial
-    return DROPPED in outcome.metrics and bool(trial.attackers or trial.defends)
+    return DROPPED in outcome.metrics and bool(outcome.planned.attackers or outcome.planned.defends)
 
 
 def weighed(comparison: Comparison) -> list[Examples]:
@@ -41,7 +40,7 @@ def weighed(comparison: Comparison) -> list[Examples]:
 
 def poisoned(comparison: Comparison) -> list[Examples]:
     attacks = {attack: attack for attack in comparison.poisonings()}
-    return _examples(comparison, lambda _: attacks, lambda outcome: outcome.planned.trial.attack.spec.poisons)
+    return _examples(comparison, lambda _: attacks, lambda outcome: outcome.planned.poisons)
 
 
 def _examples(
@@ -52,9 +51,11 @@ def _examples(
     for row in comparison.rows:
         for named, attack in shown(row).items():
             if outcomes := list(filter(is_fit, row.attacks[attack].done)):
-                first = min(outcomes, key=lambda outcome: outcome.planned.trial.seed)
-                trial, setting = first.planned.trial, described(comparison.axes.settings, row.setting)
-                under = "no attack" if not trial.f else "" if named else attack
-                panel = row.method + "\n" + ", ".join(filter(None, [under, f"seed {trial.seed}"]))
+                first = min(outcomes, key=lambda outcome: outcome.planned.seed)
+                planned, setting = first.planned, described(comparison.axes.settings, row.setting)
+                under = "" if named else attack
+                if not planned.f:
+                    under = "no attack"
+                panel = row.method + "\n" + ", ".join(filter(None, [under, f"seed {planned.seed}"]))
                 figures[", ".join(filter(None, [setting, named]))][panel] = first
     return [Examples(title, panels) for title, panels in figures.items()]

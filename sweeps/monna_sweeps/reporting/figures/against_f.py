@@ -6,7 +6,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from monna.graph.theory import NO_RULE_DOES_BETTER
 from monna_sweeps.reporting.analysis import graphs
 from monna_sweeps.reporting.analysis.backdoors import backdoored
 from monna_sweeps.reporting.analysis.bands import Band
@@ -72,10 +71,10 @@ def _theory(lines: _Lines) -> tuple[dict[str, int], int | None]:
     """Return the largest f that theory covers for each method, and the f past which no rule is safe."""
     bounds, limits = {}, set()
     for method, rows in lines.items():
-        trials = [each.planned.trial for each in Seeds.pooled(row.trials for row in rows.values()).outcomes.values()]
+        trials = [each.planned for each in Seeds.pooled(row.trials for row in rows.values()).outcomes.values()]
         if (bound := graphs.bound(trials)) is not None:
             bounds[method] = bound
-        if (limit := graphs.bound(trials, NO_RULE_DOES_BETTER)) is not None:
+        if (limit := graphs.limit(trials)) is not None:
             limits.add(limit)
     # Methods on different graphs share no limit.
     return bounds, limits.pop() if len(limits) == 1 else None

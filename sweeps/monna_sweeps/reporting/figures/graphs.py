@@ -13,7 +13,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
 from monna_sweeps.reporting.analysis.comparison import Comparison
-from monna_sweeps.reporting.analysis.graphs import graph_of
 from monna_sweeps.reporting.analysis.scores import DIVERGED
 from monna_sweeps.reporting.figures.drawing import (
     ATTACKER_COLOUR,
@@ -52,10 +51,10 @@ def plans(comparison: Comparison) -> list[Graphs]:
         attack, _ = comparison.worst_case(row)
         if attack is None:
             continue
-        first = min(row.attacks[attack].done, key=lambda outcome: outcome.planned.trial.seed)
-        trial = first.planned.trial
-        if graph_of(trial):
-            panel = f"{row.method}\n{attack if trial.f else 'no attack'}, seed {trial.seed}"
+        first = min(row.attacks[attack].done, key=lambda outcome: outcome.planned.seed)
+        planned = first.planned
+        if planned.graph:
+            panel = f"{row.method}\n{attack if planned.f else 'no attack'}, seed {planned.seed}"
             by_title[described(comparison.axes.settings, row.setting)][panel] = first
     return [Graphs(title, comparison.measure, panels) for title, panels in by_title.items()]
 
@@ -90,7 +89,7 @@ def draw(plan: Graphs, read: ReadArtifact) -> Drawing:
 
 def _scores(outcome: Outcome, measure: Measure, read: ReadArtifact) -> np.ndarray:
     """Return each honest node's final score, or NaN where the store lacks it."""
-    graph = graph_of(outcome.planned.trial)
+    graph = outcome.planned.graph
     assert graph
     if outcome.status == "diverged":
         return np.full(graph.honest, measure.worst)
@@ -106,7 +105,7 @@ def _spread(scores: np.ndarray) -> str:
 
 def _draw_graph(frame: Axes, outcome: Outcome, colours: np.ndarray | str) -> list[str]:
     """Draw the trial's graph with its honest nodes in these colours, and return the notes that it needs."""
-    graph, f = graph_of(outcome.planned.trial), outcome.planned.trial.f
+    graph, f = outcome.planned.graph, outcome.planned.f
     assert graph
     count, honest, notes = len(graph.names), graph.honest, []
     links = graph.links[graph.links[:, 1] < count]  # the others lead to attackers that are not nodes of the graph

@@ -71,7 +71,7 @@ def _caption(comparison: Comparison, columns: list[_Column]) -> str:
 
 
 def _bold_meaning(comparison: Comparison) -> str:
-    seeds = len({outcome.planned.trial.seed for outcome in comparison.shown})
+    seeds = len({outcome.planned.seed for outcome in comparison.shown})
     if seeds in _TOO_FEW_SEEDS:
         return f"Bold: the best mean. {_TOO_FEW_SEEDS[seeds]} to tell whether its lead is luck."
     return "Bold: the best mean. The table of differences says whether its lead may be luck."
@@ -134,8 +134,8 @@ def _classes(comparison: Comparison) -> list[_Column]:
 
 def _worst_node(comparison: Comparison) -> list[_Column]:
     measure = comparison.measure
-    trials = (outcome.planned.trial for row in comparison.rows for outcome in row.trials.outcomes.values())
-    if all(trial.protocol().has_server for trial in trials):
+    trials = (outcome.planned for row in comparison.rows for outcome in row.trials.outcomes.values())
+    if all(planned.has_server for planned in trials):
         return []  # a server has one model, whose score the other columns give
 
     def entry(row: Row) -> Entry:

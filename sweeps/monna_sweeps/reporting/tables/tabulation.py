@@ -25,7 +25,7 @@ from monna_sweeps.reporting.tables.layout import (
 )
 from monna_sweeps.reporting.tables.ranking import Ranking, by_worst_case
 from monna_sweeps.reporting.tables.table import Entry, Table
-from monna_sweeps.spec import Sweep
+from monna_sweeps.spec import Plan
 from monna_sweeps.spec.measure import Measure
 from monna_sweeps.store.outcomes import Outcome
 
@@ -63,7 +63,7 @@ def _behind_the_best(ranking: Ranking, measure: Measure) -> list[list[Entry]]:
 def further_scores(comparison: Comparison) -> Table | None:
     metrics = comparison.further_scores()
     # On even classes these only repeat the accuracy, unless a task of the user's means something else by them.
-    if not are_uneven(comparison) and all(each.planned.trial.task.entry.built_in for each in comparison.shown):
+    if not are_uneven(comparison) and all(each.planned.is_built_in("task") for each in comparison.shown):
         metrics = [metric for metric in metrics if metric not in (BALANCED, MAJORITY)]
     if not metrics:
         return None
@@ -159,19 +159,19 @@ def costs(comparison: Comparison) -> Table | None:
     return table_by_attack(comparison, "costs", "Costs", caption, comparison.attacks, columns)
 
 
-def graphs(sweep: Sweep) -> Table | None:
-    if not (lines := standings(sweep)):
+def graphs(plan: Plan) -> Table | None:
+    if not (lines := standings(plan)):
         return None
     return Table("graphs", "Graphs", MEANING, list(lines[0]), [[list(map(Entry, line.values())) for line in lines]])
 
 
-def gaps(sweep: Sweep, outcomes: list[Outcome]) -> Table | None:
+def gaps(plan: Plan, outcomes: list[Outcome]) -> Table | None:
     rows = []
     for outcome in outcomes:
         if outcome.status != "finished":
-            reached = f"round {outcome.round} of {outcome.planned.trial.rounds}"
+            reached = f"round {outcome.round} of {outcome.planned.rounds}"
             rows.append([outcome.planned.name, outcome.status, gist(outcome.error) or reached])
-    rows += [[cells, "skipped", reason] for cells, reason in skipped(sweep)]
+    rows += [[cells, "skipped", reason] for cells, reason in skipped(plan)]
     if not rows:
         return None
     block = [[Entry(" ".join(text.split())) for text in row] for row in rows]

@@ -1,0 +1,103 @@
+"""Asking a trial and its components for all that a plan says of it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+import monna
+from monna.config import registry
+from monna.config.choice import Choice, choose
+from monna.config.registry import Default
+from monna.config.suites import GRAPH_SUITES, STANDARD
+from monna.trial import code_id
+from monna_sweeps.spec.attack_texts import explained
+from monna_sweeps.spec.measure import Measure
+from monna_sweeps.spec.naming import spelt
+from monna_sweeps.spec.plan import PlannedTrial
+
+
+class Facts:
+    """Make one after the plug-ins are loaded."""
+
+    def __init__(self) -> None:
+        attacks = Default(registry.attack, "")
+        self._suite = {spelt(each): choose(attacks, each, "attack") for each in _not_hidden(GRAPH_SUITES[STANDARD])}
+        self._graphs: dict[bytes, monna.Graph] = {}
+
+    def of(self, trial: monna.Trial, method: str | None) -> PlannedTrial:
+        """It has no name yet, since a name shows what sets it apart from the other trials."""
+        protocol, task, settings = trial.protocol(), trial.task(), trial.flat()
+        components = {key: value for key, value in trial if isinstance(value, Choice)}
+        unread = {key: value for key, value in trial if key not in settings and key not in components}
+        graph = protocol.graph(trial)
+        return PlannedTrial(
+            id=trial.id,
+            method=method,
+            name="",
+            group="",
+            settings=_plain(settings),
+            ignored=_plain({key: value for key, value in unread.items() if value is not None}),
+            components=_plain({key: choice.plain() for key, choice in components.items()}),
+            n=trial.n,
+            f=trial.f,
+            f_declared=trial.f_declared,
+            attackers=trial.attackers,
+            seed=trial.seed,
+            rounds=trial.rounds,
+            eval_every=trial.eval_every,
+            validation=trial.validation,
+            measure=Measure(task.score, bool(task.lower_is_better)),
+            has_classes=bool(task.has_classes),
+            logs_classes=bool(protocol.logs_classes or trial.attack.spec.poisons),
+            has_server=bool(protocol.has_server),
+            caveats=list(protocol.caveats(trial)),
+            graph=self._shared(graph) if graph else None,
+            defends=trial.defends,
+            rule_summary=trial.aggregator.entry.summary.replace("`", ""),
+            rho=None if trial.pre_aggregators else trial.aggregator.spec.rho,
+            attack_summary=explained(trial.attack),
+            poisons=trial.attack.spec.poisons,
+            suite_attacks=[name for name, attack in self._suite.items() if _amounts_to(trial, attack)],
+            own_code={key: _digests(choice) for key, choice in components.items() if not choice.entry.built_in},
+            has_own_code=bool(trial.sources()),
+            code_id=code_id(trial) if trial.plugin_files() else None,
+            is_scripted=trial.is_scripted,
+        )
+
+    def _shared(self, graph: monna.Graph) -> monna.Graph:
+        """Equal graphs are one object, which is stored once and finds its spectrum once."""
+        digest = hashlib.sha256()
+        for part in (graph.links, graph.weights, graph.positions):
+            digest.update(b"" if part is None else np.ascontiguousarray(part))
+        digest.update(repr((graph.honest, graph.names, graph.is_metropolis, graph.b)).encode())
+        return self._graphs.setdefault(digest.digest(), graph)
+
+
+def rhos() -> dict[str, float]:
+    return {name: entry.spec.rho for name, entry in registry.aggregator.entries.items() if entry.spec.rho}
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """As they would come back from the store. An option of another type, such as a date, becomes its text."""
+    return dict(json.loads(json.dumps(values, default=str)))
+
+
+def _digests(choice: Choice) -> list[str]:
+    return [source.digest for source in choice.sources()]
+
+
+def _not_hidden(attacks: tuple[str | dict[str, Any], ...]) -> list[str | dict[str, Any]]:
+    """Without those whose names the user's components have taken."""
+    return [each for each in attacks if not registry.attack.is_hidden(each if isinstance(each, str) else each["name"])]
+
+
+def _amounts_to(trial: monna.Trial, attack: Choice) -> bool:
+    """Also where the trial spells it another way that gives the same result."""
+    if attack.entry is not trial.attack.entry:
+        return False
+    options, equivalent = dict(trial.attack.options), attack.spec.equivalent
+    return attack.options in (options, options | dict(equivalent(trial, **options) if equivalent else {}))

@@ -1,0 +1,50 @@
+"""A sweep file as plain values, with its overrides in it. Nothing is validated yet, and no plug-in runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from monna.errors import SettingError
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec import document, schema
+from monna_sweeps.spec.document import Document
+
+
+def read(file: Path, overrides: Sequence[str]) -> Document:
+    """Its content always has a `name`. `overrides` are `key=value`, as for `--set`."""
+    parsed = document.parse(head(file, document.MAX_BYTES + 1))
+    if not isinstance(parsed.content, dict):
+        found = "is empty" if parsed.content is None else "is not a mapping of `trial`, `grid` and the like"
+        raise InputError(f"the file {found}. `monna init` writes one to start from.")
+    content, tight_commas = parsed.content, parsed.tight_commas
+    for assignment in overrides:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in trial.rounds=600.")
+        if key == "name":
+            content = {**content, "name": text}
+            continue
+        value = document.parse(text.encode(), key.rpartition("grid.")[2])
+        content = schema.override(content, key, value.content)
+        tight_commas = tight_commas | value.tight_commas
+    return Document({**content, "name": content.get("name") or file.stem}, tight_commas)
+
+
+def head(file: Path, size: int) -> bytes:
+    """Its first bytes, or else a message that says why it cannot be read."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(size)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}.") from None
+
+
+@contextmanager
+def blamed(file: Path) -> Iterator[None]:
+    """A context in which a bad setting is reported against this file."""
+    try:
+        yield
+    except (InputError, SettingError) as error:
+        raise InputError(f"{file}: {error}") from None
