@@ -12,7 +12,7 @@ import monna
 from benchmarks.measuring import median_ms
 from monna.attackers.attackers import Attackers
 from monna.channel.link import Link
-from monna.route import Route
+from monna.defence.defence import Defence
 
 COMMON = {"dataset": "fashion_mnist", "batch_size": 25, "lr": 0.1, "attack": "sign_flip", "rounds": 10**6}
 
@@ -40,7 +40,7 @@ def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
         return wrapper
 
     Attackers.forge = timed("attack", Attackers.forge)
-    Route.defend = timed("mixing", Route.defend)
+    Defence.serve = timed("mixing", Defence.serve)
     Link.send = timed("codecs", Link.send)
     timed("all", simulation.run)(max(2, round(1000 / total)))
     shares = {phase: spent[phase] / spent["all"] for phase in ("attack", "mixing", "codecs")}

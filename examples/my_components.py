@@ -55,23 +55,23 @@ class Sign(monna.Codec):
         return values.abs().mean(1, keepdim=True).expand_as(values).copysign(values)
 
     def cost(self, size):
-        return size + 32
+        return size + monna.FLOAT_BITS
 
 
 @monna.protocol
 class Solo(monna.Protocol):
-    """Every honest node trains alone, `steps` batches a round."""
+    """Every honest node trains alone, by `steps` steps on each round's batch."""
 
-    steps: int = 1
+    steps: monna.Count = 1
+
+    has_server = False
     ignores = ("momentum", "aggregator", "pre_aggregators", "uplink", "downlink", "privacy")
 
-    def start(self, world):
-        world.state.update(world.initial(world.settings.honest))
+    def start(self, nodes):
+        self.models = nodes.keep_models()
 
-    def step(self, world, round, lr):
-        models, statistics = world.state["models"], world.state["statistics"]
-        gradients = torch.empty_like(models)
-        for step in range(round * self.steps, (round + 1) * self.steps):
-            losses = world.gradients(models, statistics, world.batch(len(models), step), gradients)
-            models -= lr * gradients
-        return losses.mean()
+    def step(self, nodes, round, lr):
+        for _ in range(self.steps):
+            gradients, loss = nodes.local_gradients(self.models)
+            self.models -= lr * gradients
+        return loss

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from monna.config import registry
+from monna.config.bounds import check_defence
 from monna.config.choice import choose
 from monna.config.registry import Default
-from monna.context.context import Context, RoundContext
+from monna.context.context import Context
+from monna.context.meaning import Meaning
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.defence import Defence
-from monna.defence.pool import Pool
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.layers import Layers
@@ -29,10 +30,26 @@ def aggregate(
     seed: int = 0,
     trusted_update: Tensor | None = None,
 ) -> Tensor:
-    """The aggregate (d,) of `vectors` (k, d), of which `f` are assumed bad. The default `pivot` is zero.
+    """Apply any rule to a plain tensor, outside a simulation.
 
-    A rule that is a class gets them as the updates of senders 0 to k - 1, in its first round. `trusted_update` (d,)
-    stands in for trusted data, which only a simulation has.
+    A rule that is a class gets the vectors as the updates of the senders 0 to k - 1, in its first round.
+
+    Args:
+        rule: The rule's name, or a mapping of `name` and options.
+        vectors: The vectors `(k, d)`.
+        f: How many of them are assumed to be bad.
+        pivot: The receiver's own vector `(d,)`, for rules that go by one. The default is zero.
+        pre_aggregators: The steps before the rule, each given as the rule is.
+        seed: The seed of the rule's random draws.
+        trusted_update: Stands in for the update `(d,)` from trusted data, which only a simulation has.
+
+    Returns:
+        The aggregate `(d,)`.
+
+    Example:
+        ```python
+        monna.aggregate("krum", torch.randn(9, 100), f=2)
+        ```
     """
     vectors = torch.as_tensor(vectors).detach()
     if vectors.ndim != 2 or not vectors.numel():
@@ -43,17 +60,15 @@ def aggregate(
     rows = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
     pivot = rows.new_zeros(d) if pivot is None else _like_a_row("pivot", pivot, rows)
     steps = [choose(Default(registry.pre_aggregator, ""), step, "pre_aggregators") for step in pre_aggregators]
-    defence = Defence(choose(Default(registry.aggregator, ""), rule, "aggregator"), steps)
-    defence.check(k, f)
+    chosen = choose(Default(registry.aggregator, ""), rule, "aggregator")
+    check_defence(steps, chosen, k, f)
 
-    key, layers, index = Key(str(seed)), Layers({"vector": (d,)}), torch.arange(k + 1, device=rows.device)
-    defence = defence.started(Context(k, int(f), layers, rows.device, key("init")), receivers=1, state={})
-    context = RoundContext(0, layers, "updates", 1.0, rows.new_zeros(1, d), rows.new_zeros(1, 0), None)
+    key, layers = Key(str(seed)), Layers({"vector": (d,)})
+    defence = Defence(chosen, steps, Context(k, int(f), layers, rows.device, key("init")), receivers=1, state={})
+    meaning = Meaning(0, layers, "updates", rate=1.0, previous=rows.new_zeros(1, d))
     if trusted_update is not None:
-        context.trusted_updates[0] = _like_a_row("trusted_update", trusted_update, rows)
-    pool, held = Pool(torch.cat([rows, pivot[None]]), voters=slice(k)), index[None, :k]
-    inbox = BatchedInbox(pool, held, index[k:], int(f), key, np.zeros(1, dtype=int), ids=held, context=context)
-    result = defence(inbox).written_out()[0]
+        meaning.trusted_updates[0] = _like_a_row("trusted_update", trusted_update, rows)
+    result = defence(BatchedInbox.of_vectors(rows, pivot, int(f), key, meaning)).written_out()[0]
     return result.to(vectors.dtype) if vectors.is_floating_point() else result
 
 

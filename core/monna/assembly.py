@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from monna.attackers.poisoning import Poisoning, poisoning_for
-from monna.channel.link import State
-from monna.context.context import Context, Event, TrialContext
-from monna.context.inputs import Inputs
+from monna.context.context import Context, Inputs
+from monna.context.round import Round
+from monna.context.setup import Setup
 from monna.data import dealing
 from monna.data.augmenting import Augmenting
 from monna.data.batches import Batches
@@ -19,11 +19,12 @@ from monna.nodes import Nodes
 from monna.ops import on_device
 from monna.protocol_base import Protocol
 from monna.records.records import Records
+from monna.state import State
 from monna.training import building
 from monna.training.evaluation import Evaluation, FurtherSet, Pair
 from monna.training.flat_model import FlatModel
 from monna.training.gradients import gradients_for
-from monna.training.objective import TrainingObjective
+from monna.training.objective import Objective
 from monna.training.tasks import Task
 from monna.trial import Trial
 
@@ -32,7 +33,8 @@ _BACKDOOR = "backdoor_success"
 
 @dataclass(frozen=True)
 class Parts:
-    context: TrialContext
+    setup: Setup
+    round: Round
     nodes: Nodes
     protocol: Protocol
     evaluation: Evaluation
@@ -45,24 +47,21 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
     layers = Layers(flat.parameters.shapes)
     split = dealing.deal(trial, dealing.labels_of(data.train_y), data.client_train, flat.smallest_batch)
     # Trials share the data. A protocol is the one component that can reach it, and not just copies of it.
-    x, y = (whole.to(device, copy=not trial.protocol.entry.built_in) for whole in (data.train_x, data.train_y))
+    x, y = (whole.to(device, copy=not trial.protocol.spec.pure) for whole in (data.train_x, data.train_y))
 
-    inputs = Inputs(x)
-    attackers = Context(trial.n, trial.f_declared, layers, device, key("init", "attack"), inputs)
-    poisoning, augment = poisoning_for(trial, facts.classes, attackers), Augmenting.of(trial)
+    context, round = Context(trial.n, trial.f_declared, layers, device, key("init"), Inputs(x)), Round()
+    poisoning, augment = poisoning_for(trial, facts.classes, context.labelled("attack"), round), Augmenting.of(trial)
     batches = Batches(
         x, y, split.shards, trial.batch_size, key, poisoning=poisoning, augment=augment, smallest=flat.smallest_batch
     )
-    differentiator, events = gradients_for(flat, building.example(facts), task), set[Event]()
-    objective = TrainingObjective(differentiator, batches, trial.holders, split.trusted, events)
+    differentiator = gradients_for(flat, building.example(facts), task)
+    objective = Objective(differentiator, batches, trial.holders, split.trusted)
 
     state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
     sender_ids = key("sender ids").rng().permutation(trial.n)
     records = Records(trial, layers, facts.classes, key("records"), flat.initial)
-    context = TrialContext(
-        trial, key, layers, flat.initial, objective, protocol.has_server, state, events, sender_ids, inputs, records
-    )
-    nodes = Nodes(context, differentiator, batches, trial.resolved_privacy(facts))
+    setup = Setup(trial, key, context, protocol.has_server, sender_ids, objective, state, records)
+    nodes = Nodes(setup, round, differentiator, batches, trial.resolved_privacy(facts))
     protocol.start(nodes)
     if missing := {"models", "statistics"} - state.keys():
         problem = f"leaves no {min(missing)!r} in the state: call nodes.keep_models() in its start."
@@ -73,13 +72,15 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
         sets["val"] = x[on_device(split.validation, x)], y[on_device(split.validation, y)]
     further, optimum = _further_sets(task, poisoning, *sets["test"]), _optimum(trial, data, split)
     further_val = _backdoor_on_validation(poisoning, further, sets)
-    return Parts(context, nodes, protocol, Evaluation(differentiator, state, sets, further, optimum, further_val), flat)
+    evaluation = Evaluation(differentiator, state, sets, further, optimum, further_val)
+    return Parts(setup, round, nodes, protocol, evaluation, flat)
 
 
 def _optimum(trial: Trial, data: Data, split: dealing.Split) -> Tensor | None:
     if not (solve := trial.dataset.spec.optimum):
         return None
-    shards = [(data.train_x[shard].cpu(), data.train_y[shard].cpu()) for shard in split.shards[: trial.honest]]
+    honest = trial.roster.honest_rows(split.shards)
+    shards = [(data.train_x[shard].cpu(), data.train_y[shard].cpu()) for shard in honest]
     return solve(shards, trial)
 
 

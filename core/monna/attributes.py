@@ -11,19 +11,15 @@ from torch import Tensor
 from monna.torch_internals import edits_of
 
 
-def is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("monna.")
-
-
 class Attributes:
-    """Those of a component and of its own classes, as they are now.
+    """Those of a component and of its classes, as they are now.
 
     The `exempt` ones may change, and tensors whose ids are `kept` may do so in place.
     """
 
     def __init__(self, component: object, exempt: Collection[str] = (), kept: Collection[int] = ()) -> None:
         self._component, self._exempt, self._kept = component, exempt, kept
-        self._classes = [each for each in type(component).__mro__[:-1] if not is_built_in(each)]
+        self._classes = type(component).__mro__[:-1]
         self._fingerprints = self._current()
 
     def changed(self) -> list[str]:

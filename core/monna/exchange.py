@@ -1,216 +1,264 @@
-"""The one way to communicate, for a server and for peers. It owns the buffer that messages travel in."""
+"""The one way to communicate, for a server and for peers.
+
+A protocol hands an exchange the messages that its nodes have trained, and a delivery, which says who hears whom. Then
+
+1. the honest messages cross the uplink, whose codecs may compress them;
+2. the attackers see them, and forge their own, which cross the uplink too;
+3. each receiver gets an inbox, in a random order;
+4. the defence, which is the pre-aggregators and the rule, makes one vector of each inbox.
+
+`Exchange.__call__` is these four steps. `nodes.py` has the training before them, and `simulation.py` the loop around.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, get_args
 
-import numpy as np
 from torch import Tensor
 
-from monna import backends
-from monna.channel.transit import Transit
+from monna.attackers.attackers import Attackers
+from monna.channel.buffer import Buffer
+from monna.channel.link import Link
+from monna.channel.turn import Turn
+from monna.channel.uplink import Uplink
 from monna.config import registry
 from monna.config.choice import Choice, choose, unregistered
 from monna.config.registry import Default
-from monna.context.context import Carries, TrialContext
+from monna.context.meaning import Carries
+from monna.context.round import Round
+from monna.context.setup import Setup
 from monna.defence.defence import Defence
-from monna.errors import BoundError, nearest
-from monna.graph.delivery import Delivery, Group
-from monna.route import Route
+from monna.defence.inboxes import Inboxes
+from monna.errors import nearest
+from monna.graph.delivery import Delivery
 
 Aggregator = str | Mapping[str, Any] | Callable[..., Any]
 
-# Checkpoints know SCAFFOLD's second lane, and its pivot, by these names.
-_STORED_LANES, _STORED_PIVOTS = {"control_change": ".control"}, {"control_change": "control_change"}
-
 
 class Exchange:
-    """Takes one kind of message through the uplink, the attack, the pre-aggregators and the rule."""
+    """Takes one kind of message through the uplink, the attack, the pre-aggregators and the rule.
 
-    def __init__(
-        self, trial: TrialContext, carries: Carries, name: str, aggregator: Aggregator | None, side_floats: int
-    ) -> None:
-        if carries not in get_args(Carries):
-            raise ValueError(f"An exchange cannot carry {carries!r}.{nearest(carries, get_args(Carries))}")
-        settings, lane = trial.settings, _STORED_LANES.get(name, name and f".{name}")
-        self._trial, self._carries = trial, carries
-        self._name = name or ("aggregate" if trial.has_server else "mixing")
-        self._pivot_name = _STORED_PIVOTS.get(name, f"aggregate{lane}")
-        self.holds_models = False
-        self._link = trial.link("uplink", lane, side_floats)
-        if callable(aggregator):
-            rule: Choice[Any] = unregistered(registry.aggregator, aggregator)
-        else:
-            rule = choose(Default(registry.aggregator, ""), aggregator or settings.aggregator, "aggregator")
-        receivers = 1 if trial.has_server else settings.honest
-        self._route = Route(trial, Defence(rule, settings.pre_aggregators), receivers, lane, carries)
-        self._checked: set[tuple[int, int]] = set()
+    A protocol gets one from `nodes.open_exchange` in its `start`, and calls it in its `step`. It is the only way in for
+    attackers.
 
-        self._rows, self._lasting = self._allocated(0), self._allocated(0)
-        if trial.has_server:
-            trial.state[self._pivot_name] = self._allocated(1).zero_()
-        else:
-            # Where others get something else, a peer keeps its own vector as it is, beside the one that travels.
-            is_changed = settings.uplink or (self._route.attackers.poisons and self._route.attackers.forges)
-            self._unsent = settings.trainers if is_changed else 0
-            # On a graph, attacks often forge for each receiver.
-            spare = settings.honest if settings.topology and settings.attackers else 0
-            self._rows = self._allocated(self._unsent + settings.senders + spare)
+    Example:
+        ```python
+        class Averaging(monna.Protocol):
+            def start(self, nodes):
+                self.exchange = nodes.open_exchange("updates")
+                self.model = nodes.keep_models()
 
-    @property
-    def pivot(self) -> Tensor:
-        """(1, d): a server's latest aggregate. As `out`, it keeps what is done to the result, such as added noise."""
-        return self._trial.state[self._pivot_name]
-
-    def outbox(self, delivery: Delivery | None = None) -> Tensor:
-        """A row for each trainer, from which messages leave without a copy. A server's needs the delivery.
-
-        After an exchange, a server's holds the messages as they were decoded.
-        """
-        if not self._trial.has_server:
-            return self._rows[: self._trial.settings.trainers]
-        if delivery is None:
-            raise ValueError("A server's outbox needs the delivery, which says who trains.")
-        # The pivot, the messages, and room for stand-ins.
-        if len(self._rows) < (needed := 1 + (1 if len(delivery.honest) else 2) * len(delivery.clients)):
-            self._rows = self._allocated(needed)
-        return self._rows[1 : 1 + len(delivery.trainers)]
-
-    def lasting(self, delivery: Delivery) -> Tensor:
-        """For a server, a row for each trainer that sending leaves as it is, such as a momentum. Ask for it once.
-
-        Where nothing on the way would change them, they leave without a copy.
-        """
-        if not (self._trial.has_server and self._leaves_as_sent(delivery)):
-            return self._allocated(len(delivery.trainers))
-        self._lasting = self._allocated(1 + len(delivery.clients))
-        return self._lasting[1 : 1 + len(delivery.trainers)]
-
-    def _leaves_as_sent(self, delivery: Delivery) -> bool:
-        """Codecs and forgers write over the trainers' rows, and a plug-in might."""
-        attackers = self._route.attackers
-        is_forged_over = attackers.forges and len(delivery.trainers) > len(delivery.honest)
-        is_built_in = all(step.entry.built_in for step in self._route.defence.steps)
-        return is_built_in and not (self._link.codecs or is_forged_over)
-
-    def _is_lasting(self, messages: Tensor, delivery: Delivery) -> bool:
-        rows = self._lasting[1:]
-        is_there = messages.data_ptr() == rows.data_ptr() and messages.is_contiguous()
-        return is_there and len(rows) == len(delivery.clients) and self._leaves_as_sent(delivery)
+            def step(self, nodes, round, lr):
+                delivery = monna.Delivery.to_server(nodes.settings)
+                updates, loss = nodes.local_updates(self.model, delivery, 5, lr)
+                self.model += self.exchange(updates, delivery)
+                return loss
+        ```
+    """
 
     def __call__(
         self, messages: Tensor, delivery: Delivery, *, out: Tensor | None = None, rate: float | None = None
     ) -> Tensor:
-        """Send `messages`, a row for each of `delivery.trainers`, and return what the receivers make of them.
+        """Send the messages, and return what the receivers make of them.
 
-        That is (1, d) at a server. Peers get their rows back, each honest one replaced by its aggregate. `out` may be
-        `messages`. `rate` is the step that gradients lead to, if that is not the round's lr.
+        Args:
+            messages: A row for each of `delivery.trainers`.
+            delivery: Who hears whom.
+            out: Where to write the result. It may be `messages`.
+            rate: The rate of the step that gradients lead to, if that is not the round's lr.
+
+        Returns:
+            A server's aggregate `(1, d)`. Peers get their rows back, each honest one replaced by its aggregate.
         """
         self._check(messages, delivery)
-        if len(self._lasting) and self._is_lasting(messages, delivery):
-            return self._to_server(self._lasting, delivery, out, rate)
-        outbox = self.outbox(delivery)
-        if self.holds_models and messages.data_ptr() != outbox.data_ptr():
-            raise ValueError(
-                "This exchange holds the models, and can send nothing else. Call keep_models() without it."
-            )
-        outbox.copy_(messages.detach())  # torch skips a copy onto itself
-        if self._trial.has_server:
-            return self._to_server(self._rows, delivery, out, rate)
-        honest = len(delivery.honest)
-        out = self._allocated(len(outbox)) if out is None else out
-        if len(outbox) > honest:
-            out[honest:] = outbox[honest:]
-        if self._unsent:
-            self._rows[self._unsent : 2 * self._unsent] = outbox
-        groups = [self._among_rows(group, self._unsent) for group in delivery.groups]
-        transit = self._transit(self._rows, delivery, self._unsent, groups, delivery.honest, rate)
-        self._route(transit, self._link, out[:honest], None)
+        turn = self._next_turn(delivery, rate)
+
+        sent = self._uplink.send_honest(self._buffer_with(messages, delivery), turn)
+        forged = self._attackers.forge(sent, turn, against=self._defence)
+        arrived = self._uplink.send_forged(forged, turn)
+        inboxes = Inboxes(arrived, turn, self._uplink)
+        self._record(arrived, turn)
+
+        if delivery.has_server:
+            aggregate = self._defence.serve(inboxes, self.pivot, self._records.trust)
+            return aggregate.clone() if out is None else out.copy_(aggregate)
+        out = self._with_poisoners_rows(out)
+        self._defence.serve(inboxes, self._roster.honest_rows(out), self._records.trust)
         return out
 
-    def _to_server(self, rows: Tensor, delivery: Delivery, out: Tensor | None, rate: float | None) -> Tensor:
-        """The pivot is the server's model if the messages are models, and otherwise its previous aggregate."""
-        state, attackers = self._trial.state, self._route.attackers
-        reference = state["models"][:1] if self._carries == "models" else None
-        rows[:1] = self.pivot if reference is None else reference
-        stand_ins = len(delivery.attackers) if attackers.forges and not len(delivery.honest) else 0
-        if stand_ins and attackers.poisons:
-            rows[1 + stand_ins : 1 + 2 * stand_ins] = rows[1 : 1 + stand_ins]
-        groups = [self._among_rows(group, 1 + stand_ins) for group in delivery.groups]
-        transit = self._transit(rows, delivery, 1 + stand_ins, groups, np.zeros(1, dtype=int), rate, stand_ins)
-        aggregate = self._route(transit, self._link, self.pivot, reference)
-        return aggregate.clone() if out is None else out.copy_(aggregate)
-
-    def _among_rows(self, group: Group, unsent: int) -> Group:
-        held = group.held + unsent
-        if not self._trial.has_server:
-            held[:, 0] = group.receivers
-        return replace(group, held=held)
-
-    def _transit(
+    def __init__(
         self,
-        rows: Tensor,
-        delivery: Delivery,
-        unsent: int,
-        groups: list[Group],
-        pivots: np.ndarray,
-        rate: float | None,
-        stand_ins: int = 0,
-    ) -> Transit:
-        trial = self._trial
-        call = trial.calls[self._name]
-        trial.calls[self._name] += 1
-        labels = (self._name,) if trial.has_server and not call else (self._name, call)
-        return Transit(
-            rows=rows[: unsent + len(delivery.honest) + len(delivery.attackers)],
-            unsent=unsent,
-            honest=delivery.honest,
-            attackers=delivery.attackers,
-            groups=groups,
-            pivots=pivots,
-            sender_ids=trial.sender_ids,
-            context=trial.for_exchange(self._carries, rate),
-            key=trial.key(trial.round, *labels),
-            shuffles=self._route.shuffles,
-            stand_ins=stand_ins,
-            graph=delivery.graph,
-            room=rows if delivery.graph else None,
-        )
+        setup: Setup,
+        round: Round,
+        link: Link,
+        like: Tensor,
+        carries: Carries,
+        name: str,
+        aggregator: Aggregator | None,
+    ) -> None:
+        if carries not in get_args(Carries):
+            raise ValueError(f"An exchange cannot carry {carries!r}.{nearest(carries, get_args(Carries))}")
+        settings, roster, suffix = setup.settings, setup.settings.roster, suffix_of(name)
+        self._setup, self._round, self._roster, self._records = setup, round, roster, setup.records
+        self._carries, self._name = carries, name
+
+        self._uplink = Uplink(link)
+        self._attackers = Attackers(setup, self._uplink, suffix)
+        rule, receivers = _rule(aggregator or settings.aggregator), 1 if setup.has_server else len(roster.honest)
+        context = setup.context.labelled("defence")
+        self._defence = Defence(rule, settings.pre_aggregators, context, receivers, setup.state, suffix)
+
+        if self._defence.sees_updates or settings.attack.spec.knows_receivers:
+            round.keep_previous_models()
+        elif self._attackers.looks_back or carries != "models":
+            round.keep_previous_mean()
+
+        if setup.has_server:
+            self._buffer = Buffer.for_server(like)
+            setup.state[_pivot_name(name)] = self._buffer.empty(1).zero_()
+        else:
+            # A peer's own vector must stay as it is, though codecs or a forging poisoner change what others get.
+            keeps_own = bool(settings.uplink or (roster.poisoners and self._attackers.forges))
+            forges_for_each = bool(settings.topology and roster.attackers)
+            self._buffer = Buffer.for_peers(roster, like, keeps_own, forges_for_each)
+        # The rows that `lend_to_models` and `lasting` have handed out, and the buffer of the latter.
+        self._models: Tensor | None = None
+        self._lasting: Tensor | None = None
+        self._lasting_buffer = self._buffer
+
+    # Sending without a copy.
+
+    @property
+    def pivot(self) -> Tensor:
+        """A server's latest aggregate `(1, d)`. Pass it as `out` if you change the result in place, as noise does."""
+        return self._setup.state[_pivot_name(self._name)]
+
+    def outbox(self, delivery: Delivery | None = None) -> Tensor:
+        """A row for each trainer. Messages that are written there leave without being copied.
+
+        After the exchange, a server's outbox holds the messages as they were decoded.
+
+        Args:
+            delivery: Says who trains. Only a server needs it.
+        """
+        if self._setup.has_server:
+            if delivery is None:
+                raise ValueError("A server's outbox needs the delivery, which says who trains.")
+            self._buffer = self._buffer.fitted(delivery, self._attackers.forges)
+        return self._buffer.outbox if self._models is None else self._models
+
+    def lasting(self, delivery: Delivery) -> Tensor:
+        """For a server, a row for each trainer that sending leaves as it is, such as a momentum.
+
+        Ask for it once, in `start`. Its rows leave without a copy, unless something on the way could write over them.
+        """
+        if not (self._setup.has_server and self._leaves_as_sent(delivery)):
+            return self._buffer.empty(len(delivery.trainers))
+        self._lasting_buffer = Buffer.for_server(self.pivot[0]).fitted(delivery, self._attackers.forges)
+        self._lasting = self._lasting_buffer.outbox
+        return self._lasting
+
+    def lend_to_models(self) -> Tensor:
+        # For `Nodes.keep_models`: from now on, the peers' models live in the outbox.
+        self._models = self._buffer.outbox
+        return self._models
+
+    def _leaves_as_sent(self, delivery: Delivery) -> bool:
+        """Codecs and forgers write over the trainers' rows, and so may a rule that is not pure."""
+        is_forged_over = self._attackers.forges and len(delivery.trainers) > len(delivery.honest)
+        return self._defence.is_pure and not (self._uplink.link.codecs or is_forged_over)
+
+    # The parts of a call.
 
     def _check(self, messages: Tensor, delivery: Delivery) -> None:
-        if delivery.has_server != self._trial.has_server:
+        if delivery.has_server != self._setup.has_server:
             raise ValueError(f"For this delivery the protocol must say `has_server = {delivery.has_server}`.")
-        if messages.shape != (expected := (len(delivery.trainers), self._trial.layers.size)):
+        if messages.shape != (expected := (len(delivery.trainers), self._setup.context.d)):
             raise ValueError(
                 f"expected messages of shape {expected}, one for each trainer, not {tuple(messages.shape)}."
             )
-        for group in delivery.groups:
-            if (sizes := (group.held.shape[1], group.f)) not in self._checked:
-                try:
-                    self._route.defence.check(*sizes)
-                except BoundError as error:
-                    if not delivery.graph:
-                        where = "the server" if delivery.has_server else f"node {group.receivers[0]}"
-                        raise BoundError(error.key, f"at {where}, {error.problem}") from None
-                    self._route.defence.too_few.add(sizes)
-                self._checked.add(sizes)
+        if self._models is not None and messages is not self._models:
+            raise ValueError(
+                "This exchange holds the models, and can send nothing else. Call keep_models() without it."
+            )
+        self._defence.check(delivery)
 
-    def _allocated(self, rows: int) -> Tensor:
-        like = self._trial.initial_model
-        return backends.of(like).empty(rows, like)
+    def _next_turn(self, delivery: Delivery, rate: float | None) -> Turn:
+        setup, round = self._setup, self._round
+        label = self._name or ("aggregate" if setup.has_server else "mixing")
+        earlier = round.turns[label]
+        round.turns[label] += 1
+        # The labels of a key decide its draws, and so every result.
+        labels = (label,) if setup.has_server and not earlier else (label, earlier)
+        # Without attackers there is nobody to hide. A class is shuffled anyway, lest it learn to go by the slots.
+        shuffles = bool(self._roster.attackers) or self._defence.has_classes
+        meaning = setup.meaning(round, self._carries, rate)
+        return Turn(delivery, meaning, setup.key(round.number, *labels), setup.sender_ids, shuffles)
+
+    def _buffer_with(self, messages: Tensor, delivery: Delivery) -> Buffer:
+        if not delivery.has_server:
+            return self._buffer.filled(messages)
+        if messages is self._lasting and self._leaves_as_sent(delivery):
+            buffer = self._lasting_buffer.fitted(delivery, self._attackers.forges)
+        else:
+            buffer = self._buffer = self._buffer.fitted(delivery, self._attackers.forges)
+        # Rules compare models with the server's own, and other messages with its previous aggregate.
+        pivot = self._setup.state["models"][:1] if self._carries == "models" else self.pivot
+        return buffer.filled(messages, pivot)
+
+    def _record(self, arrived: Buffer, turn: Turn) -> None:
+        if turn.delivery.hears_attackers():
+            self._records.note_attack()
+        if self._records.projection and not self._name:
+            rows = arrived.rows_to_first_receiver()
+            self._records.projection.note(arrived.rows, rows, turn.delivery.clients, turn.meaning.to_update)
+
+    def _with_poisoners_rows(self, out: Tensor | None) -> Tensor:
+        """Poisoners hear nobody, so they get back what they sent."""
+        out = self._buffer.empty(len(self._roster.trainers)) if out is None else out
+        if self._roster.poisoners:
+            self._roster.byzantine_rows(out).copy_(self._roster.byzantine_rows(self._buffer.outbox))
+        return out
 
 
 class Broadcast:
-    """Takes one kind of message from the server to clients, through the downlink."""
+    """Takes one kind of message from the server to its clients, through the codecs of the `downlink`.
 
-    def __init__(self, trial: TrialContext, name: str, side_floats: int) -> None:
-        self._trial, self._labels = trial, (name,) if name else ()
-        self._link = trial.link("downlink", name and f".{name}", side_floats)
+    A protocol gets one from `nodes.open_broadcast` in its `start`.
+    """
+
+    def __init__(self, setup: Setup, round: Round, link: Link, name: str) -> None:
+        self._key, self._round, self._link = setup.key, round, link
+        self._labels = (name,) if name else ()
 
     def __call__(self, vector: Tensor, copies: int, references: Tensor | None = None) -> Tensor:
-        """`vector` (1, d) as that many clients decode it: one row for all, or one for each of their own models."""
-        return self._link.broadcast(vector, copies, self._trial.key(self._trial.round, *self._labels), references)
+        """Send a vector, and return it as the clients decode it.
+
+        Args:
+            vector: The server's message `(1, d)`. It is encoded once for all clients.
+            copies: How many clients get it, for the count of bits.
+            references: The clients' own models. A codec that decodes against them returns a row for each.
+        """
+        return self._link.broadcast(vector, copies, self._key(self._round.number, *self._labels), references)
 
     def count(self, copies: int) -> None:
-        """Count further deliveries of a message."""
+        """Count the bits of that many further deliveries of a message."""
         self._link.count(copies)
+
+
+def _rule(aggregator: Aggregator | Choice) -> Choice:
+    if callable(aggregator) and not isinstance(aggregator, Choice):
+        return unregistered(registry.aggregator, aggregator)
+    return choose(Default(registry.aggregator, ""), aggregator, "aggregator")
+
+
+# Checkpoints know an exchange's tensors by the following names. Those of SCAFFOLD's second exchange are irregular.
+
+
+def suffix_of(name: str) -> str:
+    if name == "control_change":
+        return ".control"
+    return f".{name}" if name else ""
+
+
+def _pivot_name(name: str) -> str:
+    return name if name == "control_change" else f"aggregate{suffix_of(name)}"

@@ -4,7 +4,7 @@ from monna import ops, plugins
 from monna.aggregation import aggregate
 from monna.attackers.attackers import Attack, AttackerBatch, DataAttack
 from monna.attackers.view import AttackView
-from monna.channel.link import FLOAT_BITS, Codec, State, Wire
+from monna.channel.link import FLOAT_BITS, Codec, Wire
 from monna.channel.privacy import Exposure, Privacy
 from monna.config.options import BelowOne, Configurable, Count, Index, NonNegative, Positive, PositiveShare, Share, Size
 from monna.config.registry import (
@@ -29,11 +29,11 @@ from monna.config.roster import Roster
 from monna.config.settings import Settings
 from monna.config.suites import GRAPH_SUITES, SUITES
 from monna.context.context import Context
-from monna.context.examples import Examples
 from monna.data.data import Data
 from monna.data.facts import DataFacts
-from monna.defence.batched_inbox import BatchedInbox, Mixture
+from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.inbox import Inbox, Rule
+from monna.defence.mixture import Mixture
 from monna.errors import BoundError, SettingError, nearest
 from monna.exchange import Broadcast, Exchange
 from monna.graph.delivery import Delivery
@@ -44,7 +44,10 @@ from monna.layers import Layers
 from monna.logbook import log
 from monna.nodes import Nodes
 from monna.protocol_base import Protocol
-from monna.simulation import Simulation, Snapshot
+from monna.records.snapshot import Snapshot
+from monna.simulation import Simulation
+from monna.state import State
+from monna.training.examples import Examples
 from monna.training.freezing import Frozen
 from monna.training.local import LocalSGD
 from monna.training.schedules import Rate, Schedule

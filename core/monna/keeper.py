@@ -1,11 +1,8 @@
 """Holding a protocol's attributes and its state together."""
 
-from collections.abc import Iterable
-
 import torch
 
-from monna.attributes import Attributes, is_built_in
-from monna.channel.link import Link
+from monna.attributes import Attributes
 from monna.config.options import Configurable
 from monna.nodes import Nodes
 from monna.protocol_base import Protocol
@@ -14,16 +11,17 @@ from monna.protocol_base import Protocol
 class Keeper:
     """Made once the protocol has started. It refuses memory that lies outside the state, and so in no checkpoint."""
 
-    def __init__(self, protocol: Protocol, nodes: Nodes, links: Iterable[Link]) -> None:
+    def __init__(self, protocol: Protocol, nodes: Nodes) -> None:
         self._protocol, self._title = protocol, f"protocol {nodes.settings.protocol.name}"
         kept = {id(tensor) for tensor in nodes.kept}
         self._kept = {name: value for name, value in vars(protocol).items() if id(value) in kept}
         self._saved = kept | {id(tensor) for tensor in nodes.state.values()}
-        self._others = None if is_built_in(type(protocol)) else Attributes(protocol, self._kept, self._saved)
+        pure = {choice.entry.target for choice in nodes.settings.components() if choice.spec.pure}
+        self._others = None if type(protocol) in pure else Attributes(protocol, self._kept, self._saved)
 
         options = [value for value in vars(protocol).values() if isinstance(value, Configurable)]
-        codecs = [codec for link in links for codec in link.codecs]
-        self._helpers = [each for each in (*options, nodes.lr.schedule, *codecs) if not is_built_in(type(each))]
+        codecs = [codec for link in nodes.links for codec in link.codecs]
+        self._helpers = [each for each in (*options, nodes.lr.schedule, *codecs) if type(each) not in pure]
         self._of_helpers: list[Attributes] = []
 
     def after_round(self) -> None:

@@ -26,9 +26,14 @@ _open: ContextVar[Logbook | None] = ContextVar("logbook", default=None)
 
 
 def log(name: str, value: float | Tensor) -> None:
-    """Add a curve to the trial. Its point is the mean of a round's values, such as those of all receivers.
+    """Add a curve to the trial, from any component.
 
-    Calls made while an attack tries out the defence do not count.
+    A point is the mean of a round's values, such as those of all receivers. Calls made while an attack tries out the
+    defence do not count.
+
+    Args:
+        name: Letters, digits and `_`. It must not start with `final_`, nor be another metric's name.
+        value: A number, or a tensor, whose mean is taken.
     """
     if not _NAME.fullmatch(name):
         raise ValueError(f"{name!r} cannot name a curve: use letters, digits and _, and do not start with final_.")

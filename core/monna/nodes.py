@@ -1,5 +1,10 @@
-"""What a protocol has to work with: all nodes of a trial, as rows of one matrix."""
+"""What a protocol has to work with: all nodes of a trial, as rows of one matrix.
 
+In `start`, a protocol keeps its models and opens its exchanges here. In each `step` it has the nodes train, with
+`momentum_step`, `local_gradients` or `local_updates`, and hands the results to an exchange, which `exchange.py` shows.
+"""
+
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,14 +13,18 @@ from torch import Tensor
 
 from monna import backends
 from monna.backends.step import Step
-from monna.channel.link import State
+from monna.channel.link import Link
 from monna.channel.privacy import Privacy
-from monna.context.context import Carries, TrialContext
-from monna.context.examples import Examples, LocalWork
+from monna.config.choice import Choice
+from monna.context.meaning import Carries
+from monna.context.round import Round
+from monna.context.setup import Setup
 from monna.data.batches import Batch, Batches
-from monna.exchange import Aggregator, Broadcast, Exchange
+from monna.exchange import Aggregator, Broadcast, Exchange, suffix_of
 from monna.graph.delivery import Delivery
 from monna.ops import clip_rows, row_norms
+from monna.state import State
+from monna.training.examples import Examples, LocalWork
 from monna.training.gradients import Looped
 from monna.training.local import LocalSGD
 from monna.training.outliers import pulled_in
@@ -24,44 +33,80 @@ from monna.training.tasks import losses_of
 
 
 class Nodes:
-    """`state` holds all that changes between rounds, and is what a checkpoint saves."""
+    """All nodes of a trial, as a protocol's `start` and `step` get them.
 
-    def __init__(self, trial: TrialContext, differentiator: Looped, batches: Batches, privacy: Privacy) -> None:
-        self._trial, self._differentiator, self._flat = trial, differentiator, differentiator.flat
-        self.settings, self.state, self.key, self.layers = trial.settings, trial.state, trial.key, trial.layers
-        self.sender_ids, self.record, self.batches, self.privacy = trial.sender_ids, trial.record, batches, privacy
+    Tensors have a row for each *trainer*: the honest nodes and, under a data attack, the attackers too.
+
+    `local_gradients`, `momentum_step` and `local_updates` are a whole round's training, and keep the running statistics
+    up to date. For another kind of step, use their parts `batch`, `gradients` and `descend`. Pass those a row of
+    running statistics for each node, and at a server write the mean of `bounded(rows)` to `state["statistics"]`.
+    """
+
+    def __init__(self, setup: Setup, round: Round, differentiator: Looped, batches: Batches, privacy: Privacy) -> None:
+        self.settings = setup.settings
+        """The trial's settings. Their `roster` says which nodes are honest, which send and which train."""
+        self.state = setup.state
+        """All that later rounds depend on, which a checkpoint saves.
+
+        Its `"models"` are the honest ones, and its `"statistics"` their running statistics, such as BatchNorm's.
+        """
+        self.key = setup.key
+        """The trial's stream of random numbers. Add the round to it, as in `nodes.key(round, "mine")`."""
+        self.layers = setup.context.layers
+        """Where each of the model's tensors lies among its d coordinates."""
+        self.sender_ids = setup.sender_ids
+        """The id under which rules see each node."""
+        self.batches = batches
+        """Has the `shard_sizes`, and plans a client's batches for `LocalSGD`.
+
+        A plan is `steps(client, first, count)`, where `first` counts its earlier steps, or
+        `epochs(client, round, count)`.
+        """
+        self.privacy = privacy
+        """The trial's `Privacy`, which clips updates and adds noise to them. Without that setting it does nothing."""
         self.lr = Rate(self.settings.lr, self.settings.lr_schedule(), self.state, "lr")
-        # What `keep` and `keep_models` have handed out.
+        """The trial's `Rate`. Call it with a round, and show it a loss with `observe`."""
+
+        # What the protocol has been handed, for the simulation to watch.
         self.kept: list[Tensor] = []
-        self._lanes: set[str] = set()
+        self.links: list[Link] = []
+
+        self._setup, self._round, self._roster = setup, round, setup.settings.roster
+        self._differentiator, self._flat = differentiator, differentiator.flat
+        self._opened: set[tuple[str, str]] = set()
         self._defends = self.settings.defends
         self._peers_models: Tensor | None = None
         self._peers_running_stats: Tensor | None = None
 
     def begin(self, round: int, lr: float) -> None:
-        """For the simulation to call. Poisoning peers hear nobody, so they start each round from the honest mean."""
-        self._trial.begin(round, lr)
-        self.batches.poisoning.round, honest, models = round, self.settings.honest, self._peers_models
-        if models is not None and len(models) > honest:
-            models[honest:] = models[:honest].mean(0)
+        # The simulation calls this before each step.
+        self._round.begin(round, lr, self.state["models"])
+        self._setup.records.begin(round, self.state["models"])
+        if self._roster.poisoners and self._peers_models is not None:
+            # Poisoning peers hear nobody, so they start each round from the honest mean.
+            self._roster.byzantine_rows(self._peers_models)[:] = self._roster.honest_rows(self._peers_models).mean(0)
 
     # Tensors, and keeping them.
 
     def zeros(self, rows: int) -> Tensor:
+        """A `(rows, d)` matrix of zeros on the trial's device."""
         return self.empty(rows).zero_()
 
     def empty(self, rows: int) -> Tensor:
-        """A (rows, d) matrix on the device."""
+        """The same, not filled."""
         return backends.of(self._flat.initial).empty(rows, self._flat.initial)
 
     def initial(self, rows: int) -> State:
-        """The `models` and `statistics` of that many nodes before the first round."""
+        """The state's `"models"` and `"statistics"` for that many nodes before the first round."""
         flat = self._flat
         return {"models": flat.initial.repeat(rows, 1), "statistics": flat.initial_running_stats.repeat(rows, 1)}
 
     def keep(self, name: str, tensor: Tensor) -> Tensor:
-        """Make the tensor part of the state."""
-        if self._trial.has_begun:
+        """Make the tensor part of the state under `name`, and return it. Call it in `start`.
+
+        In `step`, change the tensor in place, or assign to the protocol's attribute that holds it.
+        """
+        if self._round.has_begun:
             raise ValueError(f"Keep {name!r} in `start`, so that a checkpoint can be loaded into it.")
         if name in self.state or name == "round":
             raise ValueError(f"The state has a {name!r} already. Choose another name.")
@@ -70,86 +115,115 @@ class Nodes:
         return tensor
 
     def keep_models(self, exchange: Exchange | None = None) -> Tensor:
-        """The server's model (1, d), or a row for each peer that trains. The honest ones are scored.
+        """Keep and return the server's model `(1, d)`, or a model for each peer that trains. Call it in `start`.
 
-        Given the peers' `exchange`, the rows are its outbox, and can be mixed with no copy.
+        The honest ones are what the trial scores.
+
+        Args:
+            exchange: The peers' exchange. The models then live in its outbox and are mixed without a copy, and it can
+                send nothing else.
         """
-        if self._trial.has_server:
+        if self._setup.has_server:
             self.state |= self.initial(1)
             models = self.state["models"]
         else:
-            honest, trainers = self.settings.honest, self.settings.trainers
-            models = (exchange.outbox() if exchange else self.empty(trainers)).copy_(self._flat.initial)
-            self._peers_models = models
-            if exchange:
-                exchange.holds_models = True
+            roster, trainers = self._roster, self.settings.trainers
+            rows = exchange.lend_to_models() if exchange else self.empty(trainers)
+            models = self._peers_models = rows.copy_(self._flat.initial)
             running = self._peers_running_stats = self._flat.initial_running_stats.repeat(trainers, 1)
             self.state |= {
-                "models": models[:honest],
-                "statistics": running[:honest],
-                "poisoner_statistics": running[honest:],
+                "models": roster.honest_rows(models),
+                "statistics": roster.honest_rows(running),
+                "poisoner_statistics": roster.byzantine_rows(running),
             }
         self.kept.append(models)
         return models
 
-    # Communication. A second kind of message needs a name. A server's first kind takes the running statistics along.
+    # Communication.
 
     def open_exchange(self, carries: Carries, name: str = "", aggregator: Aggregator | None = None) -> Exchange:
-        """For messages that are `models`, `updates` or `gradients`. `aggregator` takes the place of the trial's."""
+        """Open an `Exchange` for one kind of message. Call it in `start`.
+
+        Args:
+            carries: What the messages are: `"models"`, `"updates"` or `"gradients"`.
+            name: Tells a second exchange from the first.
+            aggregator: A rule in place of the trial's: a name, a mapping of `name` and options, a function or a class.
+                Attacks search against it.
+        """
+        self._claim("exchange", name)
         self._defends |= aggregator not in (None, "mean")
-        return Exchange(self._trial, carries, name, aggregator, self._claimed("exchange", name))
+        link = self._link("uplink", self.settings.uplink, self.settings.senders, name, suffix_of(name))
+        return Exchange(self._setup, self._round, link, self._flat.initial, carries, name, aggregator)
 
     def open_broadcast(self, name: str = "") -> Broadcast:
-        return Broadcast(self._trial, name, self._claimed("broadcast", name))
+        """Open a `Broadcast` from the server to its clients. Call it in `start`. A second one needs a `name`."""
+        self._claim("broadcast", name)
+        link = self._link("downlink", self.settings.downlink, 1, name, f".{name}" if name else "")
+        return Broadcast(self._setup, self._round, link, name)
 
-    def _claimed(self, kind: str, name: str) -> int:
-        """Takes the name, and returns how many numbers travel beside each message."""
-        if self._trial.has_begun:
+    def _claim(self, kind: str, name: str) -> None:
+        if self._round.has_begun:
             raise ValueError(f"Open each {kind} in `start`, so that checkpoints hold its state.")
-        if f"{kind} {name}" in self._lanes or (name and not name.isidentifier()):
+        if (kind, name) in self._opened or (name and not name.isidentifier()):
             raise ValueError(f"Each further {kind} needs a plain name of its own, not {name!r}.")
-        self._lanes.add(f"{kind} {name}")
-        return self._flat.running_stats.size if self._trial.has_server and not name else 0
+        self._opened.add((kind, name))
+
+    def _link(self, direction: str, stages: Sequence[Choice], senders: int, name: str, suffix: str) -> Link:
+        # Running statistics travel to and from a server with the first kind of message, which has no name.
+        side_floats = self._flat.running_stats.size if self._setup.has_server and not name else 0
+        codecs, is_pure = [stage() for stage in stages], all(stage.spec.pure for stage in stages)
+        sizes, device = self.layers.sizes, self._setup.context.device
+        self.links.append(Link(codecs, sizes, senders, self.state, device, direction, suffix, side_floats, is_pure))
+        return self.links[-1]
 
     # A round's training, for all nodes that train.
 
     def local_gradients(self, models: Tensor, batch_size: int | None = None) -> tuple[Tensor, Tensor]:
-        """Each trainer's gradient on its batch of this round, and the honest nodes' mean loss.
+        """Each trainer's gradient on its batch of this round, with the penalties and the clipping.
 
-        `models` is what `keep_models` gave. With a `batch_size`, the batches are fresh samples of that size.
+        Args:
+            models: What `keep_models` returned.
+            batch_size: If it is given, the batches are fresh samples of that size.
+
+        Returns:
+            The gradients, and the honest nodes' mean loss.
         """
-        trainers, honest = self.settings.trainers, self.settings.honest
-        gradients, batch = self.empty(trainers), self.batch(trainers, self._trial.round, batch_size)
-        if self._trial.has_server:
+        trainers, honest_rows = self.settings.trainers, self._roster.honest_rows
+        gradients, batch = self.empty(trainers), self.batch(trainers, self._round.number, batch_size)
+        if self._setup.has_server:
             running_stats = self.state["statistics"].repeat(trainers, 1)
             losses = self.gradients(models.expand(trainers, -1), running_stats, batch, gradients)
             self.state["statistics"][0] = self.bounded(running_stats).mean(0)
         else:
             losses = self.gradients(models, self._running_stats_of_peers(), batch, gradients)
-        self.record("gradients", gradients[:honest])
-        self.record("losses", losses[:honest])
-        return gradients, losses[:honest].mean()
+        self.record("gradients", honest_rows(gradients))
+        self.record("losses", honest_rows(losses))
+        return gradients, honest_rows(losses).mean()
 
     def momentum_step(self, models: Tensor, momentum: Tensor, lr: float) -> Tensor:
         """Each peer sets m = β m + (1 - β) g and θ = θ - lr m, in place. Returns the honest nodes' mean loss.
 
         Under `privacy` the step is clipped, and taken with its noise.
         """
-        settings, round, scratch = self.settings, self._trial.round, self._scratch
+        settings, round, scratch = self.settings, self._round.number, self._scratch
         batch, running_stats = self.batch(len(models), round), self._running_stats_of_peers()
         losses = self.descend(models, running_stats, batch, 0 if settings.privacy else lr, scratch, momentum)
-        self.record("gradients", scratch[: settings.honest])
+        self.record("gradients", self._roster.honest_rows(scratch))
         if settings.privacy:
             updates = torch.mul(momentum, -lr, out=scratch)
             self.privacy.at_client(updates, self.key(round))
             models += updates
         for name, tensor in (("losses", losses), ("momentum", momentum), ("local", models)):
-            self.record(name, tensor[: settings.honest])
-        return losses[: settings.honest].mean()
+            self.record(name, self._roster.honest_rows(tensor))
+        return self._roster.honest_rows(losses).mean()
 
     def local_updates(self, model: Tensor, delivery: Delivery, steps: int, lr: float) -> tuple[Tensor, Tensor]:
-        """The trainers' changes of the server's `model` after that many steps of SGD, and the honest mean loss."""
-        clients, round = delivery.trainers, self._trial.round
+        """Train the delivery's trainers from the server's `model`, by that many `steps` of SGD at the rate `lr`.
+
+        Returns:
+            Their changes of the model, and the honest ones' mean loss.
+        """
+        clients, round = delivery.trainers, self._round.number
         plans = [self.batches.steps(client, round * steps, steps) for client in clients]
         running_stats, updates = self.state["statistics"].repeat(len(clients), 1), self.empty(len(clients))
         losses = LocalSGD(lr)(self, clients, plans, model, running_stats, updates, self.key(round))
@@ -159,12 +233,20 @@ class Nodes:
         self.record("losses", losses)
         return updates, delivery.honest_mean(losses)
 
+    def record(self, name: str, tensor: Tensor) -> None:
+        """Fill the field `name` of the round's `Snapshot` with a copy of the tensor, if a snapshot is being taken."""
+        self._setup.records.snapshot.note(name, tensor)
+
     def note_work(self, work: LocalWork) -> None:
-        """So that a rule's trusted data is trained on as the senders' was."""
-        self._trial.work = work
+        # Training tells what it does, so that a rule's trusted data is trained on in the same way.
+        self._round.work = work
 
     def bounded(self, running_stats: Tensor) -> Tensor:
-        """Clients' running statistics, fit for a server to average: under any rule but the mean, with no outlier."""
+        """The clients' running statistics, fit for a server to average.
+
+        Under any rule but the mean, a row that lies over five times the median distance from the rows' median is moved
+        to that distance. This needs three clients, and a sound majority.
+        """
         if running_stats.numel() and getattr(self.privacy, "void", None) == "":
             self._check_unchanged(running_stats)
         return pulled_in(running_stats, self._flat.running_stats) if self._defends else running_stats
@@ -192,23 +274,25 @@ class Nodes:
 
     @property
     def trusted(self) -> Examples:
-        """The examples that the setting `trusted` holds out."""
-        return self._trial.for_exchange("models", None).trusted(None)
+        """The `Examples` that the setting `trusted` holds out."""
+        return self._setup.meaning(self._round, "models").trusted(None)
 
     def shard_loss(self, model: Tensor, clients: np.ndarray) -> Tensor:
-        """The server's `model` (1, d), scored on all examples of these clients as they train on them."""
-        x, y = self.batches.whole_shards(clients, self.key(self._trial.round, "shards"))
+        """The loss of the server's `model` `(1, d)` on all examples of these clients, as they train on them."""
+        x, y = self.batches.whole_shards(clients, self.key(self._round.number, "shards"))
         outputs = self._flat.outputs(model[0], self.state["statistics"][0], x)
         return losses_of(self._differentiator.task, outputs, y).mean()
 
     def batch(self, nodes: int, round: int, size: int | None = None) -> Batch:
-        """The one batch that each of the first `nodes` nodes takes in this round, or a fresh sample of that `size`."""
+        """The batch that each of the first `nodes` nodes takes in this `round`, or a fresh sample of that `size`."""
         batches = self.batches
         examples = [batches.sample(node, round, size) if size else batches.draw(node, round) for node in range(nodes)]
         return batches.gather(np.arange(nodes), examples, self.key(round, "step", 0))
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor:
-        """Write each node's regularised and clipped gradient to `out`, and return the losses."""
+        """Write each node's gradient on the batch, with the penalties and the clipping, to `out`. Returns the
+        losses.
+        """
         settings = self.settings
         losses = self._differentiator.accumulate(models, running_stats, batch, out)
         if settings.weight_decay or settings.norm_penalty:
@@ -226,19 +310,24 @@ class Nodes:
         scratch: Tensor,
         momentum: Tensor | None = None,
     ) -> Tensor:
-        """Fold the gradients into `momentum`, if given, and step the models along it. Returns the losses.
+        """Take a step along the gradients, in fewer passes than `gradients` would need. Returns the losses.
 
-        It does what `gradients` and two more passes would, in fewer passes where it can. At lr 0 the models are only
-        read. Once `momentum` is given, `scratch` holds the gradients whenever a snapshot is being taken.
+        Args:
+            models: A row for each node, which is changed in place. At `lr` 0 it is only read.
+            running_stats: A row for each node, which is updated in place.
+            batch: From `batch`.
+            lr: The rate.
+            scratch: Room for the gradients. With a `momentum`, it holds them whenever a snapshot is being taken.
+            momentum: If it is given, the gradients are folded into it, and the step follows it.
         """
         settings, differentiator = self.settings, self._differentiator
         if settings.privacy and not lr and self._flat.edits_parameters:
             models = models.clone()  # What the module does to its weights would escape the clipping and the noise.
         if momentum is not None:
-            self.note_work(LocalWork(self._trial.lr, warmth=1 - settings.momentum ** (self._trial.round + 1)))
+            self.note_work(LocalWork(self._round.lr, warmth=1 - settings.momentum ** (self._round.number + 1)))
         if differentiator.can_descend and not settings.clip_norm:
             decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
-            wanted = momentum is not None and self._trial.record.is_on
+            wanted = momentum is not None and self._setup.records.snapshot.is_on
             step = Step(decay, lr, momentum, settings.momentum, scratch if wanted else None)
             return differentiator.descend(models, running_stats, batch, step)
         if momentum is None and not self._is_regularised:

@@ -7,7 +7,6 @@ from torch import Tensor
 from monna.assembly import assemble
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.defence import Defence
-from monna.defence.pool import Pool
 from monna.keys import CPU, Key
 from monna.trial import Trial
 
@@ -42,7 +41,9 @@ def probe(trial: Trial) -> list[str]:
 
     places = (slice(f), slice(len(vectors) - f, None), rng.choice(len(vectors), f, replace=False))
     cases = ((value, rows, columns) for value in _HOSTILE for rows in places for columns in (slice(None), -1))
-    return flags + ["unbounded"] * any(bench.breaks_under(*case) for case in cases)
+    if any(bench.breaks_under(*case) for case in cases):
+        flags.append("unbounded")
+    return flags
 
 
 class _Bench:
@@ -51,18 +52,16 @@ class _Bench:
     @torch.no_grad()
     def __init__(self, trial: Trial) -> None:
         parts = assemble(trial, trial.load_data(), CPU)
-        self._context, self._f = parts.context, trial.f_declared
-        self._defence = Defence(trial.aggregator, trial.pre_aggregators).started(parts.context.for_init(), 1, {})
-        self._context.remembers = "models"
+        self._setup, self._round, self._f = parts.setup, parts.round, trial.f_declared
+        self._defence = Defence(trial.aggregator, trial.pre_aggregators, parts.setup.context, receivers=1, state={})
+        parts.round.keep_previous_models()
         parts.nodes.begin(0, trial.lr)
-        self.vectors, _ = parts.nodes.local_gradients(parts.context.state["models"])
+        self.vectors, _ = parts.nodes.local_gradients(parts.setup.state["models"])
 
     @torch.no_grad()
     def aggregate(self, vectors: Tensor, seed: int = 0) -> Tensor:
-        k, index = len(vectors), torch.arange(len(vectors) + 1)
-        pool, held = Pool(torch.cat([vectors, torch.zeros_like(vectors[:1])]), voters=slice(k)), index[None, :k]
-        context, receivers = self._context.for_exchange("gradients", None), np.zeros(1, dtype=int)
-        inbox = BatchedInbox(pool, held, index[k:], self._f, Key(str(seed)), receivers, ids=held, context=context)
+        meaning = self._setup.meaning(self._round, "gradients")
+        inbox = BatchedInbox.of_vectors(vectors, torch.zeros_like(vectors[0]), self._f, Key(str(seed)), meaning)
         return self._defence(inbox).written_out()[0]
 
     def breaks_under(self, value: float, rows: slice | np.ndarray, columns: slice | int) -> bool:

@@ -1,9 +1,12 @@
-"""One trial, running: steps, evaluates, saves and restores it."""
+"""One trial, running: this file steps, evaluates, saves and restores it.
+
+`Simulation._round` is a round. It calls the protocol's `step`, which trains the nodes of `nodes.py` and sends their
+messages through the exchange of `exchange.py`.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,10 @@ from monna import backends, logbook
 from monna.assembly import assemble
 from monna.data.data import Data
 from monna.data.vetting import FROZEN_DRAWS, vetted_once
-from monna.defence.weighing import isolated_share
 from monna.keeper import Keeper
 from monna.keys import Key
 from monna.records.records import PREFIX
+from monna.records.snapshot import Snapshot
 from monna.training.copying import copied
 from monna.training.evaluation import Scores, consensus_distance, has_overflowed, joined
 from monna.trial import Trial
@@ -27,26 +30,22 @@ _HUGE = 1e6
 _TRIED_EXAMPLES = 64
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """Copies of what one round computed, a row for each node. What a protocol does not have is None.
-
-    `local` are the models after the local step, `updates` what clients send to a server, `byzantine` what attackers
-    send, and `mixed` the honest models (or the server's) that the round ends with.
-    """
-
-    round: int
-    mixed: Tensor
-    losses: Tensor | None = None
-    gradients: Tensor | None = None
-    momentum: Tensor | None = None
-    local: Tensor | None = None
-    updates: Tensor | None = None
-    byzantine: Tensor | None = None
-
-
 class Simulation:
-    """Runs `trial` on `device`. `data` takes the place of loading its data set from `data_dir`."""
+    """One trial, which is trained round by round.
+
+    Args:
+        trial: The settings.
+        device: Where it runs.
+        data: Data to use in place of loading the trial's data set.
+        data_dir: The folder of downloaded data sets. The default is `MONNA_DATA`, or else `~/.cache/monna`.
+
+    Example:
+        ```python
+        simulation = monna.Simulation(monna.Trial(n=16, f=3, attack="alie"))
+        simulation.run(20)
+        print(simulation.evaluate()["final_test_accuracy"])
+        ```
+    """
 
     def __init__(
         self,
@@ -57,7 +56,12 @@ class Simulation:
         data_dir: str | Path | None = None,
     ) -> None:
         self._like = torch.empty(0, device=device)
-        self.trial, self.device, self.round = trial, self._like.device, 0
+        self.trial = trial
+        """The trial that it runs."""
+        self.device = self._like.device
+        """The device that it runs on."""
+        self.round = 0
+        """How many rounds are done."""
         if data is None:
             data = trial.load_data(data_dir)
             if FROZEN_DRAWS in data.notes:
@@ -66,15 +70,30 @@ class Simulation:
             data = vetted_once(data, trial.has_classes)
         trial.check_against(data.facts)
         self._backend = backends.of(self._like)
-        self._has_plugin = not all(choice.entry.built_in for choice in trial.components())
+        self._is_pure = all(choice.spec.pure for choice in trial.components())
         with self._running("start"):
             parts = assemble(trial, data, self.device)
-        self._context, self._state, self._evaluation = parts.context, parts.context.state, parts.evaluation
+        self._state, self._records, self._evaluation = parts.setup.state, parts.setup.records, parts.evaluation
         self._nodes, self._protocol, self._flat = parts.nodes, parts.protocol, parts.flat
-        self._keeper = Keeper(self._protocol, self._nodes, self._context.links)
+        self._keeper = Keeper(self._protocol, self._nodes)
         self._logbook, self._diverged = logbook.Logbook(), False
         # A round, and the test scores that `evaluate` found after it.
         self._evaluated: tuple[int, Scores] | None = None
+
+    def _round(self) -> tuple[float, Tensor]:
+        """Returns the round's rate and its training loss."""
+        nodes, self._logbook = self._nodes, logbook.Logbook()
+        with torch.no_grad(), self._running(self.round), logbook.writing_to(self._logbook):
+            lr = nodes.lr(self.round)
+            nodes.begin(self.round, lr)
+            loss = self._protocol.step(nodes, self.round, lr)  # Nodes train, exchange messages, and move their models.
+            self._protocol.observe(nodes, loss)  # The schedule sees the loss.
+            self._keeper.after_round()  # All that the protocol remembers must be in the state, for checkpoints.
+            self.round += 1
+            if self._may_look():
+                self._flat.check_constants()
+            self._watch_for_divergence()
+        return lr, loss
 
     @property
     def diverged(self) -> bool:
@@ -91,33 +110,36 @@ class Simulation:
 
     @property
     def sender_ids(self) -> list[int]:
-        """The id under which rules see each node. The last f are the attackers'."""
-        return self._context.sender_ids.tolist()
+        """The id under which rules see each node. `trial.roster` says which nodes attack."""
+        return self._nodes.sender_ids.tolist()
 
     @property
     def events(self) -> frozenset[str]:
-        """Which of `attacked`, `blind_search` and `trusted_data` have happened in the rounds that this object ran."""
-        return frozenset(event.value for event in self._context.events)
+        """What has happened in the rounds that this object ran.
+
+        It holds `attacked` once an attacker's message has reached an honest receiver, and `trusted_data` once the
+        method has used that.
+        """
+        return frozenset(self._records.events)
 
     def step(self) -> Snapshot:
-        """One round, and what it computed."""
-        recorder = self._context.record
-        tensors = recorder.tensors = {}
+        """Run one round, and return copies of what it computed."""
+        tensors = self._records.snapshot.tensors = {}
         try:
             self._round()
         finally:
-            recorder.tensors = None
+            self._records.snapshot.tensors = None
         return Snapshot(self.round, self._state["models"].clone(), **tensors)
 
     def run(self, rounds: int | None = None) -> None:
-        """That many more rounds, by default the rest of the trial's. Stops at divergence or the time limit."""
+        """Run that many more rounds, by default the rest of the trial's. It stops at divergence or a time limit."""
         for _ in range(self.trial.rounds - self.round if rounds is None else rounds):
             if self._is_over():
                 break
             self._round()
 
     def advance(self) -> dict[str, float]:
-        """One round, and the metrics due after it: none, except every `eval_every` rounds and at the end."""
+        """Run one round, and return the metrics due after it: none, except every `eval_every` rounds and at the end."""
         lr, loss = self._round()
         if self.round % self.trial.eval_every and not self.finished:
             return {}
@@ -128,30 +150,31 @@ class Simulation:
                 raise ValueError(f"protocol {self.trial.protocol.name}: step must return the training loss.")
             metrics = {"train_loss": float(loss), "lr": lr}
             metrics["consensus_distance"] = consensus_distance(self._state["models"])
-            if (share := self._context.attackers_share) is not None:
-                metrics["byzantine_weight"] = float(share)
-                if self.trial.topology:
-                    metrics["isolated_share"] = float(isolated_share(self._context.weighings))
+            metrics |= self._records.trust.latest_shares(with_isolated=bool(self.trial.topology))
             metrics = joined(metrics | self._class_metrics(scores["test"]), self._evaluation.curves(scores))
-            for link in self._context.links:
+            for link in self._nodes.links:
                 metrics |= link.metrics()
             metrics |= self._protocol.metrics(self._nodes) | self._nodes.privacy.metrics(self.round)
         return joined(metrics, self._logbook.means())
 
     def evaluate(self) -> dict[str, float]:
-        """The final metrics: every honest node scores the whole sets. A diverged trial scores as a blind guess."""
+        """The `final_*` metrics. Every honest node scores the whole sets. A diverged trial scores as a blind guess."""
         with self._running("finals", self.round):
             scores = self._scores(sliced=False)
             self._evaluated = (self.round, scores["test"]) if scores else None
             return self._evaluation.finals(scores) if scores else self._evaluation.blind_finals()
 
     def artifacts(self) -> dict[str, Any]:
-        """What is not a number, ready for JSON: who attacked or was selected, the confusion, each node's score."""
+        """The results that are not numbers, ready for JSON.
+
+        Where the trial has them, they are `attackers`, `selected_clients` for each round, the `confusion_matrix` with a
+        row for each true class, and on a graph `node_scores`.
+        """
         diverged, evaluation = self.diverged, self._evaluation
         with self._running("artifacts", self.round):
             artifacts = self._protocol.artifacts(self._nodes, self.round)
-            if self._protocol.logs_classes or self.trial.attack.spec.poisons:
-                artifacts["attackers"] = list(range(self.trial.honest, self.trial.n))
+            if self._protocol.logs_classes or self.trial.roster.poisoners:
+                artifacts["attackers"] = list(self.trial.roster.byzantine)
             if self._logs_classes() and not diverged:
                 confusion = evaluation.score(*evaluation.sets["test"], sliced=True).confusion
                 artifacts["confusion_matrix"] = confusion.tolist()
@@ -164,7 +187,7 @@ class Simulation:
         """A copy of an honest node's model, or of the server's, as an ordinary module in evaluation mode."""
         models, running_stats = self._state["models"], self._state["statistics"]
         if not 0 <= node < len(models):
-            holders = "the server's, 0" if self._context.has_server else f"honest nodes', 0 to {len(models) - 1}"
+            holders = "the server's, 0" if self._protocol.has_server else f"honest nodes', 0 to {len(models) - 1}"
             raise ValueError(f"There is no model {node}, only the {holders}.")
         self._flat.load(models[node], running_stats[node % len(running_stats)])
         module = copied(self._flat.module).eval()
@@ -173,12 +196,20 @@ class Simulation:
         return module
 
     def records(self) -> dict[str, Any]:
-        """Of the rounds so far, ready for JSON: `sender_weights` and `update_pca`, where the trial has them."""
-        return self._context.records.summaries(self._context.sender_ids)
+        """What has been gathered over the rounds so far, ready for JSON.
+
+        A rule with weights gives `sender_weights`. Its `weights` have a row for each node and a column for each `width`
+        rounds, with None where the node was not heard. It also holds `attackers`, the shares `attackers_kept` and
+        `honest_dropped`, `rounds`, and how many of those were `missed` after loading a state without records.
+
+        A data attack gives `update_pca`. It holds `x`, `y`, `round`, `node` and `is_attacker` for each point, the
+        `class`, and the shares of the variance `explained`.
+        """
+        return self._records.summaries(self._nodes.sender_ids)
 
     def state_dict(self, *, records: bool = False) -> dict[str, Tensor]:
-        """Copies of all that later rounds depend on and, if asked for, of what `records` has gathered."""
-        state = self._state | (self._context.records.tensors() if records else {})
+        """Copies of all that later rounds depend on, as named tensors. With `records`, also what `records()` needs."""
+        state = self._state | (self._records.tensors() if records else {})
         copies = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
         return copies | {"round": torch.tensor(self.round)}
 
@@ -192,7 +223,7 @@ class Simulation:
             raise ValueError(f"This state is from another trial: it does not match in {', '.join(odd)}.")
         for name, tensor in state.items():
             tensor.copy_(saved[name])
-        self._context.records.load(saved)
+        self._records.load(saved)
         self.round, self._diverged, self._evaluated = int(saved["round"]), False, None
 
     @contextmanager
@@ -203,7 +234,7 @@ class Simulation:
             raise ValueError("A simulation cannot run under torch.autocast. Use it within the model's `forward`.")
         with ExitStack() as stack:
             stack.enter_context(backends.kept(self._backend, self._like))
-            if self._has_plugin:
+            if not self._is_pure:
                 key = Key(str(self.trial.seed))("plug-ins", *labels)
                 stack.enter_context(key.for_users(self.device, autograd=torch.is_grad_enabled()))
             yield
@@ -217,21 +248,6 @@ class Simulation:
             return True
         with self._running("end", self.round):
             return self._protocol.is_over(self._nodes)
-
-    @torch.no_grad()
-    def _round(self) -> tuple[float, Tensor]:
-        nodes, self._logbook = self._nodes, logbook.Logbook()
-        with self._running(self.round), logbook.writing_to(self._logbook):
-            lr = nodes.lr(self.round)
-            nodes.begin(self.round, lr)
-            loss = self._protocol.step(nodes, self.round, lr)
-            self._protocol.observe(nodes, loss)
-            self._keeper.after_round()
-            self.round += 1
-            if self._may_look():
-                self._flat.check_constants()
-            self._watch_for_divergence()
-        return lr, loss
 
     def _is_huge(self) -> bool:
         weights = self._state["models"].flatten()
@@ -263,14 +279,14 @@ class Simulation:
         return self._evaluation.score(*self._evaluation.sets["test"], sliced=False)
 
     def _logs_classes(self) -> bool:
-        return self.trial.has_classes and (self._protocol.logs_classes or self.trial.attack.spec.poisons)
+        return self.trial.has_classes and (self._protocol.logs_classes or bool(self.trial.roster.poisoners))
 
     def _class_metrics(self, scores: Scores) -> dict[str, float]:
         if not self._logs_classes():
             return {}
         metrics = {f"test_{name}": value for name, value in scores.per_class().items()}
         source, target = (self.trial.attack.options.get(option) for option in ("source", "target"))
-        if self.trial.attack.spec.poisons and source is not None and target is not None:
+        if self.trial.roster.poisoners and source is not None and target is not None:
             predicted = scores.confusion[source]
             metrics["test_source_as_target"] = int(predicted[target]) / max(1, int(predicted.sum()))
         return metrics

@@ -44,7 +44,7 @@ def without_kernels():
 
 def without_shuffling():
     """Undoes the correction `shuffled_slots`."""
-    return mock.patch("monna.channel.transit._shuffled", lambda held, *_: np.indices(held.shape)[1])
+    return mock.patch("monna.defence.inboxes._shuffled", lambda held, *_: np.indices(held.shape)[1])
 
 
 def summary(tensor):

@@ -1,6 +1,6 @@
 """The bases of the attacks that are classes, and the attackers' turn in an exchange."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,44 +8,86 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from monna.attackers.rehearsal import Opponent
 from monna.attackers.view import AttackView
-from monna.channel.link import State
-from monna.channel.transit import Transit
+from monna.channel.buffer import Buffer
+from monna.channel.turn import Turn
+from monna.channel.uplink import Uplink
 from monna.config.settings import Settings
-from monna.context.context import TrialContext
 from monna.context.memory import Memory, Stateful
+from monna.context.setup import Setup
 from monna.data.facts import DataFacts
 from monna.defence.defence import Defence
 from monna.keys import Key
+from monna.state import State
 
 
 class Attack(Stateful):
-    """Base of the attacks that remember. All attackers share one state."""
+    """The base class of attacks that remember. All attackers share one state for each kind of message.
+
+    Annotated attributes are the attack's options. An attack that needs no state can be a function of the view.
+
+    Example:
+        ```python
+        @monna.attack
+        class Replay(monna.Attack):
+            def init(self, context):
+                return {"update": torch.zeros(context.d)}
+
+            def apply(self, state, view):
+                return view.to_message(-state["update"]), {"update": view.updates.mean(0)}
+        ```
+    """
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, Mapping[str, Any]]:
-        """The messages and the new state. They are (d,) or (f, d); or, for each receiver, (r, 1, d) or (r, f, d)."""
+        """Forge the attackers' messages. It runs for each exchange that an attacker takes part in.
+
+        Args:
+            state: A copy of the state, as `init` or the last call returned it.
+            view: What the attackers see.
+
+        Returns:
+            The messages and the new state. The messages are `(d,)` for all attackers or `(f, d)` for one each. To send
+            each receiver something else, they are `(r, 1, d)` or `(r, f, d)`.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class AttackerBatch:
-    """Copies of the inputs `x` and labels `y` that attacker number `attacker` of `f` is about to train on.
-
-    `examples` are their rows in the training set.
-    """
+    """The batch that one attacker is about to train on, as `DataAttack.poison` gets it."""
 
     x: Tensor
+    """A copy of the inputs, which are standardised and augmented already."""
     y: Tensor
+    """A copy of the labels."""
     examples: np.ndarray
+    """Their rows in the training set."""
     attacker: int
+    """Which attacker it is, from 0 to `f` - 1."""
     f: int
+    """How many attackers there are."""
     classes: int
+    """How many classes the data has."""
     round: int
+    """The round, counted from 0."""
     key: Key
+    """A stream of random numbers for this batch."""
 
 
 class DataAttack(Attack):
-    """Base of the attacks that follow the protocol on data that they have changed. `apply` may reshape the result."""
+    """The base class of attacks that follow the protocol on data that they have changed.
+
+    A subclass defines `poison`, `apply` or both.
+
+    Example:
+        ```python
+        @monna.attack
+        class AllSevens(monna.DataAttack):
+            def poison(self, batch):
+                return batch.x, torch.full_like(batch.y, 7)
+        ```
+    """
 
     implied_spec: ClassVar[Mapping[str, Any]] = {"poisons": True}
 
@@ -53,50 +95,48 @@ class DataAttack(Attack):
         """Raise `SettingError` at plan time, if the attack does not fit this data."""
 
     def poison(self, batch: AttackerBatch) -> tuple[Tensor, Tensor]:
-        """The inputs and labels to train on instead."""
+        """Return the inputs and labels to train on instead, in the same shapes."""
         return batch.x, batch.y
 
     def test_sets(self, x: Tensor, y: Tensor) -> Mapping[str, tuple[Tensor, Tensor]]:
-        """From a copy of the test set, further sets by name. The accuracy on each is logged as `test_NAME`."""
+        """Make further test sets, as a dictionary of (inputs, labels) by name, from a copy of the test set.
+
+        The accuracy on each, or in regression the task's score, is logged as `test_NAME` and `final_test_NAME`. If one
+        is named `backdoor_success`, the method is also given the validation set, for `final_val_backdoor_success`.
+        """
         return {}
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, Mapping[str, Any]]:
+        """Reshape `view.poisoned`, the messages that the attackers have trained. By default they are sent as they
+        are.
+        """
         return view.poisoned, state
 
 
 class Attackers:
-    """The trial's attack on one kind of message."""
+    """The trial's attack on one kind of message. A class keeps its state under names that hold the `suffix`."""
 
-    def __init__(self, trial: TrialContext, lane: str) -> None:
-        self._attack, self._record = trial.settings.attack, trial.record
-        entry = self._attack.entry
-        self._memory = None
-        if entry.is_a(Attack):
-            self._memory = Memory(self._attack, trial.for_init("attack"), 1, trial.state, f"attack{lane}")
-        self.poisons = entry.spec.poisons
-        reshapes = entry.is_a(Attack) and getattr(entry.target, "apply", None) is not DataAttack.apply
-        self.forges = reshapes or not self.poisons
-        self.may_look_back = self.forges and (reshapes or not entry.built_in)
-        self.has_searched = False
+    def __init__(self, setup: Setup, uplink: Uplink, suffix: str) -> None:
+        attack = self._attack = setup.settings.attack
+        self._uplink, self._snapshot, self._memory = uplink, setup.records.snapshot, None
+        if attack.entry.is_a(Attack):
+            self._memory = Memory(attack, setup.context.labelled("attack"), 1, setup.state, f"attack{suffix}")
+        reshapes = self._memory is not None and type(self._memory.component).apply is not DataAttack.apply
+        self.forges = bool(setup.settings.roster.forgers) or reshapes
+        """Whether attackers send anything but what they have trained."""
+        self.looks_back = self.forges and attack.spec.looks_back
 
-    def forge(
-        self,
-        transit: Transit,
-        mean: Tensor | None,
-        defence: Defence,
-        apart: bool,
-        preview: Callable[[Tensor], Tensor] | None = None,
-    ) -> Transit:
-        """With the attackers' messages in place. Equal ones share a row, unless they must be `apart`."""
-        f = len(transit.attackers)
-        if not (f and self.forges and mean is not None):
-            self._record("byzantine", transit.rows[transit.first_attacker :])
-            return transit
-        view = AttackView(transit, mean, defence, self._attack, preview)
-        # Built-ins draw from keys alone, and are spared the cost.
-        with nullcontext() if self._attack.entry.built_in else view.key.for_users(mean.device):
-            forged = view.shaped(self._memory.apply(0, view, advance=True) if self._memory else self._attack(view))
-        self.has_searched |= view.has_searched
-        each = forged.expand(-1, f, -1)
-        self._record("byzantine", each[0] if len(each) == 1 else each)
-        return transit.with_forged(each if apart else forged, in_place=True)
+    def forge(self, sent: Buffer, turn: Turn, against: Defence) -> Buffer:
+        """The buffer with the attackers' messages."""
+        f = len(turn.delivery.attackers)
+        if not (f and self.forges):
+            self._snapshot.note("byzantine", sent.attackers_messages)
+            return sent
+        view = AttackView(sent, turn, Opponent(against, self._uplink.preview(sent, turn)), self._attack)
+        with nullcontext() if self._attack.spec.pure else view.key.for_users(sent.matrix.device):
+            returned = self._memory.apply(0, view, advance=True) if self._memory else self._attack.partial()(view)
+            forged = view.shaped(returned)
+        of_each = forged.expand(-1, f, -1)
+        self._snapshot.note("byzantine", of_each[0] if len(of_each) == 1 else of_each)
+        # Equal messages share a row, unless codecs are about to treat each in its own way.
+        return sent.with_forged(of_each if self._uplink.link.codecs else forged)

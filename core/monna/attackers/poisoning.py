@@ -10,6 +10,7 @@ from monna.attackers.attackers import AttackerBatch, DataAttack
 from monna.config.settings import Settings
 from monna.context.context import Context
 from monna.context.memory import Memory
+from monna.context.round import Round
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.ops import is_free_to_read, on_device
@@ -17,8 +18,6 @@ from monna.ops import is_free_to_read, on_device
 
 class Poisoning:
     """What a trial without a data attack gets."""
-
-    round = 0
 
     def __call__(self, x: Tensor, y: Tensor, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> None:
         """Change the attackers' rows of `x` (nodes, width, ...) and `y` (nodes, width) in place."""
@@ -31,30 +30,30 @@ class Relabelling(Poisoning):
     """For an attack that is a function from the number of classes to their new labels."""
 
     def __init__(self, settings: Settings, classes: int, device: torch.device) -> None:
-        self._honest, self._labels = settings.honest, torch.tensor(new_labels(settings, classes), device=device)
+        self._roster, self._labels = settings.roster, torch.tensor(new_labels(settings, classes), device=device)
 
     def __call__(self, x: Tensor, y: Tensor, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> None:
-        if nodes.max() >= self._honest:
-            y.copy_(torch.where(on_device(nodes >= self._honest, y)[:, None], self._labels[y], y))
+        if (is_attacker := ~self._roster.is_honest(nodes)).any():
+            y.copy_(torch.where(on_device(is_attacker, y)[:, None], self._labels[y], y))
 
 
 class Rewriting(Poisoning):
     """For a `DataAttack`."""
 
-    def __init__(self, settings: Settings, classes: int, context: Context) -> None:
-        self._settings, self._classes = settings, classes
+    def __init__(self, settings: Settings, classes: int, context: Context, round: Round) -> None:
+        self._roster, self._classes, self._round = settings.roster, classes, round
         # Only `apply` has a state, which its exchange keeps.
         self._memory = Memory(settings.attack, context, owners=0, state={}, prefix="")
 
     def __call__(self, x: Tensor, y: Tensor, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> None:
-        honest, f = self._settings.honest, self._settings.f
-        for row in np.flatnonzero(nodes >= honest).tolist():
+        poisoners = self._roster.poisoners
+        for row in np.flatnonzero(~self._roster.is_honest(nodes)).tolist():
             inputs, labels = x[row, : len(examples[row])], y[row, : len(examples[row])]
-            attacker, own = int(nodes[row]) - honest, key("poison", nodes[row])
+            attacker, own = poisoners.index(int(nodes[row])), key("poison", nodes[row])
             copies = inputs.clone(), labels.clone(), examples[row].copy()
             with own.for_users(x.device):
                 changed = self._memory.component.poison(
-                    AttackerBatch(*copies, attacker, f, self._classes, self.round, own)
+                    AttackerBatch(*copies, attacker, len(poisoners), self._classes, self._round.number, own)
                 )
             self._store(changed, inputs, labels)
         self._memory.check_attributes()
@@ -75,9 +74,9 @@ class Rewriting(Poisoning):
             raise ValueError(f"{self._memory.title}: poison must return labels from 0 to {self._classes - 1}.")
 
 
-def poisoning_for(settings: Settings, classes: int, context: Context) -> Poisoning:
+def poisoning_for(settings: Settings, classes: int, context: Context, round: Round) -> Poisoning:
     if settings.attack.entry.is_a(DataAttack):
-        return Rewriting(settings, classes, context)
+        return Rewriting(settings, classes, context, round)
     return Relabelling(settings, classes, context.device) if settings.attack.spec.poisons else Poisoning()
 
 

@@ -1,7 +1,6 @@
 """What attackers see."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,149 +10,171 @@ from torch import Tensor
 
 from monna import ops
 from monna.attackers.rehearsal import Harm, Opponent
-from monna.attackers.searcher import Searcher
-from monna.channel.transit import Transit
+from monna.attackers.search import Search
+from monna.channel.buffer import Buffer
+from monna.channel.turn import Turn
 from monna.config.choice import Choice
 from monna.config.specs import AttackSpec
-from monna.context.examples import Examples
-from monna.defence.batched_inbox import BatchedInbox
-from monna.defence.defence import Aggregates, Defence, as_result
-from monna.defence.neighbourhoods import Neighbourhoods, is_sparse
+from monna.defence.forms import as_result
+from monna.defence.inboxes import Inboxes
+from monna.defence.mixture import joined
+from monna.training.examples import Examples
 
 _SAMPLE = 256
 
 
 class AttackView:
-    """The `honest` messages (h, d) of a round, and their `mean`.
+    """What the attackers see in one exchange: all h honest messages, the data, and the defence.
 
-    `f` attackers send this round, to `r` receivers.
+    Example:
+        ```python
+        @monna.attack
+        def uphill(view):
+            return view.most_harmful(view.gradient(view.mean_model))
+        ```
     """
 
-    def __init__(
-        self,
-        transit: Transit,
-        mean: Tensor,
-        defence: Defence,
-        attack: Choice[AttackSpec],
-        preview: Callable[[Tensor], Tensor] | None,
-    ) -> None:
-        self._transit, self._context, self._defence = transit, transit.context, defence
-        self._attack, self._preview, self._mean = attack, preview, mean
-        self._honest, self.mean, self.key = transit.rows[transit.visible], mean.clone(), transit.key("attack")
-        self.f, self.r = len(transit.attackers), len(transit.pivots)
-        self.round, self.layers = transit.context.round, transit.context.layers
-        self.has_server, self.graph = transit.context.has_server, transit.graph
-        # Whether a message moves the model along itself, or against.
-        self.sign = math.copysign(1, transit.context.scale)
-        self.has_honest_senders = not transit.stand_ins
-        self.has_searched = False
+    def __init__(self, sent: Buffer, turn: Turn, opponent: Opponent, attack: Choice[AttackSpec]) -> None:
+        assert sent.mean is not None
+        self._sent, self._turn, self._opponent, self._attack = sent, turn, opponent, attack
+        self._delivery, self._meaning = turn.delivery, turn.meaning
+        self._honest, self._mean = sent.matrix[sent.visible], sent.mean
+
+        self.mean = sent.mean.clone()
+        """The mean `(d,)` of the honest messages."""
+        self.f = len(turn.delivery.attackers)
+        """How many attackers send in this exchange."""
+        self.r = turn.delivery.receivers
+        """How many nodes receive: the honest peers, or the one server."""
+        self.round = turn.meaning.round
+        """The round, counted from 0."""
+        self.layers = turn.meaning.layers
+        """Where each of the model's tensors lies among its d coordinates."""
+        self.key = turn.key("attack")
+        """The attack's stream of random numbers for this exchange."""
+        self.has_server = turn.delivery.has_server
+        """Whether the messages go to a server, and not to peers."""
+        self.graph = turn.delivery.graph
+        """The `Graph` that the protocol runs on, or None."""
+        self.sign = math.copysign(1, turn.meaning.scale)
+        """-1 if the models move against the messages, as they do against gradients, and otherwise 1."""
+        self.has_honest_senders = bool(len(turn.delivery.honest))
+        """False in a round of attackers alone, whose own training then stands in for the `honest` messages."""
 
     @cached_property
     def honest(self) -> Tensor:
-        # A plug-in gets a copy, or an operation in place would rewrite what the honest nodes sent.
-        return self._honest if self._attack.entry.built_in else self._honest.clone()
+        """The honest messages `(h, d)`, as they are decoded."""
+        # Without a copy, an operation in place would rewrite what the honest nodes sent.
+        return self._honest if self._attack.spec.pure else self._honest.clone()
 
     @property
     def n(self) -> int:
+        """How many nodes send in this exchange, the attackers included."""
         return len(self._honest) + self.f
 
     @cached_property
     def std(self) -> Tensor:
-        """The sample standard deviation of each coordinate."""
+        """The honest messages' sample standard deviation in each coordinate, `(d,)`."""
         return ops.deviation(self._honest, self._mean)
 
     @property
     def poisoned(self) -> Tensor:
-        """(f, d): what a data attack's training has made of the attackers' messages."""
+        """The messages `(f, d)` that the attackers of a `DataAttack` have trained."""
         if not self._attack.spec.poisons:
             raise ValueError("Only a monna.DataAttack trains, and so has `poisoned` messages.")
-        first = self._transit.first_attacker
-        return self._transit.rows[first : first + self.f].clone()
+        return self._sent.attackers_messages.clone()
 
     # Who is who.
 
     @property
     def senders(self) -> Tensor:
-        """(h,): the ids under which rules see the honest messages."""
-        transit = self._transit
-        return ops.on_device(transit.sender_ids[transit.attackers if transit.stand_ins else transit.honest], self._mean)
+        """The ids `(h,)` under which rules see the honest messages."""
+        nodes = self._delivery.honest if self.has_honest_senders else self._delivery.attackers
+        return ops.on_device(self._turn.sender_ids[nodes], self._mean)
 
     @property
     def attackers(self) -> Tensor:
-        """(f,): the attackers' own ids."""
-        return ops.on_device(self._transit.sender_ids[self._transit.attackers], self._mean)
+        """The ids `(f,)` under which rules see the attackers."""
+        return ops.on_device(self._turn.sender_ids[self._delivery.attackers], self._mean)
 
     @property
     def pivots(self) -> Tensor:
-        """(r, d): each peer's own message, or the server's pivot."""
-        transit = self._transit
-        return torch.index_select(transit.rows, 0, ops.on_device(transit.pivots, self._mean), out=transit.empty(self.r))
+        """Each peer's own message, or the server's pivot, `(r, d)`."""
+        return self._sent.empty(self.r).copy_(self._sent.pivots)
 
     @property
     def hears(self) -> Tensor:
-        """(r, h): which honest messages each receiver holds."""
-        transit = self._transit
-        hears = np.zeros((self.r, len(transit.nodes)), dtype=bool)
-        for group in transit.groups:
-            hears[group.receivers[:, None], group.held] = True
-        hears = hears[:, transit.visible]
-        return ops.on_device(
-            hears if self._context.has_server else hears | np.eye(*hears.shape, dtype=bool), self._mean
-        )
+        """Which honest messages each receiver holds, `(r, h)`."""
+        hears = np.zeros((self.r, len(self._honest)), dtype=bool)
+        for group in self._delivery.groups:
+            members, slots = np.nonzero(group.held < len(self._delivery.honest))
+            hears[group.receivers[members], group.held[members, slots]] = True
+        return ops.on_device(hears, self._mean)
 
     def honest_pulls(self) -> Tensor:
-        """(r, d): for each peer, Σ w (x - its own) over the honest messages x that it holds, with its links' w."""
+        """For each peer on a graph, Σ w (x - its own) over the honest messages x that it holds, `(r, d)`.
+
+        The w are the weights of its links.
+        """
         if not self.graph:
             raise ValueError("honest_pulls needs a protocol on a graph, such as gossip.")
-        pulls = self._transit.empty(self.r)
-        for receivers, near in Neighbourhoods(replace(self._transit, strides=(0, 0))):
+        pulls = self._sent.empty(self.r)
+        for near in Inboxes(self._sent.with_one_forged_row(), self._turn).in_runs():
             parts = []
             for inbox in near.inboxes:
-                weights = inbox.pulls() * (inbox.received < near.honest) / self.graph.step
-                parts.append(Aggregates(inbox.pool, None, inbox.mix(weights, -weights.sum(1)).coefficients))
-            Aggregates.of(near.inboxes, parts).written_out(pulls[receivers])
+                weights = inbox.pulls() * (inbox.received < near.honest.stop) / self.graph.step
+                parts.append(inbox.mix(weights, -weights.sum(1)))
+            joined(parts, [inbox.receivers for inbox in near.inboxes]).written_out(pulls[near.span])
         return pulls
 
     # The same under every protocol.
 
     @property
     def previous(self) -> Tensor:
-        """(d,): the server's model, or the honest peers' mean, at the start of the round."""
+        """The server's model, or the honest peers' mean, at the start of the round, `(d,)`."""
         return self._previous.clone()
 
     @cached_property
     def _previous(self) -> Tensor:
-        return self._context.previous_of(None)
+        return self._meaning.previous_of(None)
 
     @property
     def updates(self) -> Tensor:
-        """(h, d): the honest messages as changes of `previous`."""
+        """The honest messages as changes of `previous`, `(h, d)`."""
         return self.to_update(self._honest)
 
     @property
     def models(self) -> Tensor:
-        """(h, d): the models that they lead to."""
-        return self._context.to_model(self._honest, self._previous)
+        """The models `(h, d)` that the honest messages lead to."""
+        return self._meaning.to_model(self._honest, self._previous)
 
     @property
     def mean_model(self) -> Tensor:
-        """(d,): the mean of those."""
-        return self._mean.clone() if self._context.carries == "models" else self._previous + self.to_update(self._mean)
+        """The mean `(d,)` of those models."""
+        return self._mean.clone() if self._meaning.carries == "models" else self._previous + self.to_update(self._mean)
 
     def to_update(self, messages: Tensor) -> Tensor:
-        return self._context.to_update(messages, self._previous)
+        """Messages as changes of `previous`."""
+        return self._meaning.to_update(messages, self._previous)
 
     def to_message(self, updates: Tensor) -> Tensor:
-        return self._context.to_message(updates, self._previous)
+        """The messages that stand for these changes of `previous`."""
+        return self._meaning.to_message(updates, self._previous)
 
     def to_each(self, updates: Tensor) -> Tensor:
-        """(r, 1, d): the messages that each receiver takes for its row of `updates`, from its own model."""
-        previous = torch.stack([self._context.previous_of(receiver) for receiver in self._each_receiver()])
-        return self._context.to_message(updates, previous)[:, None]
+        """The messages `(r, 1, d)` that each receiver takes for its row of `updates` `(r, d)`, from its own model.
+
+        It needs `knows_receivers=True` in the attack's decorator.
+        """
+        previous = torch.stack([self._meaning.previous_of(receiver) for receiver in self._each_receiver()])
+        return self._meaning.to_message(updates, previous)[:, None]
 
     def trusted_updates(self) -> Tensor:
-        """(r, d): what the trusted data gives each receiver, for an attack that is meant to know that."""
-        return torch.stack([self._context.leaked_update(receiver) for receiver in self._each_receiver()])
+        """The update that the trusted data gives each receiver, `(r, d)`, for an attack that is meant to know it.
+
+        It needs `knows_receivers=True` in the attack's decorator.
+        """
+        return torch.stack([self._meaning.leaked_update(receiver) for receiver in self._each_receiver()])
 
     def _each_receiver(self) -> range:
         if not self._attack.spec.knows_receivers:
@@ -163,14 +184,19 @@ class AttackView:
     # The loss.
 
     def examples(self, size: int = _SAMPLE, own: bool = False) -> Examples:
-        """A fresh sample of all nodes' shards, or of the attackers' `own`. Never of validation or test data."""
-        shards = self._transit.attackers if own else None
-        return self._context.sample(shards, size, self.key("examples"), None)
+        """Up to `size` `Examples`, freshly drawn from all nodes' shards or from the attackers' `own`.
+
+        They are never from the validation, trusted or test data.
+        """
+        shards = self._delivery.attackers if own else None
+        return self._meaning.sample(shards, size, self.key("examples"), None)
 
     def loss(self, models: Tensor) -> Tensor:
+        """The loss of one model `(d,)` or of several `(k, d)`, on `examples()`."""
         return self._examples.loss(models)
 
     def gradient(self, model: Tensor) -> Tensor:
+        """The gradient `(d,)` of that loss at one model."""
         return self._examples.gradient(model)
 
     @cached_property
@@ -180,33 +206,31 @@ class AttackView:
     # The defence, in its present state. Trying it out never advances it.
 
     def defend(self, messages: Tensor) -> Tensor:
-        """(r, d): the receivers' aggregates, as messages, if the attackers sent `messages` through the uplink."""
+        """The receivers' aggregates `(r, d)`, as messages, if the attackers sent `messages` through the uplink.
+
+        The defence runs in its present state and keeps nothing. Its random draws are not the real ones. No gradient
+        flows through it.
+        """
         if isinstance(messages, Tensor) and messages.requires_grad:
             raise ValueError("No gradient flows through view.defend. Detach the messages.")
-        self.has_searched = True
-        forged = self.shaped(messages)
-        if self._preview:
-            forged = self._preview(forged.to(self._mean).flatten(0, 1).clone()).view(forged.shape)
-        transit = self._transit.with_forged(forged, in_place=False)
-
-        def served(inboxes: list[BatchedInbox]) -> Tensor:
-            unknown_draws = [replace(each, key=each.key("search")) for each in inboxes]
-            return self._defence.serve(unknown_draws, advance=False).written_out()
-
-        if is_sparse(transit):
-            return torch.cat([served(near.inboxes) for _, near in Neighbourhoods(transit)])
-        return served(transit.inboxes(transit.pool(self._mean)))
+        forged, preview = self.shaped(messages), self._opponent.preview
+        if preview:
+            forged = preview(forged.to(self._mean).flatten(0, 1).clone()).view(forged.shape)
+        return self._opponent.defence.try_out(Inboxes(self._sent.with_forged(forged, as_copy=True), self._turn))
 
     def strongest(self, direction: Tensor, either_sign: bool = False, *, blind: bool = False) -> Tensor:
-        """The z at which mean + z x direction moves the receivers' mean aggregate furthest from the honest mean.
+        """Search the z at which the message `mean + z * direction` moves the mean aggregate furthest from `mean`.
 
-        A `blind` search leaves out the uplink's codecs, and tries just one draw of a random defence.
+        Args:
+            direction: A direction `(d,)` among the messages.
+            either_sign: Whether z may be negative.
+            blind: Leave out the uplink's codecs, and try one draw of a random defence in place of four.
         """
-        found = self._searcher(blind).for_all(self._as_message(direction)[None], None, either_sign)
+        found = self._search(self._as_message(direction)[None], None, either_sign, blind).for_all()
         return found.z[0].to(self._mean.dtype)
 
     def push(self, direction: Tensor, either_sign: bool = False) -> Tensor:
-        """The message that moves the models furthest along `direction`: the mean, plus the strongest step that way."""
+        """The message at the `strongest` z, for a `direction` `(d,)` in which the *models* are to move."""
         along = self.sign * direction
         return self._mean + self.strongest(along, either_sign) * along
 
@@ -219,15 +243,23 @@ class AttackView:
         apart: bool = False,
         start: Tensor | None = None,
     ) -> Tensor:
-        """The messages that raise the loss most, along one of the `directions` in which the models could move.
+        """Search the messages that raise the loss most, to first order and as the uplink would deliver them.
 
-        The rise is taken to first order, along `gradient`, and as the uplink would deliver the messages. They start
-        from the mean, or from `start`; with `apart`, each receiver's starts from its pivot and has its own z.
+        Args:
+            directions: One direction `(d,)` in which the models could move, or several `(m, d)`, of which the best is
+                taken.
+            gradient: What to go furthest along. The default is the loss's gradient at `mean_model`.
+            either_sign: Whether the step may go against a direction.
+            apart: Give each receiver a message of its own, which starts from its pivot and has its own z.
+            start: The message to start from, in place of `mean`.
+
+        Returns:
+            One message `(d,)`, or with `apart` one for each receiver, `(r, 1, d)`.
         """
         gradient = self.gradient(self.mean_model) if gradient is None else gradient
         directions = self._as_message(self.sign * directions).view(-1, len(self._mean))
-        harm, searcher = Harm(self._as_message(self.sign * gradient), apart, start), self._searcher()
-        found = (searcher.for_each if apart else searcher.for_all)(directions, harm, either_sign)
+        search = self._search(directions, Harm(self._as_message(self.sign * gradient), apart, start), either_sign)
+        found = search.for_each() if apart else search.for_all()
         z = found.z[:, None].to(self._mean.dtype)
         along = directions if len(directions) == 1 else directions[found.line]
         if apart:
@@ -235,28 +267,30 @@ class AttackView:
         return torch.addcmul(self._mean if start is None else start, z, along)[0]
 
     def push_apart(self, directions: Tensor, out: Tensor | None = None) -> Tensor:
-        """(r, 1, d): each peer's own message plus z times its row of `directions`, a message too.
+        """On a graph, search a message `(r, 1, d)` for each peer: its own, plus z times its row of `directions`.
 
-        Its z ≥ 0 is the one that moves its aggregate furthest that way. `out` may be `directions`.
+        Each peer's z ≥ 0 is the one that moves its aggregate furthest that way.
+
+        Args:
+            directions: A direction among the messages for each peer, `(r, d)`.
+            out: Where to write the messages, `(r, d)`. It may be `directions`.
         """
         if not self.graph or directions.shape != (self.r, len(self._mean)):
             raise ValueError(f"push_apart needs a graph, and a direction for each of the {self.r} receivers.")
         directions = self._as_message(directions)
-        found = self._searcher().for_each(directions, Harm(None, apart=True), either_sign=False)
-        # On a graph, the peers' own messages are the first rows.
-        own, z = self._transit.rows[: self.r], found.z[:, None].to(self._mean.dtype)
-        return torch.addcmul(own, z, directions, out=self._transit.empty(self.r) if out is None else out)[:, None]
+        found = self._search(directions, Harm(None, apart=True), either_sign=False).for_each()
+        own, z = self._sent.pivots, found.z[:, None].to(self._mean.dtype)
+        return torch.addcmul(own, z, directions, out=self._sent.empty(self.r) if out is None else out)[:, None]
 
     def _as_message(self, directions: Tensor) -> Tensor:
         return directions.detach().to(self._mean).contiguous()
 
-    def _searcher(self, blind: bool = False) -> Searcher:
-        self.has_searched = True
-        opponent = Opponent(self._defence, None if blind else self._preview, averages_draws=not blind)
-        return Searcher(self._transit, self._mean, opponent)
+    def _search(self, directions: Tensor, harm: Harm | None, either_sign: bool, blind: bool = False) -> Search:
+        opponent = replace(self._opponent, preview=None, averages_draws=False) if blind else self._opponent
+        return Search(self._sent, self._turn, opponent, directions, harm, either_sign)
 
     def shaped(self, messages: object) -> Tensor:
-        """An attack's result as (1 or r, 1 or f, d)."""
+        # An attack's result as (1 or r, 1 or f, d).
         forged, d = as_result(f"attack {self._attack.name}", messages), len(self._mean)
         shapes = [(d,), (self.f, d), (self.r, 1, d), (self.r, self.f, d)]
         if forged.shape not in shapes:

@@ -15,37 +15,54 @@ from monna import backends, logbook
 from monna.config.options import Configurable
 from monna.keys import Key
 from monna.ops import is_free_to_read, on_device
+from monna.state import State
 
-State = dict[str, Tensor]
 FLOAT_BITS = 32
+"""The bits that an uncompressed number takes."""
 
 
 @dataclass(frozen=True)
 class Wire:
-    """What a codec has besides the values (senders, size) of one tensor.
-
-    `memory` has their shape and lasts from round to round; `reference` is the receiver's own version of them.
-    `onward` takes values through the later codecs, and `count_wrong` takes the number that were decoded wrongly.
-    """
+    """What a codec has besides the values `(senders, size)` of one tensor."""
 
     key: Key
+    """The stream for its random draws."""
     memory: Tensor | None
+    """If the codec `remembers`: a tensor of the values' shape that lasts from round to round. Change it in place."""
     reference: Tensor | None
+    """If the codec `needs_reference`: the receiver's own version of the values."""
     onward: Callable[[Tensor], Tensor]
+    """Takes the values that the codec `passes_on` through the later codecs, and returns them as they are decoded."""
     count_wrong: Callable[[Tensor], object]
+    """Takes each row's number of values that were decoded wrongly against the reference."""
 
 
 class Codec(Configurable):
-    """Base of the stages of `uplink` and `downlink`. Rows are senders, and must not affect each other."""
+    """The base class of the stages of `uplink` and `downlink`. A codec works tensor by tensor, on all senders at once.
+
+    Example:
+        ```python
+        @monna.codec
+        class Sign(monna.Codec):
+            def transmit(self, values, wire):
+                return values.abs().mean(1, keepdim=True).expand_as(values).copysign(values)
+
+            def cost(self, size):
+                return size + monna.FLOAT_BITS
+        ```
+    """
 
     needs_reference: ClassVar[bool] = False
+    """Whether it needs `wire.reference`, the receiver's own values."""
 
     def transmit(self, values: Tensor, wire: Wire) -> Tensor:
-        """The values as the receiver decodes them."""
+        """Return one tensor's values `(senders, size)` as the receiver decodes them. Rows must not affect each
+        other.
+        """
         raise NotImplementedError
 
     def cost(self, size: int) -> int:
-        """The bits that this stage itself sends for one tensor, side information included."""
+        """The bits that this stage itself sends for a tensor of `size` values, side information included."""
         raise NotImplementedError
 
     def passes_on(self, size: int) -> int:
@@ -53,7 +70,7 @@ class Codec(Configurable):
         return 0
 
     def remembers(self) -> bool:
-        """Whether it needs `wire.memory`."""
+        """Whether it needs `wire.memory`, which checkpoints then hold."""
         return False
 
 
@@ -70,7 +87,8 @@ def tensor_bits(codecs: Sequence[Codec], size: int) -> int:
 class Link:
     """Carries one kind of message for `senders` nodes. Its counters and memories live in `state`.
 
-    `direction` names the counters, which the lanes of a direction share. `side_floats` bypass the codecs.
+    All links of a `direction` share their counters, and the `suffix` sets their memories apart. With each message,
+    `side_floats` numbers travel past the codecs.
     """
 
     def __init__(
@@ -81,11 +99,11 @@ class Link:
         state: State,
         device: torch.device,
         direction: str,
-        lane: str = "",
+        suffix: str = "",
         side_floats: int = 0,
-        has_plugin: bool = False,
+        is_pure: bool = True,
     ) -> None:
-        self.codecs, self.state, self.direction, self.has_plugin = codecs, state, direction, has_plugin
+        self.codecs, self.state, self.direction, self._is_pure = codecs, state, direction, is_pure
         self.needs_reference = any(codec.needs_reference for codec in codecs)
         self.message_bits = sum(tensor_bits(codecs, size) for size in sizes) + FLOAT_BITS * side_floats
         state[f"{direction}.bits"] = torch.zeros((), dtype=torch.int64)
@@ -97,7 +115,7 @@ class Link:
         for stage, codec in enumerate(codecs):
             self.spans.append([slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)])
             if codec.remembers():
-                self.memories[stage] = f"{direction}{lane}.memory{stage}"
+                self.memories[stage] = f"{direction}{suffix}.memory{stage}"
                 state[self.memories[stage]] = torch.zeros(senders, sum(sizes), device=device)
             sizes = [codec.passes_on(size) for size in sizes]
 
@@ -136,8 +154,7 @@ class Link:
             rows = slice(start, start + group)
             ids = on_device(senders[rows], messages)
             memories = {stage: self.state[name][ids] for stage, name in self.memories.items()}
-            # Built-ins draw from keys alone, and are spared the cost.
-            with key(start).for_users(messages.device, autograd=False) if self.has_plugin else nullcontext():
+            with nullcontext() if self._is_pure else key(start).for_users(messages.device, autograd=False):
                 for tensor, span in enumerate(self.spans[0]):
                     near = reference[rows, span] if reference is not None else None
                     self._send_tensor(messages[rows, span], tensor, memories, near, key(start, tensor))

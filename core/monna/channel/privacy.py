@@ -10,26 +10,27 @@ from monna.keys import Key
 
 @dataclass(frozen=True)
 class Exposure:
-    """How a protocol releases clients' updates, for the privacy accountant.
-
-    Each round `sampled` of `population` clients are drawn uniformly without replacement. `leak` says why no guarantee
-    holds at all, and `server_leak` why none holds for noise added at the server.
-    """
+    """How a protocol releases its clients' updates, for the privacy accountant."""
 
     population: int = 1
+    """How many clients a round's are drawn from, uniformly and without replacement."""
     sampled: int = 1
+    """How many are drawn in each round."""
     leak: str = ""
+    """Why no guarantee holds at all, or empty."""
     server_leak: str = ""
+    """Why none holds for noise that is added at the server, or empty."""
 
 
 class Privacy(Configurable):
-    """Base of `privacy`, and what a trial without it gets."""
+    """The base class of `privacy`. It changes nothing, and is what a trial without that setting gets."""
 
     def at_client(self, updates: Tensor, key: Key) -> None:
-        """Change the clients' updates (clients, d) in place, before they are sent."""
+        """Clip the clients' updates `(clients, d)` and add noise to them, in place, before they are sent."""
 
     def at_server(self, aggregate: Tensor, clients: int, key: Key) -> None:
-        """Change the aggregate of `clients` updates in place."""
+        """Add noise, in place, to the aggregate of that many clients' updates."""
 
     def metrics(self, rounds: int) -> dict[str, float]:
+        """Its curves after that many rounds, such as `epsilon`."""
         return {}

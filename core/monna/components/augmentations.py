@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 from monna import Index, augmentation
 
 
-@augmentation(draws=3)
+@augmentation(draws=3, pure=True)
 def crop(images: Tensor, draws: Tensor, *, margin: Index = 4, flip: bool = True) -> Tensor:
     """Shifts each image at random, pads it with zeros, and mirrors half of the images.
 

@@ -9,13 +9,13 @@ from monna import SettingError, Size, model
 Shape = tuple[int, ...]
 
 
-@model
+@model(pure=True)
 def linear(shape: Shape, classes: int) -> nn.Module:
     """One linear layer, which for classes is multinomial logistic regression."""
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
 
 
-@model
+@model(pure=True)
 def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
     """One hidden layer with ReLU.
 
@@ -28,7 +28,7 @@ def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
 # Below, pooling comes before ReLU: the function is the same, and ReLU has a quarter of the work.
 
 
-@model
+@model(pure=True)
 def cnn(shape: Shape, classes: int) -> nn.Module:
     """Two 5 x 5 convolutions of 20 and 50 channels, each with ReLU and pooling, then a hidden layer of 500 units.
 
@@ -44,7 +44,7 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-@model
+@model(pure=True)
 def small_cnn(shape: Shape, classes: int) -> nn.Module:
     """One padded 3 x 3 convolution of 16 channels with ReLU and pooling, then the output layer."""
     channels, height, width = _image(shape)
@@ -54,7 +54,7 @@ def small_cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-@model
+@model(pure=True)
 def cnn_bn(shape: Shape, classes: int) -> nn.Module:
     """Two padded 5 x 5 convolutions of 16 and 32 channels, each with BatchNorm, ReLU and pooling."""
     channels, height, width = _image(shape)
@@ -65,7 +65,7 @@ def cnn_bn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-@model
+@model(pure=True)
 def cifar_cnn(shape: Shape, classes: int) -> nn.Module:
     """Four padded 3 x 3 convolutions of 64, 64, 128 and 128 channels, then a hidden layer of 128 units.
 
@@ -89,7 +89,7 @@ def cifar_cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-@model
+@model(pure=True)
 def resnet18(shape: Shape, classes: int) -> nn.Module:
     """torchvision's ResNet-18, untrained, with its first layer sized to the images' channels."""
     import torchvision

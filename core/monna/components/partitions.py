@@ -6,13 +6,13 @@ from numpy.random import Generator
 from monna import Count, Positive, SettingError, Share, partition
 
 
-@partition(fills_shards=True)
+@partition(fills_shards=True, pure=True)
 def iid(labels: np.ndarray, n: int, rng: Generator) -> list[np.ndarray]:
     """Deals the examples at random into equal shards."""
     return np.array_split(rng.permutation(len(labels)), n)
 
 
-@partition(fills_shards=True)
+@partition(fills_shards=True, pure=True)
 def dirichlet(labels: np.ndarray, n: int, rng: Generator, *, alpha: Positive = 1.0) -> list[np.ndarray]:
     """Spreads each class over the nodes, in shares drawn from a Dirichlet distribution.
 
@@ -46,7 +46,7 @@ def _covers_classes(n: int, classes: int, *, classes_per_node: int) -> None:
         raise SettingError("partition.classes_per_node", problem)
 
 
-@partition(check=_covers_classes, fills_shards=True)
+@partition(check=_covers_classes, fills_shards=True, pure=True)
 def shards(labels: np.ndarray, n: int, rng: Generator, *, classes_per_node: Count = 2) -> list[np.ndarray]:
     """Gives each node only a few classes, and splits each class evenly among the nodes that hold it.
 
@@ -67,7 +67,7 @@ def shards(labels: np.ndarray, n: int, rng: Generator, *, classes_per_node: Coun
     return [np.concatenate(own) for own in pieces]
 
 
-@partition(fills_shards=True)
+@partition(fills_shards=True, pure=True)
 def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1) -> list[np.ndarray]:
     """Deals some of the examples at random, and the rest in runs that are sorted by label.
 
@@ -84,7 +84,7 @@ def similarity(labels: np.ndarray, n: int, rng: Generator, *, gamma: Share = 0.1
     return [dealt[node] for node in rng.permutation(n)]
 
 
-@partition(reads=("clients",))
+@partition(reads=("clients",), pure=True)
 def natural(labels: np.ndarray, n: int, rng: Generator, clients: np.ndarray) -> list[np.ndarray]:
     """Gives each of the data's clients a node.
 

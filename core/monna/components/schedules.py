@@ -10,7 +10,7 @@ from torch import Tensor
 from monna import Count, Index, NonNegative, PositiveShare, Schedule, State, lr_schedule
 
 
-@lr_schedule
+@lr_schedule(pure=True)
 class Constant(Schedule):
     """Keeps the rate at `lr`."""
 
@@ -18,7 +18,7 @@ class Constant(Schedule):
         return lr
 
 
-@lr_schedule
+@lr_schedule(pure=True)
 class InverseTime(Schedule):
     """Lowers the rate to `lr / (1 + ⌊t / every⌋)` in round t, counted from 0.
 
@@ -32,7 +32,7 @@ class InverseTime(Schedule):
         return lr / (1 + round // self.every)
 
 
-@lr_schedule
+@lr_schedule(pure=True)
 class Step(Schedule):
     """Multiplies the rate by a factor at even intervals.
 
@@ -50,7 +50,7 @@ class Step(Schedule):
         return _decayed(lr, self.factor, round // self.every, self.min_lr)
 
 
-@lr_schedule
+@lr_schedule(pure=True)
 class Milestones(Schedule):
     """Multiplies the rate by a factor at given rounds.
 
@@ -66,7 +66,7 @@ class Milestones(Schedule):
         return lr * self.factor ** sum(round >= milestone for milestone in self.at)
 
 
-@lr_schedule
+@lr_schedule(pure=True)
 class Plateau(Schedule):
     """Multiplies the rate by a factor whenever the training loss has stopped falling.
 

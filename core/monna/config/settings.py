@@ -166,8 +166,8 @@ class Settings(BaseModel):
     @property
     def defence_remembers(self) -> bool:
         """Whether the rule or a pre-aggregator keeps a state, which is to say that it defines `init`."""
-        steps = (self.aggregator, *self.pre_aggregators)
-        return any(getattr(step.entry.target, "keeps_state", False) for step in steps)
+        rules = [step.entry.target for step in (self.aggregator, *self.pre_aggregators)]
+        return any(isinstance(rule, type) and rule.keeps_state() for rule in rules)  # type: ignore[attr-defined]
 
     def can_defend(self, k: int, f: int) -> bool:
         """Whether the pre-aggregators and the rule accept k vectors, of which f are assumed bad."""

@@ -1,1 +1,1 @@
-"""What rules and attacks may know of the trial around them."""
+"""What components are told of their trial and its round, and the state that they keep."""

@@ -6,15 +6,18 @@ from typing import Any
 import torch
 
 from monna.attributes import Attributes
-from monna.channel.link import State
 from monna.config.choice import Choice
 from monna.config.options import Configurable
 from monna.context.context import Context
+from monna.state import State
 
 
 class Stateful(Configurable):
     def init(self, context: Context) -> Mapping[str, Any]:
-        """The state before the first round: tensors or numbers by name. Their shapes never change."""
+        """Return the state before the first round: tensors or numbers by name, whose shapes and types never change.
+
+        The default is no state. Constants may be set on `self` here, but no attribute may change later.
+        """
         return {}
 
 
@@ -31,7 +34,7 @@ class Memory:
             for name, tensor in self._tensors(initial, "init").items()
         }
         state |= {f"{prefix}.{name}": rows for name, rows in self._rows.items()}
-        self._attributes = Attributes(self.component)
+        self._attributes = None if choice.spec.pure else Attributes(self.component)
 
     def apply(self, owner: int, argument: object, advance: bool) -> Any:
         """The component's result. It gets a copy of the state, and the new one is kept only to `advance`."""
@@ -44,9 +47,9 @@ class Memory:
         return returned[0]
 
     def check_attributes(self) -> None:
-        for name in self._attributes.changed():
+        if self._attributes and (changed := self._attributes.changed()):
             raise ValueError(
-                f"{self.title} changed self.{name}, which a resume would lose and all receivers would share. "
+                f"{self.title} changed self.{changed[0]}, which a resume would lose and all receivers would share. "
                 "Return it from init, and keep it in the state."
             )
 

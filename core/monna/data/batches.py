@@ -15,8 +15,6 @@ from monna.ops import on_device
 class Poisoning(Protocol):
     """How a data attack reaches the batches."""
 
-    round: int
-
     def __call__(self, x: Tensor, y: Tensor, nodes: np.ndarray, examples: Sequence[np.ndarray], key: Key) -> None:
         """Change the attackers' rows of `x` (nodes, width, ...) and `y` (nodes, width) in place."""
 

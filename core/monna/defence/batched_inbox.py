@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from monna import backends, ops
-from monna.context.context import RoundContext
+from monna.context.meaning import Meaning
+from monna.defence.mixture import Mixture
 from monna.defence.pool import Pool
 from monna.keys import Key
 from monna.layers import Layers
@@ -19,30 +20,6 @@ from monna.ops import lowest, on_device, squared_distances
 _EXPLICIT_ELEMENTS = 1 << 20
 # Receivers are served in groups, so that their (r, k, m) tables stay near this many numbers.
 TABLE_ELEMENTS = 1 << 21
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """Aggregates as `coefficients` (r, m) of the pool's vectors: one matrix product away from (r, d)."""
-
-    pool: Pool
-    coefficients: Tensor
-    offset: Tensor | None = None
-    weighed: tuple[Tensor, Tensor] | None = None
-    """The rows `received` (r, k) and their weights, which tell apart the senders that share a row."""
-
-    def plus(self, offset: Tensor) -> "Mixture":
-        """With something added, such as noise (r, d). The weights still say who was trusted."""
-        return replace(self, offset=offset if self.offset is None else self.offset + offset)
-
-    def by_slot(self, received: Tensor) -> Tensor | None:
-        """(r, k), if it is a mix of just these slots."""
-        return self.weighed[1].detach() if self.weighed and self.weighed[0] is received else None
-
-    def written_out(self) -> Tensor:
-        """(r, d)."""
-        values = self.pool.combine(self.coefficients.detach())
-        return values if self.offset is None else values.add_(self.offset)
 
 
 @dataclass(frozen=True)
@@ -55,66 +32,89 @@ class Stepping:
 
 @dataclass(frozen=True)
 class BatchedInbox:
-    """r receivers hold k vectors each, and assume that `f` of them are bad.
+    """What `r` receivers hold, `k` vectors each, for a rule that serves them all at once from one Gram matrix.
 
-    `received` (r, k) and `pivot` (r,) are rows of the pool. After a linear pre-aggregator the vectors held are
-    `blend` (r, k, m) times the pool, and are not written out. `weights` (r, k) are the protocol's, for the plain mean.
-    All distances and norms are squared and in float64, and infinite for a broken vector.
+    A function gets one if its first parameter is called `inbox`. A receiver's result must not depend on the other rows.
+    All distances and norms are **squared**, in float64, and infinite for a broken vector.
+
+    The vectors are the messages. With `on_updates=True` they are updates, and all rows belong to one receiver, who has
+    several while a search tries candidates.
+
+    Example:
+        ```python
+        @monna.aggregator(bound="k > f", sketchable=True)
+        def nearest_half(inbox):
+            return inbox.mean_of_lowest(inbox.pivot_distances(), (inbox.k + 1) // 2)
+        ```
     """
 
     pool: Pool
+    # (r, k) and (r,): the rows of the pool that each receiver holds, and that of its pivot.
     received: Tensor
     pivot: Tensor
     f: int
+    """How many of its vectors each receiver assumes to be bad."""
     key: Key
+    """The rule's stream of random numbers for this exchange."""
     receivers: np.ndarray
+    meaning: Meaning
     weights: Tensor | None = None
+    """The weights `(r, k)` that the protocol gives the vectors in the plain mean, unscaled, or None if it gives
+    none.
+    """
+    # (r, k, m): after a linear pre-aggregator, the vectors held are this times the pool, and are not written out.
     blend: Tensor | None = None
     ids: Tensor | None = None
+    # (r, k): where each slot stood before the slots were shuffled.
     order: np.ndarray | None = None
-    """(r, k): where each slot stood before the slots were shuffled."""
-    context: RoundContext | None = None
     has_own: bool = False
-    """Whether the first slot is the receiver's own."""
+    """Whether the first slot holds the receiver's own vector, as it does among peers."""
+    # Given if the `weights` are those of a graph's links.
     stepping: Stepping | None = None
-    """If the `weights` are those of a graph's links."""
+
+    @classmethod
+    def of_vectors(cls, vectors: Tensor, pivot: Tensor, f: int, key: Key, meaning: Meaning) -> "BatchedInbox":
+        # One receiver's, who holds `vectors` (k, d) from the senders 0 to k - 1.
+        k, rows = len(vectors), torch.arange(len(vectors) + 1, device=vectors.device)
+        pool, held = Pool(torch.cat([vectors, pivot[None]]), voters=slice(k)), rows[None, :k]
+        return cls(pool, held, rows[k:], f, key, np.zeros(1, dtype=int), meaning, ids=held)
 
     @property
     def r(self) -> int:
+        """How many receivers it serves."""
         return len(self.received)
 
     @property
     def k(self) -> int:
+        """How many vectors each of them holds."""
         return (self.received if self.blend is None else self.blend).shape[1]
 
     @property
     def senders(self) -> Tensor:
-        """(r, k): ids from 0 to n - 1, which last through the trial and say nothing of who is honest."""
+        """The senders' ids `(r, k)`, from 0 to n - 1. They last through the trial, and say nothing of who is honest."""
         if self.ids is None:
             raise ValueError("These vectors have no senders: a pre-aggregator has changed their number.")
         return self.ids
 
     @property
     def round(self) -> int:
-        assert self.context is not None
-        return self.context.round
+        """The round, counted from 0."""
+        return self.meaning.round
 
     @property
     def layers(self) -> Layers:
-        assert self.context is not None
-        return self.context.layers
+        """Where each of the model's tensors lies among its d coordinates."""
+        return self.meaning.layers
 
     @property
     def previous(self) -> Tensor:
-        """(d,): the receiver's model at the start of the round. For rules `on_updates`, which serve one at a time."""
-        assert self.context is not None
-        return self.context.previous_of(self._only_receiver())
+        """The receiver's model `(d,)` at the start of the round. It needs `on_updates=True`."""
+        return self.meaning.previous_of(self._only_receiver())
 
     @property
     def trusted_update(self) -> Tensor:
-        """(d,): the update that this round's local training makes of the trusted data. For rules `on_updates`."""
-        assert self.context is not None
-        return self.context.trusted_update(self._only_receiver())
+        """The update `(d,)` that this round's local training makes of the trusted data. It needs `on_updates=True`."""
+        return self.meaning.trusted_update(self._only_receiver())
 
     def _only_receiver(self) -> int:
         if (self.receivers != self.receivers[0]).any():
@@ -127,10 +127,11 @@ class BatchedInbox:
         return self.pool.is_sketch
 
     def ones(self) -> Tensor:
+        """A weight of 1 for each vector, `(r, k)`."""
         return self.received.new_ones(self.r, self.k, dtype=torch.float64)
 
     def shares(self) -> Tensor:
-        """(r, k): what the plain mean gives each. They sum to 1."""
+        """What the plain mean gives each vector, `(r, k)`. A receiver's shares sum to 1."""
         if self.stepping:
             pulls = self.pulls()
             return torch.cat([1 - pulls.sum(1, keepdim=True), pulls[:, 1:]], 1)
@@ -138,24 +139,27 @@ class BatchedInbox:
         return weights / weights.sum(1, keepdim=True)
 
     def pulls(self) -> Tensor:
-        """(r, k): the plain mean is the pivot plus these times each vector's offset from it. Zero for the own one."""
+        """The same as `shares`, but zero for a receiver's own vector. On a graph that is η times the link's weight.
+
+        The plain mean is the pivot plus these times each vector's offset from it.
+        """
         pulls = self.stepping.step * self.weights if self.stepping and self.weights is not None else self.shares()
         return pad(pulls[:, 1:], (1, 0)) if self.has_own else pulls
 
     def assumed_pull(self) -> Tensor:
-        """(r, 1): how much of `pulls` is assumed to be Byzantine."""
+        """How much of each receiver's `pulls` is assumed to be Byzantine, `(r, 1)`. On a graph that is η b."""
         if self.stepping and self.stepping.b is not None:
             return self.ones()[:, :1] * (self.stepping.step * self.stepping.b)
         return self.f * self.pulls().amax(1, keepdim=True)
 
     def broken(self) -> Tensor:
-        """(r, k): which vectors are not finite, or too large to square."""
+        """Which vectors are not finite, or too large to square, `(r, k)`."""
         if self.blend is None:
             return self.pool.broken[self.received]
         return ((self.blend != 0) & self.pool.broken).any(2)
 
     def distances(self) -> Tensor:
-        """(r, k, k), between the vectors held."""
+        """The squared distances `(r, k, k)` between the vectors that each receiver holds."""
         if self.blend is None:
             return _submatrices(self.pool.distances, self.received)
         broken = self.broken()
@@ -164,7 +168,10 @@ class BatchedInbox:
         )
 
     def nearest_sums(self, count: int) -> Tensor:
-        """(r, k): the sum of each vector's distances to its `count` nearest others."""
+        """The sum of each vector's squared distances to its `count` nearest others, `(r, k)`.
+
+        At large n it is far cheaper than sorting `distances()`.
+        """
         ranked_sums, m = backends.of(self.received).ranked_sums, len(self.pool.vectors)
         if ranked_sums and self.blend is None and m <= 2 * self.k:
             return ranked_sums(self.pool.distances, self.received, 1, count + 1).gather(1, self.received)
@@ -173,14 +180,14 @@ class BatchedInbox:
         return torch.cat([ops.sorted_rows(group.distances())[..., 1 : count + 1].sum(2) for group in groups])
 
     def pivot_distances(self) -> Tensor:
-        """(r, k), from each vector to its receiver's pivot."""
+        """The squared distances `(r, k)` from each vector to its receiver's pivot."""
         if self.blend is None:
             return self.pool.distances.index_select(0, self.pivot).gather(1, self.received)
         offsets = about_centre(self.blend) - about_centre(self._one_hot(self.pivot[:, None]))
         return self._lengths(offsets).masked_fill_(self.broken(), torch.inf)
 
     def norms(self) -> Tensor:
-        """(r, k)."""
+        """The vectors' squared norms `(r, k)`."""
         if self.blend is None:
             norms = self.pool.norms[self.received]
         else:
@@ -188,13 +195,13 @@ class BatchedInbox:
         return norms.masked_fill_(self.broken(), torch.inf)
 
     def pivot_norms(self) -> Tensor:
-        """(r, 1)."""
+        """The pivots' squared norms `(r, 1)`."""
         return self.pool.norms[self.pivot, None]
 
     def gram(self) -> Tensor:
-        """(r, k + 1, k + 1): inner products of the vectors and, last, the pivot, all taken about the pivot.
+        """The inner products `(r, k + 1, k + 1)` of the vectors and, last, the pivot, all taken about the pivot.
 
-        Entries of broken vectors are finite and meaningless.
+        The entries of broken vectors are finite and meaningless.
         """
         gram = self._gram_about_centre()
         with_pivot = gram[:, :, -1:] - gram[:, -1:, -1:] / 2
@@ -209,7 +216,12 @@ class BatchedInbox:
         return (gram + gram.mT) / 2
 
     def mix(self, weights: Tensor, pivot_weight: Tensor | None = None) -> Mixture:
-        """Each receiver's sum of its vectors times `weights` (r, k), and of its pivot times `pivot_weight` (r,)."""
+        """Each receiver's weighted sum of its vectors. If the rule returns it, the weights are recorded as its trust.
+
+        Args:
+            weights: A weight for each vector, `(r, k)`. A broken vector of weight 0 does no harm.
+            pivot_weight: A weight for each receiver's pivot, `(r,)`.
+        """
         weights = weights.double()
         if self.blend is None:
             coefficients = weights.new_zeros(self.r, len(self.pool.vectors)).scatter_add_(1, self.received, weights)
@@ -217,18 +229,20 @@ class BatchedInbox:
             coefficients = (weights[:, None] @ self.blend)[:, 0]
         if pivot_weight is not None:
             coefficients.scatter_add_(1, self.pivot[:, None], pivot_weight[:, None].double())
-        return Mixture(self.pool, coefficients, weighed=(self.received, weights) if self.blend is None else None)
+        if self.blend is None:
+            return Mixture(self.pool, coefficients, by_slot=weights, slots=self.received)
+        return Mixture(self.pool, coefficients)
 
     def mean_of_lowest(self, scores: Tensor, count: int) -> Mixture:
-        """The mean of the `count` vectors with the lowest `scores` (r, k). Ties go to the lower index."""
+        """The mean of the `count` vectors with the lowest `scores` `(r, k)`. Ties go to the earlier slot."""
         return self.mix(lowest(scores, count).double() / count)
 
     def median(self) -> Tensor:
-        """(r, d): each coordinate's middle value, or the midpoint of the middle two."""
+        """Each coordinate's middle value, or the midpoint of the middle two, `(r, d)`."""
         return self.trimmed_mean((self.k - 1) // 2)
 
     def trimmed_mean(self, trim: int) -> Tensor:
-        """(r, d): each coordinate's mean without its `trim` largest and `trim` smallest values."""
+        """Each coordinate's mean without its `trim` largest and `trim` smallest values, `(r, d)`."""
         if not 0 <= 2 * trim < self.k:
             raise ValueError(f"cannot trim {trim} from each end of k = {self.k} values.")
         if self.blend is None:
@@ -236,33 +250,41 @@ class BatchedInbox:
         return _stacked([self.pool.trimmed_mean(blends, received, trim) for blends, received in self._blends()])
 
     def mean_near_median(self, keep: int) -> Tensor:
-        """(r, d): the mean of each coordinate's `keep` values nearest its median."""
+        """The mean of each coordinate's `keep` values nearest its median, `(r, d)`."""
         if not 0 < keep <= self.k:
             raise ValueError(f"cannot keep {keep} of k = {self.k} values.")
         return self.columnwise(partial(ops.mean_near_median, keep=keep))
 
     def columnwise(self, statistic: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """(r, d), from a function of some vectors and of the rows of them that each receiver holds."""
+        """Any statistic that treats each coordinate alike, `(r, d)`.
+
+        Args:
+            statistic: A function of some vectors `(m, d)`, and of the rows `(r, k)` of them that each receiver holds.
+        """
         return _stacked([statistic(vectors, received) for vectors, received in self._explicit()])
 
     def per_vector(self, statistic: Callable[[Tensor], Tensor]) -> Tensor:
-        """(r, k, ...), from a function that takes vectors (m, d) to a row for each. A shared one is passed once."""
+        """Any statistic of each vector, `(r, k, ...)`. A vector that several receivers hold is passed once.
+
+        Args:
+            statistic: A function that takes vectors `(m, d)` to a row for each.
+        """
         return torch.cat([statistic(vectors)[received] for vectors, received in self._explicit()])
 
     def each(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,)."""
+        # Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,).
         held = (vectors.index_select(0, rows) for vectors, received in self._explicit() for rows in received)
         return zip(held, (self.pool.vectors[row][0] for row in self.pivot[:, None]), strict=True)
 
     def shuffles(self) -> Tensor:
-        """(r, k): a random order for each receiver, the same however the receivers are grouped."""
+        """A random order `(r, k)` for each receiver, which is the same however the receivers are grouped."""
         draws = self.key.rng().random((self.receivers.max() + 1, self.k))
         ranks = draws[self.receivers].argsort(1)
         # A sender draws the same rank in whichever slot it lies.
         return on_device(ranks if self.order is None else np.take_along_axis(ranks, self.order, 1), self.received)
 
     def blended(self, matrix: Tensor) -> "BatchedInbox":
-        """The inbox whose vectors are `matrix` (r, k', k) times these."""
+        """The inbox whose vectors are `matrix` `(r, k', k)` times these, as a linear pre-aggregator returns it."""
         matrix = matrix.detach().double()
         if self.blend is None:
             slots = self.received[:, None].expand(matrix.shape)
@@ -272,18 +294,18 @@ class BatchedInbox:
         return replace(self._with_slots(matrix.shape[1]), blend=blend)
 
     def replaced(self, vectors: Tensor) -> "BatchedInbox":
-        """The inbox of one receiver, holding `vectors` (k', d) instead."""
+        # The inbox of one receiver, holding `vectors` (k', d) instead.
         k, rows = len(vectors), torch.arange(len(vectors) + 1, device=vectors.device)
         pool = Pool(torch.cat([vectors, self.pool.vectors[self.pivot]]), voters=slice(k))
         return replace(self._with_slots(k), pool=pool, received=rows[None, :k], pivot=rows[k:], blend=None)
 
     def scaled(self, factors: Tensor) -> "BatchedInbox":
-        """The inbox with each vector times its factor (r, k)."""
+        """The inbox with each vector times its factor in `factors` `(r, k)`."""
         blend = self._one_hot(self.received) if self.blend is None else self.blend
         return replace(self, blend=blend * factors.detach()[..., None])
 
     def keeping(self, slots: Tensor) -> "BatchedInbox":
-        """The inbox of only the vectors in `slots` (r, k')."""
+        """The inbox of only the vectors in `slots` `(r, k')`."""
         kept = replace(self._with_other_slots(), ids=None if self.ids is None else self.ids.gather(1, slots))
         if self.blend is None:
             return replace(kept, received=self.received.gather(1, slots))
@@ -294,11 +316,17 @@ class BatchedInbox:
         return replace(self, pool=self.pool.on_coordinates(index))
 
     def with_pivots(self, points: Tensor) -> "BatchedInbox":
-        """The same vectors, with `points` (r, d) as the pivots."""
+        """The same vectors, with `points` `(r, d)` as the pivots."""
         m = len(self.pool.vectors)
         pool = self.pool.extended(points)
         blend = None if self.blend is None else pad(self.blend, (0, self.r))
         return replace(self, pool=pool, pivot=torch.arange(m, m + self.r, device=points.device), blend=blend)
+
+    def shared_out(self, coefficients: Tensor) -> Tensor:
+        # Weights by slot (r, k), from those of the pool. Attackers that send one vector share its row and its weight.
+        ones = coefficients.new_ones(self.received.shape)
+        copies = torch.zeros_like(coefficients).scatter_add_(1, self.received, ones)
+        return (coefficients / copies).gather(1, self.received)
 
     def of_receivers(self, rows: slice | np.ndarray) -> "BatchedInbox":
         index = None if isinstance(rows, slice) else on_device(rows, self.received)

@@ -1,213 +1,160 @@
-"""A chain of pre-aggregators and a rule, applied to every receiver of some inboxes."""
+"""A chain of pre-aggregators and a rule, applied to every receiver of an exchange."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from monna import logbook
-from monna.channel.link import State
-from monna.config.bounds import check_defence, count_after
+from monna import backends, logbook
+from monna.config.bounds import check_defence
 from monna.config.choice import Choice
 from monna.config.specs import AggregatorSpec, RuleSpec
 from monna.context.context import Context
 from monna.context.memory import Memory
 from monna.defence.as_updates import AsUpdates
-from monna.defence.batched_inbox import TABLE_ELEMENTS, BatchedInbox, Mixture
-from monna.defence.inbox import Inbox, Rule
-from monna.defence.pool import Pool
-from monna.ops import on_device
-
-Step = Choice[RuleSpec]
-
-
-@dataclass(frozen=True)
-class Aggregates:
-    """(r, d) as `values`, or as `coefficients` (r, m) of the pool. With both, the latter only say who had weight."""
-
-    pool: Pool
-    values: Tensor | None
-    coefficients: Tensor | None
-    by_slot: Tensor | None = None
-    """(r, k): the same for one inbox's slots, where the rule has weighed the messages themselves."""
-
-    def written_out(self, out: Tensor | None = None) -> Tensor:
-        if self.values is not None:
-            return self.values if out is None else out.copy_(self.values)
-        assert self.coefficients is not None
-        return self.pool.combine(self.coefficients, out)
-
-    @classmethod
-    def of(cls, inboxes: Sequence[BatchedInbox], parts: Sequence["Aggregates"]) -> "Aggregates":
-        """The parts of inboxes that share a pool, in the order of their receivers."""
-        order = np.concatenate([inbox.receivers for inbox in inboxes]).argsort() if len(inboxes) > 1 else None
-        return cls.joined(parts, order)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Aggregates"], order: np.ndarray | None = None) -> "Aggregates":
-        """Their rows one after another, or in that `order`."""
-        if len(parts) == 1:
-            return parts[0]
-
-        def rows(tensors: list[Tensor]) -> Tensor:
-            return torch.cat(tensors) if order is None else torch.cat(tensors)[on_device(order, tensors[0])]
-
-        weights = [part.coefficients for part in parts if part.coefficients is not None]
-        is_mixture = all(part.values is None for part in parts)
-        values = None if is_mixture else rows([part.written_out() for part in parts])
-        slots = [part.by_slot for part in parts if part.by_slot is not None]
-        has_slots = len(slots) == len(parts) and len({each.shape[1] for each in slots}) == 1
-        coefficients = rows(weights) if len(weights) == len(parts) else None
-        return cls(parts[0].pool, values, coefficients, rows(slots) if has_slots else None)
+from monna.defence.batched_inbox import TABLE_ELEMENTS, BatchedInbox
+from monna.defence.forms import BatchedForm, ClassForm, Form, PlainForm
+from monna.defence.inbox import Rule
+from monna.defence.inboxes import Inboxes, Neighbourhood
+from monna.defence.mixture import Mixture, joined
+from monna.errors import BoundError
+from monna.graph.delivery import Delivery
+from monna.records.trust import Trust
+from monna.state import State
 
 
-@dataclass(frozen=True)
 class Defence:
-    rule: Step
-    pre_aggregators: Sequence[Step] = ()
-    memories: dict[int, Memory] = field(default_factory=dict)
-    """By their place in the chain, the steps that are classes."""
-    too_few: set[tuple[int, int]] = field(default_factory=set)
-    """The (k, f) that failed links have left, and that it cannot serve. Such a receiver keeps its own vector."""
+    """Steps that are classes get a state for each of the `receivers`, in `state` under names that end in `suffix`."""
 
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        return *self.pre_aggregators, self.rule
+    def __init__(
+        self,
+        rule: Choice[RuleSpec],
+        pre_aggregators: Sequence[Choice[RuleSpec]],
+        context: Context,
+        receivers: int,
+        state: State,
+        suffix: str = "",
+    ) -> None:
+        def form_of(step: Choice[RuleSpec], name: str) -> Form:
+            if step.entry.is_a(Rule):
+                return ClassForm(step, Memory(step, context.labelled(name), receivers, state, name + suffix))
+            return BatchedForm(step) if step.entry.parameters[0] == "inbox" else PlainForm(step)
 
-    @property
-    def converts(self) -> bool:
-        """Whether the rule is a function that asks for updates."""
-        spec = self.rule.spec
-        return isinstance(spec, AggregatorSpec) and spec.on_updates and not self.rule.entry.is_a(Rule)
+        self._pre_aggregators = [form_of(step, f"pre_aggregator{at}") for at, step in enumerate(pre_aggregators)]
+        self._rule = form_of(rule, "aggregator")
+        self._steps = steps = (*pre_aggregators, rule)
 
-    @property
-    def sketchable(self) -> bool:
+        self.has_classes = any(step.entry.is_a(Rule) for step in steps)
+        self.is_pure = all(step.spec.pure for step in steps)
+        self.says_random = any(step.spec.random for step in steps)
+        asks_for_updates = isinstance(rule.spec, AggregatorSpec) and rule.spec.on_updates
+        self._converts = asks_for_updates and not rule.entry.is_a(Rule)
+        self.sees_updates = self.has_classes or self._converts
+        self.is_sketchable = not self.sees_updates and all(step.spec.sketchable for step in steps)
         """Whether every step gives a fair estimate from exact distances and a sample of the coordinates."""
-        return not (self.memories or self.converts) and all(step.spec.sketchable for step in self.steps)
 
-    def started(self, context: Context, receivers: int, state: State, lane: str = "") -> "Defence":
-        """With a first state for each of that many receivers, kept in `state`."""
-        names = [*(f"pre_aggregator{place}" for place in range(len(self.pre_aggregators))), "aggregator"]
-        memories = {
-            place: Memory(step, replace(context, key=context.key(name)), receivers, state, name + lane)
-            for place, (step, name) in enumerate(zip(self.steps, names, strict=True))
-            if step.entry.is_a(Rule)
-        }
-        return replace(self, memories=memories)
+        self._can_serve: dict[tuple[int, int], bool] = {}
+        self._scratch: Tensor | None = None
 
-    def check(self, k: int, f: int) -> None:
-        check_defence(self.pre_aggregators, self.rule, k, f)
+    def check(self, delivery: Delivery) -> None:
+        """Refuse receivers that hold too few vectors. On a graph, where links fail, they keep their own instead."""
+        for group in delivery.groups:
+            if (k_and_f := (group.held.shape[1], group.f)) in self._can_serve:
+                continue
+            try:
+                check_defence(self._steps[:-1], self._steps[-1], *k_and_f)
+                self._can_serve[k_and_f] = True
+            except BoundError as error:
+                if not delivery.graph:
+                    where = "the server" if delivery.has_server else f"node {group.receivers[0]}"
+                    raise BoundError(error.key, f"at {where}, {error.problem}") from None
+                self._can_serve[k_and_f] = False
 
-    def serve(self, inboxes: Sequence[BatchedInbox], advance: bool) -> Aggregates:
-        return Aggregates.of(inboxes, [self(inbox, advance) for inbox in inboxes])
+    def serve(self, inboxes: Inboxes, out: Tensor, trust: Trust) -> Tensor:
+        """Write each receiver's aggregate to its row of `out`, and note in `trust` whom it gave weight."""
+        # `out` may be rows that later neighbourhoods still read.
+        results = out if inboxes.are_together else self._scratch_like(out)
+        trust.begin_exchange()
+        for near in inboxes:
+            parts = [self(inbox, advance=True) for inbox in near.inboxes]
+            self._noted(near, parts, trust).written_out(results[near.span])
+        return out.copy_(results)
 
-    def __call__(self, inbox: BatchedInbox, advance: bool = False) -> Aggregates:
-        """Unless it is to `advance`, this is a trial run: no state is kept and nothing is logged."""
-        if (inbox.k, inbox.f) in self.too_few:
-            return Aggregates(inbox.pool, None, inbox.mix(0 * inbox.ones(), inbox.ones()[:, 0]).coefficients)
-        with ExitStack() as stack:
-            # Built-ins draw from keys alone, and are spared the cost.
-            if not all(step.entry.built_in for step in self.steps):
-                stack.enter_context(inbox.key.for_users(inbox.pool.vectors.device))
-            if not advance:
-                stack.enter_context(logbook.writing_to(None))
-            parts, order = [inbox], None
-            if self.converts and inbox.r > 1:
-                rows = [np.flatnonzero(inbox.receivers == receiver) for receiver in np.unique(inbox.receivers)]
-                parts, order = [inbox.of_receivers(each) for each in rows], np.concatenate(rows).argsort()
-            results = [self._apply(group, advance) for part in parts for group in self._groups(part)]
-            return Aggregates.joined(results, order)
+    def try_out(self, inboxes: Inboxes) -> Tensor:
+        """The aggregates as attackers foresee them, who know the defence and its state but not its random draws."""
+        results = []
+        for near in inboxes:
+            parts = [self(replace(inbox, key=inbox.key("search"))) for inbox in near.inboxes]
+            results.append(joined(parts, [inbox.receivers for inbox in near.inboxes]).written_out())
+        return results[0] if len(results) == 1 else torch.cat(results)
 
-    def _groups(self, inbox: BatchedInbox) -> Iterator[BatchedInbox]:
-        if self.memories or not all(map(_is_batched, self.pre_aggregators)):
+    def __call__(self, inbox: BatchedInbox, advance: bool = False) -> Mixture:
+        """One inbox's aggregates. Unless it is to `advance`, no state is kept and nothing is logged."""
+        if self._has_too_few(inbox):
+            return Mixture(inbox.pool, inbox.mix(0 * inbox.ones(), inbox.ones()[:, 0]).coefficients)
+        results, rows = [], []
+        with self._running(inbox, advance):
+            for some, held in self._portions(inbox):
+                for form in self._pre_aggregators:
+                    held = form.prepare(replace(held, key=held.key(form.choice.name)), advance)
+                if self._converts:
+                    updates = AsUpdates.of(held)
+                    result = updates.as_messages(self._rule.aggregate(updates.inbox, advance))
+                else:
+                    result = self._rule.aggregate(held, advance)
+                results.append(self._in_terms_of(inbox, result))
+                rows.append(some)
+        return joined(results, rows if self._converts else ())
+
+    def _has_too_few(self, inbox: BatchedInbox) -> bool:
+        return not self._can_serve.get((inbox.k, inbox.f), True)
+
+    def _running(self, inbox: BatchedInbox, advance: bool) -> ExitStack:
+        stack = ExitStack()
+        if not self.is_pure:
+            stack.enter_context(inbox.key.for_users(inbox.pool.vectors.device))
+        if not advance:
+            stack.enter_context(logbook.writing_to(None))
+        return stack
+
+    def _portions(self, inbox: BatchedInbox) -> Iterator[tuple[np.ndarray, BatchedInbox]]:
+        """As many of its rows at a time as the steps can take, and the inbox of those."""
+        if self.has_classes or not all(isinstance(form, BatchedForm) for form in self._pre_aggregators):
             size = 1
-        elif self.pre_aggregators or self.rule.spec.tables:
+        elif self._pre_aggregators or self._rule.choice.spec.tables:
             size = max(1, TABLE_ELEMENTS // (inbox.k * len(inbox.pool.vectors)))
         else:
             size = inbox.r
-        for start in range(0, inbox.r, size):
-            yield inbox if size >= inbox.r else inbox.of_receivers(slice(start, start + size))
+        # Updates are taken from one receiver's model. A search gives each receiver several rows.
+        if self._converts:
+            together = [np.flatnonzero(inbox.receivers == receiver) for receiver in np.unique(inbox.receivers)]
+        else:
+            together = [np.arange(inbox.r)]
+        for rows in together:
+            for start in range(0, len(rows), size):
+                some = rows[start : start + size]
+                yield some, inbox if len(some) == inbox.r else inbox.of_receivers(some)
 
-    def _apply(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
-        pool = inbox.pool
-        for place, step in enumerate(self.pre_aggregators):
-            inbox = self._prepared(place, replace(inbox, key=inbox.key(step.name)), advance)
-        result = self._aggregated(inbox, advance)
-        if result.pool is not pool:
-            return Aggregates(pool, result.written_out(), None)
-        return replace(result, by_slot=None) if self.pre_aggregators else result
+    def _in_terms_of(self, inbox: BatchedInbox, result: Mixture) -> Mixture:
+        """Weights say who was trusted only while they belong to the inbox's own vectors, or to its own slots."""
+        if result.pool is not inbox.pool:
+            return Mixture(inbox.pool, None, result.written_out())
+        return replace(result, by_slot=None) if self._pre_aggregators else result
 
-    def _prepared(self, place: int, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
-        step = self.pre_aggregators[place]
-        if _is_batched(step):
-            return step(inbox)
-        rows = (count_after(step, inbox.k),)
-        if place in self.memories:
-            return inbox.replaced(self._remembering(place, inbox, rows, advance)[0])
-        ((vectors, pivot),) = inbox.each()
-        return inbox.replaced(_checked(step, step(vectors, f=inbox.f, pivot=pivot), inbox.pool, rows))
+    def _noted(self, near: Neighbourhood, parts: list[Mixture], trust: Trust) -> Mixture:
+        for inbox, part in zip(near.inboxes, parts, strict=True):
+            # A receiver that was left too few vectors has judged none of them.
+            if part.coefficients is not None and not self._has_too_few(inbox):
+                weights = inbox.shared_out(part.coefficients) if part.by_slot is None else part.by_slot
+                trust.note_senders(weights, inbox.senders, inbox.has_own)
+        whole = joined(parts, [inbox.receivers for inbox in near.inboxes])
+        trust.note_pool(whole.coefficients, near.honest.stop, near.pivots)
+        return whole
 
-    def _aggregated(self, inbox: BatchedInbox, advance: bool) -> Aggregates:
-        if (place := len(self.pre_aggregators)) in self.memories:
-            message, mix = self._remembering(place, inbox, (), advance)
-            if mix is None:
-                return Aggregates(inbox.pool, message[None], None)
-            return Aggregates(inbox.pool, message[None], mix.coefficients, mix.by_slot(inbox.received))
-        if not self.converts:
-            return self._called(inbox)
-        assert inbox.context is not None
-        updates = AsUpdates.of(inbox)
-        result = self._called(replace(updates.inbox, key=inbox.key("receiver", inbox.receivers[0])))
-        has_weights = result.coefficients is not None and result.pool is updates.inbox.pool
-        weights = updates.of_messages(cast(Tensor, result.coefficients)) if has_weights else None
-        return Aggregates(
-            inbox.pool, inbox.context.to_message(result.written_out(), inbox.previous), weights, result.by_slot
-        )
-
-    def _called(self, inbox: BatchedInbox) -> Aggregates:
-        rule, pool = self.rule, inbox.pool
-        if not _is_batched(rule):
-            values = pool.vectors.new_empty(inbox.r, pool.vectors.shape[1])
-            for receiver, (vectors, pivot) in enumerate(inbox.each()):
-                values[receiver] = _checked(rule, rule(vectors, f=inbox.f, pivot=pivot), pool, ())
-            return Aggregates(pool, values, None)
-        result = rule(inbox)
-        if isinstance(result, Mixture):
-            with_offset = None if result.offset is None else result.written_out().detach()
-            return Aggregates(result.pool, with_offset, result.coefficients.detach(), result.by_slot(inbox.received))
-        values = _checked(rule, result, pool, (inbox.r,))
-        # A plug-in may return a view of the pool, whose rows the result may overwrite.
-        return Aggregates(pool, values if rule.entry.built_in else values.clone(), None)
-
-    def _remembering(
-        self, place: int, batched: BatchedInbox, rows: tuple[int, ...], advance: bool
-    ) -> tuple[Tensor, Mixture | None]:
-        """A class's result for the one receiver, as messages again, and its latest mix."""
-        assert batched.context is not None
-        inbox = Inbox(batched)
-        result = self.memories[place].apply(int(batched.receivers[0]), inbox, advance)
-        updates = _checked(self.steps[place], result, batched.pool, rows)
-        return batched.context.to_message(updates, inbox.previous), inbox.latest_mix
-
-
-def _is_batched(step: Step) -> bool:
-    return not step.entry.is_a(Rule) and step.entry.parameters[0] == "inbox"
-
-
-def as_result(title: str, returned: Any) -> Tensor:
-    try:
-        return torch.as_tensor(returned).detach()
-    except (RuntimeError, TypeError, ValueError):
-        raise ValueError(f"{title} returned {type(returned).__qualname__}, not a tensor.") from None
-
-
-def _checked(step: Step, result: Any, pool: Pool, rows: tuple[int, ...]) -> Tensor:
-    tensor = as_result(f"{step.entry.kind} {step.name}", result).to(pool.vectors)
-    expected = (*rows, pool.vectors.shape[1])
-    if tensor.shape != expected:
-        raise ValueError(f"{step.entry.kind} {step.name} returned shape {tuple(tensor.shape)}, not {expected}.")
-    return tensor
+    def _scratch_like(self, out: Tensor) -> Tensor:
+        if self._scratch is None:
+            self._scratch = backends.of(out).empty(len(out), out[0])
+        return self._scratch

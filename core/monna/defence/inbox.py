@@ -8,92 +8,105 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.channel.link import State
-from monna.context.examples import Examples
 from monna.context.memory import Stateful
-from monna.defence.batched_inbox import BatchedInbox, Mixture
+from monna.defence.batched_inbox import BatchedInbox
+from monna.defence.mixture import Mixture
+from monna.state import State
+from monna.training.examples import Examples
 
 
 class Inbox:
-    """`k` messages, of which `f` are assumed bad. A peer's own is first, and the others come in a random order.
+    """What one receiver holds, as a `Rule` sees it under every protocol.
 
-    Every tensor is a copy. Distances and norms are squared, in float64, and infinite for a broken message.
+    A peer's own message is first, and the others come in a fresh random order. Every tensor is a copy. Distances and
+    norms are **squared**, in float64, and infinite for a broken message. To apply another rule within yours, call
+    `monna.aggregate(name, inbox.updates, inbox.f)`.
     """
 
     def __init__(self, batched: BatchedInbox) -> None:
-        assert batched.context is not None
-        self._batched, self._context, self._receiver = batched, batched.context, int(batched.receivers[0])
-        self.k, self.f, self.key = batched.k, batched.f, batched.key("receiver", self._receiver)
-        self.round, self.layers = batched.round, batched.layers
+        self._batched, self._meaning, self._receiver = batched, batched.meaning, int(batched.receivers[0])
+        self.k = batched.k
+        """How many messages the receiver holds."""
+        self.f = batched.f
+        """How many of them it assumes to be bad."""
+        self.round = batched.round
+        """The round, counted from 0."""
+        self.layers = batched.layers
+        """Where each of the model's tensors lies among its d coordinates."""
+        self.key = batched.key("receiver", self._receiver)
+        """This receiver's stream of random numbers for this exchange."""
         self.latest_mix: Mixture | None = None
 
     @property
     def senders(self) -> Tensor:
-        """(k,): ids from 0 to n - 1, which last through the trial and say nothing of who is honest."""
+        """The senders' ids `(k,)`, from 0 to n - 1. They last through the trial, and say nothing of who is honest."""
         return self._batched.senders[0].clone()
 
     @property
     def weights(self) -> Tensor:
-        """(k,): what the protocol would give each in the plain mean. They sum to 1."""
+        """What the protocol would give each message in the plain mean, `(k,)`. They sum to 1."""
         return self._batched.shares()[0].to(self._batched.pool.vectors.dtype)
 
     @property
     def previous(self) -> Tensor:
-        """(d,): the receiver's model at the start of the round."""
-        return self._context.previous_of(self._receiver)
+        """The receiver's model `(d,)` at the start of the round."""
+        return self._meaning.previous_of(self._receiver)
 
     @cached_property
     def updates(self) -> Tensor:
-        """(k, d): each message as a change of `previous`."""
-        return self._context.to_update(self._messages(), self.previous)
+        """Each message as a change of `previous`, `(k, d)`."""
+        return self._meaning.to_update(self._messages(), self.previous)
 
     @cached_property
     def models(self) -> Tensor:
-        """(k, d): each message as the model that it leads to."""
-        return self._context.to_model(self._messages(), self.previous)
+        """Each message as the model that it leads to, `(k, d)`."""
+        return self._meaning.to_model(self._messages(), self.previous)
 
     @cached_property
     def trusted(self) -> Examples:
-        """The examples that the setting `trusted` holds out."""
-        return self._context.trusted(self._receiver)
+        """The `Examples` that the setting `trusted` holds out."""
+        return self._meaning.trusted(self._receiver)
 
     @property
     def trusted_update(self) -> Tensor:
-        """(d,): the update that this round's local training makes of them, from `previous`."""
-        return self._context.trusted_update(self._receiver)
+        """The update `(d,)` that this round's local training makes of the trusted examples, from `previous`."""
+        return self._meaning.trusted_update(self._receiver)
 
     def own_examples(self, size: int) -> Examples:
-        """A fresh sample of a peer's own shard."""
-        if self._context.has_server:
+        """Up to `size` `Examples`, freshly drawn from a peer's own shard. A server has none."""
+        if self._meaning.has_server:
             raise ValueError("A server has no shard of its own. Use inbox.trusted, with the setting `trusted`.")
-        return self._context.sample(np.array([self._receiver]), size, self.key("examples"), self._receiver)
+        return self._meaning.sample(np.array([self._receiver]), size, self.key("examples"), self._receiver)
 
     def distances(self) -> Tensor:
-        """(k, k), between the updates."""
-        return self._batched.distances()[0] * self._context.scale**2
+        """The squared distances `(k, k)` between the updates."""
+        return self._batched.distances()[0] * self._meaning.scale**2
 
     def norms(self) -> Tensor:
-        """(k,), of the updates."""
-        updates = self._context.to_update(self._messages(), self.previous)
+        """The updates' squared norms `(k,)`."""
+        updates = self._meaning.to_update(self._messages(), self.previous)
         norms = torch.linalg.vector_norm(updates, dim=1).double().square_()
         return norms.nan_to_num_(torch.inf, torch.inf)
 
     def mix(self, weights: Tensor) -> Tensor:
-        """(d,): the sum of the updates times `weights` (k,). A broken update of weight 0 does no harm."""
+        """The sum `(d,)` of the updates times `weights` `(k,)`. A broken update of weight 0 does no harm.
+
+        The weights of the latest mix are recorded as the rule's trust. Autograd flows through them.
+        """
         pool = self._batched.pool
         weights = torch.as_tensor(weights, device=pool.vectors.device).double()
         if weights.shape != (self.k,):
             raise ValueError(f"expected a weight for each of the {self.k} messages, not shape {tuple(weights.shape)}.")
         self.latest_mix = self._batched.mix(weights.detach()[None])
         if weights.requires_grad:
-            updates = self._context.to_update(self._messages(), self.previous)
+            updates = self._meaning.to_update(self._messages(), self.previous)
             is_ignored = (weights == 0)[:, None] & ~updates.isfinite()
             return weights.to(updates.dtype) @ updates.masked_fill_(is_ignored, 0)
         total = self.latest_mix.written_out()[0]
-        return self._context.to_update(total, self.previous, copies=weights.sum().to(total.dtype))
+        return self._meaning.to_update(total, self.previous, copies=weights.sum().to(total.dtype))
 
     def average(self, weights: Tensor) -> Tensor:
-        """(d,): `mix` with the weights scaled to sum to 1. If all are 0, so is the update."""
+        """The same as `mix`, with the weights scaled to sum to 1. If all are 0, so is the result."""
         weights = torch.as_tensor(weights).double()
         return self.mix(torch.where(weights.sum() == 0, 0, weights / weights.sum()))
 
@@ -103,11 +116,39 @@ class Inbox:
 
 
 class Rule(Stateful):
-    """Base of the aggregators and pre-aggregators that remember, or see more than vectors."""
+    """The base class of aggregators and pre-aggregators that remember, or need more than the vectors.
+
+    Each receiver has a state of its own for each kind of message. Annotated attributes are the rule's options.
+
+    Example:
+        ```python
+        @monna.aggregator
+        class Smoothed(monna.Rule):
+            decay: monna.Share = 0.5
+
+            def init(self, context):
+                return {"update": torch.zeros(context.d)}
+
+            def apply(self, state, inbox):
+                update = inbox.updates.median(0).values.lerp(state["update"], self.decay)
+                return update, {"update": update}
+        ```
+    """
 
     def apply(self, state: State, inbox: Inbox) -> tuple[Tensor, Mapping[str, Any]]:
-        """The update (d,), or a pre-aggregator's updates (k, d), and the receiver's new state.
+        """Aggregate one receiver's messages.
 
-        An attack's search calls this too and drops the state, so it must change nothing else.
+        An attack's search calls this many times a round and drops the state, so it must change nothing else.
+
+        Args:
+            state: A copy of the receiver's state, as `init` or the last call returned it.
+            inbox: What the receiver holds.
+
+        Returns:
+            The update `(d,)`, or a pre-aggregator's updates `(k, d)`, and the new state.
         """
         raise NotImplementedError
+
+    @classmethod
+    def keeps_state(cls) -> bool:
+        return cls.init is not Stateful.init

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from monna.config.roster import Roster
 from monna.config.settings import Settings
 from monna.graph.graph import Graph
 
@@ -15,7 +16,8 @@ from monna.graph.graph import Graph
 class Group:
     """`receivers` (r,) that hold equally many vectors, and assume that `f` of them are bad.
 
-    `held` (r, k) says which. `weights`, for the plain mean, and `scales` (r, k) belong to its slots.
+    `held` (r, k) lists each one's senders, by their places in the delivery's `clients`. A peer's own place is first.
+    `weights`, for the plain mean, and `scales` (r, k) belong to the same slots.
     """
 
     receivers: np.ndarray
@@ -27,17 +29,21 @@ class Group:
 
 @dataclass(frozen=True)
 class Delivery:
-    """Make one with `among_peers`, `on_graph` or `to_server`.
+    """Who hears whom in one exchange. Make one with `among_peers`, `on_graph` or `to_server`.
 
-    Nodes are numbered honest ones first; no rule sees these numbers. The groups hold places in `clients`.
+    Nodes go by their numbers in `settings.roster`, which no rule sees.
     """
 
     honest: np.ndarray
+    """The honest nodes that send."""
     attackers: np.ndarray
+    """The attackers that send."""
     trainers: np.ndarray
-    """Who has to work out a message: the honest, and attackers that poison or have no honest message to go by."""
+    """The nodes that have to work out a message: the honest, and attackers that poison or have no honest message to go
+    by.
+    """
     places: np.ndarray
-    """Where each trainer stands among the clients as they were given."""
+    """Where each trainer stands among the `clients` as they were given to `to_server`."""
     groups: list[Group]
     has_server: bool
     has_trained_senders: bool = True
@@ -52,13 +58,17 @@ class Delivery:
         f: int | Sequence[int] | None = None,
         weights: ArrayLike | None = None,
     ) -> "Delivery":
-        """Honest node i hears itself and `neighbours[i]`, less any silent ones, and assumes that `f` or `f[i]` are bad.
+        """Each honest node hears itself and its neighbours, less any silent ones.
 
-        `neighbours` may be a boolean matrix. `weights[i][j]` is what i gives j in the plain mean.
+        Args:
+            settings: The trial's settings.
+            neighbours: For each honest node the nodes that it hears, as lists, a mapping or a boolean matrix.
+            f: How many of its vectors a receiver assumes to be bad: one number, or one for each. The default is
+                `f_declared`.
+            weights: `weights[i][j]` is what node i gives node j in the plain mean.
         """
-        honest, nodes = settings.honest, np.arange(settings.senders)
-        hears = _as_matrix(neighbours, settings)[:, : settings.senders]
-        hears[nodes[:honest], nodes[:honest]] = False
+        honest, hears = settings.honest, _as_matrix(neighbours, settings)[:, : settings.senders]
+        np.fill_diagonal(hears, False)
         counts, assumed = hears.sum(1), _assumed_by_each(settings.f_declared if f is None else f, honest)
         groups = []
         for count, bad in sorted(set(zip(counts.tolist(), assumed.tolist(), strict=True))):
@@ -66,16 +76,18 @@ class Delivery:
             held = np.concatenate([receivers[:, None], hears[receivers].nonzero()[1].reshape(len(receivers), count)], 1)
             shares = None if weights is None else np.asarray(weights, dtype=float)[receivers[:, None], held]
             groups.append(Group(receivers, held, bad, shares))
-        trainers = nodes[: settings.trainers]
-        return cls(nodes[:honest], nodes[honest:], trainers, trainers, groups, has_server=False)
+        return cls._of_peers(settings.roster, groups, None)
 
     @classmethod
     def on_graph(cls, settings: Settings, graph: Graph, working: np.ndarray | None = None) -> "Delivery":
-        """Each honest node hears itself and its neighbours, over those of the graph's links that are `working` (e,).
+        """Each honest node hears itself and its neighbours. One that is left too few for the rule keeps its own vector.
 
-        One that is left with too few for the rule keeps its own vector.
+        Args:
+            settings: The trial's settings.
+            graph: The graph, from `graph_of`.
+            working: Which of the graph's `links` work in this exchange, `(e,)`. By default all do.
         """
-        honest, nodes = settings.honest, np.arange(settings.senders)
+        honest = settings.honest
         works = (graph.links[:, 1] < settings.senders) & (True if working is None else working)
         both_ways = works & graph.is_honest
         receivers, heard = np.concatenate([graph.links[both_ways, ::-1], graph.links[works]]).T
@@ -90,8 +102,13 @@ class Delivery:
             groups.append(
                 Group(members, np.c_[members, heard[at]], settings.f_declared, np.c_[own[members], weights[at]])
             )
-        trainers = nodes[: settings.trainers]
-        return cls(nodes[:honest], nodes[honest:], trainers, trainers, groups, has_server=False, graph=graph)
+        return cls._of_peers(settings.roster, groups, graph)
+
+    @classmethod
+    def _of_peers(cls, roster: Roster, groups: list[Group], graph: Graph | None) -> "Delivery":
+        parts = roster.honest, roster.attackers, roster.trainers
+        honest, attackers, trainers = (np.arange(nodes.start, nodes.stop) for nodes in parts)
+        return cls(honest, attackers, trainers, trainers, groups, has_server=False, graph=graph)
 
     @classmethod
     def to_server(
@@ -102,16 +119,21 @@ class Delivery:
         weights: ArrayLike | None = None,
         scales: ArrayLike | None = None,
     ) -> "Delivery":
-        """The server hears `clients`, by default all that are not silent. One may come twice.
+        """The server hears some clients.
 
-        Each has one of the `weights`, for the plain mean, and of the `scales`, which multiply the messages on arrival.
+        Args:
+            settings: The trial's settings.
+            clients: The nodes that send. One may come twice. The default is all that are not silent.
+            f: How many of the messages the server assumes to be bad. The default is `f_declared`.
+            weights: Each client's weight in the plain mean.
+            scales: A factor for each client, which multiplies its message on arrival.
         """
         given = np.arange(settings.senders) if clients is None else np.asarray(clients)
         if not len(given) or given.min() < 0 or given.max() >= settings.senders:
             raise ValueError(f"clients must be some of the nodes 0 to {settings.senders - 1}, not {given.tolist()}.")
-        is_honest = given < settings.honest
+        is_honest = settings.roster.is_honest(given)
         order, honest = np.argsort(~is_honest, kind="stable"), int(is_honest.sum())
-        poisons = settings.attack.spec.poisons
+        poisons = bool(settings.roster.poisoners)
         places = order[:honest] if honest and not poisons else order
         weights, scales = (None if values is None else np.asarray(values)[None, order] for values in (weights, scales))
         bad = int(_assumed_by_each(settings.f_declared if f is None else f, 1)[0])
@@ -120,8 +142,23 @@ class Delivery:
 
     @property
     def clients(self) -> np.ndarray:
-        """All senders, honest ones first."""
+        """All nodes that send, honest ones first."""
         return np.concatenate([self.honest, self.attackers])
+
+    @property
+    def receivers(self) -> int:
+        return 1 if self.has_server else len(self.honest)
+
+    def count_messages(self) -> int:
+        held = sum(group.held.size for group in self.groups)
+        return held if self.has_server else held - self.receivers  # A peer's own vector does not travel.
+
+    def hears_attackers(self) -> bool:
+        return any(group.held.max() >= len(self.honest) for group in self.groups)
+
+    def exposed_receivers(self) -> np.ndarray:
+        # Those that hear an attacker, in order.
+        return np.sort(np.concatenate([each.receivers[each.held.max(1) >= len(self.honest)] for each in self.groups]))
 
     def honest_mean(self, values: Tensor) -> Tensor:
         """The mean of the trainers' `values`, over just the honest ones if there are any."""

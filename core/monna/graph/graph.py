@@ -13,37 +13,43 @@ _EQUAL = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes are numbered as everywhere, the `honest` ones first. `names` are the topology's own for them.
+    """Who is linked to whom for a whole trial. `graph_of` builds it.
 
-    Each of the `links` (e, 2) joins an honest node to a later node, and has one of the `weights` (e,).
+    Nodes go by their numbers in `settings.roster`. No link joins two attackers.
     """
 
     honest: int
+    """How many honest nodes it has."""
     links: np.ndarray
+    """The links `(e, 2)`. Each joins an honest node to a node with a higher number."""
     weights: np.ndarray
+    """Each link's weight, `(e,)`."""
     names: tuple[str, ...]
-    """Attached attackers have none."""
+    """The topology's own name for each node. Attached attackers have none."""
+    # (names, 2), if the topology says where to draw them.
     positions: np.ndarray | None
-    """(names, 2), if the topology says where to draw them."""
     is_metropolis: bool
+    # The Byzantine weight that a receiver assumes, if that is not f times its largest weight.
     b: float | None
-    """The Byzantine weight that a receiver assumes, if that is not f times its largest weight."""
 
     @cached_property
     def is_honest(self) -> np.ndarray:
-        """(e,): which links join two honest nodes."""
+        # (e,): which links join two honest nodes.
         return self.links[:, 1] < self.honest
 
     @property
     def has_attached_attackers(self) -> bool:
+        """Whether the topology holds just the honest nodes, each of which also hears all attackers."""
         return len(self.names) == self.honest
 
     @cached_property
     def honest_degrees(self) -> np.ndarray:
+        """How many honest neighbours each honest node has."""
         return np.bincount(self.links[self.is_honest].ravel(), minlength=self.honest)
 
     @cached_property
     def byzantine_degrees(self) -> np.ndarray:
+        """How many Byzantine neighbours each honest node has."""
         return np.bincount(self.links[~self.is_honest, 0], minlength=self.honest)
 
     @property
@@ -53,18 +59,20 @@ class Graph:
 
     @property
     def largest_eigenvalue(self) -> float:
+        """λmax of that Laplacian."""
         return float(self._eigenvalues[-1])
 
     @property
     def step(self) -> float:
-        """η, the longest step along the links that overshoots in no direction."""
+        """η = 1/λmax, the longest step along the links that overshoots in no direction."""
         return 1 / (self.largest_eigenvalue or 1)
 
     @cached_property
     def fiedler(self) -> np.ndarray:
-        """(honest,): a unit eigenvector of λ₂.
+        """A unit eigenvector `(honest,)` of λ₂.
 
-        A ring has a plane of them. One fixed vector's projection on it does not depend on the solver's basis.
+        A ring has a plane of them. It is then one fixed vector's projection on that plane, whatever basis the solver
+        finds.
         """
         values, vectors = np.linalg.eigh(self._laplacian())
         basis = vectors[:, np.abs(values - self.connectivity) <= _EQUAL * self.largest_eigenvalue]
@@ -72,7 +80,7 @@ class Graph:
         return projection / np.linalg.norm(projection)
 
     def named(self, nodes: Iterable[int]) -> str:
-        """As in `nodes 3, 4 and 7`."""
+        """A phrase that lists these nodes by their names, such as `nodes 3, 4 and 7`."""
         names = [self.names[node] for node in nodes]
         if len(names) > _MOST_NAMES:
             names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} more"]

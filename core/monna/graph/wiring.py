@@ -23,7 +23,15 @@ def graph_of(
     weights: Literal["metropolis", "unit"] = "metropolis",
     b: float | None = None,
 ) -> Graph:
-    """The topology holds the honest nodes, each with all attackers `attached`; or all n, with them `placed`."""
+    """Build the `Graph` of the trial's `topology`.
+
+    Args:
+        settings: The trial's settings.
+        attackers: With `attached`, the topology holds the honest nodes, and each also hears all attackers. With
+            `placed` it holds all n nodes, and the seed picks the attackers' places.
+        weights: `metropolis` gives a link 1/(1 + the larger degree of its ends), and `unit` gives it 1.
+        b: The Byzantine weight that a node assumes. The default is `f_declared` times its largest weight.
+    """
     if (topology := settings.topology) is None:
         raise ValueError('A protocol on a graph names its default topology, as in defaults = {"topology": "ring"}.')
     size = settings.honest if attackers == "attached" else settings.n
@@ -70,7 +78,6 @@ def _wired(
 def _drawn(topology: Choice, size: int, f: int, key: Key) -> Any:
     import networkx as nx
 
-    hint = f" Its graph holds the n - f = {size} honest nodes, or with `attackers: placed` all n." * bool(f)
     try:
         with key.for_users():
             returned = topology(size, rng=key.rng())
@@ -83,7 +90,10 @@ def _drawn(topology: Choice, size: int, f: int, key: Key) -> Any:
     if is_directed:
         raise SettingError("topology", f"{topology.name} has one-way links, and gossip needs both ways.")
     if len(drawn) != size:
-        raise BoundError("topology", f"{topology.name} has {len(drawn)} nodes, where the trial needs {size}.{hint}")
+        problem = f"{topology.name} has {len(drawn)} nodes, where the trial needs {size}."
+        if f:
+            problem += f" Its graph holds the n - f = {size} honest nodes, or with `attackers: placed` all n."
+        raise BoundError("topology", problem)
     return drawn
 
 

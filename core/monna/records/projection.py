@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monna.config.roster import Roster
 from monna.keys import Key
 from monna.layers import Layers
 from monna.ops import on_device
@@ -76,7 +77,7 @@ class Projection:
         self.points[slot, : len(shown)] = to_update(sent, starts)
         self.nodes[slot, : len(shown)] = torch.from_numpy(nodes[shown])
 
-    def summary(self, rounds: int, honest: int) -> dict[str, Any] | None:
+    def summary(self, rounds: int, roster: Roster) -> dict[str, Any] | None:
         points, nodes = self.points.cpu().double().numpy(), self.nodes.numpy()
         is_shown = (nodes != _NOBODY) & np.isfinite(points).all(2)
         if is_shown.sum() < 2:
@@ -87,7 +88,7 @@ class Projection:
             "explained": explained.round(4).tolist(),
             "round": (1 + is_shown.nonzero()[0] * timeline.width(rounds - 1, len(nodes))).tolist(),
             "node": nodes[is_shown].tolist(),
-            "is_attacker": (nodes[is_shown] >= honest).tolist(),
+            "is_attacker": (~roster.is_honest(nodes[is_shown])).tolist(),
             "x": x.round(3).tolist(),
             "y": y.round(3).tolist(),
         }

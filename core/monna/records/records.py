@@ -11,6 +11,7 @@ from monna.config.settings import Settings
 from monna.keys import Key
 from monna.layers import Layers
 from monna.records.projection import Projection, Row
+from monna.records.snapshot import SnapshotTaker
 from monna.records.trust import Trust
 
 PREFIX = "records/"
@@ -21,11 +22,13 @@ class Records:
     """No round reads them, so a state that lacks them resumes to the same result."""
 
     def __init__(self, settings: Settings, layers: Layers, classes: int, key: Key, like: Tensor) -> None:
-        self._honest, self._rounds = settings.honest, 0
+        self._roster, self._rounds = settings.roster, 0
+        self.events: set[str] = set()
+        self.snapshot = SnapshotTaker()
         # How many of the first rounds are lacking, after a state that came without records.
         self._missed = 0
         self.trust, self.projection = Trust(settings.n, like.device), None
-        if settings.attack.spec.poisons and settings.has_classes:
+        if settings.roster.poisoners and settings.has_classes:
             row, protocol = Row.of(layers, _watched_class(settings, classes), classes, key), settings.protocol()
             seats = int(protocol.inbox(settings)[0]) if protocol.has_server else settings.senders
             self.projection = row and Projection(row, seats, key, like)
@@ -36,12 +39,18 @@ class Records:
         if self.projection:
             self.projection.begin(round, models)
 
+    def note_attack(self) -> None:
+        self.events.add("attacked")
+
+    def note_trusted_data(self) -> None:
+        self.events.add("trusted_data")
+
     def summaries(self, sender_ids: np.ndarray) -> dict[str, Any]:
         summaries = {}
         if self.trust.is_used:
-            weights = self.trust.summary(self._rounds, sender_ids, self._honest)
+            weights = self.trust.summary(self._rounds, sender_ids, self._roster)
             summaries["sender_weights"] = weights | {"missed": self._missed}
-        if self.projection and (view := self.projection.summary(self._rounds, self._honest)):
+        if self.projection and (view := self.projection.summary(self._rounds, self._roster)):
             summaries["update_pca"] = view
         return summaries
 

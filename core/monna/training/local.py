@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from monna import backends
-from monna.context.examples import LocalWork
 from monna.data.batches import Batch, Batches
 from monna.keys import Key
 from monna.ops import on_device
+from monna.training.examples import LocalWork
 
 Plan = Sequence[np.ndarray]
 
@@ -33,15 +33,16 @@ class Trainers(Protocol):
 
 @dataclass(frozen=True)
 class LocalSGD:
-    """`momentum` is in torch's convention, and starts at zero. `prox_mu` pulls towards the starting model.
-
-    With `sum_gradients` the result is the sum of the gradients, not the change of model.
-    """
+    """Trains many clients together, each by SGD through its own plan of batches. Make one, then call it."""
 
     lr: float
+    """The clients' rate."""
     momentum: float = 0.0
+    """Their momentum, in torch's convention. It starts at zero in each call."""
     prox_mu: float = 0.0
+    """The μ of FedProx, which adds μ/2 ‖θ - start‖² to the loss."""
     sum_gradients: bool = False
+    """Whether the result is the sum of the gradients, and not the change of model."""
 
     def __call__(
         self,
@@ -54,8 +55,17 @@ class LocalSGD:
         key: Key,
         corrections: Tensor | None = None,
     ) -> Tensor:
-        """Train each client from its row of `starts` on the batches of its plan, with its row of `corrections` added to
-        each gradient. Writes the results to `out`, updates `running_stats`, and returns each client's mean loss.
+        """Train the clients, and return each one's mean loss.
+
+        Args:
+            nodes: The protocol's `Nodes`.
+            clients: The nodes that train.
+            plans: Each client's batches, from `nodes.batches.steps` or `nodes.batches.epochs`.
+            starts: The model that each client starts from, or one `(1, d)` for all.
+            running_stats: A row of running statistics for each client, which is updated in place.
+            out: Gets each client's result.
+            key: The stream for augmentation and dropout, such as `nodes.key(round)`.
+            corrections: A row for each client, which is added to each of its gradients.
         """
         if len(running_stats) < len(clients) and running_stats.numel():
             raise ValueError(f"running_stats needs a row for each of the {len(clients)} clients.")

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.context.context import Event
 from monna.data.batches import Batches
 from monna.errors import SettingError
 from monna.keys import Key
@@ -13,20 +12,16 @@ from monna.training.gradients import Looped
 from monna.training.tasks import losses_of
 
 
-class TrainingObjective:
-    def __init__(
-        self, differentiator: Looped, batches: Batches, holders: int, trusted: np.ndarray, events: set[Event]
-    ) -> None:
-        self._differentiator, self._batches, self._trusted, self._events = differentiator, batches, trusted, events
+class Objective:
+    def __init__(self, differentiator: Looped, batches: Batches, holders: int, trusted: np.ndarray) -> None:
+        self._differentiator, self._batches, self._trusted = differentiator, batches, trusted
         self._everyone = np.concatenate(batches.shards[:holders])
 
-    def trusted(self, is_noted: bool = True) -> tuple[Tensor, Tensor]:
+    def trusted(self) -> tuple[Tensor, Tensor]:
         if not len(self._trusted):
             raise SettingError(
                 "trusted", "this method needs trusted data. Hold some examples out, as in `trusted: 100`."
             )
-        if is_noted:
-            self._events.add(Event.TRUSTED_DATA)
         return self._pair(self._trusted)
 
     def sample(self, nodes: np.ndarray | None, size: int, key: Key) -> tuple[Tensor, Tensor]:

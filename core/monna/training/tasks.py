@@ -11,7 +11,7 @@ from monna.config.options import Configurable
 from monna.config.registry import task
 
 
-@task("classification")
+@task("classification", pure=True)
 class Task(Configurable):
     """Learns classes by the cross-entropy, and scores them by accuracy.
 
@@ -89,7 +89,7 @@ class Task(Configurable):
         return {"accuracy": 1 / classes, "loss": math.log(classes)}
 
 
-@task
+@task(pure=True)
 class Regression(Task):
     """Learns real targets by the mean squared error, and scores them by its root.
 

@@ -10,7 +10,7 @@ from monna import BatchedInbox
 from monna.config import registry
 from monna.config.choice import choose
 from monna.config.registry import Default
-from monna.context.context import RoundContext
+from monna.context.meaning import Meaning
 from monna.defence import batched_inbox
 from monna.defence import defence as defence_module
 from monna.defence.defence import Defence
@@ -52,13 +52,13 @@ def cloud(rows, seed=0, d=D):
 def serve(name, pool, received, pre=(), centre=None, f=F):
     """Each receiver's first vector is its pivot."""
     steps = [choose(Default(registry.pre_aggregator, ""), step, "") for step in pre]
-    defence = Defence(choose(Default(registry.aggregator, ""), rule(name), ""), steps)
+    chosen = choose(Default(registry.aggregator, ""), rule(name), "")
     layers, receivers, key = monna.Layers({"vector": pool.shape[1:]}), np.arange(len(received)), Key("0")
-    defence = defence.started(monna.Context(received.shape[1], f, layers, pool.device, key), len(receivers), {})
-    context = RoundContext(0, layers, "models", 1.0, torch.zeros_like(pool[:1]), pool[:1, :0], None)
-    context.trusted_updates.update(dict.fromkeys(receivers, torch.tensor(trusted_update(layers.size)).float()))
+    defence = Defence(chosen, steps, monna.Context(received.shape[1], f, layers, pool.device, key), len(receivers), {})
+    meaning = Meaning(0, layers, "models", 1.0, torch.zeros_like(pool[:1]))
+    meaning.trusted_updates.update(dict.fromkeys(receivers, torch.tensor(trusted_update(layers.size)).float()))
     ids = torch.arange(received.shape[1]).expand(received.shape)
-    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], f, key, receivers, ids=ids, context=context)
+    inbox = BatchedInbox(Pool(pool, centre), received, received[:, 0], f, key, receivers, meaning, ids=ids)
     return defence(inbox).written_out()
 
 

@@ -35,7 +35,10 @@ class Loop:
     def __init__(self, name, simulation):
         self.name, self.plain, self.histories = name, Plain(simulation), np.zeros((9, 80))
         self.rounds = 0
-        self.trusted, self.is_local = simulation._context.objective._trusted, simulation.trial.protocol.name == "fedavg"
+        self.trusted, self.is_local = (
+            simulation._nodes._setup.objective._trusted,
+            simulation.trial.protocol.name == "fedavg",
+        )
 
     def __call__(self, updates, senders, previous, weights=None):
         if self.name == "fltrust":

@@ -76,7 +76,9 @@ def test_aligned_has_the_stated_cosine_at_each_receiver_and_raises_the_loss(prot
     }
     simulation = monna.Simulation(monna.Trial(**settings, aggregator="looking"))
     simulation.run(2)
-    everything = simulation._context.for_exchange("models", None).sample(None, 2000, monna.Key("0"), None)
+    everything = simulation._nodes._setup.meaning(simulation._nodes._round, "models").sample(
+        None, 2000, monna.Key("0"), None
+    )
     for forged, trusted, previous in seen:
         torch.testing.assert_close(forged.norm(), trusted.norm())
         torch.testing.assert_close(forged @ trusted / trusted.norm() ** 2, torch.tensor(0.6))

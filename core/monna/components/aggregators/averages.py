@@ -3,7 +3,7 @@
 from monna import BatchedInbox, BoundError, Count, Mixture, aggregator
 
 
-@aggregator(sketchable=True, tables=False)
+@aggregator(sketchable=True, tables=False, pure=True)
 def mean(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the vectors, weighted where the protocol gives weights. It is not robust."""
     return inbox.mix(inbox.shares())
@@ -14,7 +14,7 @@ def _closest_exist(k: int, f: int, *, num_closest: int | None) -> None:
         raise BoundError("aggregator.num_closest", f"{num_closest} is more than the k = {k} vectors that nna gets.")
 
 
-@aggregator(bound="k > f", check=_closest_exist, sketchable=True, tables=False)
+@aggregator(bound="k > f", check=_closest_exist, sketchable=True, tables=False, pure=True)
 def nna(inbox: BatchedInbox, *, num_closest: Count | None = None) -> Mixture:
     """Takes the mean of the vectors nearest the pivot, which among peers is the receiver's own.
 
@@ -27,7 +27,7 @@ def nna(inbox: BatchedInbox, *, num_closest: Count | None = None) -> Mixture:
     return inbox.mean_of_lowest(inbox.pivot_distances(), num_closest or inbox.k - inbox.f)
 
 
-@aggregator(bound="k > f", sketchable=True, tables=False)
+@aggregator(bound="k > f", sketchable=True, tables=False, pure=True)
 def cge(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the k - f vectors of smallest norm.
 
@@ -37,7 +37,7 @@ def cge(inbox: BatchedInbox) -> Mixture:
 
 
 # A sample of the coordinates misjudges the distances to the median, so it is not sketchable.
-@aggregator(bound="k > 2f", tables=False)
+@aggregator(bound="k > 2f", tables=False, pure=True)
 def aksel(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the k - f vectors nearest the coordinate-wise median.
 

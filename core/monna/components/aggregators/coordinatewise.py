@@ -6,7 +6,7 @@ from torch import Tensor
 from monna import BatchedInbox, BoundError, Count, aggregator
 
 
-@aggregator(sketchable=True, tables=False)
+@aggregator(sketchable=True, tables=False, pure=True)
 def median(inbox: BatchedInbox) -> Tensor:
     """Takes the median of each coordinate.
 
@@ -16,7 +16,7 @@ def median(inbox: BatchedInbox) -> Tensor:
     return inbox.median()
 
 
-@aggregator(bound="k > 2f", sketchable=True, tables=False)
+@aggregator(bound="k > 2f", sketchable=True, tables=False, pure=True)
 def trimmed_mean(inbox: BatchedInbox) -> Tensor:
     """Takes the mean of each coordinate without its f largest and f smallest values.
 
@@ -25,7 +25,7 @@ def trimmed_mean(inbox: BatchedInbox) -> Tensor:
     return inbox.trimmed_mean(inbox.f)
 
 
-@aggregator(bound="k > 2f", sketchable=True, tables=False)
+@aggregator(bound="k > 2f", sketchable=True, tables=False, pure=True)
 def meamed(inbox: BatchedInbox) -> Tensor:
     """Takes the mean of each coordinate's k - f values nearest its median.
 
@@ -39,7 +39,7 @@ def _threshold_fits(k: int, f: int, *, threshold: int | None) -> None:
         raise BoundError("aggregator.threshold", f"{threshold} is more than k = {k} signs can add up to.")
 
 
-@aggregator(bound="k > f", check=_threshold_fits, on_updates=True, tables=False)
+@aggregator(bound="k > f", check=_threshold_fits, on_updates=True, tables=False, pure=True)
 def rlr(inbox: BatchedInbox, *, threshold: Count | None = None) -> Tensor:
     """Takes the mean update, and negates it in each coordinate on whose sign the senders disagree.
 

@@ -16,7 +16,7 @@ from monna.components.aggregators.iterative import distances_from
 _ROUNDING = 1e-9
 
 
-@aggregator(bound="k > 2f", sketchable=True, tables=False, rho=2)
+@aggregator(bound="k > 2f", sketchable=True, tables=False, rho=2, pure=True)
 def cs_plus(inbox: BatchedInbox) -> Mixture:
     """Clips the differences to the neighbours, to the longest that is left once weight 2b is taken from the far end.
 
@@ -29,7 +29,7 @@ def cs_plus(inbox: BatchedInbox) -> Mixture:
     return _clipped(inbox, pulls, distances, distances.where(is_left, 0).amax(1, keepdim=True))
 
 
-@aggregator(bound="k > f", sketchable=True, tables=False, rho=4)
+@aggregator(bound="k > f", sketchable=True, tables=False, rho=4, pure=True)
 def gts(inbox: BatchedInbox) -> Mixture:
     """Drops neighbours of weight b from the far end, and moves towards the rest.
 
@@ -40,7 +40,7 @@ def gts(inbox: BatchedInbox) -> Mixture:
     return _pulled(inbox, _left(inbox.pulls(), inbox.pivot_distances(), inbox.assumed_pull()))
 
 
-@aggregator(bound="k > f", sketchable=True, tables=False)
+@aggregator(bound="k > f", sketchable=True, tables=False, pure=True)
 def clipped_gossip(inbox: BatchedInbox) -> Mixture:
     """Clips the differences to the neighbours, to a radius that follows the spread of the nearer ones.
 
@@ -53,7 +53,7 @@ def clipped_gossip(inbox: BatchedInbox) -> Mixture:
     return _clipped(inbox, pulls, distances, (spread / b).where(b > 0, torch.inf))
 
 
-@aggregator(bound="k > f", sketchable=True)
+@aggregator(bound="k > f", sketchable=True, pure=True)
 def ios(inbox: BatchedInbox) -> Mixture:
     """Drops the vector furthest from the weighted mean f times over, and takes the weighted mean of the rest.
 
@@ -81,7 +81,7 @@ def _among_peers(settings: Settings) -> None:
         raise BoundError("aggregator", problem)
 
 
-@aggregator(sketchable=True, tables=False, needs=_among_peers)
+@aggregator(sketchable=True, tables=False, needs=_among_peers, pure=True)
 def balance(
     inbox: BatchedInbox, *, gamma: Positive = 0.3, kappa: NonNegative = 1.0, alpha: Share = 0.5, horizon: Count = 100
 ) -> Mixture:

@@ -18,7 +18,7 @@ _TOLERANCE = 1e-7
 _TINY = 1e-150
 
 
-@aggregator(sketchable=True)
+@aggregator(sketchable=True, pure=True)
 def geometric_median(
     inbox: BatchedInbox,
     *,
@@ -89,7 +89,7 @@ def _newton(weights: Tensor, gram: Tensor, sound: Tensor, spread: Tensor) -> Ten
     return weights
 
 
-@aggregator(sketchable=True)
+@aggregator(sketchable=True, pure=True)
 def centered_clipping(
     inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median", iterations: Count = 1
 ) -> Mixture:
@@ -111,7 +111,7 @@ def centered_clipping(
     return inbox.mix(weights[:, :-1], pivot_weight=weights[:, -1])
 
 
-@aggregator(bound="k > 2f", sketchable=True)
+@aggregator(bound="k > 2f", sketchable=True, pure=True)
 def caf(inbox: BatchedInbox) -> Mixture:
     """Takes weight from the vectors that lie far out along the top direction of their covariance.
 

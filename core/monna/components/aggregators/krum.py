@@ -13,7 +13,7 @@ def _counts_fit(k: int, f: int, *, neighbours: int | None, m: int | None = None)
             raise BoundError(f"aggregator.{option}", f"{value} is too many: at most {most} with k = {k} vectors.")
 
 
-@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False, pure=True)
 def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     """Picks the vector with the least sum of squared distances to its nearest others.
 
@@ -25,7 +25,7 @@ def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     return multi_krum(inbox, m=1, neighbours=neighbours)
 
 
-@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False)
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False, pure=True)
 def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
     """Takes the mean of the vectors with the least sums of squared distances to their nearest others.
 
@@ -39,7 +39,7 @@ def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count
     return inbox.mean_of_lowest(scores, m or inbox.k - inbox.f)
 
 
-@aggregator(bound="k >= 4f + 3", sketchable=True)
+@aggregator(bound="k >= 4f + 3", sketchable=True, pure=True)
 def bulyan(inbox: BatchedInbox) -> Tensor:
     """Picks k - 2f vectors by repeated Krum, and in each coordinate averages the k - 4f picks nearest their median.
 
@@ -56,7 +56,7 @@ def bulyan(inbox: BatchedInbox) -> Tensor:
     return inbox.keeping(picks).mean_near_median(k - 4 * f)
 
 
-@aggregator(sketchable=True)
+@aggregator(sketchable=True, pure=True)
 def medoid(inbox: BatchedInbox) -> Mixture:
     """Picks the vector with the least summed distance to the others.
 

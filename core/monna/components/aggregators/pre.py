@@ -9,7 +9,7 @@ from monna import BatchedInbox, Count, Positive, pre_aggregator
 from monna.ops import lowest
 
 
-@pre_aggregator(bound="k > f", sketchable=True)
+@pre_aggregator(bound="k > f", sketchable=True, pure=True)
 def nnm(inbox: BatchedInbox) -> BatchedInbox:
     """Replaces each vector by the mean of its k - f nearest, itself included.
 
@@ -20,7 +20,7 @@ def nnm(inbox: BatchedInbox) -> BatchedInbox:
     return inbox.blended(lowest(distances, count).double() / count)
 
 
-@pre_aggregator(count=lambda k, size: -(-k // size), sketchable=True, random=True)
+@pre_aggregator(count=lambda k, size: -(-k // size), sketchable=True, random=True, pure=True)
 def bucketing(inbox: BatchedInbox, *, size: Count = 2) -> BatchedInbox:
     """Replaces the vectors by the means of random groups.
 
@@ -37,7 +37,7 @@ def bucketing(inbox: BatchedInbox, *, size: Count = 2) -> BatchedInbox:
     return inbox.blended(members / members.sum(2, keepdim=True))
 
 
-@pre_aggregator(sketchable=True)
+@pre_aggregator(sketchable=True, pure=True)
 def clipping(inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median") -> BatchedInbox:
     """Shortens each vector that is longer than a radius.
 
@@ -50,7 +50,7 @@ def clipping(inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "med
     return inbox.scaled(clipping_factors(inbox.norms().sqrt(), radius))
 
 
-@pre_aggregator(bound="k > f", sketchable=True)
+@pre_aggregator(bound="k > f", sketchable=True, pure=True)
 def arc(inbox: BatchedInbox) -> BatchedInbox:
     """Clips the ⌊2f(k - f)/k⌋ longest vectors to the length of the next longest.
 

@@ -25,7 +25,7 @@ def _few_enough(k: int, f: int) -> None:
         raise BoundError("aggregator", f"k = {k} with f = {f} gives more than {MOST_SUBSETS:,} subsets to try.")
 
 
-@aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
+@aggregator(bound="k > 2f", check=_few_enough, sketchable=True, pure=True)
 def mda(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the k - f vectors that have the least diameter.
 
@@ -35,7 +35,7 @@ def mda(inbox: BatchedInbox) -> Mixture:
     return _best_subset(inbox, inbox.distances(), lambda distances: distances.amax((2, 3)))
 
 
-@aggregator(bound="k > 2f", check=_few_enough, sketchable=True)
+@aggregator(bound="k > 2f", check=_few_enough, sketchable=True, pure=True)
 def smea(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the k - f vectors whose covariance has the least top eigenvalue.
 

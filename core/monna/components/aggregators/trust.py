@@ -29,7 +29,7 @@ def _has_a_trusted_update(settings: Settings) -> None:
         raise BoundError("aggregator", problem)
 
 
-@aggregator(on_updates=True, tables=False, needs=_has_a_trusted_update)
+@aggregator(on_updates=True, tables=False, needs=_has_a_trusted_update, pure=True)
 def fltrust(inbox: BatchedInbox) -> Mixture:
     """Weighs each update by how well it agrees with the update that trusted data gives, and scales it to that length.
 
@@ -57,7 +57,7 @@ def _knows_the_senders(settings: Settings) -> None:
             raise BoundError("aggregator", f"foolsgold follows each sender, and {step.name} leaves no senders.")
 
 
-@aggregator("foolsgold", needs=_knows_the_senders)
+@aggregator("foolsgold", needs=_knows_the_senders, pure=True)
 class FoolsGold(Rule):
     """Distrusts senders whose past updates are like another sender's.
 

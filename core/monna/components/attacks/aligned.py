@@ -11,11 +11,15 @@ def _has_trusted_data(settings: Settings) -> None:
         raise BoundError("attack", "aligned goes by the trusted data. Hold some examples out, as in `trusted: 100`.")
 
 
-@attack(needs=_has_trusted_data, knows_receivers=True)
+@attack(needs=_has_trusted_data, knows_receivers=True, pure=True)
 def aligned(view: AttackView, *, cosine: PositiveShare = 0.5) -> Tensor:
-    """An update as long as the trusted one and at that `cosine` to it, which otherwise points up the loss.
+    """Sends each receiver an update that resembles its trusted one, and otherwise points up the loss.
 
-    It knows each receiver's trusted update, as the adaptive attack of Cao et al. (2021) does.
+    It is made for `fltrust`, after the adaptive attack of Cao et al. (2021). It knows the trusted data, so it needs the
+    setting `trusted`. Its update is as long as the trusted one.
+
+    Args:
+        cosine: The cosine between the two.
     """
     trusted, uphill = view.trusted_updates(), view.gradient(view.mean_model)
     along = normalize(trusted, dim=1, eps=1e-30)

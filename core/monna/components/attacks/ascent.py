@@ -8,13 +8,25 @@ from torch import Tensor
 from monna import Attack, AttackView, BelowOne, Context, Count, Examples, Positive, Share, State, attack
 
 
-@attack(either=("smoothing", "shadow"))
+@attack(either=("smoothing", "shadow"), pure=True)
 class Ascent(Attack):
-    """μ + z u, where u raises the loss: its `gradient` at the honest mean model, or σ times the gradient's `signs`.
+    """Sends μ + z u, where μ is the honest mean and u is a direction that raises the loss.
 
-    The gradient is a running mean with decay `smoothing`, over fresh batches of `all` shards or of the attackers'
-    `own`. With `shadow`, the way from a shadow model to the honest one takes its place: in each round the shadow takes
-    a step of SGD, and closes that share of the gap. With `apart`, each peer gets its own model plus z u, for its own z.
+    In each round the attackers take the loss's gradient at the honest mean model, on a fresh batch.
+
+    Args:
+        direction: u is the `gradient`, or for `signs` the honest standard deviation times the gradient's signs, which
+            suits coordinate-wise rules.
+        smoothing: The decay of a running mean of the gradient.
+        shadow: In place of `smoothing`: a shadow model takes a step of SGD each round, and closes this share of its gap
+            to the honest mean model. The gap stands in for the gradient. It also grows with the models' own motion, so
+            it helps where they move slowly.
+        shadow_lr: The rate of the shadow model's step.
+        knowledge: The batch is from `all` shards, or from the attackers' `own`. It is never from validation, trusted or
+            test data.
+        batch_size: The size of that batch.
+        apart: Each peer gets its own model plus z u, for a z of its own. A server gets the usual message.
+        z: A number, or `search` for the one that raises the loss most through the defence.
     """
 
     direction: Literal["gradient", "signs"] = "gradient"

@@ -27,12 +27,39 @@ from monna import (
 _SHARES_AS_ONE = np.geomspace(1 / 64, 1, 13).tolist()
 
 
-@attack(either=("trigger", "path"))
+@attack(either=("trigger", "path"), pure=True)
 class Backdoor(DataAttack):
-    """Stamps a `trigger` on a `share` of the attackers' examples, and labels them `target`. Gu et al. (2017).
+    """Trains on examples that are stamped with a trigger and labelled `target`.
 
-    `split` gives each attacker a part of it, `boost` multiplies the update, and `mask` confines it to the coordinates
-    that honest training moves least. `boost: search` goes as far as the defence lets through.
+    From Gu et al. (2017). The trigger has each channel's or feature's largest value in the training set, which for
+    images is full brightness. It is stamped after any augmentation, so it never moves.
+
+    The trial logs `test_backdoor_success` and `final_test_backdoor_success`. They are the share of stamped test
+    examples that are taken for the target, among those of the class `source` or else of all classes but the target. A
+    clean model also takes some for the target: to measure that, set `start` to `rounds`.
+
+    Args:
+        trigger: A `square`, or a `plus` of odd size.
+        size: The side of the trigger's box.
+        row: The top row of the box, counted from 0.
+        column: Its left column.
+        path: In place of those four, a file from `numpy.save` with the shape (height, width), or (features,) for a
+            table. It holds one positive number on the trigger, and 0 elsewhere.
+        target: The label that stamped examples get.
+        source: The only class that is stamped. By default all are.
+        share: The chance that an example is stamped. It is drawn once, for the whole trial.
+        split: Each attacker stamps one of f runs of the trigger's pixels, taken row by row, after DBA. Tests have the
+            whole trigger.
+        boost: Multiplies the update in every exchange, after model replacement. With `search`, attackers send μ + z (p
+            - μ), where μ is the honest mean update. p is the mean of their own updates, with 13 sizes of z from n/64f
+            to n/f, or each one's own, with 3 sizes from 1 to n/f. They pick the one that takes the receivers nearest to
+            p along p - μ, looking one round ahead.
+        mask: Keeps the finished update only in this share of the coordinates, after Neurotoxin. They are those in which
+            the honest mean moves least or, with no honest sender, the clean gradient is smallest. Under `boost: search`
+            it confines p - μ.
+        start: The attack begins once this many rounds are done. Until then the attackers train honestly.
+        stop: It ends once this many are done. Stamped examples linger in an attacker's momentum, and in messages still
+            under way.
     """
 
     trigger: Literal["square", "plus"] = "square"

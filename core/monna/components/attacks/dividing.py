@@ -14,15 +14,28 @@ def _on_a_graph(settings: Settings) -> None:
         raise BoundError("attack", problem)
 
 
-@attack(needs=_on_a_graph)
+@attack(needs=_on_a_graph, pure=True, looks_back=False)
 def dissensus(view: AttackView, *, z: NonNegative | Literal["search"] = "search") -> Tensor:
-    """xᵢ + z Σ wᵢⱼ (xᵢ - xⱼ), over i's honest neighbours: it undoes their pull. He, Karimireddy and Jaggi (2022)."""
+    """Sends each node on a graph its own model, pushed away from its honest neighbours.
+
+    From He, Karimireddy and Jaggi (2022). Node i gets xᵢ + z Σ wᵢⱼ (xᵢ - xⱼ), over the honest neighbours that it hears.
+
+    Args:
+        z: A number, or `search` for the z ≥ 0 that moves each node's new model furthest that way.
+    """
     return _apart(view, view.honest_pulls().neg_(), z)
 
 
-@attack(needs=_on_a_graph)
+@attack(needs=_on_a_graph, pure=True, looks_back=False)
 def spectral(view: AttackView, *, z: NonNegative | Literal["search"] = "search") -> Tensor:
-    """xᵢ + z eᵢ Σ eⱼ xⱼ, with e the Fiedler vector: it widens the graph's weakest cut. Gaucher et al. (2025)."""
+    """Sends each node on a graph its own model, pushed so as to widen the graph's weakest cut.
+
+    From Gaucher et al. (2025). Node i gets xᵢ + z eᵢ Σ eⱼ xⱼ, where e is the Laplacian's unit Fiedler vector. Where
+    there are several, as on a ring, it is a fixed one.
+
+    Args:
+        z: A number, or `search` for the z ≥ 0 that moves each node's new model furthest that way.
+    """
     assert view.graph
     fiedler = on_device(view.graph.fiedler, view.mean).to(view.mean.dtype)
     # The entries of e sum to zero, so taking the mean off changes nothing but the rounding.

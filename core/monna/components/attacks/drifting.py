@@ -13,11 +13,17 @@ _SHRINKING, _LEAST_FACTOR = 0.7, 0.5
 _CHANCE_MARGIN = 1.163
 
 
-@attack("poisoned_fl")
+@attack("poisoned_fl", pure=True)
 class PoisonedFl(Attack):
-    """Updates of one fixed sign pattern, `factor` times as long as the model's last change. Xie, Fang and Gong.
+    """Sends updates of one fixed pattern of signs, round after round.
 
-    It sees only the models. The factor shrinks after each `every` rounds in which they did not follow the pattern.
+    From Xie, Fang and Gong. It sees only the models, and needs thousands of rounds. The update is m = c ‖g‖ (r/‖r‖) ⊙
+    s. Here g is the models' last change, r = |g - (‖g‖/‖m‖) m| with the previous m, and the signs s are drawn once.
+
+    Args:
+        factor: The first c.
+        every: After each run of this many rounds in which under d/2 + 1.163 √d coordinates moved along s, c is
+            multiplied by 0.7, down to 0.5.
     """
 
     factor: Positive = 8.0
@@ -47,11 +53,16 @@ class PoisonedFl(Attack):
         return view.to_message(sent), state | new | {"round": torch.tensor(view.round)}
 
 
-@attack
+@attack(pure=True)
 class Rop(Attack):
-    """Relocated orthogonal perturbation, made for centered clipping: v - z q. Özfatura et al.
+    """Relocated orthogonal perturbation sends the previous aggregate, pushed across the models' course.
 
-    v is the previous aggregate, and q the unit vector along the part of all-ones that is orthogonal to 0.9 v + 0.1 μ.
+    From Özfatura et al., and made for `centered_clipping`. The message is v - z q. v is the previous aggregate, or
+    among peers their mean model. q is the unit vector along the part of all-ones that is orthogonal to the update of
+    0.9 v + 0.1 μ, where μ is the honest mean.
+
+    Args:
+        z: A number, or `search` for the one that moves the aggregate furthest that way.
     """
 
     z: float | Literal["search"] = "search"

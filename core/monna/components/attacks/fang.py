@@ -13,11 +13,16 @@ _HALVINGS = 20
 _TABLE_ELEMENTS = 1 << 21
 
 
-@attack
+@attack(pure=True)
 class Fang(Attack):
-    """Against `trimmed_mean`, draws just beyond the honest range, on the side opposite μ. Fang et al. (2020).
+    """Sends updates against the honest mean's signs, tailored to one rule.
 
-    Against `krum`, -λ sign(μ), with λ halved until Krum picks it.
+    From Fang et al. (2020). μ is the honest mean update.
+
+    Args:
+        against: For `trimmed_mean`, each coordinate in which μ > 0 is drawn uniformly between the least honest value
+            and half of it, or twice it if it is negative. The others mirror that. For `krum` the update is -λ sign(μ),
+            with λ halved up to 20 times until Krum would pick it.
     """
 
     against: Literal["trimmed_mean", "krum"] = "trimmed_mean"

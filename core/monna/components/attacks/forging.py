@@ -28,39 +28,63 @@ def _same_aim(settings: Settings, *, z: float | str, aim: Aim, **others: object)
     """`distance` is `displacement` with no eye for codecs and random draws, so without those they are one trial."""
     steps = (*settings.pre_aggregators, settings.aggregator)
     may_draw = any(step.spec.random for step in steps) or not all(
-        each.entry.built_in for each in (settings.protocol, *steps)
+        each.spec.pure for each in (settings.protocol, *steps)
     )
     differs = z in ("search", "search_positive") and (may_draw or settings.uplink)
     return {"aim": "distance"} if aim == "displacement" and not differs else {}
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def none(view: AttackView) -> None:
-    """The f nodes are silent."""
+    """The f nodes are silent, and a server never selects them."""
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def sign_flip(view: AttackView, *, scale: NonNegative = 1.0) -> Tensor:
-    """-scale x μ."""
+    """Sends -`scale` x μ, where μ is the honest mean.
+
+    From Allen-Zhu et al. (2020).
+
+    Args:
+        scale: How many times as long as μ the message is.
+    """
     return -scale * view.mean
 
 
-@attack(equivalent=_same_aim)
+@attack(equivalent=_same_aim, pure=True, looks_back=False)
 def foe(view: AttackView, *, z: float | Literal["search"] = "search", aim: Aim = "displacement") -> Tensor:
-    """Fall of empires: (1 - z) μ. The search is over z > 0. Xie et al. (2020)."""
+    """Fall of empires sends (1 - z) μ, where μ is the honest mean.
+
+    From Xie et al. (2020). ByzFL's `InnerProductManipulation` has tau = z - 1.
+
+    Args:
+        z: A number, or `search` to try z > 0 against the defence in each round.
+        aim: What the search scores z by. `displacement` is how far the mean aggregate moves, `direction` how far it
+            moves along the attack's own direction, and `loss` the rise of the loss. `distance` is `displacement`
+            without the codecs, and on one draw of a random defence.
+    """
     return _along(view, -view.mean, z, False, aim)
 
 
-@attack(equivalent=_same_aim)
+@attack(equivalent=_same_aim, pure=True, looks_back=False)
 def alie(
     view: AttackView,
     *,
     z: float | Literal["search", "search_positive", "auto"] = "search_positive",
     aim: Aim = "displacement",
 ) -> Tensor:
-    """A little is enough: μ + z σ. Baruch et al. (2019).
+    """A little is enough sends μ + z σ, where μ and σ are the honest mean and sample standard deviation.
 
-    `search_positive` tries z > 0 and `search` either sign. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f.
+    From Baruch et al. (2019). ByzFL's default z is 1.5. krum's is -`auto`, with the population deviation.
+
+    Args:
+        z: A number, or how to find one in each round. `search_positive` tries z > 0 against the defence, as the MoNNA
+            authors' code and ByzFL do. `search` tries both signs, and is often weaker, since the largest move in each
+            round need not do the most harm in the end. `auto` is Φ⁻¹((n - s)/n), with s = ⌊n/2⌋ + 1 - f over that
+            round's senders.
+        aim: What the search scores z by. `displacement` is how far the mean aggregate moves, `direction` how far it
+            moves along the attack's own direction, and `loss` the rise of the loss. `distance` is `displacement`
+            without the codecs, and on one draw of a random defence.
     """
     if z == "auto":
         # A sampled round may hold a majority of attackers, or just one sender, where the formula has no value.
@@ -74,21 +98,31 @@ def _coordinate_exists(settings: Settings, classes: int, d: int, *, index: int, 
         raise SettingError("attack.index", f"{index} is not among the model's {d} coordinates.")
 
 
-@attack(check=_coordinate_exists, equivalent=_same_aim)
+@attack(check=_coordinate_exists, equivalent=_same_aim, pure=True, looks_back=False)
 def coordinate(
     view: AttackView, *, z: float | Literal["search"] = "search", index: int = -1, aim: Aim = "displacement"
 ) -> Tensor:
-    """μ + z on the coordinate `index`, by default the last class's bias. El Mhamdi et al. (2018)."""
+    """Sends the honest mean, with z added to one coordinate.
+
+    From El Mhamdi et al. (2018).
+
+    Args:
+        z: A number, or `search` to try both signs against the defence in each round.
+        index: The coordinate. The default is the last, which is the last class's bias.
+        aim: What the search scores z by. `displacement` is how far the mean aggregate moves, `direction` how far it
+            moves along the attack's own direction, and `loss` the rise of the loss. `distance` is `displacement`
+            without the codecs, and on one draw of a random defence.
+    """
     direction = torch.zeros_like(view.mean)
     direction[index].fill_(1)
     return _along(view, direction, z, True, aim)
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def min_max(view: AttackView) -> Tensor:
-    """μ - γσ, with the largest γ that keeps it as near every honest vector as the two furthest apart are.
+    """Sends μ - γσ, with the largest γ that keeps it as near every honest message as the two furthest apart are.
 
-    Shejwalkar and Houmansadr (2021).
+    From Shejwalkar and Houmansadr (2021). μ and σ are the honest mean and sample standard deviation.
     """
     distances, lengths, along, size = _geometry(view)
     # The larger root of ‖x - μ + γσ‖² = diameter², for each honest x.
@@ -96,11 +130,11 @@ def min_max(view: AttackView) -> Tensor:
     return _pushed(view, roots.min())
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def min_sum(view: AttackView) -> Tensor:
-    """μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest vector's.
+    """Sends μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest message's.
 
-    Shejwalkar and Houmansadr (2021).
+    From Shejwalkar and Houmansadr (2021). μ and σ are the honest mean and sample standard deviation.
     """
     distances, lengths, _, size = _geometry(view)
     return _pushed(view, ((distances.sum(1).max() - lengths.sum()) / (len(lengths) * size)).clamp(min=0).sqrt())
@@ -121,25 +155,37 @@ def _target_exists(settings: Settings, classes: int, d: int, *, target: int) -> 
         raise BoundError("attack.target", f"{target} is not among the {settings.honest} honest nodes.")
 
 
-@attack(check=_target_exists)
+@attack(check=_target_exists, pure=True, looks_back=False)
 def mimic(view: AttackView, *, target: Index = 0) -> Tensor:
-    """A copy of the round's honest message number `target`. Karimireddy et al. (2022)."""
+    """Sends a copy of one honest message.
+
+    From Karimireddy et al. (2022).
+
+    Args:
+        target: Which of the round's honest messages it is, counted from 0.
+    """
     return view.honest[target % len(view.honest)]  # a sampled round may have fewer
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def gaussian(view: AttackView, *, std: NonNegative = 1.0) -> Tensor:
-    """Noise of mean 0 and deviation `std`, drawn for each attacker."""
+    """Sends noise of mean 0, drawn for each attacker.
+
+    ByzFL's attackers share one draw.
+
+    Args:
+        std: The noise's standard deviation.
+    """
     return view.key.normal((view.f, len(view.mean)), view.mean).mul_(std)
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def nan(view: AttackView) -> Tensor:
-    """NaN in every coordinate."""
+    """Sends NaN in every coordinate."""
     return torch.full_like(view.mean, torch.nan)
 
 
-@attack
+@attack(pure=True, looks_back=False)
 def inf(view: AttackView) -> Tensor:
-    """Infinity in every coordinate."""
+    """Sends infinity in every coordinate."""
     return torch.full_like(view.mean, torch.inf)

@@ -3,13 +3,20 @@
 from monna import Index, SettingError, attack
 
 
-@attack(poisons=True)
+@attack(poisons=True, pure=True)
 def label_flip(
     classes: int, *, source: Index | None = None, target: Index | None = None, mapping: dict[Index, Index] | None = None
 ) -> list[int]:
-    """Trains with y turned into C - 1 - y; or only `source` into `target`; or by a `mapping`.
+    """Trains as an honest node does, on its own shard with changed labels.
 
-    Tolpegin et al. (2020).
+    From Tolpegin et al. (2020). With C classes and no options, the label y becomes C - 1 - y. Among peers an attacker
+    steps from the honest mean, with its own momentum. ByzFL instead sends the mean of the honest clients' flipped
+    gradients.
+
+    Args:
+        source: The only label that is changed.
+        target: What `source` becomes.
+        mapping: In place of those two, the new label for each label that is changed.
     """
     if (source is None) != (target is None):
         raise SettingError("attack.source" if source is None else "attack.target", "source and target go together.")

@@ -6,11 +6,16 @@ from torch import Tensor
 from monna import Attack, AttackView, Context, NonNegative, State, attack
 
 
-@attack
+@attack(pure=True)
 class Sybil(Attack):
-    """The update -`scale` μ, with a decoy for each attacker in the last layer's weight, where `foolsgold` looks.
+    """Sends an update against the honest mean, with a decoy for each attacker so that they do not look alike.
 
-    The decoys point apart and cancel in the sum. They are about `decoy` times as long as the update.
+    It is made for `foolsgold`, so the decoys lie in the last layer's weight. They are drawn once, point apart, and
+    cancel in each round's sum.
+
+    Args:
+        scale: The update is -`scale` times the honest mean update.
+        decoy: About how many times as long as the update a decoy is.
     """
 
     scale: NonNegative = 10.0

@@ -15,7 +15,7 @@ from monna.ops import largest, sorted_rows
 Bits = Annotated[int, Field(ge=1, le=16)]
 
 
-@codec
+@codec(pure=True)
 class Linear(Codec):
     """Rounds each entry to one of 2^bits even levels, from the tensor's minimum to its maximum.
 
@@ -45,7 +45,7 @@ class Linear(Codec):
         return 2 * FLOAT_BITS + (self.bits * padded_size(size) + SEED_BITS if self.hadamard else self.bits * size)
 
 
-@codec
+@codec(pure=True)
 class Cosine(Codec):
     """Rounds each entry's angle, arccos(x/‖x‖), to one of 2^bits even levels.
 
@@ -75,7 +75,7 @@ class Cosine(Codec):
         return 2 * FLOAT_BITS + self.bits * size
 
 
-@codec("kmeans")
+@codec("kmeans", pure=True)
 class KMeans(Codec):
     """Rounds each entry to the nearest of 2^bits values that are fitted to the tensor.
 
@@ -105,7 +105,7 @@ class KMeans(Codec):
         return (FLOAT_BITS << self.bits) + self.bits * size
 
 
-@codec
+@codec(pure=True)
 class Mixed(Codec):
     """Sends the largest entries finely and the rest coarsely, each part as `linear` does.
 
@@ -134,7 +134,7 @@ class Mixed(Codec):
         return 4 * FLOAT_BITS + size + self.bits * top + self.bits_low * (size - top)
 
 
-@codec
+@codec(pure=True)
 class Qsgd(Codec):
     """Sends the norm, and for each entry a sign and |x|/‖x‖, rounded at random and without bias.
 
@@ -155,7 +155,7 @@ class Qsgd(Codec):
         return FLOAT_BITS + self.bits * size
 
 
-@codec
+@codec(pure=True)
 class Lattice(Codec):
     """Sends each entry's place on a lattice modulo 2^bits, and the receiver takes the match nearest its own model.
 

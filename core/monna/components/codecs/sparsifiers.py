@@ -46,7 +46,7 @@ class Sparsifier(Codec):
         return self.error_feedback
 
 
-@codec
+@codec(pure=True)
 class RandK(Sparsifier):
     """Sends a random share of the entries, scaled up so that there is no bias.
 
@@ -66,7 +66,7 @@ class RandK(Sparsifier):
         return SEED_BITS
 
 
-@codec
+@codec(pure=True)
 class TopK(Sparsifier):
     """Sends the entries that are largest in magnitude, with their indices.
 

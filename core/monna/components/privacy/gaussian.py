@@ -10,7 +10,7 @@ from monna.components.privacy import accounting
 from monna.ops import clip_rows
 
 
-@privacy(either=("noise_multiplier", "epsilon"))
+@privacy(either=("noise_multiplier", "epsilon"), pure=True)
 class Gaussian(Privacy):
     """Clips each client's whole update, and adds Gaussian noise.
 

@@ -11,11 +11,16 @@ from monna import Delivery, Exposure, LocalSGD, Nodes, Rate, Schedule, Settings,
 from monna.components.protocols.federated import LOCAL_WORK, Federated
 
 
-@protocol("adaptive_fedavg", either=LOCAL_WORK)
+@protocol("adaptive_fedavg", either=LOCAL_WORK, pure=True)
 class AdaptiveFedAvg(Federated):
-    """Clients send the sum of their gradients, so client lr 0 is FedSGD. Charles and Konečný (2020).
+    """FedAvg whose clients send the sum of their gradients, with both rates decaying on a plateau.
 
-    `lr_schedule` and `server_schedule` watch the clients' example-weighted loss before their local training.
+    From Charles and Konečný (2020). At a client `lr` of 0 it is FedSGD. `lr_schedule` defaults to `plateau`. It and
+    `server_schedule` watch the selected clients' example-weighted loss *before* their local training, which is logged
+    as `loss_before_training`, beside `server_lr`.
+
+    Args:
+        server_schedule: The schedule of `server_lr`.
     """
 
     server_schedule: Schedule = nested(lr_schedule, "plateau", factor=0.9)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from monna import BoundError, Key, Protocol, Settings
-from monna.components.protocols.arrivals import defence_can_count
 
 Reach = Literal["auto", "all", "fixed", "sampled"]
 
@@ -17,20 +16,29 @@ def _reach_in(settings: Settings, reach: Reach) -> Reach:
     return "fixed" if _can_count_arrivals(settings) else "all"
 
 
+def _settled_reach(settings: Settings, reach: Reach, **others: object) -> dict[str, Reach]:
+    return {"reach": _reach_in(settings, reach)}
+
+
 def _can_count_arrivals(settings: Settings) -> bool:
     some_are_missed = settings.n - settings.f_declared < settings.senders
-    return settings.attackers > 0 and some_are_missed and defence_can_count(settings)
+    return settings.attackers > 0 and some_are_missed and settings.defence_remembers
 
 
 class AllToAll(Protocol):
-    """Under `reach: all` only attackers arrive in every round, so `auto` is `fixed` for a defence that could tell."""
+    """The base of protocols in which each honest peer waits for n - `f_declared` messages, its own among them.
+
+    Args:
+        reach: Whose messages arrive. `all` delivers every attacker's and fills up with random honest ones. `fixed` does
+            so with the same ones in every round. `sampled` draws uniformly from the other nodes. Under `all` only
+            attackers never miss a round, so a rule with a memory could find them by counting. `auto` is therefore
+            `fixed` where the rule or a pre-aggregator keeps a state, and otherwise `all`, as in the paper.
+    """
 
     reach: Reach = "auto"
 
     has_server: ClassVar[bool] = False
-    implied_spec: ClassVar[Mapping[str, Any]] = {
-        "equivalent": lambda settings, reach, **others: {"reach": _reach_in(settings, reach)}
-    }
+    implied_spec: ClassVar[Mapping[str, Any]] = {"equivalent": _settled_reach}
 
     def received(self, settings: Settings, key: Key) -> np.ndarray:
         """(honest, k): whose models reach each honest node first. Its own is always there."""
@@ -38,7 +46,7 @@ class AllToAll(Protocol):
         key = Key(str(settings.seed)) if reach == "fixed" else key
         delays = key("delivery").rng().random((settings.honest, settings.senders))
         if reach != "sampled":
-            delays[:, settings.honest :] = -1
+            settings.roster.byzantine_rows(delays.T)[:] = -1
         np.fill_diagonal(delays, -2)
         k, _ = self.inbox(settings)
         return delays.argsort(1)[:, :k]

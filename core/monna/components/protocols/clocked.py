@@ -12,9 +12,15 @@ _COUNTERS = ("simulated_time", "server_steps", "local_steps", "weighted_local_st
 
 
 class Clocked(Protocol):
-    """A local step takes an exponential time, of mean 2, or 8 for the `slow_share` of the clients.
+    """The base of protocols with a server whose clients train locally, on a virtual clock.
 
-    `assumed_bad` is the f that the rule assumes; the default is f_declared's share of the seats, rounded up.
+    A local step takes an exponential time, of mean 2 for a fast client and 8 for a slow one.
+
+    Args:
+        assumed_bad: The f that the rule assumes. The default is `f_declared`'s share of a round's seats, rounded up.
+        slow_share: The share of the clients that are slow.
+        interaction_time: How long a step of the server takes.
+        time_limit: The trial ends with the first round that reaches this time, if `rounds` does not end it before.
     """
 
     assumed_bad: Index | None = None
@@ -33,12 +39,13 @@ class Clocked(Protocol):
         seats = self.seats(settings)
         if self.assumed_bad is not None:
             return seats, self.assumed_bad
-        return seats, settings.f_declared if seats == settings.senders else -(
-            -settings.f_declared * seats // settings.n
-        )
+        if seats == settings.senders:
+            return seats, settings.f_declared
+        return seats, -(-settings.f_declared * seats // settings.n)
 
     def start(self, nodes: Nodes) -> None:
         n = nodes.settings.n
+        _, self.f_of_rule = self.inbox(nodes.settings)
         self.step_means = np.full(n, FAST_STEP)
         self.step_means[nodes.key("slow").rng().permutation(n)[: round(self.slow_share * n)]] = SLOW_STEP
         nodes.keep_models()
@@ -52,8 +59,7 @@ class Clocked(Protocol):
         weights: np.ndarray | None = None,
         scales: np.ndarray | None = None,
     ) -> Delivery:
-        _, assumed_bad = self.inbox(settings)
-        return Delivery.to_server(settings, clients, assumed_bad, weights, scales)
+        return Delivery.to_server(settings, clients, self.f_of_rule, weights, scales)
 
     def step_times(self, client: int, steps: int, key: Key) -> np.ndarray:
         return key("duration", client).rng().exponential(self.step_means[client], steps)
@@ -73,6 +79,6 @@ class Clocked(Protocol):
 
 def check_seats(seats: int, settings: Settings) -> None:
     if seats > settings.senders:
-        silent = ", since silent nodes are never selected" if settings.senders < settings.n else ""
+        silent = ", since silent nodes are never selected" if settings.roster.silent else ""
         problem = f"{seats} seats are more than the {settings.senders} eligible clients{silent}."
         raise SettingError("protocol.clients_per_round", problem)

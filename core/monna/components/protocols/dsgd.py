@@ -7,9 +7,12 @@ from torch import Tensor
 from monna import Delivery, Exposure, Nodes, Protocol, Settings, protocol
 
 
-@protocol
+@protocol(pure=True)
 class Dsgd(Protocol):
-    """Each node sends its momentum, and the server steps by lr times the aggregate. Karimireddy et al. (2021)."""
+    """Each client sends its momentum, and the server steps by lr times the aggregate.
+
+    From Karimireddy et al. (2021). The momentum is m = β m + (1 - β) g, with the setting `momentum` as β.
+    """
 
     ignores: ClassVar[tuple[str, ...]] = ()
 
@@ -27,12 +30,12 @@ class Dsgd(Protocol):
 
     def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
         settings, key, outbox = nodes.settings, nodes.key(round), self.exchange.outbox(self.everyone)
-        honest, trainers = settings.honest, settings.trainers
+        trainers = settings.trainers
         models = self.broadcast(self.model, settings.senders).expand(trainers, -1)
         running_stats = nodes.state["statistics"].repeat(trainers, 1)
         losses = nodes.descend(models, running_stats, nodes.batch(trainers, round), 0, outbox, self.momentum)
         for name, tensor in (("gradients", outbox), ("momentum", self.momentum), ("losses", losses)):
-            nodes.record(name, tensor[:honest])
+            nodes.record(name, settings.roster.honest_rows(tensor))
 
         messages = self.momentum
         if settings.privacy:

@@ -6,11 +6,26 @@ from monna import LocalSGD, NonNegative, protocol
 from monna.components.protocols.federated import LOCAL_WORK, Federated
 
 
-@protocol("fedavg", either=LOCAL_WORK)
+@protocol("fedavg", either=LOCAL_WORK, pure=True)
 class FedAvg(Federated):
-    """Selected clients run local SGD and send their change of model. McMahan et al. (2017).
+    """Selected clients run local SGD, and send their change of model.
 
-    `prox_mu` adds μ/2 ‖θ - θ_server‖² to their loss (FedProx, Li et al. 2020).
+    From McMahan et al. (2017).
+
+    Args:
+        weighting: The clients' weights in the plain mean: by their numbers of `examples`, or `uniform`.
+        prox_mu: Adds μ/2 ‖θ - θ_server‖² to the clients' loss, which is FedProx (Li et al. 2020).
+
+    Example:
+        ```yaml
+        trial:
+          protocol:
+            name: fedavg
+            clients_per_round: 8
+            server_optimizer: {name: yogi, tau: 0.01}
+            server_lr: 0.01
+            selection: {name: attackers_from, round: 50}
+        ```
     """
 
     weighting: Literal["examples", "uniform"] = "examples"

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from monna import Count, LocalSGD, Nodes, Positive, Settings, Size, protocol
-from monna.components.protocols.arrivals import defence_can_count
 from monna.components.protocols.clocked import Clocked
 from monna.ops import on_device
 
@@ -20,19 +19,44 @@ def _seats_in(settings: Settings, seats: Seats) -> Seats:
     if not settings.attackers:
         return "in_turn"
     if seats == "auto":
-        return "together" if defence_can_count(settings) else 1
+        return "together" if settings.defence_remembers else 1
     return seats
 
 
-@protocol("fedbuff")
-class FedBuff(Clocked):
-    """Clients run `local_steps` from the model they last fetched; a round applies `buffer_size` arrivals.
+def _settled_seats(settings: Settings, attacker_seats: Seats, **others: object) -> dict[str, Seats]:
+    return {"attacker_seats": _seats_in(settings, attacker_seats)}
 
-    `staleness_scaling` multiplies each by 1/√(1 + staleness). A client fetches as soon as the server has taken its
-    update; the one that fills the buffer, and any that arrive during the server's step, fetch after that step.
-    Attackers need no training time, and each takes `attacker_seats` in every buffer. With `together` they come as
-    often as honest clients do, but all at once. With `in_turn` they queue. `auto` is 1, or `together` against a defence
-    that could count arrivals. Nguyen et al. (2022).
+
+def _taken(attackers: int, seats: Seats) -> int:
+    """How many seats of a buffer that many attackers want, when they do not queue."""
+    return attackers * seats if isinstance(seats, int) else attackers
+
+
+@protocol("fedbuff", pure=True)
+class FedBuff(Clocked):
+    """Clients train at their own pace, and the server steps whenever a buffer of their updates is full.
+
+    From Nguyen et al. (2022). A client trains from the model that it last fetched, sends the change, and fetches again
+    as soon as the server has taken it. The one that fills the buffer, and any that arrive during the server's step,
+    fetch after that step. A fast client can be in one buffer twice. The server's BatchNorm statistics become the mean
+    of its own and the senders'.
+
+    Attackers do not queue, since forging takes no training time and a poisoner may have any hardware. Each takes its
+    seats as soon as a buffer opens, with an update for the present model, and honest clients fill the rest. So their
+    share is f x `attacker_seats` / `buffer_size`, **whatever n is**.
+
+    Args:
+        buffer_size: How many updates the server aggregates in a round.
+        local_steps: How many steps of SGD make an update.
+        server_lr: The server's rate.
+        staleness_scaling: Whether each update is first multiplied by 1/√(1 + staleness).
+        attacker_seats: How many seats each attacker takes in every buffer. 1 stands for a server that lets no client
+            flood it, and `buffer_size` for one with no limit. With `together`, attackers come only as often as an
+            honest client does on average, but all into the same buffer. With `in_turn` they are as slow as honest
+            clients, and so hold about f/n of the seats. `auto` is 1, or `together` where the rule or a pre-aggregator
+            keeps a state, and so could find attackers by counting arrivals.
+        assumed_bad: The f that the rule assumes. The default is `f_declared` x `attacker_seats`. If the rule's bound
+            does not allow so many, it is the most that it allows, but no fewer than `f_declared`'s share of the buffer.
     """
 
     buffer_size: Count = 10
@@ -41,9 +65,7 @@ class FedBuff(Clocked):
     staleness_scaling: bool = False
     attacker_seats: Seats = "auto"
 
-    implied_spec: ClassVar[Mapping[str, Any]] = {
-        "equivalent": lambda settings, attacker_seats, **others: {"attacker_seats": _seats_in(settings, attacker_seats)}
-    }
+    implied_spec: ClassVar[Mapping[str, Any]] = {"equivalent": _settled_seats}
     ignores: ClassVar[tuple[str, ...]] = ("momentum", "privacy")
     references: ClassVar[tuple[str, ...]] = ("uplink",)
 
@@ -56,7 +78,7 @@ class FedBuff(Clocked):
         each = _seats_in(settings, self.attacker_seats)
         if self.assumed_bad is not None or each == "in_turn":
             return seats, by_share
-        taken = min(settings.f_declared * (each if isinstance(each, int) else 1), seats - 1)
+        taken = min(_taken(settings.f_declared, each), seats - 1)
         return seats, next((f for f in range(taken, by_share, -1) if settings.can_defend(seats, f)), by_share)
 
     def rows(self, settings: Settings) -> tuple[int, int]:
@@ -65,6 +87,7 @@ class FedBuff(Clocked):
     def start(self, nodes: Nodes) -> None:
         super().start(nodes)
         senders = nodes.settings.senders
+        self.seats_of_each = _seats_in(nodes.settings, self.attacker_seats)
         nodes.state |= {f"fetched_{name}": rows for name, rows in nodes.initial(senders).items()}
         nodes.state |= {
             "published": nodes.state["models"].clone(),
@@ -75,21 +98,21 @@ class FedBuff(Clocked):
 
     def first_in(self, settings: Settings, round: int) -> np.ndarray:
         """The attackers that seat themselves as soon as the buffer opens. In a small one they take turns."""
-        each = _seats_in(settings, self.attacker_seats)
-        if each == "in_turn":
+        if self.seats_of_each == "in_turn":
             return np.zeros(0, dtype=int)
-        taken = min(settings.attackers * (each if isinstance(each, int) else 1), self.buffer_size)
+        attackers = np.array(settings.roster.attackers)
+        taken = min(_taken(len(attackers), self.seats_of_each), self.buffer_size)
 
         def seated_in(rounds: int) -> int:
-            if each != "together":
+            if self.seats_of_each != "together":
                 return rounds * taken
-            fair_share = rounds * self.buffer_size * settings.attackers // settings.senders
+            fair_share = rounds * self.buffer_size * len(attackers) // settings.senders
             return min(fair_share // taken, rounds) * taken
 
-        return settings.honest + np.arange(seated_in(round), seated_in(round + 1)) % settings.attackers
+        return attackers[np.arange(seated_in(round), seated_in(round + 1)) % len(attackers)]
 
     def duration(self, nodes: Nodes, client: int, update: int) -> float:
-        if client >= nodes.settings.honest and _seats_in(nodes.settings, self.attacker_seats) != "in_turn":
+        if self.seats_of_each != "in_turn" and not nodes.settings.roster.is_honest(client):
             return math.inf  # it never queues, since it has its seats
         return float(self.step_times(client, self.local_steps, nodes.key("update", update)).sum())
 

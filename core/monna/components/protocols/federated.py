@@ -1,6 +1,5 @@
 """The round that FedAvg and its relatives share: select, broadcast, train, aggregate, apply."""
 
-from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,7 +28,18 @@ LOCAL_WORK = ("local_epochs", "local_steps")
 
 
 class Federated(Clocked):
-    """`clients_per_round` (default: all) run `local_epochs` or `local_steps`. A round lasts as long as its slowest."""
+    """The base of protocols that select some clients, and wait for the slowest of them to train.
+
+    Args:
+        clients_per_round: How many clients take part in a round. The default is all that are not silent.
+        selection: How they are drawn. In a round with no honest client, forgers go by the updates that they would
+            honestly have sent.
+        local_epochs: How often a client passes through its shard in a round.
+        local_steps: A number of steps, in place of `local_epochs`.
+        client_momentum: The clients' momentum, in torch's convention. It starts from zero in each round.
+        server_optimizer: What the server makes of the aggregate. It acts after the rule.
+        server_lr: The server's rate.
+    """
 
     clients_per_round: Count | None = None
     selection: Selection = nested(selection, "uniform")
@@ -103,9 +113,8 @@ class Federated(Clocked):
 
     def cohort(self, nodes: Nodes, round: int) -> Delivery:
         settings, key = nodes.settings, nodes.key(round, "selection")
-        # A plug-in's global draws must follow from the round alone, since `artifacts` draws again.
-        is_built_in = type(self.selection).__module__ == Selection.__module__
-        with nullcontext() if is_built_in else key.for_users():
+        # A selection's global draws must follow from the round alone, since `artifacts` draws again.
+        with key.for_users():
             clients = np.sort(self.selection.draw(settings, self.seats(settings), round, key.rng()))
         return self.delivery(settings, clients, self.weights(nodes, clients))
 

@@ -22,12 +22,27 @@ from monna import (
 _READ_B = ("cs_plus", "gts", "clipped_gossip")
 
 
-@protocol
+@protocol(pure=True)
 class Gossip(Protocol):
-    """Each node takes a momentum step, then moves towards its neighbours in the `topology`. Gaucher et al. (2025).
+    """Each peer takes a momentum step, then moves towards its neighbours in the `topology`.
 
-    The graph holds the honest nodes, each with all f attackers `attached`, or all n with the attackers `placed` by the
-    seed. In each exchange a link fails with probability `dropout`. `b` is the Byzantine weight that a node assumes.
+    From Gaucher, Dieuleveut and Hendrikx (2025), and He, Karimireddy and Jaggi (2022). After a step as in `monna`, node
+    i sets xᵢ += η Fᵢ. Fᵢ is the rule's robust sum of wᵢⱼ (xⱼ - xᵢ) over its neighbours, and η is 1/λmax of the honest
+    graph's weighted Laplacian. The default rule is `cs_plus`.
+
+    Every node assumes that `f_declared` of **its neighbours** are bad. With many placed attackers on a sparse graph,
+    set that to what one node should expect.
+
+    Args:
+        attackers: With `attached`, the graph holds the n - f honest nodes, and each also hears all f attackers. With
+            `placed` it holds all n, and the seed picks the attackers' places.
+        weights: `metropolis` gives a link 1/(1 + the larger degree of its ends), with attackers counted. An attached
+            attacker's link is as heavy as the receiver's own degree allows. `unit` gives every link 1.
+        dropout: The chance that a link fails, both ways, in one exchange. Attackers' links fail too. The other weights
+            and η stay as they are. A node that is left with too few vectors for the rule keeps its model.
+        b: The Byzantine weight that `cs_plus`, `gts` and `clipped_gossip` assume. The default is `f_declared` times the
+            node's largest weight. Their bounds still go by `f_declared`.
+        mixing_rounds: How many exchanges follow each step.
     """
 
     attackers: Literal["attached", "placed"] = "attached"

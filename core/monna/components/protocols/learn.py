@@ -9,11 +9,13 @@ from monna import Delivery, Nodes, Settings, protocol
 from monna.components.protocols.all_to_all import AllToAll
 
 
-@protocol(bound="n > 2f")
+@protocol(bound="n > 2f", pure=True)
 class Learn(AllToAll):
-    """Nodes aggregate their gradients, step, then aggregate their models. El Mhamdi et al. (2021).
+    """Peers aggregate their gradients, step, and then aggregate their models.
 
-    There is no momentum, and round t has batches of t + 1. `reach` is as in `monna`.
+    From El Mhamdi et al. (2021), as the MoNNA paper's scripts run it. In round t each node takes a gradient on a fresh
+    batch of t + 1 examples, or on its whole shard if that is smaller. Both exchanges are attacked, and are delivered as
+    in `monna`. The default rule is `trimmed_mean`. It takes no `momentum`, `batch_size` or `privacy`.
     """
 
     ignores: ClassVar[tuple[str, ...]] = ("momentum", "batch_size", "downlink", "privacy")
@@ -29,7 +31,7 @@ class Learn(AllToAll):
 
         gradients, loss = nodes.local_gradients(self.models, batch_size=round + 1)
         self.models.sub_(self.of_gradients(gradients, delivery("gradients"), out=gradients), alpha=lr)
-        nodes.record("local", self.models[: nodes.settings.honest])
+        nodes.record("local", nodes.settings.roster.honest_rows(self.models))
         self.of_models(self.models, delivery("models"), out=self.models)
         return loss
 

@@ -9,12 +9,21 @@ from monna import Delivery, Exposure, Nodes, Settings, Size, protocol
 from monna.components.protocols.all_to_all import AllToAll
 
 
-@protocol(bound="n > 2f")
+@protocol(bound="n > 2f", pure=True)
 class Monna(AllToAll):
-    """Each node takes a momentum step, then aggregates n - f models around its own. Farhadkhani et al. (2023).
+    """Each peer takes a momentum step, then aggregates n - f models around its own.
 
-    With `reach: all` every forged model is delivered; with `fixed`, the honest ones come from the same nodes in each
-    round too; with `sampled`, senders are drawn uniformly. `auto` is `fixed` for a defence that remembers, else `all`.
+    From Farhadkhani et al. (2023). All honest nodes start from one model, with zero momentum. In a round, each
+
+    1. takes a gradient g on one batch, sets m = β m + (1 - β) g, and steps θ = θ - lr m;
+    2. receives n - `f_declared` models, its own first, or all that are sent if silent nodes leave fewer;
+    3. replaces θ by the aggregate, with its own model as the pivot. The default rule, `nna`, keeps n - 2 `f_declared`.
+
+    Each node keeps its own BatchNorm statistics, whereas krum and the authors' code share one set among all nodes.
+
+    Args:
+        mixing_rounds: How often steps 2 and 3 run in a round, with a fresh forgery each time. Poisoners send their
+            model again.
     """
 
     mixing_rounds: Size = 1

@@ -7,8 +7,10 @@ from monna import BelowOne, Configurable, Positive, State, server_optimizer
 
 
 class ServerOptimizer(Configurable):
+    """The base class of server optimizers, which turn the aggregate into the server's step."""
+
     def start(self, model: Tensor) -> State:
-        """Its entries of the state."""
+        """Return its entries of the state, given the server's model `(1, d)`."""
         return {}
 
     def direction(self, change: Tensor, state: State) -> Tensor:
@@ -16,9 +18,13 @@ class ServerOptimizer(Configurable):
         raise NotImplementedError
 
 
-@server_optimizer
+@server_optimizer(pure=True)
 class Sgd(ServerOptimizer):
-    """The proposed change, with `momentum` in torch's convention."""
+    """Follows the aggregate.
+
+    Args:
+        momentum: The server's momentum, in torch's convention.
+    """
 
     momentum: BelowOne = 0.0
 
@@ -29,9 +35,16 @@ class Sgd(ServerOptimizer):
         return state["server.velocity"].mul_(self.momentum).add_(change) if self.momentum else change
 
 
-@server_optimizer
+@server_optimizer(pure=True)
 class Adagrad(ServerOptimizer):
-    """m / (√v + tau), with v += Δ²."""
+    """Steps along m / (√v + tau), where m is a running mean of the aggregates Δ, and v sums their squares.
+
+    From Reddi et al. (2021): there is no bias correction, and v starts at `tau`².
+
+    Args:
+        beta1: The decay of m.
+        tau: Keeps the step finite where v is small.
+    """
 
     beta1: BelowOne = 0.0
     tau: Positive = 1e-3
@@ -47,9 +60,16 @@ class Adagrad(ServerOptimizer):
         return second.add_(squared)
 
 
-@server_optimizer
+@server_optimizer(pure=True)
 class Adam(Adagrad):
-    """m / (√v + tau), with v = β₂ v + (1 - β₂) Δ²."""
+    """Steps along m / (√v + tau), where m and v are running means of the aggregates Δ and of their squares.
+
+    From Reddi et al. (2021): there is no bias correction, and v starts at `tau`².
+
+    Args:
+        beta1: The decay of m.
+        beta2: The decay of v.
+    """
 
     beta1: BelowOne = 0.9
     beta2: BelowOne = 0.99
@@ -58,9 +78,12 @@ class Adam(Adagrad):
         return second.lerp_(squared, 1 - self.beta2)
 
 
-@server_optimizer
+@server_optimizer(pure=True)
 class Yogi(Adam):
-    """m / (√v + tau), with v -= (1 - β₂) Δ² sign(v - Δ²)."""
+    """The same as `adam`, but v changes by -(1 - β₂) Δ² sign(v - Δ²).
+
+    From Reddi et al. (2021): there is no bias correction, and v starts at `tau`².
+    """
 
     def accumulate(self, second: Tensor, squared: Tensor) -> Tensor:
         return second.addcmul_(squared, (second - squared).sign_(), value=self.beta2 - 1)

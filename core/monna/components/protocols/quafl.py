@@ -10,12 +10,21 @@ from monna.components.protocols.clocked import Clocked, check_seats
 from monna.ops import on_device
 
 
-@protocol
+@protocol(pure=True)
 class Quafl(Clocked):
-    """Each `waiting_time` the server averages with s random clients, however far they have got. Zakerinia et al.
+    """The server averages with a few random clients at fixed times, however far they have got.
 
-    With p = `server_weight` (default 1/(s + 1)), clients take at most `local_steps` at lr/(1 - p). The server keeps a
-    share p of its own model, and each client takes a share p of the server's earlier one.
+    From Zakerinia et al. Each client that is contacted has taken as many steps as fitted since its last contact, and
+    perhaps none, at the rate lr/(1 - p). The server becomes p x itself + (1 - p) x the aggregate of the clients'
+    models. Each client becomes p x the server's earlier model + (1 - p) x itself. BatchNorm statistics are mixed in the
+    same shares.
+
+    Args:
+        clients_per_round: How many clients s the server contacts. The default is all that are not silent.
+        local_steps: The most steps that a client takes between two contacts.
+        waiting_time: How long the server waits between rounds. At 0, clients train while it deals with others or, if it
+            contacts all of them in every round, during their own `interaction_time`.
+        server_weight: The share p. The default is 1/(s + 1).
     """
 
     clients_per_round: Count | None = None

@@ -12,11 +12,14 @@ from monna.components.protocols.federated import LOCAL_WORK, Federated
 from monna.ops import on_device
 
 
-@protocol(either=LOCAL_WORK)
+@protocol(either=LOCAL_WORK, pure=True)
 class Scaffold(Federated):
-    """Local steps follow g - cᵢ + c, where control variates estimate each client's drift. Karimireddy et al. (2020).
+    """FedAvg whose local steps are corrected for each client's drift, by control variates.
 
-    Clients send their change of model and of cᵢ. Attackers forge both, and the rule guards both.
+    From Karimireddy et al. (2020), option II. Local steps follow g - cᵢ + c. After K steps from x to y, cᵢ becomes cᵢ -
+    c + (x - y)/(K lr). Clients send their change of model and their change of cᵢ. Attackers forge both, and the rule
+    guards both. The server adds the aggregated change of the cᵢ to c, times the share of the senders that took part.
+    Weights are uniform, and `client_momentum` must be 0.
     """
 
     also_sends: ClassVar[str] = "changes of control variates"

@@ -7,24 +7,33 @@ from monna import Configurable, Index, SettingError, Settings, Share, selection
 
 
 class Selection(Configurable):
+    """The base class of selections, which draw the clients of a round."""
+
     def check(self, settings: Settings, seats: int) -> None:
-        """Refuse a draw that might not be filled."""
+        """Raise `SettingError`, at plan time, if a draw of that many `seats` might not be filled."""
 
     def draw(self, settings: Settings, seats: int, round: int, rng: Generator) -> np.ndarray:
+        """Return the nodes that take the `seats` of this round, drawn with `rng` from `settings.roster.senders`."""
         raise NotImplementedError
 
 
-@selection
+@selection(pure=True)
 class Uniform(Selection):
     """Every client is as likely as any other."""
 
     def draw(self, settings: Settings, seats: int, round: int, rng: Generator) -> np.ndarray:
-        return rng.choice(settings.senders, seats, replace=False)
+        return _drawn(settings.roster.senders, seats, rng)
 
 
-@selection
+@selection(pure=True)
 class AttackersFrom(Selection):
-    """Attackers are eligible only once `round` rounds are done."""
+    """Attackers are eligible only once some rounds are done.
+
+    From Tolpegin et al. (2020).
+
+    Args:
+        round: The first round in which they are, counted from 0.
+    """
 
     round: Index
 
@@ -33,12 +42,18 @@ class AttackersFrom(Selection):
             _fillable(seats, settings.honest, "honest")
 
     def draw(self, settings: Settings, seats: int, round: int, rng: Generator) -> np.ndarray:
-        return rng.choice(settings.senders if round >= self.round else settings.honest, seats, replace=False)
+        return _drawn(settings.roster.senders if round >= self.round else settings.roster.honest, seats, rng)
 
 
-@selection
+@selection(pure=True)
 class AttackersUntil(Selection):
-    """Attackers are eligible only in the first `round` rounds."""
+    """Attackers are eligible only in the first rounds.
+
+    From Tolpegin et al. (2020).
+
+    Args:
+        round: The first round in which they no longer are, counted from 0.
+    """
 
     round: Index
 
@@ -46,12 +61,20 @@ class AttackersUntil(Selection):
         _fillable(seats, settings.honest, "honest")
 
     def draw(self, settings: Settings, seats: int, round: int, rng: Generator) -> np.ndarray:
-        return rng.choice(settings.senders if round < self.round else settings.honest, seats, replace=False)
+        return _drawn(settings.roster.senders if round < self.round else settings.roster.honest, seats, rng)
 
 
-@selection
+@selection(pure=True)
 class AttackerShare(Selection):
-    """Each seat goes to an attacker with probability `before` in the first `round` rounds, and `after` from then on."""
+    """Each seat goes to an attacker with a given probability.
+
+    From Tolpegin et al. (2020).
+
+    Args:
+        after: The probability from `round` on.
+        before: The probability until then.
+        round: The round at which it changes, counted from 0.
+    """
 
     after: Share
     before: Share = 0.0
@@ -66,8 +89,11 @@ class AttackerShare(Selection):
 
     def draw(self, settings: Settings, seats: int, round: int, rng: Generator) -> np.ndarray:
         bad = rng.binomial(seats, self.before if round < self.round else self.after)
-        honest = rng.choice(settings.honest, seats - bad, replace=False)
-        return np.r_[honest, settings.honest + rng.choice(settings.attackers, bad, replace=False)]
+        return np.r_[_drawn(settings.roster.honest, seats - bad, rng), _drawn(settings.roster.attackers, bad, rng)]
+
+
+def _drawn(nodes: range, count: int, rng: Generator) -> np.ndarray:
+    return nodes.start + rng.choice(len(nodes), count, replace=False)
 
 
 def _fillable(seats: int, eligible: int, kind: str) -> None:

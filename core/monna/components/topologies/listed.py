@@ -12,7 +12,7 @@ MOST_BYTES = 20_000_000
 _MOST_NAMED = 5
 
 
-@topology
+@topology(pure=True)
 def edges(n: int, *, path: Path, header: bool | None = None, encoding: str = "utf-8") -> Any:
     """Reads the graph from an edge list, or from a GML or GraphML file.
 

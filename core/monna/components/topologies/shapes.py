@@ -11,7 +11,7 @@ from monna import BoundError, Count, Index, Positive, PositiveShare, topology
 _DRAWS = 100
 
 
-@topology
+@topology(pure=True)
 def complete(n: int) -> Any:
     """Links every node to every other."""
     import networkx as nx
@@ -19,7 +19,7 @@ def complete(n: int) -> Any:
     return _on_circles(nx.complete_graph(n), n)
 
 
-@topology
+@topology(pure=True)
 def ring(n: int) -> Any:
     """Links node i to nodes i - 1 and i + 1."""
     import networkx as nx
@@ -27,7 +27,7 @@ def ring(n: int) -> Any:
     return _on_circles(nx.cycle_graph(n), n)
 
 
-@topology
+@topology(pure=True)
 def torus(n: int, *, rows: Count | None = None) -> Any:
     """Lays the nodes on a grid that wraps around, so that each has four neighbours.
 
@@ -47,7 +47,7 @@ def torus(n: int, *, rows: Count | None = None) -> Any:
     return nx.convert_node_labels_to_integers(grid, ordering="sorted")
 
 
-@topology
+@topology(pure=True)
 def erdos_renyi(n: int, rng: np.random.Generator, *, p: PositiveShare = 0.5, seed: Index | None = None) -> Any:
     """Links each pair of nodes at random.
 
@@ -62,7 +62,7 @@ def erdos_renyi(n: int, rng: np.random.Generator, *, p: PositiveShare = 0.5, see
     return _connected(lambda draw: nx.fast_gnp_random_graph(n, p, seed=draw), rng, seed)
 
 
-@topology
+@topology(pure=True)
 def geometric(n: int, rng: np.random.Generator, *, radius: Positive = 0.5, seed: Index | None = None) -> Any:
     """Scatters the nodes over the unit square, and links those that lie near each other.
 
@@ -77,7 +77,7 @@ def geometric(n: int, rng: np.random.Generator, *, radius: Positive = 0.5, seed:
     return _connected(lambda draw: nx.random_geometric_graph(n, radius, seed=draw), rng, seed)
 
 
-@topology
+@topology(pure=True)
 def two_worlds(n: int, *, bridges: Count = 1) -> Any:
     """Joins two cliques of equal size by a few links.
 

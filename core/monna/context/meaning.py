@@ -1,0 +1,108 @@
+"""What messages mean: how they turn into updates and models, and what data says of those."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+from monna.keys import Key
+from monna.layers import Layers
+from monna.training.examples import Examples, LocalWork
+from monna.training.objective import Objective
+
+Carries = Literal["models", "updates", "gradients"]
+
+# A gradient still stands for a direction when the rate has decayed to nothing.
+_LEAST_RATE = 1e-12
+
+
+@dataclass(frozen=True)
+class DataAccess:
+    """The examples that rules and attacks may consult, and how to train on them as the senders did."""
+
+    objective: Objective
+    running_stats: Tensor
+    work: LocalWork
+    clip_norm: float | None
+    note_trusted: Callable[[], None]
+    """Marks the trial's method as one that uses trusted data."""
+
+    def examples(self, pair: tuple[Tensor, Tensor], receiver: int | None) -> Examples:
+        return Examples(*pair, self.objective, _row(self.running_stats, receiver))
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the messages of one call of an exchange stand for. An update is always a model less the previous one."""
+
+    round: int
+    layers: Layers
+    carries: Carries
+    rate: float
+    """The rate of the step that a gradient leads to."""
+    previous: Tensor | None
+    """The receivers' models at the round's start, or just their mean. None if no component can ask."""
+    has_server: bool = True
+    data: DataAccess | None = None
+    """None outside a simulation."""
+    trusted_updates: dict[int, Tensor] = field(default_factory=dict)
+    """Each receiver's, kept for the many calls of a search."""
+
+    @property
+    def scale(self) -> float:
+        """What a difference of messages is as a difference of updates."""
+        return -max(self.rate, _LEAST_RATE) if self.carries == "gradients" else 1.0
+
+    def to_update(self, messages: Tensor, previous: Tensor, copies: Tensor | float = 1.0) -> Tensor:
+        """`copies` is the sum of the weights, if `messages` is a weighted sum of them."""
+        return messages - copies * previous if self.carries == "models" else messages * self.scale
+
+    def to_message(self, updates: Tensor, previous: Tensor) -> Tensor:
+        return updates + previous if self.carries == "models" else updates / self.scale
+
+    def to_model(self, messages: Tensor, previous: Tensor) -> Tensor:
+        return messages.clone() if self.carries == "models" else previous + messages * self.scale
+
+    def previous_of(self, receiver: int | None) -> Tensor:
+        """A copy of the receiver's model at the round's start, or for None the receivers' mean."""
+        if self.previous is None:
+            raise ValueError(
+                "The models that the round began with were not kept. For them, register a rule that is a function "
+                "with `on_updates=True`, and an attack without `looks_back=False`."
+            )
+        return _row(self.previous, receiver)
+
+    def sample(self, shards: np.ndarray | None, size: int, key: Key, receiver: int | None) -> Examples:
+        """Fresh examples from these nodes' shards, or from all."""
+        return self._data.examples(self._data.objective.sample(shards, size, key), receiver)
+
+    def trusted(self, receiver: int | None) -> Examples:
+        examples = self._data.examples(self._data.objective.trusted(), receiver)
+        self._data.note_trusted()
+        return examples
+
+    def trusted_update(self, receiver: int) -> Tensor:
+        """The update that the round's local training makes of the trusted data."""
+        if receiver not in self.trusted_updates:
+            self.trusted_updates[receiver] = self._update_from(self.trusted(receiver), receiver)
+        return self.trusted_updates[receiver].clone()
+
+    def leaked_update(self, receiver: int) -> Tensor:
+        """The same for attackers, whose look at the trusted data does not mark the method as using it."""
+        return self._update_from(self._data.examples(self._data.objective.trusted(), receiver), receiver)
+
+    def _update_from(self, examples: Examples, receiver: int) -> Tensor:
+        change, gradients = self._data.work.on(examples, self.previous_of(receiver), self._data.clip_norm)
+        return gradients * self.scale if self.carries == "gradients" else change
+
+    @property
+    def _data(self) -> DataAccess:
+        if self.data is None:
+            raise ValueError("This rule needs data and a model, so it runs only in a simulation.")
+        return self.data
+
+
+def _row(rows: Tensor, receiver: int | None) -> Tensor:
+    return rows.mean(0) if receiver is None else rows[receiver % len(rows)].clone()

@@ -1,0 +1,38 @@
+"""The parts of a trial that its nodes and exchanges share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monna.config.settings import Settings
+from monna.context.context import Context
+from monna.context.meaning import Carries, DataAccess, Meaning
+from monna.context.round import Round
+from monna.keys import Key
+from monna.records.records import Records
+from monna.state import State
+from monna.training.objective import Objective
+
+
+@dataclass(frozen=True)
+class Setup:
+    """It is made once, before the protocol starts."""
+
+    settings: Settings
+    key: Key
+    context: Context
+    has_server: bool
+    sender_ids: np.ndarray
+    """The id under which rules see each node."""
+    objective: Objective
+    state: State
+    """All that later rounds depend on."""
+    records: Records
+    """All that is kept only for people to look at."""
+
+    def meaning(self, round: Round, carries: Carries, rate: float | None = None) -> Meaning:
+        """What such messages mean at this point of the round. The default `rate` is the round's."""
+        running_stats, clip_norm = self.state["statistics"], self.settings.clip_norm
+        data = DataAccess(self.objective, running_stats, round.work, clip_norm, self.records.note_trusted_data)
+        rate = round.lr if rate is None else rate
+        return Meaning(round.number, self.context.layers, carries, rate, round.previous, self.has_server, data)

@@ -1,0 +1,96 @@
+"""The three forms in which a rule or a pre-aggregator can be written, and how each is called."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monna.config.bounds import count_after
+from monna.config.choice import Choice
+from monna.config.specs import RuleSpec
+from monna.context.memory import Memory
+from monna.defence.batched_inbox import BatchedInbox
+from monna.defence.inbox import Inbox
+from monna.defence.mixture import Mixture
+
+
+class Form:
+    """One step of a defence. Only a step that is to `advance` keeps its new state."""
+
+    def __init__(self, choice: Choice[RuleSpec]) -> None:
+        self.choice = choice
+
+    def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
+        """Run it as a pre-aggregator."""
+        raise NotImplementedError
+
+    def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
+        """Run it as the rule."""
+        raise NotImplementedError
+
+    def _checked(self, returned: Any, inbox: BatchedInbox, *rows: int) -> Tensor:
+        title, like = f"{self.choice.entry.kind} {self.choice.name}", inbox.pool.vectors
+        tensor, expected = as_result(title, returned).to(like), (*rows, like.shape[1])
+        if tensor.shape != expected:
+            raise ValueError(f"{title} returned shape {tuple(tensor.shape)}, not {expected}.")
+        return tensor
+
+
+class BatchedForm(Form):
+    """`def rule(inbox)` serves many receivers at once."""
+
+    def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
+        return self.choice.partial()(inbox)
+
+    def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
+        result = self.choice.partial()(inbox)
+        if isinstance(result, Mixture):
+            return result.settled(inbox.received)
+        values = self._checked(result, inbox, inbox.r)
+        # It may be a view of the pool, whose rows the aggregates are about to overwrite.
+        return Mixture(inbox.pool, None, values if self.choice.spec.pure else values.clone())
+
+
+class PlainForm(Form):
+    """`def rule(vectors)` gets copies of one receiver's vectors. As a pre-aggregator it needs an inbox of one."""
+
+    def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
+        ((vectors, pivot),) = inbox.each()
+        result = self.choice.partial(f=inbox.f, pivot=pivot)(vectors)
+        return inbox.replaced(self._checked(result, inbox, count_after(self.choice, inbox.k)))
+
+    def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
+        values = inbox.pool.vectors.new_empty(inbox.r, inbox.pool.vectors.shape[1])
+        for receiver, (vectors, pivot) in enumerate(inbox.each()):
+            values[receiver] = self._checked(self.choice.partial(f=inbox.f, pivot=pivot)(vectors), inbox)
+        return Mixture(inbox.pool, None, values)
+
+
+class ClassForm(Form):
+    """A `Rule` gets one receiver's state and `Inbox`, and returns updates. It needs an inbox of one receiver."""
+
+    def __init__(self, choice: Choice[RuleSpec], memory: Memory) -> None:
+        super().__init__(choice)
+        self._memory = memory
+
+    def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
+        own = Inbox(inbox)
+        result = self._memory.apply(int(inbox.receivers[0]), own, advance)
+        updates = self._checked(result, inbox, count_after(self.choice, inbox.k))
+        return inbox.replaced(inbox.meaning.to_message(updates, own.previous))
+
+    def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
+        own = Inbox(inbox)
+        update = self._checked(self._memory.apply(int(inbox.receivers[0]), own, advance), inbox)
+        values = inbox.meaning.to_message(update, own.previous)[None]
+        if own.latest_mix is None:
+            return Mixture(inbox.pool, None, values)
+        return Mixture(inbox.pool, own.latest_mix.coefficients, values, own.latest_mix.by_slot)
+
+
+def as_result(title: str, returned: Any) -> Tensor:
+    """What the component with this title has returned, as a tensor."""
+    try:
+        return torch.as_tensor(returned).detach()
+    except (RuntimeError, TypeError, ValueError):
+        raise ValueError(f"{title} returned {type(returned).__qualname__}, not a tensor.") from None

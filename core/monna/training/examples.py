@@ -1,0 +1,67 @@
+"""Examples on which a rule or an attack can try out any model."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from monna.ops import clip_rows
+from monna.training.objective import Objective
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some labelled examples, with the task's loss on them.
+
+    A rule gets them from `inbox.trusted` or `inbox.own_examples`, and an attack from `view.examples`. The model runs
+    as it is scored: with no dropout, no penalty, and the receiver's running statistics (for attackers, their mean).
+    """
+
+    x: Tensor
+    """A copy of the inputs."""
+    y: Tensor
+    """A copy of the labels."""
+    _objective: Objective
+    _running_stats: Tensor
+
+    def loss(self, models: Tensor) -> Tensor:
+        """The task's mean loss, which is infinite for a broken model. Autograd flows through it.
+
+        Args:
+            models: One model `(d,)`, which gives a number, or several `(k, d)`, which give `(k,)`.
+        """
+        rows = models.detach().reshape(-1, models.shape[-1])
+        losses = self._objective.losses(rows, self._running_stats, self.x, self.y)
+        if models.requires_grad:
+            # Adds nothing to the value, and gives autograd the gradient.
+            gradients = torch.stack([self.gradient(row) for row in rows])
+            losses = losses + ((models.reshape(rows.shape) - rows) * gradients).sum(1)
+        return losses.view(models.shape[:-1])
+
+    def gradient(self, model: Tensor) -> Tensor:
+        """The gradient `(d,)` of that loss at one model `(d,)`."""
+        if model.ndim != 1:
+            raise ValueError(f"gradient takes one model of shape (d,), not {tuple(model.shape)}.")
+        return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)
+
+
+@dataclass(frozen=True)
+class LocalWork:
+    """How a typical sender has trained in this round: by `steps` of SGD, with `momentum` in torch's convention."""
+
+    lr: float
+    steps: int = 1
+    momentum: float = 0.0
+    warmth: float = 1.0
+    """The share of a steady gradient that a sender's running mean of gradients, which began at zero, has reached."""
+
+    def on(self, examples: Examples, start: Tensor, clip_norm: float | None) -> tuple[Tensor, Tensor]:
+        """The change of model and the sum of the gradients, with all the examples in each step."""
+        change, total, velocity = start.new_zeros(3, len(start))
+        for _ in range(self.steps):
+            gradient = examples.gradient(start + change)
+            if clip_norm:
+                clip_rows(gradient[None], clip_norm)
+            total += gradient
+            change.sub_(velocity.mul_(self.momentum).add_(gradient), alpha=self.lr)
+        return self.warmth * change, self.warmth * total
