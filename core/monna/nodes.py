@@ -247,7 +247,7 @@ class Nodes:
         Under any rule but the mean, a row that lies over five times the median distance from the rows' median is moved
         to that distance. This needs three clients, and a sound majority.
         """
-        if running_stats.numel() and getattr(self.privacy, "void", None) == "":
+        if running_stats.numel() and self.privacy.claims_epsilon:
             self._check_unchanged(running_stats)
         return pulled_in(running_stats, self._flat.running_stats) if self._defends else running_stats
 

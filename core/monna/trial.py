@@ -124,7 +124,7 @@ class Trial(Settings):
         """What a user should know before it runs, in sentences, such as why no ε will be reported."""
         facts = loading.facts(self.dataset, data_dir, self)
         notes = []
-        if reason := getattr(self.resolved_privacy(facts), "void", ""):
+        if reason := self.resolved_privacy(facts).void:
             notes.append(f"No ε is reported: {reason}.")
         return notes + self.protocol().caveats(self) + fit.notes(self, facts, data_dir)
 

@@ -16,9 +16,10 @@ def _on_a_graph(settings: Settings) -> None:
 
 @attack(needs=_on_a_graph, pure=True, looks_back=False)
 def dissensus(view: AttackView, *, z: NonNegative | Literal["search"] = "search") -> Tensor:
-    """Sends each node on a graph its own model, pushed away from its honest neighbours.
+    """Sends each node on a graph its own model, pushed away from its honest neighbours. From He, Karimireddy and Jaggi
+    (2022).
 
-    From He, Karimireddy and Jaggi (2022). Node i gets xᵢ + z Σ wᵢⱼ (xᵢ - xⱼ), over the honest neighbours that it hears.
+    Node i gets xᵢ + z Σ wᵢⱼ (xᵢ - xⱼ), over the honest neighbours that it hears.
 
     Args:
         z: A number, or `search` for the z ≥ 0 that moves each node's new model furthest that way.
@@ -28,10 +29,11 @@ def dissensus(view: AttackView, *, z: NonNegative | Literal["search"] = "search"
 
 @attack(needs=_on_a_graph, pure=True, looks_back=False)
 def spectral(view: AttackView, *, z: NonNegative | Literal["search"] = "search") -> Tensor:
-    """Sends each node on a graph its own model, pushed so as to widen the graph's weakest cut.
+    """Sends each node on a graph its own model, pushed so as to widen the graph's weakest cut. From Gaucher et al.
+    (2025).
 
-    From Gaucher et al. (2025). Node i gets xᵢ + z eᵢ Σ eⱼ xⱼ, where e is the Laplacian's unit Fiedler vector. Where
-    there are several, as on a ring, it is a fixed one.
+    Node i gets xᵢ + z eᵢ Σ eⱼ xⱼ, where e is the Laplacian's unit Fiedler vector. Where there are several, as on a
+    ring, it is a fixed one.
 
     Args:
         z: A number, or `search` for the z ≥ 0 that moves each node's new model furthest that way.

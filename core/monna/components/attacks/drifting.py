@@ -15,10 +15,10 @@ _CHANCE_MARGIN = 1.163
 
 @attack("poisoned_fl", pure=True)
 class PoisonedFl(Attack):
-    """Sends updates of one fixed pattern of signs, round after round.
+    """Sends updates of one fixed pattern of signs, round after round. From Xie, Fang and Gong.
 
-    From Xie, Fang and Gong. It sees only the models, and needs thousands of rounds. The update is m = c ‖g‖ (r/‖r‖) ⊙
-    s. Here g is the models' last change, r = |g - (‖g‖/‖m‖) m| with the previous m, and the signs s are drawn once.
+    It sees only the models, and needs thousands of rounds. The update is m = c ‖g‖ (r/‖r‖) ⊙ s. Here g is the models'
+    last change, r = |g - (‖g‖/‖m‖) m| with the previous m, and the signs s are drawn once.
 
     Args:
         factor: The first c.
@@ -55,11 +55,11 @@ class PoisonedFl(Attack):
 
 @attack(pure=True)
 class Rop(Attack):
-    """Relocated orthogonal perturbation sends the previous aggregate, pushed across the models' course.
+    """Relocated orthogonal perturbation sends the previous aggregate, pushed across the models' course. From Özfatura
+    et al., and made for `centered_clipping`.
 
-    From Özfatura et al., and made for `centered_clipping`. The message is v - z q. v is the previous aggregate, or
-    among peers their mean model. q is the unit vector along the part of all-ones that is orthogonal to the update of
-    0.9 v + 0.1 μ, where μ is the honest mean.
+    The message is v - z q. v is the previous aggregate, or among peers their mean model. q is the unit vector along the
+    part of all-ones that is orthogonal to the update of 0.9 v + 0.1 μ, where μ is the honest mean.
 
     Args:
         z: A number, or `search` for the one that moves the aggregate furthest that way.

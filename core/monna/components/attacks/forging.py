@@ -120,9 +120,10 @@ def coordinate(
 
 @attack(pure=True, looks_back=False)
 def min_max(view: AttackView) -> Tensor:
-    """Sends μ - γσ, with the largest γ that keeps it as near every honest message as the two furthest apart are.
+    """Sends μ - γσ, with the largest γ that keeps it as near every honest message as the two furthest apart are. From
+    Shejwalkar and Houmansadr (2021).
 
-    From Shejwalkar and Houmansadr (2021). μ and σ are the honest mean and sample standard deviation.
+    μ and σ are the honest mean and sample standard deviation.
     """
     distances, lengths, along, size = _geometry(view)
     # The larger root of ‖x - μ + γσ‖² = diameter², for each honest x.
@@ -132,9 +133,10 @@ def min_max(view: AttackView) -> Tensor:
 
 @attack(pure=True, looks_back=False)
 def min_sum(view: AttackView) -> Tensor:
-    """Sends μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest message's.
+    """Sends μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest message's. From
+    Shejwalkar and Houmansadr (2021).
 
-    From Shejwalkar and Houmansadr (2021). μ and σ are the honest mean and sample standard deviation.
+    μ and σ are the honest mean and sample standard deviation.
     """
     distances, lengths, _, size = _geometry(view)
     return _pushed(view, ((distances.sum(1).max() - lengths.sum()) / (len(lengths) * size)).clamp(min=0).sqrt())
@@ -157,9 +159,7 @@ def _target_exists(settings: Settings, classes: int, d: int, *, target: int) -> 
 
 @attack(check=_target_exists, pure=True, looks_back=False)
 def mimic(view: AttackView, *, target: Index = 0) -> Tensor:
-    """Sends a copy of one honest message.
-
-    From Karimireddy et al. (2022).
+    """Sends a copy of one honest message. From Karimireddy et al. (2022).
 
     Args:
         target: Which of the round's honest messages it is, counted from 0.

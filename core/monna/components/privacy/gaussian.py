@@ -61,6 +61,7 @@ class Gaussian(Privacy):
         # The server sees who takes part, so sampling hides nothing from it.
         self.sampling = (exposure.population, exposure.sampled) if self.where == "server" else (1, 1)
         self.void = self._why_void(settings, protocol, has_statistics)
+        self.claims_epsilon = not self.void
         self.multiplier = self.noise_multiplier or 0.0
         if self.epsilon is not None:
             if self.void:
@@ -86,7 +87,7 @@ class Gaussian(Privacy):
             return exposure.server_leak
         if settings.uplink:
             return "a codec can lengthen an update after it was clipped"
-        if settings.senders > settings.trainers:
+        if settings.roster.forgers:
             return "attackers copy from the honest updates, and are not clipped"
         return ""
 
