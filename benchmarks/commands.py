@@ -42,7 +42,7 @@ def fill(sweep: spec.Sweep, location: Location) -> None:
     """Record every trial as finished: 172,800 points in all."""
     experiment, numbers = Experiment.open(location, sweep.name), random.Random(0)
     for planned in sweep.trials:
-        trial = planned.trial
+        trial = sweep.trial(planned)
         run = Run.open(experiment.connection, experiment.id, planned.id, planned.name, is_new=True)
         run.begin(trial.flat(), {"group": planned.group})
         for round in range(trial.eval_every, trial.rounds + 1, trial.eval_every):

@@ -106,11 +106,13 @@ def simulate(settings: dict) -> tuple[float, float]:
 
 
 def long_trials(folder: Path, count: int, seconds: float) -> list[tuple[str, str]]:
-    probe = spec.load(write_sweep(folder, "probe", LONG.format(rounds=400), 1)).trials[0].trial
+    probing = spec.load(write_sweep(folder, "probe", LONG.format(rounds=400), 1))
+    probe = probing.trial(probing.trials[0])
     start, end = [simulate(probe.settings()) for _ in range(2)][-1]
     file = write_sweep(folder, "long", LONG.format(rounds=round(400 * seconds / (end - start))), count)
     with multiprocessing.get_context("spawn").Pool(WORKERS) as pool:
-        spans = pool.map(simulate, [planned.trial.settings() for planned in spec.load(file).trials], chunksize=1)
+        sweep = spec.load(file)
+        spans = pool.map(simulate, [sweep.trial(planned).settings() for planned in sweep.trials], chunksize=1)
     bare = max(end for _, end in spans) - min(start for start, _ in spans)
     each = statistics.mean(end - start for start, end in spans)
     run = launch(file)

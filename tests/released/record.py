@@ -102,7 +102,8 @@ def record_sweep():
         project = store.unpacked(Path(folder))
         rows = project.rows()
         unfinished = {row["trial_id"] for row in rows if row["status"] in ("interrupted", "failed")}
-        trials = {planned.id: planned.trial for planned in spec.load(project.file).trials if planned.id in unfinished}
+        sweep = spec.load(project.file)
+        trials = {planned.id: sweep.trial(planned) for planned in sweep.trials if planned.id in unfinished}
         found = {"rows": rows, "histories": store.histories(project), "accuracy": store.accuracy_table(project)}
         write(RECORDED / "store.json", found | {"undisturbed": outcomes(trials)})
     monna.plugins.use([])

@@ -53,7 +53,8 @@ def test_the_report_has_the_recorded_table(project, uncorrected):
 
 
 def test_a_finished_trial_gives_its_models_back(project):
-    trials = {planned.id: planned.trial for planned in spec.load(project.file).trials}
+    sweep = spec.load(project.file)
+    trials = {planned.id: sweep.trial(planned) for planned in sweep.trials}
     for row in STORED["rows"]:
         if row["status"] in ("finished", "diverged"):
             (file,) = project.checkpoints(row["run_id"])

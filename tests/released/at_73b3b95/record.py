@@ -51,7 +51,8 @@ def record_sweeps():
         record_store.run_until_stalled(project)
         rows = project.rows()
         unfinished = {row["trial_id"] for row in rows if row["status"] == "interrupted"}
-        trials = {planned.id: planned.trial for planned in spec.load(project.file).trials if planned.id in unfinished}
+        sweep = spec.load(project.file)
+        trials = {planned.id: sweep.trial(planned) for planned in sweep.trials if planned.id in unfinished}
         found["sweep"] = {"rows": rows, "histories": store.histories(project), "undisturbed": record.outcomes(trials)}
         record_store.pack(project, SOURCES, ARCHIVE)
     # With all digits, since these are read back and not computed again.

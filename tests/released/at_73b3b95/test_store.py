@@ -6,7 +6,7 @@ import pytest
 import safetensors.torch
 
 from monna_sweeps.spec.document import dumped
-from monna_sweeps.spec.sweep import content_of
+from monna_sweeps.spec.file import read
 from tests.released import store
 from tests.released.at_73b3b95.recorded_files import ARCHIVE, recorded
 from tests.released.old_defaults import spelt_out
@@ -25,7 +25,7 @@ def project(tmp_path):
 
 
 def spell_out(project):
-    content = content_of(project.file, [])
+    content = read(project.file, []).content
     content["methods"] = {label: spelt_out(method) for label, method in content["methods"].items()}
     project.file.write_bytes(dumped(content))
 
