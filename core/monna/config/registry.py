@@ -126,10 +126,6 @@ class Kind(Generic[S]):
         load_built_ins()
         return ChainMap(self.own, self.built_ins)
 
-    @property
-    def displaced(self) -> dict[str, Entry[S]]:
-        return {name: entry for name, entry in self.built_ins.items() if self.is_hidden(name)}
-
     def is_hidden(self, name: str) -> bool:
         """Whether a component of the user's has taken the name of a built-in."""
         load_built_ins()
