@@ -10,6 +10,12 @@ def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(backends, "for_cpu", Plain)
 
 
+@pytest.fixture(params=["plain torch", pytest.param("kernels", marks=pytest.mark.slow)])
+def in_float64(request, monkeypatch):
+    """No trial computes in float64, and compiling the kernels for it takes longer than all tests that do."""
+    monkeypatch.setenv("MONNA_KERNELS", "on" if request.param == "kernels" else "off")
+
+
 @pytest.fixture(params=["kernels", "gpu path"])
 def either_path(request, monkeypatch):
     monkeypatch.setenv("MONNA_KERNELS", "on")

@@ -53,9 +53,12 @@ def test_a_bound_applies_to_what_reaches_the_rule():
         monna.aggregate("trimmed_mean", torch.eye(8), f=2, pre_aggregators=["bucketing"])
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64])
-def test_any_dtype_and_layout(dtype):
-    x = torch.tensor([[1, 2, 9], [4, 6, 8]], dtype=dtype).T
-    result = monna.aggregate("median", x)
-    assert result.tolist() == [2, 6]
-    assert result.dtype == (dtype if dtype.is_floating_point else torch.float32)
+@pytest.mark.parametrize(("given", "returned"), [(torch.float16, torch.float16), (torch.int64, torch.float32)])
+def test_vectors_of_another_type_and_layout(given, returned):
+    result = monna.aggregate("median", torch.tensor([[1, 2, 9], [4, 6, 8]], dtype=given).T)
+    torch.testing.assert_close(result, torch.tensor([2, 6], dtype=returned), atol=0, rtol=0)
+
+
+def test_vectors_in_float64_keep_their_digits(in_float64):
+    vectors = torch.tensor([[1], [1 + 1e-12], [9]], dtype=torch.float64)
+    assert monna.aggregate("median", vectors).item() == 1 + 1e-12

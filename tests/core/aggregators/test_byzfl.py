@@ -11,7 +11,7 @@ K, F = 11, 2
 
 
 @pytest.fixture(params=range(3))
-def x(request):
+def x(request, in_float64):
     rng = np.random.default_rng(request.param)
     return rng.normal(size=(K, 30)) * rng.uniform(0.5, 3, size=(K, 1))
 

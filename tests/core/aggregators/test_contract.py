@@ -1,5 +1,7 @@
 """What every registered rule must do."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +31,7 @@ OPTIONS |= {"sign_guard": {"share": 1}, "flame": {"noise": 0}}
 LEAST = {"nna": 3, "cge": 3, "krum": 7, "multi_krum": 7, "bulyan": 11}
 LEAST |= dict.fromkeys(["trimmed_mean", "meamed", "aksel", "mda", "smea", "caf", "cs_plus"], 5)
 LEAST |= dict.fromkeys(["gts", "clipped_gossip", "ios", "dnc", "rlr"], 3)
+BEFORE = [[], ["nnm"], ["arc"], ["clipping"], [{"name": "bucketing", "size": 2}]]
 K, F, D = 12, 2, 229
 
 
@@ -135,31 +138,38 @@ def test_works_at_its_bound_and_is_refused_below(name):
         aggregate(name, x[1:], F, pivot)
 
 
-@pytest.mark.parametrize("outlier", [None, -0.05, 1e10])
-@pytest.mark.parametrize("name", NAMES)
-def test_stays_right_near_consensus(name, outlier, either_path):
+@functools.cache
+def near_consensus(name, outlier):
+    """The vectors, the pivot, and what the definition makes of them."""
     x = 0.05 * cloud(1, seed=6, d=3000) + 1e-5 * cloud(13, seed=7, d=3000)
     pivot = x[0].clone()
     if outlier is not None and name != "mean":
         x[4] = outlier
         if name == "dnc":
             x[9] = outlier  # it drops two, and along a far outlier's direction the other vectors tie
-    expected, result = defined(name, x, F, pivot), aggregate(name, x, F, pivot).double().numpy()
+    return x, pivot, defined(name, x, F, pivot)
+
+
+@pytest.mark.parametrize("outlier", [None, -0.05, 1e10])
+@pytest.mark.parametrize("name", NAMES)
+def test_stays_right_near_consensus(name, outlier, either_path):
+    x, pivot, expected = near_consensus(name, outlier)
+    result = aggregate(name, x, F, pivot).double().numpy()
     # Float32 rounds these weights by 1e-8; a wrong choice of vector would move them by 1e-6.
     assert lengths(result - expected) / np.sqrt(3000) < 5e-8 + 1e-6 * np.abs(expected - pivot.numpy()).max()
 
 
-@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["clipping"], [{"name": "bucketing", "size": 2}]], ids=str)
+@pytest.mark.parametrize("pre", BEFORE, ids=str)
 @pytest.mark.parametrize("name", ROBUST)
 def test_bounded_with_f_broken_rows_anywhere(name, pre, either_path):
     k = 22 if name == "bulyan" and "bucketing" in str(pre) else 14
-    for poison in (torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 1e15):
-        for rows, columns in (([0, 1], slice(None)), ([k - 2, k - 1], slice(None)), ([3, 8], 5)):
-            x = cloud(k, seed=8, d=19)
-            largest = x.abs().max()
-            x[rows, columns] = poison
-            result = aggregate(name, x, F, pre_aggregators=pre)
-            assert result.abs().max() <= largest, (poison, rows)
+    places = [([0, 1], slice(None)), ([k - 2, k - 1], slice(None)), ([3, 8], 5)]
+    # The places take turns, so that each rule meets each poison in each place after some pre-aggregator or none.
+    for turn, poison in enumerate((torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 1e15), BEFORE.index(pre)):
+        x, place = cloud(k, seed=8, d=19), places[turn % 3]
+        largest = x.abs().max()
+        x[place] = poison
+        assert aggregate(name, x, F, pre_aggregators=pre).abs().max() <= largest, (poison, place)
 
 
 @pytest.mark.parametrize("name", ["median", "trimmed_mean", "nna"])

@@ -162,12 +162,15 @@ def test_flames_noise_has_the_stated_deviation_and_differs_by_seed():
     assert abs(torch.cosine_similarity(first, second, 0)) < 0.05
 
 
-def test_fltrust_and_rlr_by_hand():
+def test_fltrust_by_hand():
     x = torch.tensor([[3.0, 4], [1e-6, 0], [-5, 1]])
     # Cosines 0.6, 1 and none; each is scaled to length 2.
     expected = (0.6 * torch.tensor([1.2, 1.6]) + torch.tensor([2.0, 0])) / 1.6
     torch.testing.assert_close(monna.aggregate("fltrust", x, trusted_update=[2.0, 0]), expected)
     assert monna.aggregate("fltrust", -x[:2], trusted_update=[2.0, 0]).tolist() == [0, 0]
+
+
+def test_rlr_by_hand():
     x = torch.tensor([[1.0, 1, 1], [2, 2, 0], [3, -9, 2]])
     assert monna.aggregate({"name": "rlr", "threshold": 2}, x).tolist() == [2, 2, 1]
     assert monna.aggregate({"name": "rlr", "threshold": 3}, x).tolist() == [2, 2, -1]

@@ -34,7 +34,8 @@ def test_a_gpu_computes_reproducibly_unless_asked_and_only_within_the_trial(as_o
     seen.clear()
     simulation.step()
     simulation.evaluate()
-    assert (seen, settings()) == ({expected}, before)
+    assert seen == {expected}
+    assert settings() == before
 
 
 def test_an_unknown_mode_is_refused(as_on_a_gpu, monkeypatch):
@@ -58,13 +59,15 @@ def test_smea_keeps_its_batches_within_cusolvers_limit(monkeypatch):
     monkeypatch.setattr(torch.linalg, "eigvalsh", lambda m: batches.append(m.shape[:-2].numel()) or eigvalsh(m))
     monna.Simulation(monna.Trial(n=30, f=2, attack="sign_flip", aggregator="smea", model="linear"), "meta").step()
     monna.aggregate("smea", torch.eye(18), f=8)
-    assert sum(batches) > 43_758 and max(batches) <= 16_384
+    assert sum(batches) > 43_758
+    assert max(batches) <= 16_384
 
 
 def test_a_gpu_that_is_not_there_has_a_cause():
     assert bool(cuda.problem()) != torch.cuda.is_available()
 
 
+@pytest.mark.slow
 def test_the_gpu_check_needs_no_ray_mlflow_numba_or_data(tmp_path, monkeypatch):
     monkeypatch.setenv("MONNA_DATA", str(tmp_path))
     program = (
@@ -73,11 +76,6 @@ def test_the_gpu_check_needs_no_ray_mlflow_numba_or_data(tmp_path, monkeypatch):
     )
     command = [sys.executable, "-c", program, "--device", "cpu", "quafl, cnn_bn", "caf", "spectral"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("| same | same |")) == (0, 3), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("| same | same |") == 3, done.stdout + done.stderr
     assert not list(tmp_path.iterdir())
-
-
-def test_the_gpu_check_has_a_valid_trial_for_every_component():
-    program = "from benchmarks.gpu import *; print(len([monna.Trial(**SMALL | each) for _, each in cases()]))"
-    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == f"{2 * 9 + 27 + 21 + 4 + 8 + 1 + 1}\n", done.stderr

@@ -6,7 +6,8 @@ import torch
 import monna
 from benchmarks import gpu
 
-CASES = {name: settings for name, settings in gpu.cases() if name not in gpu.NOISY}
+EVERY_CASE = dict(gpu.cases())
+CASES = {name: settings for name, settings in EVERY_CASE.items() if name not in gpu.NOISY}
 # Their results jump at a tie, or at a change of sign.
 JUMPY = ["spectral", "dissensus", "ascent", "foe", "bulyan", "rlr", "sign_guard"]
 
@@ -29,6 +30,11 @@ def distance_of_a_device(name, error, monkeypatch):
     monkeypatch.setenv("MONNA_KERNELS", "off")
     monkeypatch.setattr(gpu, "on", inexact)
     return gpu.distance_from_cpu("cpu", monna.Trial(**gpu.SMALL | CASES[name]), gpu.made_up((1, 8, 8), 1437, 360))
+
+
+@pytest.mark.parametrize("name", EVERY_CASE)
+def test_each_case_is_a_valid_trial(name):
+    monna.Trial(**gpu.SMALL | EVERY_CASE[name])
 
 
 @pytest.mark.parametrize(

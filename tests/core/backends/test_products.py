@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from llvmlite import binding
+from numba.core.registry import cpu_target
 
 from monna.backends.cpu import compiling, products
 
@@ -33,9 +33,9 @@ def test_the_centred_gram(m, d):
     np.testing.assert_allclose(found, rows @ rows.T, rtol=0, atol=1e-6 * d + 1e-6)
 
 
-@pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="Numba compiles for another processor")
-def test_numba_s_private_interface_still_tells_the_processor():
-    assert compiling.has_avx512() == binding.get_host_cpu_features().get("avx512f", False)
+def test_the_tiles_are_for_the_processor_that_numba_keeps_its_cache_for():
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    assert compiling.has_avx512() == ("+avx512f" in features.split(","))
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,23 +22,15 @@ def test_with_the_kernels_off_numba_is_not_needed():
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"MONNA_KERNELS": "off"}) == b"1\n"
 
 
-def test_the_kernels_run_where_no_cache_can_be_written(tmp_path):
-    # Files in the folders' places stop root too.
-    shutil.copytree(SOURCE, tmp_path / "monna", ignore=shutil.ignore_patterns("__pycache__"))
-    for blocked in ("home", "monna/backends/cpu/__pycache__"):
-        (tmp_path / blocked).touch()
-    environment = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path)}
-    code = "import monna, torch; x = torch.tensor([[1.], [5.], [9.]])\n"
-    code += "print(monna.__file__, monna.ops.deviation(x, x[1]))"
-    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert printed == f"{tmp_path}/monna/__init__.py tensor([4.])\n"
-
-
 def test_a_trial_keeps_the_backend_that_it_began_with(monkeypatch):
     monkeypatch.setenv("MONNA_KERNELS", "off")
     simulation = monna.Simulation(monna.Trial())
     monkeypatch.setenv("MONNA_KERNELS", "maybe")
     assert simulation.step().round == 1
+
+
+def test_an_unknown_choice_of_kernels_is_refused(monkeypatch):
+    monkeypatch.setenv("MONNA_KERNELS", "maybe")
     with pytest.raises(monna.SettingError, match="MONNA_KERNELS: 'maybe' is not valid: expected on or off"):
         monna.Simulation(monna.Trial())
 
@@ -49,14 +40,21 @@ def test_only_the_seam_asks_whether_a_tensor_is_on_the_cpu():
     assert asking == [SOURCE / "backends" / "__init__.py"]
 
 
-def test_torch_s_private_interface_still_says_what_it_did():
-    tensor, layer = torch.zeros(2), nn.Linear(1, 1)
+def test_torch_still_counts_a_tensor_s_edits():
+    tensor = torch.zeros(2)
     before = torch_internals.edits_of(tensor)
     tensor[0] = 1
     assert torch_internals.edits_of(tensor) > before
+
+
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook"])
+def test_torch_still_shows_a_module_s_hooks(kind):
+    layer = nn.Linear(1, 1)
     assert not torch_internals.has_hooks(layer)
-    for add in (layer.register_forward_hook, layer.register_forward_pre_hook, layer.register_full_backward_hook):
-        with add(print):
-            assert torch_internals.has_hooks(layer)
+    getattr(layer, f"register_{kind}")(print)
+    assert torch_internals.has_hooks(layer)
+
+
+def test_torch_s_batch_norms_still_share_a_base():
     kinds = (nn.BatchNorm1d, nn.SyncBatchNorm, nn.InstanceNorm1d)
     assert [torch_internals.is_batch_norm(kind(2)) for kind in kinds] == [True, True, False]

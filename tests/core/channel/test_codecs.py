@@ -80,10 +80,14 @@ def test_linear_after_hadamard(x, bits):
     assert (norms(decoded - x) <= norms(x) * math.sqrt(2 * x.shape[1]) / (2**bits - 1)).all()
 
 
-def test_hadamard_is_the_orthonormal_transform_and_tames_a_spike():
+def test_hadamard_is_the_orthonormal_transform():
     for size in (1, 2, 32, 64, 2048):
         x = normal(2, size)
         np.testing.assert_allclose(hadamard(x), x.numpy() @ scipy.linalg.hadamard(size) / size**0.5, atol=1e-5)
+
+
+def test_hadamard_tames_a_spike():
+    x = normal(2, 2048)
     x[:, 0] = 100
     errors = [norms(sent({"name": "linear", "bits": 4, "hadamard": flag}, x) - x) for flag in (False, True)]
     assert (errors[1] < errors[0] / 3).all()

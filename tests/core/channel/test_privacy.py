@@ -70,6 +70,12 @@ def test_skipping_high_orders_leaves_epsilon_as_it_is(noise, sampled, rounds):
     assert accounting.epsilon(noise, rounds, 1e-5, 5000, sampled) == pytest.approx(min(bounds), rel=1e-12)
 
 
+def test_a_plug_in_that_has_taken_the_name_mean_gets_no_epsilon_for_server_noise():
+    monna.aggregator("mean")(lambda vectors: vectors[0])
+    with pytest.raises(monna.SettingError, match=r"cannot be guaranteed.*plain mean"):
+        monna.Trial(protocol=UNIFORM, aggregator="mean", privacy={"clip": 1, "epsilon": 1, "where": "server"}).check()
+
+
 def test_a_budget_is_spent_over_the_whole_run_and_survives_a_resume():
     trial = monna.Trial(rounds=6, privacy={"clip": 1, "epsilon": 3})
     first, second = monna.Simulation(trial), monna.Simulation(trial)
@@ -78,7 +84,11 @@ def test_a_budget_is_spent_over_the_whole_run_and_survives_a_resume():
     metrics = second.advance()
     assert 2.99 < metrics["epsilon"] <= 3
     assert metrics["epsilon"] == pytest.approx(accountant(dp.GaussianDpEvent(metrics["noise_multiplier"] / 2), 6))
-    assert trial.id != monna.Trial(rounds=7, privacy={"clip": 1, "epsilon": 3}).id
+
+
+def test_under_a_budget_more_rounds_make_a_new_trial():
+    shorter, longer = (monna.Trial(rounds=rounds, privacy={"clip": 1, "epsilon": 3}) for rounds in (6, 7))
+    assert shorter.id != longer.id
 
 
 @pytest.mark.parametrize(

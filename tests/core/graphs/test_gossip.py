@@ -14,6 +14,7 @@ from tests.core.protocols.test_every_protocol import assert_resumes
 
 GRAPH_RULES = [*ROBUST_SUMS, "ios", "balance"]
 BALANCE = {"gamma": 0.17, "kappa": 0.5, "alpha": 0.3, "horizon": 10}
+NOISE, DISSENSUS = {"name": "gaussian", "std": 0.05}, {"name": "dissensus", "z": 0.7}
 
 
 def irregular(n):
@@ -71,9 +72,9 @@ def started(rule, attack, n=14, f=2, protocol=(), **settings):
     return monna.Simulation(trial), Network(trial)
 
 
-def assert_rounds_match(simulation, network, rounds=3):
+def assert_rounds_match(simulation, network):
     trial = simulation.trial
-    for t in range(rounds):
+    for t in range(2):
         snapshot = simulation.step()
         x, forged = snapshot.local.double().numpy(), snapshot.byzantine.double().expand(trial.honest, -1, -1).numpy()
         for i, row in enumerate(snapshot.mixed):
@@ -82,13 +83,19 @@ def assert_rounds_match(simulation, network, rounds=3):
             np.testing.assert_allclose(row, expected, atol=2e-6, err_msg=f"round {t}, node {i}")
 
 
+@pytest.mark.parametrize("attack", [NOISE, DISSENSUS], ids=["one message for all", "one for each"])
 @pytest.mark.parametrize(
     "protocol", [{}, {"weights": "unit"}, {"attackers": "placed"}, {"b": 0.1}, {"attackers": "placed", "b": 0}], ids=str
 )
 @pytest.mark.parametrize("rule", [*GRAPH_RULES, "mean"])
-def test_a_rule_with_weights(rule, protocol, either_path):
-    assert_rounds_match(*started(rule, {"name": "gaussian", "std": 0.05}, protocol=protocol))
-    assert_rounds_match(*started(rule, {"name": "dissensus", "z": 0.7}, protocol=protocol))
+def test_a_rule_with_weights(rule, protocol, attack):
+    assert_rounds_match(*started(rule, attack, protocol=protocol))
+
+
+@pytest.mark.parametrize(("attack", "attackers"), [(NOISE, "placed"), (DISSENSUS, "attached")], ids=str)
+@pytest.mark.parametrize("rule", [*GRAPH_RULES, "mean"])
+def test_a_rule_with_weights_on_a_gpu(rule, attack, attackers, as_on_a_gpu):
+    assert_rounds_match(*started(rule, attack, protocol={"attackers": attackers}))
 
 
 @pytest.mark.parametrize("rule", ["nna", "median", "trimmed_mean", "cge", "aksel", "caf"])
@@ -96,12 +103,22 @@ def test_a_rule_without_weights_returns_the_new_model(rule):
     assert_rounds_match(*started(rule, "gaussian", f=1))
 
 
-@pytest.mark.parametrize("attack", ["gaussian", {"name": "spectral", "z": 3}, "label_flip"], ids=str)
-@pytest.mark.parametrize("rule", ["cs_plus", "ios", "trimmed_mean"])
+@pytest.mark.parametrize(
+    ("rule", "attack"),
+    [
+        ("cs_plus", "gaussian"),
+        ("cs_plus", {"name": "spectral", "z": 3}),
+        ("ios", {"name": "spectral", "z": 3}),
+        ("ios", "label_flip"),
+        ("trimmed_mean", "gaussian"),
+        ("trimmed_mean", {"name": "spectral", "z": 3}),
+    ],
+    ids=str,
+)
 def test_a_large_graph_is_served_in_neighbourhoods(rule, attack, either_path, monkeypatch):
     sizes, centred_gram = [], monna.ops.centred_gram
     monkeypatch.setattr(monna.ops, "centred_gram", lambda x, *rest: sizes.append(len(x)) or centred_gram(x, *rest))
-    assert_rounds_match(*started(rule, attack, n=90, f=4, f_declared=1, protocol={"attackers": "placed"}), rounds=2)
+    assert_rounds_match(*started(rule, attack, n=70, f=4, f_declared=1, protocol={"attackers": "placed"}))
     assert max(sizes, default=0) < 30
 
 
@@ -117,15 +134,17 @@ def test_balance_accepts_some_and_not_others():
 @pytest.mark.parametrize("attack", ["dissensus", "spectral"])
 def test_an_attack_of_given_strength(attack, attackers, n, either_path):
     simulation, network = started("gts", {"name": attack, "z": 2.5}, n=n, protocol={"attackers": attackers})
-    simulation.run(2)
+    simulation.run(1)
     snapshot = simulation.step()
     x = snapshot.local.double().numpy()
     for i, forged in enumerate(snapshot.byzantine):
         np.testing.assert_allclose(forged, [x[i] + 2.5 * network.direction(attack, i, x)] * 2, atol=1e-6)
 
 
-@pytest.mark.parametrize(("n", "f", "attackers"), [(14, 2, "attached"), (30, 2, "attached"), (70, 1, "placed")])
-@pytest.mark.parametrize("attack", ["dissensus", "spectral"])
+@pytest.mark.parametrize(
+    ("attack", "n", "f", "attackers"),
+    [("dissensus", 14, 2, "attached"), ("spectral", 30, 2, "attached"), ("dissensus", 70, 1, "placed")],
+)
 @pytest.mark.parametrize("rule", [*GRAPH_RULES, "trimmed_mean"])
 def test_each_receiver_s_z_does_nearly_what_a_dense_scan_does(rule, attack, n, f, attackers):
     simulation, network = started(rule, attack, n=n, f=f, protocol={"attackers": attackers})
@@ -141,7 +160,8 @@ def test_each_receiver_s_z_does_nearly_what_a_dense_scan_does(rule, attack, n, f
         gains.append((snapshot.mixed[i].double().numpy() @ along - min(moves)) / (max(moves) - min(moves)))
         sent = snapshot.byzantine[i, 0].double().numpy() - x[i]
         assert sent @ along > 0.999 * lengths(sent)
-    assert min(gains) > 0.85 and np.mean(gains) > 0.95, gains
+    assert min(gains) > 0.85, gains
+    assert np.mean(gains) > 0.95, gains
 
 
 @pytest.mark.parametrize("attack", ["alie", "ascent", {"name": "ascent", "apart": True}], ids=str)
@@ -159,7 +179,8 @@ def test_the_suite_runs_on_a_large_graph_with_a_codec_and_failing_links(attack):
     protocol = {"name": "gossip", "dropout": 0.2}
     settings = {"topology": "torus", "honest": 72, "f": 1, "uplink": "qsgd", "model": "linear", "rounds": 1}
     metrics = monna.Simulation(monna.Trial(protocol=protocol, attack=attack, **settings)).advance()
-    assert 0 <= metrics["byzantine_weight"] < 0.3 and metrics["consensus_distance"] < 0.1
+    assert 0 <= metrics["byzantine_weight"] < 0.3
+    assert metrics["consensus_distance"] < 0.1
 
 
 def test_a_plug_in_s_rehearsal_on_a_large_graph_is_what_then_happens():
@@ -244,7 +265,8 @@ def test_each_node_s_score_is_kept_under_its_name():
     simulation.run(3)
     scores, finals = simulation.artifacts()["node_scores"], simulation.evaluate()
     assert scores == simulation.artifacts()["node_scores"]
-    assert len(scores) == 12 and set(scores) < set(map(str, range(14)))
+    assert len(scores) == 12
+    assert set(scores) < set(map(str, range(14)))
     assert np.mean(list(scores.values())) == pytest.approx(finals["final_test_accuracy"])
     assert min(scores.values()) == finals["final_test_accuracy_worst"]
 

@@ -222,7 +222,8 @@ def test_a_bad_graph_file(name, text, message, tmp_path):
 
 
 def test_an_edited_edge_list_is_read_again(tmp_path):
-    assert (len(listed(tmp_path, CLEAN).links), len(listed(tmp_path, CLEAN + "1 3\n").links)) == (5, 6)
+    assert len(listed(tmp_path, CLEAN).links) == 5
+    assert len(listed(tmp_path, CLEAN + "1 3\n").links) == 6
 
 
 def test_a_header_of_numbers_has_to_be_declared(tmp_path):
@@ -230,8 +231,11 @@ def test_a_header_of_numbers_has_to_be_declared(tmp_path):
     assert len(graph_on({"name": "edges", "path": tmp_path / "path.csv", "header": True}, n=4).links) == 3
 
 
-def test_weights_that_tell_and_a_b_that_nothing_reads_are_noted():
+def test_weights_that_give_the_attackers_away_are_noted():
     monna.aggregator("mine")(lambda vectors: vectors.mean(0))
     assert "always a node's heaviest" in trial_on("erdos_renyi", f=1, aggregator="mine").notes()[0]
     assert trial_on("ring", f=1, aggregator="mine").notes() == []
+
+
+def test_a_b_that_the_rule_does_not_read_is_noted():
     assert trial_on("ring", {"b": 1}, aggregator="ios").notes()[0].startswith("ios does not read `protocol.b`")

@@ -181,7 +181,8 @@ def test_constant_buffers_keep_the_checkpoint_s_format(constant, persistent, sta
     simulation = monna.Simulation(monna.Trial(model=registered(module), n=2))
     simulation.run(2)
     saved = simulation.state_dict()["statistics"]
-    assert (saved.shape, saved.dtype) == ((2, statistics), torch.float32)
+    assert saved.shape == (2, statistics)
+    assert saved.dtype == torch.float32
 
 
 def fill_once(module, x):

@@ -43,12 +43,16 @@ def odd_blocks():
     )
 
 
-def unpooled(dropout=False):
+def with_dropout():
     return nn.Sequential(
         *(nn.Conv2d(3, 5, 3, padding=1), nn.ReLU(), nn.Conv2d(5, 17, 2), nn.ReLU()),
-        *(nn.Conv2d(17, 3, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), *[nn.Dropout()] * dropout),
-        *(nn.Linear(36, 9), nn.ReLU(), *[nn.Dropout(0.3)] * dropout, nn.Linear(9, 4)),
+        *(nn.Conv2d(17, 3, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout()),
+        *(nn.Linear(36, 9), nn.ReLU(), nn.Dropout(0.3), nn.Linear(9, 4)),
     )
+
+
+def unpooled():
+    return nn.Sequential(*(layer for layer in with_dropout() if type(layer) is not nn.Dropout))
 
 
 def strided():
@@ -139,7 +143,7 @@ def test_the_probe_tells_what_vmap_can_batch(build, expected):
 def test_the_kernels_under_dropout_equal_autograd_with_the_same_masks():
     torch.manual_seed(0)
     x, y = torch.randn(3, 6, 3, 9, 11), torch.randint(4, (3, 6))
-    flat, batch = FlatModel(unpooled(True), x[0, :2], CPU), Batch(x, y, np.array([6, 2, 5]), np.arange(3), Key("0"))
+    flat, batch = FlatModel(with_dropout(), x[0, :2], CPU), Batch(x, y, np.array([6, 2, 5]), np.arange(3), Key("0"))
     models, way = flat.initial + 0.05 * torch.randn(3, len(flat.initial)), gradients.gradients_for(flat, x[0, :2])
     assert type(way) is gradients.WithDropout
     stepped, expected = models.clone(), torch.empty_like(models)

@@ -80,7 +80,8 @@ def test_one_logit_is_scored_as_scikit_learn_scores_it(zeros):
 
 def test_a_diverged_trial_with_one_logit_scores_as_a_guess_between_two_classes(zeros):
     metrics = finals(trial_with(ONE_LOGIT["dense"], dataset=zeros, f=1, attack="nan", aggregator="mean"))
-    assert (metrics["final_test_accuracy"], metrics["final_test_loss"]) == (0.5, math.log(2))
+    assert metrics["final_test_accuracy"] == 0.5
+    assert metrics["final_test_loss"] == math.log(2)
 
 
 @pytest.mark.parametrize("attack", ["label_flip", {"name": "backdoor", "target": 1}, "ascent"], ids=str)

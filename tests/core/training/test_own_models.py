@@ -103,7 +103,8 @@ def test_googlenet_trains_on_its_logits():
     monna.dataset("photos")(lambda: monna.Data(x, y, x, y))
     trial = trial_with(lambda: torchvision.models.googlenet(num_classes=2, init_weights=False), dataset="photos", n=1)
     snapshot = monna.Simulation(trial).step()
-    assert snapshot.losses.isfinite().all() and snapshot.gradients[0, -2:].abs().min() > 0
+    assert snapshot.losses.isfinite().all()
+    assert snapshot.gradients[0, -2:].abs().min() > 0
 
 
 def test_a_shard_of_one_example_is_refused_where_batch_norm_needs_two():
@@ -183,14 +184,17 @@ def test_what_fails_only_in_training_is_refused_at_plan_time():
         def forward(self, x):
             return super().forward(x.flatten(1 + 2 * self.training))
 
+    monna.model("shy")(lambda shape, classes: Shy(64, classes))
+    with pytest.raises(monna.SettingError, match="shy fails in training"):
+        monna.Trial(model="shy").check()
+
+
+def test_a_loss_with_no_gradient_is_refused_at_plan_time():
     @monna.task
     class Counting(monna.Task):
         def loss(self, outputs, y):
             return (outputs.argmax(1) != y).float()
 
-    monna.model("shy")(lambda shape, classes: Shy(64, classes))
-    with pytest.raises(monna.SettingError, match="shy fails in training"):
-        monna.Trial(model="shy").check()
     with pytest.raises(monna.SettingError, match=r"counting fails: .* does not require grad"):
         monna.Trial(task="counting").check()
 
@@ -208,4 +212,5 @@ def test_a_score_that_refuses_nan_lets_the_trial_diverge():
     simulation = monna.Simulation(monna.Trial(task="auc", lr=1e4, momentum=0, eval_every=1))
     while not simulation.finished:
         simulation.advance()
-    assert (simulation.diverged, simulation.evaluate()["final_test_auc"]) == (True, -torch.inf)
+    assert simulation.diverged
+    assert simulation.evaluate()["final_test_auc"] == -torch.inf

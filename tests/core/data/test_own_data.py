@@ -39,11 +39,16 @@ def test_natural_gives_each_node_one_client_less_its_share_of_validation(source,
     assert held == {"ann": 80, "bo": 48, "cy": 24, "di": 7, "ed": 1}
 
 
-def test_natural_with_another_number_of_nodes(tmp_path):
+def test_natural_gives_fewer_nodes_several_whole_clients(tmp_path):
     fewer = npz_trial(tmp_path, {"client_train": WRITERS}, partition="natural", n=2)
     first, second = (set(WRITERS[shard]) for shard in shards_of(fewer))
-    assert (len(first), len(second), first & second) == (3, 2, set())
+    assert len(first) == 3
+    assert len(second) == 2
+    assert first & second == set()
     assert "5 clients for 2 nodes" in fewer.notes()[0]
+
+
+def test_natural_refuses_more_nodes_than_clients(tmp_path):
     with pytest.raises(monna.SettingError, match="5 clients, too few"):
         npz_trial(tmp_path, {"client_train": WRITERS}, partition="natural", n=6).check()
 
@@ -89,7 +94,8 @@ def test_a_flip_to_a_class_that_nobody_has_is_refused(labels, tmp_path):
 def test_tokens_can_be_left_as_they_are(tmp_path):
     tokens = np.arange(1200, dtype=np.uint16).reshape(200, 3, 2)
     data = npz_trial(tmp_path, {"x_train": tokens, "x_test": tokens}, {"standardise": False}).load_data()
-    assert (data.train_x.dtype, data.train_x.tolist()) == (torch.int64, tokens.tolist())
+    assert data.train_x.dtype == torch.int64
+    assert data.train_x.tolist() == tokens.tolist()
 
 
 def test_image_folders_must_agree_on_their_classes(tmp_path):
@@ -117,7 +123,12 @@ def test_a_dataset_that_draws_is_warned_of():
 def test_data_frames_work():
     frame, series = pd.DataFrame(X.numpy(), index=range(5, 205)), pd.Series(Y.numpy(), index=range(5, 205))
     data = trial_on(monna.Data(frame, series, frame, series)).load_data()
-    assert torch.equal(data.train_x, X) and torch.equal(data.test_y, Y)
+    assert torch.equal(data.train_x, X)
+    assert torch.equal(data.test_y, Y)
+
+
+def test_a_data_frame_with_text_is_refused():
+    frame, series = pd.DataFrame(X.numpy()), pd.Series(Y.numpy())
     with pytest.raises(monna.SettingError, match="train_x of monna.Data is a DataFrame"):  # noqa: RUF043
         monna.Data(frame.assign(name="a"), series, frame.assign(name="a"), series)
 
@@ -188,6 +199,12 @@ def test_augmentation_is_drawn_afresh_and_resumes(settings):
     assert len(torch.cat(rounds).unique(dim=0)) == 4
     assert len(rounds[0][0].unique(dim=0)) >= 8
     assert_resumes(trial)
+
+
+def test_augment_refuses_a_plug_in_that_has_taken_the_name_crop():
+    monna.augmentation("crop")(lambda image: image)
+    with pytest.raises(monna.SettingError, match="whose name a plug-in has taken"):
+        monna.Simulation(monna.Trial(dataset={"name": "digits", "augment": True}))
 
 
 def test_an_augmentation_that_cannot_work_is_refused_at_plan_time(tmp_path):

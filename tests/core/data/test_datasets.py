@@ -44,7 +44,8 @@ def test_idx_files_under_a_torchvision_root(name, folder, tmp_path, monkeypatch)
         )
     monkeypatch.setenv("MONNA_DATA", str(tmp_path))
     data = monna.Trial(dataset=name).load_data()
-    assert (data.train_x.shape, data.test_y.tolist()) == ((30, 1, 28, 28), list(range(10)))
+    assert data.train_x.shape == (30, 1, 28, 28)
+    assert data.test_y.tolist() == list(range(10))
     assert_standardised(data.train_x)
 
 
@@ -84,7 +85,8 @@ def npz_trial(path, shape=(5,), **replaced):
 @pytest.mark.parametrize(("saved", "loaded"), [((5,), (5,)), ((6, 7), (1, 6, 7)), ((6, 7, 3), (3, 6, 7))])
 def test_npz(saved, loaded, tmp_path):
     trial = npz_trial(tmp_path / "a.npz", saved, y_test=(np.arange(40.0) % 3)[:, None])
-    assert (trial.load_data().facts.shape, trial.load_data().facts.classes) == (loaded, 3)
+    assert trial.load_data().facts.shape == loaded
+    assert trial.load_data().facts.classes == 3
     assert_standardised(trial.load_data().train_x)
     assert monna.Simulation(trial).step().mixed.isfinite().all()
 

@@ -21,12 +21,17 @@ def trial_of(folder, text, test=None, settings=(), **options):
     return monna.Trial.from_settings({"dataset": dataset, "n": 2, **dict(settings)}, folder)
 
 
+def read(*files, **options):
+    return trial_of(*files, **options).load_data()
+
+
 def assert_is_the_clean_table(data):
     root_5, doses = 5**0.5, np.array([-0.5, 0.25, -1.5, 1.75]) / 1.40625**0.5
     ages, colours = [-3 / root_5, -1 / root_5, 1 / root_5, 3 / root_5], [[0, 0, 1], [1, 0, 0], [0, 0, 1], [0, 1, 0]]
     expected = torch.tensor(np.column_stack([ages, colours, doses]), dtype=torch.float32)
     torch.testing.assert_close((data.train_x, data.test_x), (expected, expected))
-    assert (data.train_y.tolist(), data.client_train.tolist()) == ([1, 0, 0, 1], [0, 1, 0, 1])
+    assert data.train_y.tolist() == [1, 0, 0, 1]
+    assert data.client_train.tolist() == [0, 1, 0, 1]
     assert data.notes[0] == "Of the 2 classes of 'outcome', 0 is 'ill', 1 is 'well'."
     assert data.notes[1].lower() == "the 3 features of a.csv are age, colour (3 categories), dose."
 
@@ -55,19 +60,20 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_spreadsheets_save_it(form, tmp_path):
-    assert_is_the_clean_table(trial_of(tmp_path, SAVED[form], CLEAN).load_data())
+    assert_is_the_clean_table(read(tmp_path, SAVED[form], CLEAN))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(encoding, tmp_path):
     with pytest.raises(monna.SettingError, match="set `encoding`"):
-        trial_of(tmp_path, CLEAN.encode(encoding)).check()
-    assert_is_the_clean_table(trial_of(tmp_path, CLEAN.encode(encoding), encoding=encoding).load_data())
+        read(tmp_path, CLEAN.encode(encoding))
+    assert_is_the_clean_table(read(tmp_path, CLEAN.encode(encoding), encoding=encoding))
 
 
 def test_the_test_file_is_matched_by_name_and_scaled_as_the_training_file(tmp_path):
-    data = trial_of(tmp_path, CLEAN, "outcome,dose,Colour,AGE\nwell,2,blue,45\n").load_data()
-    assert (data.test_x.tolist(), data.test_y.tolist()) == ([[0, 1, 0, 0, 0]], [1])
+    data = read(tmp_path, CLEAN, "outcome,dose,Colour,AGE\nwell,2,blue,45\n")
+    assert data.test_x.tolist() == [[0, 1, 0, 0, 0]]
+    assert data.test_y.tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -101,32 +107,45 @@ def test_the_test_file_is_matched_by_name_and_scaled_as_the_training_file(tmp_pa
 )
 def test_what_is_missing_or_ambiguous_is_named(old, new, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, CLEAN.replace(old, new), CLEAN).check()
+        read(tmp_path, CLEAN.replace(old, new), CLEAN)
 
 
 def test_features_and_categorical(tmp_path):
     text = CLEAN.replace("2.25", "").replace("50", "NA")
-    data = trial_of(tmp_path, text, features="age", categorical="age").load_data()
+    data = read(tmp_path, text, features="age", categorical="age")
     assert data.train_x.argmax(1).tolist() == [0, 1, 3, 2]
 
 
-def test_labels_1_and_2_are_classes_0_and_1_or_targets(tmp_path):
+def test_labels_1_and_2_are_classes_0_and_1(tmp_path):
     text = CLEAN.replace("well", "2").replace("ill", "1")
-    assert trial_of(tmp_path, text).load_data().train_y.tolist() == [1, 0, 0, 1]
-    regression = {"task": "regression"}
-    assert trial_of(tmp_path, text, settings=regression).load_data().train_y.tolist() == [[2], [1], [1], [2]]
-    with pytest.raises(monna.SettingError, match="regression needs numbers"):
-        trial_of(tmp_path, CLEAN, settings=regression).check()
-    with pytest.raises(monna.SettingError, match="the same value in every row"):
-        trial_of(tmp_path, CLEAN.replace("ill", "well")).check()
-    with pytest.raises(monna.SettingError, match="task: regression"):
-        trial_of(tmp_path, CLEAN, label="dose").check()
+    assert read(tmp_path, text).train_y.tolist() == [1, 0, 0, 1]
+
+
+def test_in_regression_labels_stay_the_numbers_that_they_are(tmp_path):
+    text = CLEAN.replace("well", "2").replace("ill", "1")
+    assert read(tmp_path, text, settings={"task": "regression"}).train_y.tolist() == [[2], [1], [1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN, {"settings": {"task": "regression"}}, "regression needs numbers"),
+        (CLEAN.replace("ill", "well"), {}, "the same value in every row"),
+        (CLEAN, {"label": "dose"}, "task: regression"),
+    ],
+    ids=["words as targets", "one class", "fractions as classes"],
+)
+def test_a_label_that_does_not_suit_the_task(text, options, message, tmp_path):
+    with pytest.raises(monna.SettingError, match=message):
+        read(tmp_path, text, **options)
 
 
 def test_without_a_test_file_a_fifth_is_held_out_and_no_client_is_lost(tmp_path):
     text = "ward,time,outcome\n" + "".join(f"w{min(row, 30)},{1_700_000_000 + row},{row % 2}\n" for row in range(50))
-    data = trial_of(tmp_path, text, test_path=None).load_data()
-    assert (len(data.train_y), len(data.test_y), len(set(data.client_train))) == (40, 10, 31)
+    data = read(tmp_path, text, test_path=None)
+    assert len(data.train_y) == 40
+    assert len(data.test_y) == 10
+    assert len(set(data.client_train)) == 31
     assert len(torch.cat([data.train_x, data.test_x]).unique()) == 50
 
 
@@ -147,13 +166,13 @@ def table(cell, header="ward,x,outcome", rows=60):
 @pytest.mark.parametrize("form", ["{}kg", "{} years", "{}°C", "R${}", "{}-Jan-24", "Jan {}, 2024", "2024-01-{}T00:00"])
 def test_measurements_and_dates_are_no_categories(form, tmp_path):
     with pytest.raises(monna.SettingError, match=r"row 2, column 'x': .* is not a plain number"):
-        trial_of(tmp_path, table(lambda row: [f'"{form.format(10 + row % 15)}"', str(row % 2)])).check()
+        read(tmp_path, table(lambda row: [f'"{form.format(10 + row % 15)}"', str(row % 2)]))
 
 
 @pytest.mark.parametrize(("form", "count"), [("site {}", 15), ("B-{}", 15), ("{}th", 4)])
 def test_numbered_names_are_categories(form, count, tmp_path):
     text = table(lambda row: [form.format(4 + row % count), str(row % 2)])
-    assert trial_of(tmp_path, text).load_data().train_x.shape == (60, count)
+    assert read(tmp_path, text).train_x.shape == (60, count)
 
 
 @pytest.mark.parametrize(
@@ -163,9 +182,12 @@ def test_numbered_names_are_categories(form, count, tmp_path):
 def test_a_test_file_that_is_coded_otherwise(train, test, message, tmp_path):
     texts = [table(lambda row, words=words: [str(row), words[row % 2]]) for words in (train, test)]
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, *texts).check()
+        read(tmp_path, *texts)
+
+
+def test_a_test_file_whose_categories_are_in_another_language(tmp_path):
     with pytest.raises(monna.SettingError, match=r"column 'colour': 'rot' is not in a\.csv"):
-        trial_of(tmp_path, CLEAN, CLEAN.replace("red", "rot")).check()
+        read(tmp_path, CLEAN, CLEAN.replace("red", "rot"))
 
 
 @pytest.mark.parametrize(
@@ -192,7 +214,7 @@ def test_a_test_file_that_is_coded_otherwise(train, test, message, tmp_path):
 )
 def test_what_would_be_misread_in_silence(text, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, text, features="x").check()
+        read(tmp_path, text, features="x")
 
 
 def test_a_value_that_swamps_its_column_is_named(tmp_path):
@@ -203,7 +225,7 @@ def test_a_value_that_swamps_its_column_is_named(tmp_path):
 def test_too_many_numbers_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "MOST_NUMBERS", 39)
     with pytest.raises(monna.SettingError, match="8 rows of 5 inputs are over the limit"):
-        trial_of(tmp_path, CLEAN.replace("30", "31")).check()
+        read(tmp_path, CLEAN.replace("30", "31"))
 
 
 def assert_same(data, expected):
@@ -229,13 +251,13 @@ HABERMAN = "30,64,3,1\n30,62,1,1\n31,65,0,2\n33,58,10,1\n34,59,0,2\n38,69,21,2\n
     ids=["clean", "as UCI's adult.test", "title", "decimal commas", "tabs", "bars", "trailing commas"],
 )
 def test_a_file_with_no_header_is_the_same_table(text, tmp_path):
-    expected = trial_of(tmp_path, CLEAN).load_data()
-    assert_same(trial_of(tmp_path, text, BARE, **WITHOUT_HEADER).load_data(), expected)
+    expected = read(tmp_path, CLEAN)
+    assert_same(read(tmp_path, text, BARE, **WITHOUT_HEADER), expected)
 
 
 def test_numbered_columns_keep_the_order_of_the_file(tmp_path):
     text = "".join(",".join("01"[row == column] for column in range(12)) + "\n" for row in range(12))
-    data = trial_of(tmp_path, text, header=False, label=12, client=None).load_data()
+    data = read(tmp_path, text, header=False, label=12, client=None)
     assert data.train_x.argmax(0).tolist() == list(range(11))
 
 
@@ -252,7 +274,7 @@ def test_numbered_columns_keep_the_order_of_the_file(tmp_path):
 )
 def test_an_example_is_not_taken_for_the_header(text, label, tmp_path):
     with pytest.raises(monna.SettingError, match="If the file has no header, set `header: false`"):
-        trial_of(tmp_path, text, label=label, client=None).check()
+        read(tmp_path, text, label=label, client=None)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +288,7 @@ def test_an_example_is_not_taken_for_the_header(text, label, tmp_path):
     ],
 )
 def test_a_header_may_hold_numbers(header, options, tmp_path):
-    data = trial_of(tmp_path, f"{header}\n{HABERMAN}", client=None, **options).load_data()
+    data = read(tmp_path, f"{header}\n{HABERMAN}", client=None, **options)
     assert data.train_y.tolist() == [0, 0, 1, 0, 1, 1]
 
 
@@ -282,7 +304,7 @@ def test_a_header_may_hold_numbers(header, options, tmp_path):
 )
 def test_what_header_false_cannot_mean(train, test, options, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, train, test, **WITHOUT_HEADER | options).check()
+        read(tmp_path, train, test, **WITHOUT_HEADER | options)
 
 
 INCOMES = "age,sector,outcome\n30,State,<=50K\n40,Private,>50K\n50,State,<=50K\n"
@@ -290,8 +312,8 @@ INCOMES = "age,sector,outcome\n30,State,<=50K\n40,Private,>50K\n50,State,<=50K\n
 
 @pytest.mark.parametrize("test", [INCOMES.replace("K", "K."), INCOMES.replace("K", "k").replace("State", "STATE")])
 def test_the_test_file_is_read_as_the_training_file_spells_its_words(test, tmp_path):
-    expected = trial_of(tmp_path, INCOMES, client=None).load_data()
-    assert_same(trial_of(tmp_path, INCOMES, test, client=None).load_data(), expected)
+    expected = read(tmp_path, INCOMES, client=None)
+    assert_same(read(tmp_path, INCOMES, test, client=None), expected)
 
 
 @pytest.mark.parametrize(
@@ -303,50 +325,50 @@ def test_the_test_file_is_read_as_the_training_file_spells_its_words(test, tmp_p
 )
 def test_categorical_lets_no_test_labels_through_that_cannot_be_predicted(test, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, INCOMES, test, client=None, categorical="outcome").check()
+        read(tmp_path, INCOMES, test, client=None, categorical="outcome")
 
 
 def test_categories_that_are_numbers_match_across_files_with_gaps(tmp_path):
     train, test = "x,outcome\n3,a\n?,b\n7,b\n3,a\n", "x,outcome\n7,a\n,b\n3,b\n"
-    data = trial_of(tmp_path, train, test, client=None, categorical="x", missing="zero").load_data()
+    data = read(tmp_path, train, test, client=None, categorical="x", missing="zero")
     assert data.test_x.tolist() == [[0, 1], [0, 0], [1, 0]]
 
 
 def test_the_refusal_of_a_missing_value_names_the_ways_out(tmp_path):
     with pytest.raises(monna.SettingError, match=r"`missing: drop` .* `missing: mean` or `missing: zero`"):
-        trial_of(tmp_path, CLEAN.replace("40", "?")).check()
+        read(tmp_path, CLEAN.replace("40", "?"))
 
 
 @pytest.mark.parametrize("mark", ["", "?", " ? ", "NA", "#DIV/0!"])
 @pytest.mark.parametrize(("missing", "filled"), [("mean", "50"), ("zero", "0")])
 def test_a_missing_number_is_filled_in_from_the_training_file(mark, missing, filled, tmp_path):
     train, test = CLEAN.replace("30", "{}"), CLEAN.replace("50", "{}").replace("60", "900")
-    expected = trial_of(tmp_path, train.format(filled), test.format(filled)).load_data()
-    assert_same(trial_of(tmp_path, train.format(mark), test.format(mark), missing=missing).load_data(), expected)
+    expected = read(tmp_path, train.format(filled), test.format(filled))
+    assert_same(read(tmp_path, train.format(mark), test.format(mark), missing=missing), expected)
 
 
 def test_held_out_rows_have_no_part_in_the_mean(tmp_path):
     text = table(lambda row: ["?" if row % 3 == 0 else str(row**2), str(row % 3)])
-    data = trial_of(tmp_path, text, test_path=None, missing="mean").load_data()
+    data = read(tmp_path, text, test_path=None, missing="mean")
     filled = torch.cat([data.train_x[data.train_y == 0], data.test_x[data.test_y == 0]])
     torch.testing.assert_close(filled, torch.zeros(20, 1))
 
 
 @pytest.mark.parametrize(("missing", "inputs"), [("mean", [0.25, 0.25, 0.5]), ("zero", [0, 0, 0])])
 def test_a_missing_category_gets_the_shares_of_the_training_rows_or_none(missing, inputs, tmp_path):
-    data = trial_of(tmp_path, CLEAN, CLEAN.replace("blue", "?"), features="colour", missing=missing).load_data()
+    data = read(tmp_path, CLEAN, CLEAN.replace("blue", "?"), features="colour", missing=missing)
     assert data.test_x[1].tolist() == inputs
 
 
 def test_labels_may_be_a_plus_and_a_minus(tmp_path):
-    data = trial_of(tmp_path, CLEAN.replace("well", "+").replace("ill", "-"), missing="drop").load_data()
+    data = read(tmp_path, CLEAN.replace("well", "+").replace("ill", "-"), missing="drop")
     assert data.train_y.tolist() == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("row", ["A,?,red,1,ill", "A,35,,1,ill", "C,35,pink,1,?", "?,35,red,,dead"])
 def test_drop_gives_the_file_without_those_rows(row, tmp_path):
-    expected = trial_of(tmp_path, CLEAN).load_data()
-    data = trial_of(tmp_path, CLEAN.replace("B,40", f"{row}\nB,40"), missing="drop").load_data()
+    expected = read(tmp_path, CLEAN)
+    data = read(tmp_path, CLEAN.replace("B,40", f"{row}\nB,40"), missing="drop")
     assert_same(data, expected)
     assert data.notes[0].startswith("`missing: drop` leaves out 1 of the 5 rows of a.csv.")
 
@@ -363,7 +385,7 @@ def test_drop_gives_the_file_without_those_rows(row, tmp_path):
 )
 def test_what_missing_does_not_mend(text, missing, message, tmp_path):
     with pytest.raises(monna.SettingError, match=message):
-        trial_of(tmp_path, text, missing=missing).check()
+        read(tmp_path, text, missing=missing)
 
 
 @pytest.mark.parametrize("counts", [[1] * 5, [0, 1, 0] * 5, [1] * 40, [1, 2, 3, 4, 5]])
@@ -371,10 +393,10 @@ def test_what_missing_does_not_mend(text, missing, message, tmp_path):
 def test_counts_that_add_up_to_the_last_by_chance_are_no_totals(counts, classes, tmp_path):
     counts = [*counts, sum(counts)]
     text = "x,outcome\n" + "".join(f"{count},{classes[row % 2]}\n" for row, count in enumerate(counts))
-    assert len(trial_of(tmp_path, text, client=None).load_data().train_y) == len(counts)
+    assert len(read(tmp_path, text, client=None).train_y) == len(counts)
 
 
 @pytest.mark.parametrize("last", ["Total,5,1", "Gesamt,5,2", "Gesamt,5,0.4"])
 def test_a_row_of_totals_under_small_counts_is_refused(last, tmp_path):
     with pytest.raises(monna.SettingError, match="row 7, column 'x': it is the sum"):
-        trial_of(tmp_path, table(lambda row: ["1", str(row % 2)], rows=5) + last).check()
+        read(tmp_path, table(lambda row: ["1", str(row % 2)], rows=5) + last)
