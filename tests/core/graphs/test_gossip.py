@@ -118,7 +118,7 @@ def test_a_rule_without_weights_returns_the_new_model(rule):
 def test_a_large_graph_is_served_in_neighbourhoods(rule, attack, either_path, monkeypatch):
     sizes, centred_gram = [], monna.ops.centred_gram
     monkeypatch.setattr(monna.ops, "centred_gram", lambda x, *rest: sizes.append(len(x)) or centred_gram(x, *rest))
-    assert_rounds_match(*started(rule, attack, n=70, f=4, f_declared=1, protocol={"attackers": "placed"}))
+    assert_rounds_match(*started(rule, attack, n=90, f=4, f_declared=1, protocol={"attackers": "placed"}))
     assert max(sizes, default=0) < 30
 
 
