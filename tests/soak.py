@@ -141,7 +141,7 @@ def training_workers(project, launch):
 def is_training(process):
     """Ray names a worker's process after the method that it runs."""
     with suppress(psutil.NoSuchProcess):
-        return "Worker.train" in " ".join(process.cmdline())
+        return "Trainable.train" in " ".join(process.cmdline())
     return False
 
 

@@ -204,10 +204,8 @@ class Project:
         return self.experiment().connection.client
 
     def runs(self):
-        """Of trials."""
         experiment = self.experiment()
-        runs = experiment.connection.client.search_runs([experiment.id])
-        return [run for run in runs if "monna.trial_id" in run.data.tags]
+        return experiment.connection.client.search_runs([experiment.id])
 
     def checkpoints(self, run_id="*"):
         return sorted(self.store.glob(f"artifacts/*/{run_id}/artifacts/checkpoints/*.safetensors"))

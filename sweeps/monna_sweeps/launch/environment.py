@@ -11,14 +11,13 @@ from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
 from monna_sweeps.errors import InputError
 from monna_sweeps.launch import ray_internals
 from monna_sweeps.launch.messages import LOGICAL_GPUS, Shared
+from monna_sweeps.store.variables import own_variables
 
 _DRIVER_DEFAULTS = {
     # Until a worker knows its share of the cores. NumPy would start a thread for each core in each worker.
     "OMP_NUM_THREADS": "1",
     # A component that loops over a set of strings then gives the same digits in every launch.
     "PYTHONHASHSEED": "0",
-    # Tune imports MLflow too.
-    "MLFLOW_DISABLE_TELEMETRY": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     # Data too large for shared memory is slower from a file, which is no reason to refuse it.
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
@@ -50,7 +49,7 @@ def scratch_folder() -> TemporaryDirectory[str]:
 
 def for_driver(scratch: Path, *, starts_ray: bool) -> dict[str, str]:
     """A Ray that it starts inherits these, and so stays on loopback."""
-    variables = _DRIVER_DEFAULTS | ray_internals.USUAL_PRIORITY | os.environ
+    variables = _DRIVER_DEFAULTS | ray_internals.USUAL_PRIORITY | _variables()
     variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     if not starts_ray:
         return variables
@@ -65,7 +64,7 @@ def for_workers(artifact_uri: str) -> dict[str, str]:
     for_s3 = (*_FOR_S3, "AWS_CA_BUNDLE") if artifact_uri.startswith("s3:") else ()
     return {
         name: str(Path(value).absolute()) if name in _CERTIFICATES and value else value
-        for name, value in os.environ.items()
+        for name, value in _variables().items()
         if name.startswith((*_FOR_MLFLOW, *for_s3, "MONNA_GPU", LOGICAL_GPUS)) and name != "MLFLOW_TRACKING_URI"
     }
 
@@ -93,6 +92,12 @@ def enter_folder(shared: Shared) -> None:
     """So that a plug-in's relative paths mean what they meant to `plan`. Another machine may lack the folder."""
     with suppress(OSError):
         os.chdir(shared.folder)
+
+
+def _variables() -> dict[str, str]:
+    """The launcher's, with those that keep MLflow quiet. Tune imports MLflow too."""
+    with own_variables():
+        return dict(os.environ)
 
 
 def _folder_for_ray(scratch: Path) -> Path:

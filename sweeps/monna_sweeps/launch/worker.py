@@ -40,9 +40,11 @@ class Worker(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], shared: Shared) -> None:  # type: ignore[override]
+        """An error here stops the sweep, since no trial could run on this node."""
         environment.adopt(shared)
         import torch
 
+        import monna_sweeps.launch.runner  # noqa: F401
         from monna.backends import cuda
         from monna_sweeps.store.connection import OUTAGE_SECONDS, Connection
 

@@ -17,6 +17,10 @@ def rounds_by_host(project):
     return {record.tags["monna.host"]: record.round for record in records if record.round}
 
 
+def records_of(experiment):
+    return {record.tags["monna.trial_id"]: record for record in experiment.trial_runs()}
+
+
 def hurry(host):
     host.run("rm", "/run/orders/slow-any")
 
@@ -28,5 +32,5 @@ def assert_as_if_undisturbed(project):
     for planned in sweep.trials:
         points, checkpoint, _ = simulate(sweep.trial(planned))
         assert [(r["round"], r["metric"], r["value"]) for r in shown if r["trial_id"] == planned.id] == points
-        files = experiment.files(experiment.records()[planned.id])
+        files = experiment.files(records_of(experiment)[planned.id])
         assert files.read(max(files.names("checkpoints"))) == checkpoint

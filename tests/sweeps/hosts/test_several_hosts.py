@@ -12,7 +12,7 @@ import pytest
 
 from monna_sweeps.store.run import Run
 from tests.sweeps.hosts.network import ADDRESSES, AS_NOBODY, require
-from tests.sweeps.hosts.sweep import SWEEP, assert_as_if_undisturbed, hurry, rounds_by_host
+from tests.sweeps.hosts.sweep import SWEEP, assert_as_if_undisturbed, hurry, records_of, rounds_by_host
 from tests.sweeps.project import wait_for
 
 HEAD = ADDRESSES["head"]
@@ -124,10 +124,10 @@ def test_a_sweep_outlasts_lost_hosts_a_new_one_and_restarts_of_its_store(project
         hurry(beta)
         ended = launch.wait()
         assert ended.code == 0, ended.err
-        wait_for(lambda: not any("ray::Worker" in host.commands() for host in (beta, gamma)))
+        wait_for(lambda: not any("ray::ResourceTrainable" in host.commands() for host in (beta, gamma)))
         assert "monna_sweeps" not in head.commands()
         assert_as_if_undisturbed(project)
 
         experiment = project.experiment()
         Run.open(experiment.connection, experiment.id, "other", "other", is_new=True).fail("a NUL: \0")
-        assert experiment.records()["other"].error == "a NUL: ␀"
+        assert records_of(experiment)["other"].error == "a NUL: ␀"

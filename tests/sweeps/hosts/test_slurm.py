@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.sweeps.hosts.network import require
-from tests.sweeps.hosts.sweep import SWEEP, assert_as_if_undisturbed, hurry, rounds_by_host
+from tests.sweeps.hosts.sweep import SWEEP, assert_as_if_undisturbed, hurry, records_of, rounds_by_host
 from tests.sweeps.project import ROOT, wait_for
 
 CONFIGURATION = """
@@ -74,7 +74,7 @@ def test_a_job_on_two_nodes_meets_its_time_limit_is_requeued_and_finishes(projec
         for node in nodes:
             hurry(node)
         until(lambda: field("JobState") == "COMPLETED")
-        records = project.experiment().records()
+        records = records_of(project.experiment())
         assert {trial_id: int(records[trial_id].tags["monna.resumed_from"]) for trial_id in reached} == reached
         assert_as_if_undisturbed(project)
     wait_for(lambda: not any(re.search("ray|monna", node.commands()) for node in nodes))
