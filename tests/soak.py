@@ -18,7 +18,7 @@ import psutil
 from monna_sweeps import spec
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from tests.sweeps.project import Project, is_alive, simulate, wait_for
+from tests.sweeps.project import PATIENCE, Project, is_alive, simulate, wait_for
 
 SWEEPS = {
     "stateful rules": """
@@ -76,6 +76,7 @@ class Soak:
         while True:
             launch = project.start()
             started = self.disturb(project, launch)
+            launch.process.wait(4 * PATIENCE)  # the rest of a sweep, on a third of the machine
             ended = launch.wait()
             wait_for(lambda started=started: not any(map(is_alive, started)))
             if ended.code == 0:
@@ -91,11 +92,11 @@ class Soak:
             is_launchers_turn = self.draw.random() < due["launcher"] / due.total()
             if is_launchers_turn and not started and self.draw.random() < 0.5:
                 time.sleep(self.draw.uniform(0, self.start_seconds))  # while the store is made, or Ray starts
-            else:
-                workers = training_workers(project, launch)
+            elif workers := training_workers(project, launch):
                 if not started:
                     self.start_seconds = time.monotonic() - started_at
-                time.sleep(self.draw.uniform(0, 2))
+                worker, run_id = self.draw.choice(workers)
+                self.let_train(project, worker, run_id)
             started |= set(launch.descendants())
             if launch.process.poll() is not None:
                 break
@@ -104,10 +105,17 @@ class Soak:
                 self.kills["launcher"] += 1
                 break
             with suppress(psutil.NoSuchProcess):
-                (worker := self.draw.choice(workers)).send_signal(self.draw.choice(SIGNALS))
+                worker.send_signal(self.draw.choice(SIGNALS))
                 self.kills["worker"] += 1
                 wait_for(lambda worker=worker: not is_alive(worker))
         return started
+
+    def let_train(self, project, worker, run_id):
+        """Until a random moment, which three times in four is past the trial's start and its next checkpoint."""
+        saved = project.checkpoints(run_id)
+        if self.draw.random() < 0.75:
+            let_compute(worker, 5, until=lambda: project.checkpoints(run_id) != saved)
+        let_compute(worker, self.draw.uniform(0, 1))
 
     def check(self, project, table):
         project.assert_undisturbed(reference=self.reference)
@@ -126,16 +134,24 @@ class Soak:
 
 
 def training_workers(project, launch):
-    """Waits until there is one, or the launch has ended."""
+    """Each with the id of its run. Waits until there is one, or the launch has ended."""
     while launch.process.poll() is None:
         # Asking the store costs more than looking at the processes.
         if workers := [process for process in launch.descendants() if is_training(process)]:
-            experiment = Experiment.find(Location(project.store), "sweep")
-            pids = {int(record.tags.get("monna.pid", 0)) for record in experiment.running()}
-            if training := [process for process in workers if process.pid in pids]:
+            running = Experiment.find(Location(project.store), "sweep").running()
+            run_ids = {int(record.tags.get("monna.pid", 0)): record.run_id for record in running}
+            if training := [(worker, run_ids[worker.pid]) for worker in workers if worker.pid in run_ids]:
                 return training
-        time.sleep(0.3)
+        time.sleep(0.5)
     return []
+
+
+def let_compute(worker, seconds, until=lambda: False):
+    """The seconds are the worker's CPU time, so that a busy machine moves no kill towards the start of a trial."""
+    with suppress(psutil.NoSuchProcess):
+        # One that has run out of trials computes no more.
+        enough, deadline = worker.cpu_times().user + seconds, time.monotonic() + 5 * seconds
+        wait_for(lambda: until() or worker.cpu_times().user >= enough or time.monotonic() > deadline)
 
 
 def is_training(process):

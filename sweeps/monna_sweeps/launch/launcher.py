@@ -63,10 +63,6 @@ def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str 
     return standing
 
 
-def complete(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> list[Outcome]:
-    return train(sweep, location, data_dir, address).outcomes
-
-
 class _Launch:
     """The part of `train` during which Ray runs."""
 

@@ -42,6 +42,7 @@ class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], shared: Shared) -> None:  # type: ignore[override]
         """An error here stops the sweep, since no trial could run on this node."""
         environment.adopt(shared)
+        gc.disable()
         import torch
 
         import monna_sweeps.launch.runner  # noqa: F401
@@ -77,8 +78,9 @@ class Worker(tune.Trainable):
         self.reset_config(config)
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-        # The libraries' objects last for good. The collection after each trial would scan them all.
+        # The libraries' objects last for good. Left out of every collection, they slow neither start nor trials.
         gc.freeze()
+        gc.enable()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._job: Job = new_config["job"]
