@@ -5,7 +5,7 @@ in the cache, and check no bounds. `backends.plain` defines what they compute.
 
 Plain loops compile quickly. NumPy's sums, sorts and slice assignments take Numba seconds each: leave them to callers.
 
-This is the one file that uses Numba's private interface.
+This is the one file that uses Numba's private interface: its compiler lock, a dispatcher's `compile`, and `_nrt`.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from filelock import FileLock
 from llvmlite import binding
 from numba.core.compiler_lock import global_compiler_lock
 
-_compiled: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+_compiled: Any = partial(numba.njit, error_model="numpy")
 
 
 def has_avx512() -> bool:
@@ -54,7 +54,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     return dispatcher
 
 
-# For the small parts that kernels call in their loops: these allocate nothing, so they need not count references.
-part: Any = _compiled(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+# For the small parts that kernels call in their loops. These allocate nothing, so they need not count references,
+# which would make a training step over half as long again.
+part: Any = _compiled(forceinline=True, _nrt=False)
 # Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
 regrouped = partial(kernel, fastmath={"reassoc", "contract"})
