@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import monna
 from monna import ops
 from monna.backends.plain import Plain
+from monna.context.meaning import Meaning
 from monna.defence.pool import Pool
 from tests.core.definitions import near_median
 
@@ -82,7 +83,8 @@ def test_sums_of_the_nearest_with_repeats_and_a_broken_vector(either_path, m):
     distances = ((x[:, None] - x) ** 2).sum(2)
     x[0], distances[0], distances[:, 0] = np.nan, np.inf, np.inf
     pool, rows = Pool(torch.tensor(x), torch.zeros(3)), torch.tensor(received)
-    inbox = monna.BatchedInbox(pool, rows, rows[:, 0], 0, monna.Key("0"), np.arange(19))
+    meaning = Meaning(0, monna.Layers({"vector": (3,)}), "models", 1.0, None)
+    inbox = monna.BatchedInbox(pool, rows, rows[:, 0], 0, monna.Key("0"), np.arange(19), meaning)
     for count in (1, 4, 6):
         expected = [
             [sum(sorted(distances[own, np.delete(held, slot)])[:count]) for slot, own in enumerate(held)]
