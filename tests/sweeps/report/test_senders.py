@@ -74,6 +74,13 @@ def test_the_attackers_row_is_named(weights_panel):
     assert names == {0: "0", 1: "1", 2: "2", 3: "attackers"}
 
 
+def test_attackers_are_drawn_at_the_bottom_whichever_senders_they_are(comparison):
+    stored = {"rounds": 1, "width": 1, "attackers": [0], "weights": [[0.0], [1.0], [2.0]]}
+    frame = figures.draw_weights(senders.weighed(comparison)[0], lambda *_: stored).figure.axes[0]
+    names = [label.get_text() for label in frame.get_yticklabels()]
+    assert dict(zip(names, frame.images[0].get_array()[:, 0], strict=True)) == {"1": 1, "2": 2, "attackers": 0}
+
+
 def test_the_stored_updates_are_drawn_by_kind_of_sender(comparison):
     honest, attackers = figures.draw_updates(senders.poisoned(comparison)[0], lambda *_: VIEW).figure.axes[0].lines
     assert honest.get_xydata().tolist() == [[1, 3], [2, 4]]

@@ -83,9 +83,11 @@ def _draw_panels(
 
 
 def _draw_weights(frame: Axes, stored: dict[str, Any]) -> None:
-    weights = np.array(stored["weights"], dtype=float)
-    n, slots = weights.shape
-    honest = n - len(stored["attackers"])
+    """Draw a row for each sender, with the attackers at the bottom."""
+    attackers, n = stored["attackers"], len(stored["weights"])
+    honest_senders = sorted(set(range(n)) - set(attackers))
+    weights = np.array(stored["weights"], dtype=float)[honest_senders + attackers]
+    honest, slots = len(honest_senders), weights.shape[1]
     extent = (0, slots * stored["width"], n - 0.5, -0.5)
     frame.imshow(weights, _BLUES, Normalize(_LIGHTEST, _DARKEST), aspect="auto", interpolation="nearest", extent=extent)
     frame.set(xlabel="Round", xlim=(0, stored["rounds"]))
@@ -93,12 +95,13 @@ def _draw_weights(frame: Axes, stored: dict[str, Any]) -> None:
     frame.spines[:].set_visible(True)
     # About six senders are numbered, and none so near the attackers that the labels would overlap.
     numbered = range(0, honest - n // 20, math.ceil(honest / 6))
-    if honest == n:
-        frame.set_yticks(numbered)
+    labels = [str(honest_senders[row]) for row in numbered]
+    if not attackers:
+        frame.set_yticks(numbered, labels)
         frame.set_ylabel("Sender")
     else:
         frame.axhline(honest - 0.5, color=ATTACKER_COLOUR, linewidth=1.5)
-        frame.set_yticks([*numbered, (honest + n - 1) / 2], [*map(str, numbered), "attackers"])
+        frame.set_yticks([*numbered, (honest + n - 1) / 2], [*labels, "attackers"])
         frame.get_yticklabels()[-1].set_color(ATTACKER_COLOUR)
         frame.set_ylabel("Sender", labelpad=-24)
 
