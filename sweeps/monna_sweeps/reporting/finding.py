@@ -23,7 +23,7 @@ _NO_WINNER: dict[Flaw | None, str] = {
 
 
 def finding(comparison: Comparison, breakdowns: Sequence[Breakdown] = ()) -> str:
-    """It claims no more than the bold marks of the main table do."""
+    """Say which method is best, and how sure that is. It claims no more than the main table's bold marks do."""
     rows = [row for row in comparison.rows if row.met]
     if not rows:
         return "No trial has finished yet, so there is no finding."
@@ -47,8 +47,10 @@ def finding(comparison: Comparison, breakdowns: Sequence[Breakdown] = ()) -> str
 
 
 def _one_setting(comparison: Comparison, ranking: Ranking) -> list[str]:
+    """Name the winner and its lead, or say why there is none."""
     best, second = ranking.rows[:2]
-    name, quantity, figure = _tuned(comparison, [best]), _quantity(comparison, best), _figure(comparison, best)
+    name, quantity = _method_name(comparison, [best]), _quantity(comparison, best)
+    number = _printed_worst_case(comparison, best)
     where = described(comparison.axes.settings, best.setting)
     no_winner = f"At {where}, no method wins" if where else "No method wins"
     opening = f"At {where}, " if where else ""
@@ -56,18 +58,19 @@ def _one_setting(comparison: Comparison, ranking: Ranking) -> list[str]:
     if ranking.flaw == "diverged":
         return [f"{no_winner}.", diverged]
     if ranking.flaw:
-        return [f"{no_winner}: {_NO_WINNER[ranking.flaw]}.", f"The best {quantity} is {figure}, for {name}.", diverged]
+        return [f"{no_winner}: {_NO_WINNER[ranking.flaw]}.", f"The best {quantity} is {number}, for {name}.", diverged]
     if not ranking.winner:
-        tied = _listed(_tuned(comparison, [row]) for row in ranking.leaders)
-        return [f"{opening}{tied} tie for the best {quantity}, at {figure}.", diverged]
-    lead = f"{opening}{name} has the best {quantity}: {figure}"
+        tied = _listed(_method_name(comparison, [row]) for row in ranking.leaders)
+        return [f"{opening}{tied} tie for the best {quantity}, at {number}.", diverged]
+    lead = f"{opening}{name} has the best {quantity}: {number}"
     if ranking.scores[1].is_lost:
         return [f"{lead}.", diverged]
-    runner_up = f"{_figure(comparison, second)} for {_tuned(comparison, [second])}"
+    runner_up = f"{_printed_worst_case(comparison, second)} for {_method_name(comparison, [second])}"
     return [f"{lead}, against {runner_up}.", _sureness(comparison, paired(*ranking.scores[:2])), diverged]
 
 
 def _sureness(comparison: Comparison, gap: Difference | None) -> str:
+    """Say whether the seeds tell the lead from luck."""
     if gap is None or gap.low is None or gap.high is None:
         return "One seed is too few to tell whether that lead is luck."
     if gap.may_be_zero:
@@ -78,6 +81,7 @@ def _sureness(comparison: Comparison, gap: Difference | None) -> str:
 
 
 def _many_settings(comparison: Comparison, rankings: list[Ranking]) -> list[str]:
+    """Count each method's wins over the settings."""
     wins = defaultdict(list)
     for ranking in rankings:
         if ranking.winner:
@@ -88,11 +92,11 @@ def _many_settings(comparison: Comparison, rankings: list[Ranking]) -> list[str]
     if not wins:
         return [f"No method wins in any of the {len(rankings)} settings: {reasons}.", diverged]
     first, *others = sorted(wins.values(), key=len, reverse=True)
-    quantity = f"worst-case {_score(comparison)}" if comparison.attacks[1:] else _score(comparison)
+    quantity = f"worst-case {_score_name(comparison)}" if len(comparison.attacks) > 1 else _score_name(comparison)
     counts = [f"{len(first)} of the {len(rankings)} settings"]
-    counts += [f"{_tuned(comparison, rows)} in {len(rows)}" for rows in others]
+    counts += [f"{_method_name(comparison, rows)} in {len(rows)}" for rows in others]
     return [
-        f"{_tuned(comparison, first)} has the best {quantity} in {', '.join(counts)}.",
+        f"{_method_name(comparison, first)} has the best {quantity} in {', '.join(counts)}.",
         f"No method wins in the rest: {reasons}." if draws else "",
         _clear_leads([ranking for ranking in rankings if ranking.winner]),
         diverged,
@@ -100,8 +104,9 @@ def _many_settings(comparison: Comparison, rankings: list[Ranking]) -> list[str]
 
 
 def _clear_leads(rankings: list[Ranking]) -> str:
+    """Say in how many settings the seeds tell the winner from the next."""
     gaps = [paired(*ranking.scores[:2]) for ranking in rankings if not ranking.scores[1].is_lost]
-    clear = sum(bool(gap and gap.low is not None and not gap.may_be_zero) for gap in gaps)
+    clear = sum(1 for gap in gaps if gap and gap.low is not None and not gap.may_be_zero)
     if not gaps:
         return ""
     if not clear:
@@ -121,6 +126,7 @@ def _diverged_in_settings(rankings: list[Ranking]) -> str:
 
 
 def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
+    """Give the largest f that each method withstands."""
     largest = defaultdict(list)
     for found in sorted(breakdowns, key=lambda found: -found.holds):
         largest[comparison.axes.place(found.cell).method].append(found)
@@ -129,7 +135,7 @@ def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
         rows = [row for found in each if (row := comparison.row_at(found.cell, found.holds))]
         most, least = each[0].holds, each[-1].holds
         fs = f"{least} to {most}" if least < most else most
-        parts.append(f"{fs} for {_tuned(comparison, rows) if rows else method}")
+        parts.append(f"{fs} for {_method_name(comparison, rows) if rows else method}")
     margin = " or ".join(dict.fromkeys(comparison.measure.margin(found.within) for found in breakdowns))
     word = comparison.measure.word
     if backdoored(comparison) and all(row.selection.counts_backdoors for row in comparison.rows):
@@ -141,6 +147,7 @@ def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
 
 
 def _span(comparison: Comparison, rows: list[Row], opening: str) -> str:
+    """Give the range of the scores, where methods cannot be ranked."""
     means = [(score.mean, row) for row in rows if not (score := comparison.worst_case(row)[1]).is_lost]
     ranked = [row for _, row in sorted(means, key=lambda pair: pair[0] or 0)]
     diverged = _diverged(comparison, rows)
@@ -149,16 +156,17 @@ def _span(comparison: Comparison, rows: list[Row], opening: str) -> str:
     fullest = max(rows, key=lambda row: (row.trials.is_attacked, len(row.met)))
 
     def end(row: Row) -> str:
-        notes = [row.method, described(comparison.axes.settings, row.setting), _choice(comparison, [row])]
+        notes = [row.method, described(comparison.axes.settings, row.setting), _chosen_values(comparison, [row])]
         if _threat(row) != _threat(fullest):
             notes.append(_threat(row))
-        return f"{_figure(comparison, row)} ({', '.join(filter(None, notes))})"
+        return f"{_printed_worst_case(comparison, row)} ({', '.join(filter(None, notes))})"
 
-    reach = f"ranges from {end(ranked[0])} to {end(ranked[-1])}" if ranked[1:] else f"is {end(ranked[0])}"
+    reach = f"ranges from {end(ranked[0])} to {end(ranked[-1])}" if len(ranked) > 1 else f"is {end(ranked[0])}"
     return f"{opening} {_quantity(comparison, fullest)} {reach}. {diverged}".strip()
 
 
 def _diverged(comparison: Comparison, rows: list[Row]) -> str:
+    """Say which methods diverged, and where."""
     lost = defaultdict(list)
     for row in rows:
         attack, score = comparison.worst_case(row)
@@ -181,7 +189,7 @@ def _diverged(comparison: Comparison, rows: list[Row]) -> str:
 
 
 def _backdoor(comparison: Comparison, rows: list[Row]) -> str:
-    """Its success against the first row if they are ranked, else where it is lowest; and where it is highest."""
+    """Give the backdoor's highest success, and that against the first row or, over several settings, its lowest."""
     successes = [(mean, row) for row in rows if (mean := highest_success(row).mean) is not None]
     if not successes:
         return ""
@@ -204,6 +212,7 @@ def _backdoor(comparison: Comparison, rows: list[Row]) -> str:
 
 
 def _majority(comparison: Comparison, best: list[Row]) -> str:
+    """Set the best rows against always answering the majority class."""
     shares = [share for row in best if (share := majority_share(row)) is not None]
     if not shares:
         return ""
@@ -220,35 +229,36 @@ def _percents(shares: list[float]) -> str:
     return " to ".join(dict.fromkeys(f"{100 * share:.1f}%" for share in (min(shares), max(shares))))
 
 
-def _score(comparison: Comparison) -> str:
+def _score_name(comparison: Comparison) -> str:
     word = comparison.measure.word
     return f"net test {word}" if backdoored(comparison) else f"final test {word}"
 
 
 def _quantity(comparison: Comparison, row: Row) -> str:
-    return f"{_score(comparison)} {_threat(row)}"
+    return f"{_score_name(comparison)} {_threat(row)}"
 
 
 def _threat(row: Row) -> str:
+    """Say which attacks the row's worst case is over."""
     met, planned = row.met, row.planned
     if not row.trials.is_attacked:
         return "with no attack"
-    threat = f"under the worst of {len(met)} attacks" if met[1:] else f"under {met[0]}"
+    threat = f"under the worst of {len(met)} attacks" if len(met) > 1 else f"under {met[0]}"
     return threat if met == planned else f"{threat}, of {len(planned)} planned"
 
 
-def _figure(comparison: Comparison, row: Row) -> str:
+def _printed_worst_case(comparison: Comparison, row: Row) -> str:
     printed = comparison.measure.printed(comparison.worst_case(row)[1].mean or 0)
     return f"{printed}%" if comparison.measure.is_share else printed
 
 
-def _tuned(comparison: Comparison, rows: list[Row]) -> str:
-    """The method of the rows, with the values that were chosen for it."""
-    choice = _choice(comparison, rows)
+def _method_name(comparison: Comparison, rows: list[Row]) -> str:
+    """Name the method of the rows, with the values that were chosen for it."""
+    choice = _chosen_values(comparison, rows)
     return f"{rows[0].method} ({choice})" if choice else rows[0].method
 
 
-def _choice(comparison: Comparison, rows: list[Row]) -> str:
+def _chosen_values(comparison: Comparison, rows: list[Row]) -> str:
     axes, parts = comparison.axes, []
     for place, axis in enumerate(axes.tuned):
         values = {row.selection.chosen[place] for row in rows if row.selection.chosen} - {ABSENT}

@@ -16,13 +16,16 @@ from monna_sweeps.spec.naming import spelt
 
 @dataclass(frozen=True)
 class Guide:
+    """The words under "What is compared" on the page."""
+
     methods: dict[str, str]
+    """What each method is, by its name in the tables."""
     attacks: dict[str, str]
-    """Each by its name in the tables, with what it is."""
+    """What each attack is, by its name in the tables."""
     seeds: str
     marks: list[str]
     shared: dict[str, Any]
-    """The settings of all trials."""
+    """The settings that all trials share."""
 
 
 def guide(plan: Plan, comparison: Comparison, tables: list[Table]) -> Guide:
@@ -54,6 +57,7 @@ def _common(trials: Iterable[PlannedTrial]) -> dict[str, Any]:
 
 
 def _method(trials: list[PlannedTrial], shared: dict[str, Any]) -> str:
+    """Describe a method by the settings that set it apart, and by its rule's summary."""
     common = _common(trials)
     own = {key: value for key, value in common.items() if key not in shared and not is_under(key, "attack", "seed")}
     if own.get("f_declared") == common.get("f"):
@@ -67,7 +71,7 @@ def _method(trials: list[PlannedTrial], shared: dict[str, Any]) -> str:
 
 
 def _attack(name: str, trials: list[PlannedTrial]) -> str:
-    """Methods may have attacks of their own in one column."""
+    """Explain one column of attacks. Methods may each have an attack of their own in it."""
     texts = {spelt(trial.components["attack"]): trial.attack_summary for trial in trials}
     return " ".join(text if spelling == name else f"{spelling}. {text}" for spelling, text in texts.items())
 

@@ -18,21 +18,21 @@ WORKING = 0.5
 
 @dataclass(frozen=True)
 class Afterlife:
-    """Of a backdoor whose attackers stopped before the trial's end."""
+    """What became of a backdoor whose attackers stopped before the trial's end."""
 
     success_at_stop: float | None
     rounds: int
-    """From the stop to the last evaluation of an unbroken run in which it worked."""
+    """The rounds from the stop to the last evaluation before it first failed."""
     still_works: bool
 
 
 def backdoored(comparison: Comparison) -> list[str]:
-    """The attacks that log a success, which a plug-in's may too."""
+    """Return the attacks that log a backdoor's success, as a plug-in's may too."""
     return [attack for attack in comparison.attacks if any(map(_has_backdoor, comparison.under(attack).done))]
 
 
 def highest_success(row: Row) -> Score:
-    """Under the backdoor that does best against it."""
+    """Return the success of the backdoor that does best against the row."""
     scores = [seeds.score(TEST_BACKDOOR) for seeds in row.attacks.values()]
     return max(scores, key=lambda score: (score.mean is not None, score.mean or 0, score.diverged))
 
@@ -43,7 +43,7 @@ def net_formula(measure: Measure) -> str:
 
 
 def never_begins(row: Row) -> bool:
-    """Whether it is the control that measures how often a clean model falls for the trigger."""
+    """Say whether the row is the control that measures how often a clean model falls for the trigger."""
     trials = [outcome.planned for outcome in row.trials.outcomes.values()]
     return all(_is_built_in(planned) and planned.settings["attack.start"] >= planned.rounds for planned in trials)
 
@@ -53,7 +53,7 @@ def _is_built_in(planned: PlannedTrial) -> bool:
 
 
 def _has_backdoor(outcome: Outcome) -> bool:
-    """A trial may diverge before it logs any success."""
+    # A trial may diverge before it logs any success.
     return SUCCESS in outcome.metrics or _is_built_in(outcome.planned)
 
 
@@ -63,15 +63,17 @@ def afterlife(outcome: Outcome, points: list[Point]) -> Afterlife | None:
     if stop is None or outcome.status != "finished" or max(successes, default=0) <= stop:
         return None
     last_working = stop
-    for round in (round for round in successes if round >= stop):
-        if successes[round] < WORKING:
+    for round, success in successes.items():
+        if round < stop:
+            continue
+        if success < WORKING:
             break
         last_working = round
     return Afterlife(successes.get(stop), last_working - stop, last_working == max(successes))
 
 
 def _stop(planned: PlannedTrial) -> int | None:
-    """After how many rounds the attackers give up, or are no longer selected."""
+    """Return the round after which the attackers give up, or are no longer selected."""
     settings = planned.settings
     stops, selection = [settings.get("attack.stop")], settings.get("protocol.selection")
     is_share_ending = selection == "attacker_share" and not settings.get("protocol.selection.after")

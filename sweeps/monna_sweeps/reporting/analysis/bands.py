@@ -17,27 +17,32 @@ ROUND = "round"
 
 @dataclass(frozen=True)
 class Band:
+    """A curve's mean over the seeds, and its deviation, at each x."""
+
     x: np.ndarray
     mean: np.ndarray
-    """Infinite from where a seed has diverged, if the metric scores the model."""
+    """It is infinite from where a seed has diverged, if the metric scores the model."""
     deviation: np.ndarray
-    """NaN where only one seed counts."""
+    """It is NaN where only one seed counts."""
     seeds: np.ndarray
+    """How many seeds count at each x."""
     marks: str
     ever_after: float | None
-    """That infinity, if every seed diverged: the curve then has no end."""
+    """The infinite mean with which the curve goes on past its last x, if every seed diverged."""
 
 
 @dataclass(frozen=True)
 class _Trace:
+    """One seed's curve."""
+
     x: list[float]
     y: list[float]
     has_diverged: bool
     ever_after: float | None = None
-    """The infinity that its last point, the fall, has."""
+    """The infinite value of its last point, if it diverged and the metric scores the model."""
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        """NaN where it has no value."""
+        """Interpolate the curve at x, with NaN where it has no value."""
         count = len(self.x) if self.ever_after is None else len(self.x) - 1
         if count < 1:
             return np.full(len(x), self.ever_after or math.nan)
@@ -48,7 +53,7 @@ class _Trace:
 
 
 def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
-    """Seeds evaluated at different x are interpolated linearly, over the range that they share."""
+    """Average the seeds' curves. Those evaluated at different x are interpolated over the range that they share."""
     traces = [_trace(outcome, histories[outcome.planned.id], x, y) for outcome in seeds.done]
     whole = [trace for trace in traces if trace.x and not trace.has_diverged]
     diverged = [trace for trace in traces if trace.has_diverged]
@@ -61,7 +66,7 @@ def band(seeds: Seeds, histories: Histories, x: str, y: str) -> Band | None:
             whole = [_Trace(list(grid), trace.y[-1:], False) for trace in whole]
     elif len(diverged) == len(traces):
         # A seed that diverged before its first evaluation has no start to wait for.
-        start = max((trace.x[0] for trace in diverged if trace.x[1:]), default=0)
+        start = max((trace.x[0] for trace in diverged if len(trace.x) > 1), default=0)
         grid = np.unique([at for trace in diverged for at in trace.x if at >= start])
     else:
         return None

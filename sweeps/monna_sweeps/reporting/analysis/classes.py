@@ -10,19 +10,19 @@ _NOTABLE_GAP = 0.05
 
 
 def majority_share(row: Row) -> float | None:
-    """The accuracy of always answering the largest class. None if no trial logged it."""
+    """Return the accuracy of always answering the largest class, or None if no trial logged it."""
     return row.trials.score(MAJORITY).mean
 
 
 def worst_balanced_accuracy(row: Row) -> Score:
-    """No mean unless every finished trial logged it, as the worst may be among the others."""
+    """Return it under the worst attack. It has no mean unless every finished trial logged it."""
     if any(each.status == "finished" and BALANCED not in each.metrics for each in row.trials.done):
         return Score()
     return worst(row.attacks.values(), BALANCED)[1]
 
 
 def are_uneven(comparison: Comparison) -> bool:
-    """Whether most test examples are of one class, or some trial's accuracy is notably not its balanced accuracy."""
+    """Say whether most test examples are of one class, or some trial's two accuracies differ notably."""
     logged = [metrics for outcome in comparison.shown if BALANCED in (metrics := outcome.metrics)]
     return comparison.measure.is_share and any(
         metrics.get(MAJORITY, 0) > 0.5 + _NOTABLE_GAP

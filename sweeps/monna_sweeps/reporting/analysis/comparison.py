@@ -17,6 +17,7 @@ from monna_sweeps.store.outcomes import Outcome, lowered_rounds
 from monna_sweeps.store.record import Point
 
 Histories = dict[str, list[Point]]
+"""Each trial's logged points, by its id."""
 
 _SIMULATORS_OWN = re.compile(
     r"(final|val)_.*|test_(accuracy|loss|rmse|recall_\d+|precision_\d+|source_as_target|backdoor_success)"
@@ -27,6 +28,8 @@ _SIMULATORS_OWN = re.compile(
 
 @dataclass(frozen=True)
 class Row:
+    """One method in one setting, with its trials under each attack at the tuned values that were chosen."""
+
     setting: Values
     method: str
     attacks: dict[str, Seeds]
@@ -51,6 +54,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The rows that every table and figure of a report is made from."""
+
     axes: Axes
     rows: list[Row]
     warnings: list[str]
@@ -79,13 +84,13 @@ class Comparison:
         )
 
     def worst_case(self, row: Row, attacks: Sequence[str] | None = None) -> tuple[str | None, Score]:
-        """What methods are ranked by: the worst of the attacks, by default all, and its score net of any backdoor."""
+        """Return the worst of the attacks, by default all, and its score net of any backdoor. This ranks methods."""
         attacks = attacks or list(row.attacks)
         index, score = worst([row.attacks[each] for each in attacks], self.measure.final, self.measure, TEST_BACKDOOR)
         return None if index is None else attacks[index], score
 
     def fewer_attacks(self, row: Row) -> list[str]:
-        """A note for a figure, if the row's worst case is not over all of the grid's attacks."""
+        """Return a note for a figure, if the row's worst case is not over all of the grid's attacks."""
         if not row.met or len(row.met) == len(row.attacks):
             return []
         where = described(self.axes.settings, row.setting)
@@ -93,7 +98,7 @@ class Comparison:
         return [f"{name} met {len(row.met)} of the {len(row.attacks)} attacks"]
 
     def row_at(self, cell: Cell, f: int | None) -> Row | None:
-        """That of the cell's method and other settings, at that f."""
+        """Return the row of the cell's method and other settings, at that f."""
         place, settings = self.axes.place(cell), self.axes.settings
         if "f" not in settings and f != 0:
             return None
@@ -108,7 +113,7 @@ class Comparison:
         return any(outcome.planned.f and "byzantine_weight" in outcome.metrics for outcome in self.shown)
 
     def costs(self) -> list[str]:
-        """The cumulative metrics that the score can be set against. Bits are of interest where there is a codec."""
+        """Return the totals that the score can be set against. Bits are of interest where there is a codec."""
         settings = [outcome.planned.settings for outcome in self.shown]
         coded = [link for link in ("uplink", "downlink") if any(each.get(link, "none") != "none" for each in settings)]
         bits = [f"{link}_bits" for link in coded]
@@ -116,24 +121,26 @@ class Comparison:
         return [metric for metric in ("simulated_time", *bits, "epsilon") if metric in logged]
 
     def further_scores(self) -> list[str]:
-        """The final metrics of the task and the data set that no other table shows."""
+        """Return the final metrics of the task and the data set that no other table shows."""
         logged = {metric for outcome in self.shown for metric in outcome.metrics if metric.startswith("final_")}
         shown = {self.measure.final, self.measure.worst_node, "final_test_loss", "final_test_accuracy_worst"}
         shown |= {TEST_BACKDOOR, "final_attackers_kept", "final_honest_dropped"}
         return sorted(metric for metric in logged - shown if not metric.startswith("final_val_"))
 
     def own_metrics(self) -> list[str]:
-        """The curves that trials with plug-ins have beyond the simulator's."""
+        """Return the curves that trials with plug-ins have beyond the simulator's."""
         logged = {name for outcome in self.shown if outcome.planned.has_own_code for name in outcome.metrics}
         return sorted(name for name in logged - {self.measure.curve} if not _SIMULATORS_OWN.fullmatch(name))
 
     def poisonings(self) -> list[str]:
+        """Return the attacks that poison data."""
         return [
             attack for attack in self.attacks if any(outcome.planned.poisons for outcome in self.under(attack).done)
         ]
 
 
 def compare(plan: Plan, outcomes: list[Outcome], tune: Sequence[str] | None) -> Comparison:
+    """Arrange the outcomes in rows, choosing the values of the axes in `tune`, or by default those of the file."""
     warnings, tuned, measure = [], tunable(plan, tune), plan.measure
     if tuned and not all(planned.validation for planned in plan.trials):
         warnings.append(
@@ -141,11 +148,7 @@ def compare(plan: Plan, outcomes: list[Outcome], tune: Sequence[str] | None) -> 
             "and each value has its own rows. Picking the best of them would be tuning on the test set."
         )
         tuned = []
-    if unfinished := sum(outcome.is_past_rounds or not outcome.is_done for outcome in outcomes):
-        warnings.append(f"{unfinished} of the {len(outcomes)} trials are not finished, and count nowhere.")
-    if lowered := lowered_rounds(outcomes):
-        warnings.append(lowered)
-    warnings += caveats(outcomes)
+    warnings += _warnings_on_trials(outcomes)
 
     axes = Axes(plan, tuned)
     # A result of a later round must not compete with those of the round that the file asks for.
@@ -154,8 +157,23 @@ def compare(plan: Plan, outcomes: list[Outcome], tune: Sequence[str] | None) -> 
     selections = select(lines, axes, measure)
     rows = [Row(*line, _at(selections[line].chosen, lines[line]), selections[line]) for line in lines]
     rows = sorted(_with_unmet(rows), key=lambda row: axes.order(axes.settings, row.setting))
-    if spared := {row.method: row.unmet for row in rows if row.unmet}:
-        listed = "; ".join(f"{method} lacks {', '.join(attacks)}" for method, attacks in spared.items())
+    warnings += _warnings_on_rows(plan, axes, rows)
+    return Comparison(axes, rows, warnings, measure)
+
+
+def _warnings_on_trials(outcomes: list[Outcome]) -> list[str]:
+    warnings = []
+    if unfinished := sum(outcome.is_past_rounds or not outcome.is_done for outcome in outcomes):
+        warnings.append(f"{unfinished} of the {len(outcomes)} trials are not finished, and count nowhere.")
+    if lowered := lowered_rounds(outcomes):
+        warnings.append(lowered)
+    return warnings + caveats(outcomes)
+
+
+def _warnings_on_rows(plan: Plan, axes: Axes, rows: list[Row]) -> list[str]:
+    warnings = []
+    if unmet := {row.method: row.unmet for row in rows if row.unmet}:
+        listed = "; ".join(f"{method} lacks {', '.join(attacks)}" for method, attacks in unmet.items())
         warnings.append(f"A method that meets fewer attacks may only seem better, so it is never bold: {listed}.")
     is_chosen_by_validation = axes.tuned or (plan.search and plan.search.breakdown)
     if is_chosen_by_validation and (blind := [row.method for row in rows if not row.selection.counts_backdoors]):
@@ -163,10 +181,11 @@ def compare(plan: Plan, outcomes: list[Outcome], tune: Sequence[str] | None) -> 
             f"What is chosen on validation data does not count the backdoor for {', '.join(dict.fromkeys(blind))}: "
             "some trials measured its success on the test set only, which no choice may read."
         )
-    return Comparison(axes, rows, warnings, measure)
+    return warnings
 
 
 def _lines(plan: Plan, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, Candidates]:
+    """Sort the cells by line, candidate and attack, so that every line has every attack."""
     lines: dict[Line, Candidates] = defaultdict(lambda: defaultdict(dict))
     attacked: set[Line] = set()
     for cell in plan.cells:
@@ -197,27 +216,32 @@ def _lines(plan: Plan, axes: Axes, outcomes: dict[str, Outcome]) -> dict[Line, C
 
 
 def _with_unmet(rows: list[Row]) -> list[Row]:
-    def kind(row: Row) -> tuple[Values, bool]:
-        return row.setting, any("topology" in outcome.planned.components for outcome in row.trials.outcomes.values())
+    """Tell each attacked row which attacks its rivals meet and it does not."""
 
-    def met(row: Row) -> set[str]:
+    def is_on_graph(row: Row) -> bool:
+        return any("topology" in outcome.planned.components for outcome in row.trials.outcomes.values())
+
+    def faced(row: Row) -> set[str]:
         return {attack for attack, seeds in row.attacks.items() if seeds.outcomes or seeds.ruled_out}
 
-    # An attack that only methods on a graph meet may need one.
-    fair: dict[tuple[Values, bool], set[str]] = defaultdict(set)
-    attacked = [row for row in rows if row.trials.is_attacked]
-    for row in attacked:
-        fair[kind(row)] |= met(row)
-        fair[row.setting, True] |= met(row)
-    return [
-        replace(row, unmet=tuple(attack for attack in row.attacks if attack in fair[kind(row)] - met(row)))
-        if row.trials.is_attacked
-        else row
-        for row in rows
-    ]
+    anywhere: dict[Values, set[str]] = defaultdict(set)
+    without_graph: dict[Values, set[str]] = defaultdict(set)
+    for row in rows:
+        if row.trials.is_attacked:
+            anywhere[row.setting] |= faced(row)
+            if not is_on_graph(row):
+                without_graph[row.setting] |= faced(row)
+
+    def unmet(row: Row) -> tuple[str, ...]:
+        # An attack that only methods on a graph meet may need one.
+        due = anywhere[row.setting] if is_on_graph(row) else without_graph[row.setting]
+        return tuple(attack for attack in row.attacks if attack in due - faced(row))
+
+    return [replace(row, unmet=unmet(row)) if row.trials.is_attacked else row for row in rows]
 
 
 def _at(chosen: Values | None, candidates: Candidates) -> dict[str, Seeds]:
+    """Return the chosen candidate's trials under each attack."""
     if chosen is not None:
         return candidates[chosen]
     # Either there is one candidate, or none has a result and the row says why.

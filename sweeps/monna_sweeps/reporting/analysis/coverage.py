@@ -12,7 +12,7 @@ from monna_sweeps.spec.naming import spelt
 
 
 def skipped(plan: Plan) -> list[tuple[str, str]]:
-    """Which cells have no trial, by method and setting, and why."""
+    """List the cells that have no trial, in groups by method and reason. Each group is named, with its reason."""
     axes = Axes(plan, tunable(plan, None))
     groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in plan.cells:
@@ -21,13 +21,13 @@ def skipped(plan: Plan) -> list[tuple[str, str]]:
     found = []
     for (method, reason), cells in groups.items():
         where = "; ".join(dict.fromkeys(described(axes.settings, axes.place(cell).setting) for cell in cells))
-        count = f"{len(cells)} cells" if cells[1:] else "1 cell"
+        count = f"{len(cells)} cells" if len(cells) > 1 else "1 cell"
         found.append((f"{count} of {method} at {where}" if where else f"{count} of {method}", reason))
     return found
 
 
 def widenings(standing: Standing) -> list[str]:
-    """A sentence for each axis to which the search added values."""
+    """Return a sentence for each axis to which the search added values."""
     tuned, sentences = tunable(standing.listed, None), []
     axes = Axes(standing.plan, tuned)
     for axis in filter(axes.is_numeric, tuned):
@@ -46,6 +46,7 @@ def widenings(standing: Standing) -> list[str]:
 
 
 def lack_of_suite(plan: Plan) -> list[str]:
+    """Warn if a sweep with attackers lacks any attack of the standard suite."""
     trials = [planned for planned in plan.trials if planned.attackers]
     has_graphs = any("topology" in planned.components for planned in plan.trials)
     suite = GRAPH_SUITES[STANDARD] if has_graphs else SUITES[STANDARD]

@@ -6,6 +6,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from scipy.special import stdtrit
+
 from monna_sweeps.reporting.analysis.scores import Score
 
 CONFIDENCE = 0.95
@@ -13,7 +15,7 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Difference:
-    """The mean over the seeds that both have, and Student's interval for it. One seed gives no interval."""
+    """A mean difference over the seeds that both methods have, with Student's interval if there are several."""
 
     mean: float
     low: float | None
@@ -28,15 +30,13 @@ class Difference:
 
 
 def paired(score: Score, other: Score) -> Difference | None:
-    """`score` less `other`. A seed decides the shards and the first model, so pairing takes their luck out."""
+    """Return `score` less `other`. A seed decides the shards and the first model, so pairing takes out their luck."""
     gaps = [value - other.by_seed[seed] for seed, value in score.by_seed.items() if seed in other.by_seed]
     if not gaps:
         return None
     if len(gaps) == 1 or not all(map(math.isfinite, gaps)):
         return Difference(sum(gaps) / len(gaps), None, None, len(gaps))
     mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(len(gaps))
-    # Student's quantile. `status` passes through this file, and SciPy is slow to import.
-    from scipy.special import stdtrit
-
-    reach = error * float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2))
+    students_quantile = float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2))
+    reach = error * students_quantile
     return Difference(mean, mean - reach, mean + reach, len(gaps))

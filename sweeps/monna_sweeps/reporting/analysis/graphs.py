@@ -19,7 +19,7 @@ ANY_RULE = "any rule"
 
 
 def standings(plan: Plan) -> list[dict[str, str]]:
-    """A line for each graph and f, with the seeds that it holds for."""
+    """Return a table's line for each graph and f, with the seeds that it holds for."""
     seeds: dict[tuple[tuple[str, str], ...], set[int]] = defaultdict(set)
     for planned in sorted(plan.trials, key=lambda planned: (planned.honest, planned.f)):
         if planned.graph and "topology" in planned.components:
@@ -28,7 +28,7 @@ def standings(plan: Plan) -> list[dict[str, str]]:
 
 
 def bound(trials: Iterable[PlannedTrial], rho: float | None = None) -> int | None:
-    """The largest f that is covered in trials that differ in f, for their rule or for that ρ. None if none is known."""
+    """Return the largest f that theory covers for these trials' rule, or for `rho`. None if it covers none."""
     largest, is_covered = [], defaultdict(list)
     for planned in trials:
         if (graph := planned.graph) is None or (used := rho or planned.rho) is None:
@@ -42,7 +42,7 @@ def bound(trials: Iterable[PlannedTrial], rho: float | None = None) -> int | Non
 
 
 def limit(trials: Iterable[PlannedTrial]) -> int | None:
-    """The same for a perfect rule."""
+    """Return the largest f that theory would cover for a perfect rule."""
     return bound(trials, theory.NO_RULE_DOES_BETTER)
 
 

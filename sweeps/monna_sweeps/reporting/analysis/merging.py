@@ -20,6 +20,7 @@ _CONDITIONS = (*(key for key in THE_WORLDS if key != "honest"), "rounds")
 
 
 def merged(standings: Sequence[Standing]) -> Standing:
+    """Join the sweeps' cells into one plan. A single sweep is returned as it is."""
     if len(standings) == 1:
         return standings[0]
     parts = [_Part(standing.plan) for standing in standings]
@@ -54,6 +55,8 @@ def merged(standings: Sequence[Standing]) -> Standing:
 
 
 class _Part:
+    """One of the sweeps, and how its cells are named in the whole."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, tuned = plan, tunable(plan, None)
         self._axes = Axes(plan, tuned)
@@ -61,20 +64,24 @@ class _Part:
         self.axes = [axis for axis in plan.axes if plan.methods or axis in tuned or not is_defence(axis)]
         self.trials: dict[str, list[PlannedTrial]] = defaultdict(list)
         for cell in plan.cells:
-            self.trials[self._label(cell)] += [cell.trial] if cell.trial else []
+            of_method = self.trials[self._label(cell)]  # a method whose cells are all skipped has a label too
+            if cell.trial:
+                of_method.append(cell.trial)
         self.labels = {label: label for label in self.trials}
 
     def shares(self, axis: str) -> bool:
         return axis in self.axes and axis not in self.plan.own_axes
 
     def values_of(self, key: str) -> frozenset[str]:
-        """A baseline with no attackers has no say on f or the attack, unless nothing else has."""
+        """Return the values of a setting. A baseline with no attackers counts only if nothing is attacked."""
         trials = [trial for trials in self.trials.values() for trial in trials]
-        attacked = [trial for trial in trials if trial.f] or ([] if key == "attack" else trials)
-        return frozenset(repr(value) for trial in attacked for value in _setting(trial, key))
+        counted = [trial for trial in trials if trial.f]
+        if not counted and key != "attack":
+            counted = trials
+        return frozenset(repr(value) for trial in counted for value in _setting(trial, key))
 
     def moved(self, cell: Cell, axes: list[str], differing: list[str]) -> Cell:
-        """With its label in the whole, and a value for each axis that its trial has a setting for."""
+        """Return the cell with its label in the whole, and a value for each axis that its trial has a setting for."""
         label = self._label(cell)
         trial = cell.trial or next(iter(self.trials[label]), None)
         values = {axis: value for axis in axes for value in (_setting(trial, axis) if trial else [])}
@@ -95,7 +102,7 @@ def _values(cells: list[Cell], axis: str) -> list[Any]:
 
 
 def _setting(trial: PlannedTrial, key: str) -> list[Any]:
-    """As a file would write it, or nothing."""
+    """Return a list of the setting's value as a file would write it, which is empty if the trial has none."""
     for settings in (trial.components, trial.settings, trial.ignored, {"honest": trial.honest}):
         if key in settings:
             return [settings[key]]
@@ -114,7 +121,8 @@ def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
     meanings: dict[str, set[object]] = defaultdict(set)
     for part in parts:
         for label, trials in part.trials.items():
-            meanings[label] |= {frozenset(map(defence, trials))} if trials else set()
+            if trials:
+                meanings[label].add(frozenset(map(defence, trials)))
     are_alike_in_name = len({part.plan.name for part in parts}) < len(parts)
     for part in parts:
         origin = part.plan.file if are_alike_in_name else part.plan.name
@@ -122,6 +130,7 @@ def _tell_methods_apart(parts: list[_Part], axes: list[str]) -> None:
 
 
 def _distinct(standings: Sequence[Standing]) -> list[Outcome]:
+    """Return one outcome for each trial. Of a trial that several sweeps have, one that is done counts."""
     outcomes: dict[str, Outcome] = {}
     for standing in standings:
         for outcome in standing.outcomes:
@@ -137,6 +146,7 @@ def _distinct(standings: Sequence[Standing]) -> list[Outcome]:
 
 
 def _check_unpooled(plan: Plan) -> None:
+    """Refuse different trials that would count as the same seed of one cell."""
     axes, seen = Axes(plan, tunable(plan, None)), dict[tuple[object, ...], str | None]()
     for cell in plan.cells:
         if cell.trial and seen.setdefault((axes.place(cell), cell.trial.seed), cell.trial_id) != cell.trial_id:

@@ -26,8 +26,10 @@ _ACCURACIES = re.compile(r"(final_)?(test|val)_(balanced_)?accuracy(_worst)?")
 
 @dataclass(frozen=True)
 class Score:
+    """A mean over seeds, with what is known of the trials behind it."""
+
     mean: float | None = None
-    """Infinitely bad if it is of a score, and a seed diverged."""
+    """It is infinitely bad if a seed diverged, and the metric scores the model."""
     deviation: float | None = None
     """The sample standard deviation. One seed has none."""
     seeds: int = 0
@@ -49,12 +51,12 @@ class Score:
 
     @property
     def mean_of_the_rest(self) -> float | None:
-        """Over the seeds that did not diverge."""
+        """The mean over the seeds that did not diverge."""
         finite = [value for value in self.by_seed.values() if math.isfinite(value)]
         return mean_of(finite) if finite else None
 
     def rank(self, measure: Measure) -> tuple[float, float]:
-        """Higher is better. No score makes up for a diverged seed."""
+        """Return a key by which the higher is the better. No score makes up for a diverged seed."""
         mean = self.mean_of_the_rest if self.is_lost else self.mean
         return -self.diverged / max(1, self.seeds), -math.inf if mean is None else measure.merit(mean)
 
@@ -78,7 +80,7 @@ class Seeds:
 
     @classmethod
     def pooled(cls, parts: Iterable[Seeds]) -> Seeds:
-        """A trial that several parts share counts once."""
+        """Join the parts. A trial that several of them share counts once."""
         whole = cls()
         for part in parts:
             whole.outcomes |= part.outcomes
@@ -107,7 +109,7 @@ class Seeds:
         return marked({TRUSTED: is_trusting, SPARED: any(each.was_spared for each in done)})
 
     def score(self, metric: str, net_of: str | None = None) -> Score:
-        """Of the metric's last value. `net_of` names a backdoor's success, which worsens it where it was logged."""
+        """Average the metric's last value. `net_of` names a backdoor's success, which worsens it where logged."""
 
         def value(outcome: Outcome) -> float | None:
             found = last(outcome, metric)
@@ -117,14 +119,15 @@ class Seeds:
 
         return self.summary(value)
 
-    def summary(self, measure: Callable[[Outcome], float | None]) -> Score:
+    def summary(self, value_of: Callable[[Outcome], float | None]) -> Score:
+        """Average a value of each trial that is done. A trial whose value is None is left out."""
         done = self.done
-        pairs = [(each.planned.seed, value) for each in done if (value := measure(each)) is not None]
+        pairs = [(each.planned.seed, value) for each in done if (value := value_of(each)) is not None]
         values = [value for _, value in pairs]
         is_finite = all(map(math.isfinite, values))
         return Score(
             mean=mean_of(values) if values else None,
-            deviation=statistics.stdev(values) if is_finite and values[1:] else None,
+            deviation=statistics.stdev(values) if is_finite and len(values) > 1 else None,
             seeds=len(values),
             diverged=sum(outcome.status == "diverged" for outcome in done),
             lacks=self.lacks,
@@ -139,7 +142,7 @@ def marked(applies: dict[str, bool]) -> str:
 def worst(
     attacks: Iterable[Seeds], metric: str, measure: Measure = ACCURACY, net_of: str | None = None
 ) -> tuple[int | None, Score]:
-    """The attack with the worst mean over seeds, by its index, and that mean. It lacks what any attack lacks."""
+    """Return the index of the attack with the worst mean, and its score, which lacks what any attack lacks."""
     attacks = list(attacks)
     scores, lacks = [seeds.score(metric, net_of) for seeds in attacks], Seeds.pooled(attacks).lacks
     ranked = [(score.rank(measure), index) for index, score in enumerate(scores) if score.mean is not None]
@@ -150,13 +153,14 @@ def worst(
 
 
 def last(outcome: Outcome, metric: str) -> float | None:
+    """Return the metric's last value, or what stands in for it if the trial diverged."""
     if outcome.status == "diverged" and (infinity := stand_in(outcome, metric)) is not None:
         return infinity
     return outcome.metrics.get(metric)
 
 
 def stand_in(diverged: Outcome, metric: str) -> float | None:
-    """The infinity at the bad end, if the metric scores this trial's model. What it logged is only a blind guess."""
+    """Return the infinity at the bad end, if the metric scores the model. What the trial logged is a blind guess."""
     planned, measure = diverged.planned, diverged.planned.measure
     if metric in (measure.curve, measure.validation, measure.final, measure.worst_node):
         return measure.worst
@@ -170,5 +174,5 @@ def stand_in(diverged: Outcome, metric: str) -> float | None:
 
 
 def source_class(outcome: Outcome) -> int | None:
-    """The class that the trial's attackers relabel, if they single one out."""
+    """Return the class that the trial's attackers relabel, if they single one out."""
     return outcome.planned.settings.get("attack.source") if outcome.planned.poisons else None

@@ -16,17 +16,21 @@ Candidates = dict[Values, dict[str, Seeds]]
 
 @dataclass(frozen=True)
 class Selection:
+    """The choice among one row's candidates, and the scores that it rests on."""
+
     chosen: Values | None
-    """None until some candidate has a result."""
+    """The tuned values. It is None until some candidate has a result."""
     scores: dict[Values, Score]
     """Each candidate's validation score under its worst attack."""
     is_provisional: bool
+    """Whether trials are still missing that could change the choice."""
     worst_attacks: dict[Values, str] = field(default_factory=dict)
     counts_backdoors: bool = True
-    """False if a trial measured its backdoor on the test set only."""
+    """It is False if a trial measured its backdoor on the test set only."""
 
 
 def select(lines: dict[Line, Candidates], axes: Axes, measure: Measure = ACCURACY) -> dict[Line, Selection]:
+    """Choose for each line. Lines that a defender cannot tell apart share one choice, made on all their attacks."""
     alike = defaultdict(list)
     for line in lines:
         alike[axes.known_to_defender(line)].append(line)
@@ -53,16 +57,19 @@ def _best(threats: dict[Values, list[tuple[str, Seeds]]], axes: Axes, measure: M
         # Completeness comes first, or a candidate could win by not yet having met its worst attack.
         return len(pools[candidate].done), *met.rank(counts_backdoors)
 
+    net_of = VALIDATION_BACKDOOR if counts_backdoors else None
     scores, worst_attacks = {}, {}
     for candidate in candidates:
-        net_of = VALIDATION_BACKDOOR if counts_backdoors else None
         index, scores[candidate] = worst(trials[candidate], measure.validation, measure, net_of)
         if index is not None:
             worst_attacks[candidate] = threats[candidate][index][0]
     chosen = max(worst_attacks, key=rank, default=None)
-    scores |= {each: _as_bound(scores[each]) for each in candidates if pools[each].ruled_out and each != chosen}
     is_provisional = any(len(pool.done) < len(pool.outcomes) for pool in pools.values())
-    is_provisional |= chosen is not None and bool(pools[chosen].ruled_out)
+    for candidate, pool in pools.items():
+        if pool.ruled_out and candidate == chosen:
+            is_provisional = True
+        elif pool.ruled_out:
+            scores[candidate] = _as_bound(scores[candidate])
     return Selection(chosen, scores, is_provisional, worst_attacks, counts_backdoors)
 
 
@@ -71,6 +78,7 @@ def _validations(seeds: Seeds, measure: Measure) -> list[Validation]:
 
 
 def _as_bound(score: Score) -> Score:
+    """Mark the score of a candidate that a search ruled out. The trials that it spared are not missing."""
     if score.mean is None:
         return score
     return replace(score, is_bound=True, lacks=score.lacks - Counter({RULED_OUT: score.lacks[RULED_OUT]}))

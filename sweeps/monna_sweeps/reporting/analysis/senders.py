@@ -15,30 +15,32 @@ KEPT, DROPPED = "final_attackers_kept", "final_honest_dropped"
 
 @dataclass(frozen=True)
 class Examples:
-    """The first seed of each method, in one setting."""
+    """The plan of one figure, with a panel for the first seed of each method in one setting."""
 
     title: str
     panels: dict[str, Outcome]
 
 
 def has_weights(outcome: Outcome) -> bool:
-    """That are worth a look: the plain mean of honest senders has nothing to show."""
+    """Say whether the trial has weights worth a look. The plain mean of honest senders has none."""
     return DROPPED in outcome.metrics and bool(outcome.planned.attackers or outcome.planned.defends)
 
 
 def weighed(comparison: Comparison) -> list[Examples]:
-    """Under each data attack, which the score may not show, and under each method's worst other attack."""
+    """Pick trials under each data attack, which the score may not show, and under a method's worst other attack."""
     poisonings = comparison.poisonings()
     others = [attack for attack in comparison.attacks if attack not in poisonings]
 
     def shown(row: Row) -> dict[str, str]:
-        attack = comparison.worst_case(row, others)[0] if others else None
-        return ({} if attack is None else {"": attack}) | {each: each for each in poisonings}
+        worst_other = comparison.worst_case(row, others)[0] if others else None
+        attacks = {} if worst_other is None else {"": worst_other}
+        return attacks | {attack: attack for attack in poisonings}
 
     return _examples(comparison, shown, has_weights)
 
 
 def poisoned(comparison: Comparison) -> list[Examples]:
+    """Pick trials under each data attack."""
     attacks = {attack: attack for attack in comparison.poisonings()}
     return _examples(comparison, lambda _: attacks, lambda outcome: outcome.planned.poisons)
 
