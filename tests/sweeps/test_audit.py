@@ -10,6 +10,7 @@ import monna
 from monna import probes
 from monna.config import registry
 from monna_sweeps.audit import frozen, leaderboard, summary
+from monna_sweeps.audit.auditing import _write_sweep_file
 from monna_sweeps.audit.entrant import Entrant
 from monna_sweeps.audit.verdict import _is_at_limit
 from monna_sweeps.store.record import Point
@@ -100,13 +101,14 @@ def test_a_plug_in_may_not_replace_the_audits_model(tmp_path):
     assert not (tmp_path / "audit").exists()
 
 
-def test_an_audit_leaves_the_users_files_and_finds_its_own_again(tmp_path):
+def test_an_audit_leaves_the_users_files_and_finds_its_own_again(tmp_path, capsys):
     (tmp_path / "median-quick_1.yaml").write_text("mine")
     (tmp_path / "median-quick_1-2.yaml").symlink_to(tmp_path / "nowhere")
     (tmp_path / "median-quick_1-3.yaml").mkdir()
     for _ in range(2):
-        answer = ask("audit", "median", "--out", tmp_path, *NO_RAY)
-        assert f"The audit's sweep is {tmp_path / 'median-quick_1-4.yaml'}" in answer.err
+        file = _write_sweep_file(b"the sweep", tmp_path, "median-quick_1")
+        assert file == tmp_path / "median-quick_1-4.yaml"
+        assert f"The audit's sweep is {file}" in capsys.readouterr().err
     assert (tmp_path / "median-quick_1.yaml").read_text() == "mine"
     assert not (tmp_path / "nowhere").exists()
     assert len(list(tmp_path.glob("*.yaml"))) == 4

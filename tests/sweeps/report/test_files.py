@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 
+import matplotlib
 import pytest
 from markdown_it import MarkdownIt
 
@@ -38,12 +39,9 @@ def labelled(stored, tmp_path_factory):
     return out, ended
 
 
-def files_in(folder):
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*.*")}
-
-
 def test_the_files_are_written_beside_the_users(report):
-    assert files_in(report[0]).keys() == FILES | {"notes.txt", ".monna-report.json"}
+    written = {file.relative_to(report[0]).as_posix() for file in report[0].rglob("*.*")}
+    assert written == FILES | {"notes.txt", ".monna-report.json"}
 
 
 def test_only_the_reports_own_files_are_logged_to_mlflow(study, report):
@@ -61,14 +59,21 @@ def test_the_command_warns_and_then_names_the_page(report):
     assert wrote == f"Wrote {out / 'report.html'}"
 
 
-def test_the_same_store_gives_the_same_bytes_in_another_process_with_other_matplotlib_settings(study, report, tmp_path):
-    (tmp_path / "matplotlibrc").write_text(
-        "font.size: 20\nlines.linewidth: 5\npdf.fonttype: 3\nsavefig.transparent: True"
-    )
-    command = [sys.executable, "-m", "monna_sweeps", "report", study.file, "--store", study.store, "--out", "again"]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "1"}, check=True)
-    first, again = files_in(report[0]), files_in(tmp_path / "again")
-    assert [name for name in FILES if first[name] != again[name]] == []
+def differing(first, again):
+    return [name for name in FILES if (first / name).read_bytes() != (again / name).read_bytes()]
+
+
+def test_the_users_matplotlib_settings_change_no_byte(study, report, tmp_path):
+    with matplotlib.rc_context({"font.size": 20, "lines.linewidth": 5, "pdf.fonttype": 3, "savefig.transparent": True}):
+        monna_sweeps.report(study.file, tmp_path, store=study.store)
+    assert differing(report[0], tmp_path) == []
+
+
+@pytest.mark.slow
+def test_another_process_writes_the_same_bytes(study, report, tmp_path):
+    command = [sys.executable, "-m", "monna_sweeps", "report", study.file, "--store", study.store, "--out", tmp_path]
+    subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "1"}, check=True)
+    assert differing(report[0], tmp_path) == []
 
 
 def test_the_csv_has_unrounded_fractions_and_notes_in_words(report):
