@@ -35,7 +35,7 @@ plugins:
           paths: [core, sweeps]
           options:
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {returns_multiple_items: false, returns_named_value: false, warn_missing_types: false}
             filters: ["!^_(?!_call__$)"]
             heading_level: 3
             members_order: source

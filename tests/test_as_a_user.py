@@ -128,8 +128,9 @@ def test_an_export_of_the_csv_example_gives_its_table_once_the_original_is_gone(
 
 
 def test_every_trial_of_the_example_with_own_components_learns():
-    for planned in spec.load(ROOT / "examples" / "my_components.yaml").trials:
-        simulation = monna.Simulation(planned.trial)
+    sweep = spec.load(ROOT / "examples" / "my_components.yaml")
+    for planned in sweep.trials:
+        simulation = monna.Simulation(sweep.trial(planned))
         simulation.run()
         assert simulation.evaluate()["final_test_accuracy"] > 0.95, planned.name
 

@@ -90,9 +90,9 @@ def try_sweep(example):
     file.write_text(example.code)
     planned = ask("plan", file)
     assert planned.code == 0, planned.err
-    trials = spec.load(file).trials
-    for each in (trials[0], trials[-1]):
-        monna.Simulation(each.trial).run(2)
+    sweep = spec.load(file)
+    for each in (sweep.trials[0], sweep.trials[-1]):
+        monna.Simulation(sweep.trial(each)).run(2)
 
 
 def commands_in(example):

@@ -26,6 +26,7 @@ NAMES = [
 # The names under which components hold what the simulator gives them.
 GIVEN = {"inbox", "view", "nodes", "settings", "wire", "cohort", "key", "context", "exchange", "broadcast", "batches"}
 GIVEN |= {"graph"}
+LOOK_ALIKES = {"listed.py: nodes.values"}  # a dictionary of a graph's nodes
 
 
 def keys_of(model):
@@ -60,7 +61,9 @@ def test_every_argument_of_a_command_is_explained():
 
 def documented_members():
     classes = [found for found in map(hooks.source, NAMES) if found.is_class]
-    return {name for found in classes for name, member in found.all_members.items() if hooks.docstring_of(member)}
+    members = {name for found in classes for name, member in found.all_members.items() if hooks.docstring_of(member)}
+    # The class of `nodes.batches` has no public name, so that member's docstring explains what it has.
+    return members | set(re.findall(r"`(\w+)", hooks.docstring_of(hooks.source("monna.Nodes.batches"))))
 
 
 def test_the_built_ins_use_only_the_public_interface():
@@ -75,7 +78,7 @@ def test_the_built_ins_use_only_the_public_interface():
             is_on_a_given = isinstance(node, ast.Attribute) and ast.unparse(node.value).rpartition(".")[2] in GIVEN
             if is_on_a_given and (node.attr not in members or node.attr.startswith("_")):
                 private.add(f"{file.name}: {ast.unparse(node)}")
-    assert private == set()
+    assert private - LOOK_ALIKES == set()
 
 
 @pytest.fixture(scope="module")
