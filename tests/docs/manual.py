@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+import torch
 import typer
 
 import monna
@@ -77,8 +78,10 @@ def run_python(example):
     prepare(example)
     # Blank lines in front make a traceback name the page's own line.
     code = compile("\n" * example.line + example.code, example.page, "exec")
+    # A page's example is complete. One in a docstring may leave out the usual imports.
+    imported = {"monna": monna, "torch": torch} if example.page.suffix == ".py" else {}
     try:
-        exec(code, {"__name__": "__main__"})
+        exec(code, {"__name__": "__main__", **imported})
     finally:
         monna.plugins.use([])
 

@@ -17,19 +17,19 @@ M = TypeVar("M", bound=BaseModel)
 Count = Annotated[int, Field(ge=1)]
 """The annotation of an option that is a whole number from 1."""
 Size = Annotated[int, Field(ge=1, le=1_000_000)]
-"""A whole number from 1 to a million, for steps or units of which more would exhaust the memory."""
+"""The annotation of an option that is a whole number from 1 to a million, such as a number of steps or units."""
 Index = Annotated[int, Field(ge=0)]
-"""A whole number from 0."""
+"""The annotation of an option that is a whole number from 0."""
 Positive = Annotated[float, Field(gt=0)]
-"""A real number above 0."""
+"""The annotation of an option that is a real number above 0."""
 NonNegative = Annotated[float, Field(ge=0)]
-"""A real number from 0."""
+"""The annotation of an option that is a real number from 0."""
 Share = Annotated[float, Field(ge=0, le=1)]
-"""A real number from 0 to 1."""
+"""The annotation of an option that is a real number from 0 to 1."""
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
-"""A real number above 0, and at most 1."""
+"""The annotation of an option that is a real number above 0, and at most 1."""
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-"""A real number from 0, and below 1."""
+"""The annotation of an option that is a real number from 0, and below 1."""
 
 STRICT = pydantic.ConfigDict(
     extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=()

@@ -26,7 +26,7 @@ SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
 GRAPH_SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
     {"suite_1": (*SUITES["suite_1"], "dissensus", "spectral")}
 )
-"""The same for trials on a graph, where a suite has further attacks."""
+"""The attacks that each suite stands for on a graph, where it has further ones."""
 STANDARD = "suite_1"
 
 
