@@ -1,7 +1,6 @@
 """`monna export`: what the folder holds, what it must not, and what an interruption leaves."""
 
 import csv
-import math
 import shutil
 import signal
 import subprocess
@@ -11,10 +10,10 @@ from unittest import mock
 import pytest
 
 from monna_sweeps import spec
+from monna_sweeps.commands.bundling import Bundle
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from tests.sweeps.project import ROOT, Project
-from tests.sweeps.test_results import runners
 
 USER, HOST = "alovelace", "engine7.example.org"
 SWEEP = """\
@@ -54,8 +53,7 @@ commands.main()
 
 
 def train(project):
-    for runner in runners(project):
-        update = runner.advance(math.inf)
+    for update in project.train():
         assert update.status == "finished", update.message
 
 
@@ -74,14 +72,16 @@ def exported(tmp_path_factory):
     project = Project(home / "work")
     project.write(SWEEP.format(home=home, host=HOST))
     train(project)
+    client = project.client
     for run in project.runs():
         tags = {"monna.host": HOST, "mlflow.user": USER, "owner": USER, "monna.notes": "See /old/place/a.csv."}
         for key, value in (tags | {"mlflow.note.content": str(home)}).items():
-            project.client.set_tag(run.info.run_id, key, value)
+            client.set_tag(run.info.run_id, key, value)
     project.store = project.store.rename(home / "moved")
     with mock.patch("platform.node", lambda: HOST), mock.patch("getpass.getuser", lambda: USER):
         answer = project.ask("export", "--out", home / "for review")
-    assert (answer.code, "Warning" in answer.err) == (0, False), answer.err
+    assert answer.code == 0, answer.err
+    assert "Warning" not in answer.err
     return root, project, home / "for review"
 
 
@@ -102,70 +102,96 @@ def test_its_results_and_runs_name_the_copies_of_the_files(exported):
     assert [run.tags["mlflow.runName"] for run in runs] == [f"dataset.path={path}" for path in paths]
 
 
-def test_it_reports_elsewhere_and_trains_to_the_same_digits(exported, tmp_path):
-    _, project, folder = exported
-    columns = ("trial_id", "status", "final_test_loss")
-    expected = [[row[column] for column in columns] for row in project.rows()]
-    copy = Project(shutil.copytree(folder, tmp_path / "elsewhere"))
-    assert [[row[column] for column in columns] for row in copy.rows()] == expected
-    reported = copy.ask("report", "--out", tmp_path / "report")
+def scores(project):
+    return [[row[column] for column in ("trial_id", "status", "final_test_loss")] for row in project.rows()]
+
+
+@pytest.fixture
+def elsewhere(exported, tmp_path):
+    return Project(shutil.copytree(exported[2], tmp_path / "elsewhere"))
+
+
+def test_it_has_the_same_results_elsewhere(exported, elsewhere):
+    assert scores(elsewhere) == scores(exported[1])
+
+
+def test_it_reports_elsewhere(elsewhere, tmp_path):
+    reported = elsewhere.ask("report", "--out", tmp_path / "report")
     assert reported.code == 0, reported.err
-    copy.store = tmp_path / "again"
-    train(copy)
-    assert [[row[column] for column in columns] for row in copy.rows()] == expected
+
+
+def test_it_trains_to_the_same_digits(exported, elsewhere, tmp_path):
+    elsewhere.store = tmp_path / "again"
+    train(elsewhere)
+    assert scores(elsewhere) == scores(exported[1])
 
 
 @pytest.fixture
 def small(project):
-    shutil.copy(ROOT / "examples" / "wards.csv", project.folder / "a.csv")
-    project.write(SMALL)
-    train(project)
+    for name in ("a.csv", "b.csv"):
+        shutil.copy(ROOT / "examples" / "wards.csv", project.folder / name)
     return project
 
 
+def bundled(project, text):
+    """The copy of a sweep file with that text, among the files that it names."""
+    project.write(text)
+    (out := project.folder / "out").mkdir()
+    Bundle(spec.load(project.file), [], taken=()).write(out)
+    return out / "sweep.yaml"
+
+
 def test_two_data_files_of_equal_content_are_both_copied(small):
-    shutil.copy(small.folder / "a.csv", small.folder / "b.csv")
-    small.write(f"# A comment.\n{SMALL.replace('path: a.csv, ', '')}grid: {{dataset.path: [a.csv, b.csv]}}")
-    answer = small.ask("export", "--out", small.folder / "out")
-    assert answer.code == 0, answer.err
-    assert {file.name for file in (small.folder / "out").glob("?.csv")} == {"a.csv", "b.csv"}
-    assert (small.folder / "out" / "sweep.yaml").read_text() == small.file.read_text()
+    copy = bundled(small, f"{SMALL.replace('path: a.csv, ', '')}grid: {{dataset.path: [a.csv, b.csv]}}")
+    assert {file.name for file in copy.parent.glob("*.csv")} == {"a.csv", "b.csv"}
 
 
 def test_a_file_that_only_a_skipped_cell_names_is_copied(small):
-    shutil.copy(small.folder / "a.csv", small.folder / "b.csv")
     skipped = f"{{aggregator: bulyan, f: 2, attack: nan, dataset.path: {small.folder}/b.csv}}"
-    small.write(f"{SMALL}methods: {{kept: {{aggregator: nna}}, skipped: {skipped}}}")
-    assert small.ask("export", "--out", small.folder / "out").code == 0
-    copy = small.folder / "out" / "sweep.yaml"
+    copy = bundled(small, f"{SMALL}methods: {{kept: {{aggregator: nna}}, skipped: {skipped}}}")
     assert [bool(cell.skipped) for cell in spec.load(copy).cells] == [False, True]
-    assert (copy.with_name("b.csv").is_file(), str(small.folder) in copy.read_text()) == (True, False)
+    assert copy.with_name("b.csv").is_file()
+    assert str(small.folder) not in copy.read_text()
+
+
+def test_a_sweep_file_that_needs_no_change_keeps_its_comments(small):
+    assert bundled(small, f"# A comment.\n{SMALL}").read_text() == small.file.read_text()
 
 
 def test_comments_go_if_one_has_a_path(small):
-    small.write(f"# The data is from /scratch/lab/wards.\n{SMALL}")
-    assert small.ask("export", "--out", small.folder / "out").code == 0
-    assert "scratch" not in (small.folder / "out" / "sweep.yaml").read_text()
+    assert "scratch" not in bundled(small, f"# The data is from /scratch/lab/wards.\n{SMALL}").read_text()
 
 
-def test_a_path_in_the_users_own_code_is_pointed_out(small):
-    (small.folder / "mine.py").write_text(f"FOLDER = {str(small.folder)!r}\n")
-    small.write(f"plugins: [mine.py]\n{SMALL}")
-    assert f"your own text in mine.py has `{small.folder}`" in small.ask("export", "--out", small.folder / "out").err
+@pytest.fixture(scope="module")
+def edited(tmp_path_factory):
+    """The export of a sweep whose plug-in has a path in its code, and lost a comment after training."""
+    project = Project(tmp_path_factory.mktemp("edited"))
+    code = f"FOLDER = {str(project.folder)!r}\n{RULE}"
+    (plugin := project.folder / "rule.py").write_text(f"# By {USER}.\n{code}")
+    (project.folder / "half.txt").write_text("0.5")
+    rule = "{name: scaled, files: [half.txt]}"
+    project.write(f"plugins: [rule.py]\ntrial: {{protocol: dsgd, n: 3, model: linear, rounds: 2, aggregator: {rule}}}")
+    train(project)
+    plugin.write_text(code)
+    return project.folder, project.ask("export", "--out", project.folder / "out").err
 
 
-def test_a_comment_that_was_removed_after_training_is_nowhere_in_it(small):
-    (plugin := small.folder / "rule.py").write_text(f"# By {USER}.\n{RULE}")
-    (small.folder / "half.txt").write_text("0.5")
-    small.write(f"plugins: [rule.py]\n{SMALL}methods: {{mine: {{aggregator: {{name: scaled, files: [half.txt]}}}}}}")
-    train(small)
-    plugin.write_text(RULE)
-    assert "with the runs of 1 trials" in small.ask("export", "--out", small.folder / "out").err
-    assert not [file for file in (small.folder / "out").rglob("*.py") if USER in file.read_text()]
+def test_a_path_in_the_users_own_code_is_pointed_out(edited):
+    folder, said = edited
+    assert f"your own text in rule.py has `{folder}`" in said
 
 
+def test_a_comment_that_was_removed_after_training_is_nowhere_in_it(edited):
+    folder, said = edited
+    assert "with the runs of 1 trials" in said
+    assert not [file for file in (folder / "out").rglob("*.py") if USER in file.read_text()]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_leaves_nothing(small, number):
+    small.write(SMALL)
+    train(small)
     before = sorted(small.folder.iterdir())
     command = [sys.executable, "-c", INTERRUPTED, "export", "sweep.yaml", "--out", "new/out", str(int(number))]
     ended = subprocess.run(command, cwd=small.folder, capture_output=True, text=True)

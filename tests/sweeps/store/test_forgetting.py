@@ -25,12 +25,18 @@ def stored_seeds(project):
     return sorted(int(run.data.params["seed"]) for run in runs)
 
 
-@pytest.fixture
-def two_files(project):
-    """Two files with one name, of which the first made the run that both use."""
+@pytest.fixture(scope="module")
+def original(original):
     for name, seeds in [("a.yaml", [0, 1, 2]), ("b.yaml", [2, 3])]:
-        use(project, name, seeds)
-        project.train()
+        use(original, name, seeds)
+        original.train()
+    return original
+
+
+@pytest.fixture
+def two_files(project, copy_into):
+    """Two files with one name, of which the first made the run that both use."""
+    copy_into(project).file = project.folder / "b.yaml"
 
 
 def test_another_files_runs_stay(project, two_files):
@@ -50,15 +56,24 @@ def test_a_named_trial_stays_if_another_file_uses_it(project, two_files):
     assert stored_seeds(project) == [0, 1, 2]
 
 
-def test_runs_that_do_not_say_who_made_them_stay_even_after_the_file_has_used_them(project, two_files):
+@pytest.fixture
+def unsigned(project, two_files):
+    client = project.client
     for run in project.runs():
-        project.client.delete_tag(run.info.run_id, "monna.sweep_files")
+        client.delete_tag(run.info.run_id, "monna.sweep_files")
     use(project, "a.yaml", [0, 1, 2])
+
+
+def test_runs_that_do_not_say_who_made_them_stay_even_after_the_file_has_used_them(project, unsigned):
     project.train()
-    dropped = project.rows()[1]["trial_id"]
     use(project, "a.yaml", [0])
     project.ask("forget", "--yes")
     assert stored_seeds(project) == [0, 1, 2, 3]
+
+
+def test_a_whole_id_names_a_trial_that_the_file_has_dropped(project, unsigned):
+    dropped = project.rows()[1]["trial_id"]
+    use(project, "a.yaml", [0])
     project.ask("forget", dropped, "--yes")
     assert stored_seeds(project) == [0, 2, 3]
 
@@ -96,6 +111,7 @@ Project(Path(sys.argv[1])).train()
 """
 
 
+@pytest.mark.slow
 def test_the_runs_of_a_scripts_components_stay(project):
     project.write("trial: {protocol: dsgd, aggregator: flame, n: 4, model: linear, rounds: 2}")
     project.orders.rmdir()
