@@ -13,7 +13,7 @@ from monna_sweeps import spec
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.search.standing import listing_of
-from monna_sweeps.store import database
+from monna_sweeps.store.database import open_for_reading
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
@@ -23,13 +23,15 @@ from monna_sweeps.store.ui import serve
 
 @dataclass(frozen=True)
 class Visit:
+    """What the UI is to show."""
+
     experiments: list[Experiment]
     listing: Listing | None
-    """Of the file's sweep, if the store lists it otherwise, as after an edit of the file."""
+    """The list that the file asks for, if the store has another, as after an edit of the file."""
 
 
 def prepare(location: Location, file: Path | None, overrides: Sequence[str]) -> Visit:
-    """For the file's experiment, or for all."""
+    """Find the file's experiment or, without a file, all that sweeps have made."""
     if not (location.folder or location.is_http):
         raise InputError(f"{location} is not a web address. Serve it with `mlflow server --backend-store-uri`.")
     location.check_whole()
@@ -38,7 +40,7 @@ def prepare(location: Location, file: Path | None, overrides: Sequence[str]) -> 
     sweep = spec.load(file, overrides) if file else None
     experiments = [Experiment.require(location, sweep.name)] if sweep else Experiment.all(location)
     for experiment in experiments:
-        _mark_the_dead(experiment)
+        _mark_interrupted(experiment)
     # A launch keeps the list itself.
     if sweep is None or experiments[0].lease.is_held():
         return Visit(experiments, None)
@@ -53,12 +55,10 @@ def point_to_server(visit: Visit, location: Location) -> None:
 
 
 def serve_store(visit: Visit, folder: Path, port: int | None) -> None:
-    """Until a signal comes."""
+    """Serve an embedded store until a signal comes."""
     if visit.listing:
-        port = _serve_a_copy(visit.experiments[0], visit.listing, folder, port)
-    file = database.open_for_reading(Location(folder)).file
-    assert file
-    with serve(folder, file, port) as server:
+        port = _serve_a_copy(visit.experiments[0], visit.listing, port)
+    with serve(open_for_reading(Location(folder)), port) as server:
         _print_links(visit.experiments, server.address)
         say("Press Ctrl-C to stop.")
         while True:
@@ -66,13 +66,12 @@ def serve_store(visit: Visit, folder: Path, port: int | None) -> None:
             time.sleep(1)
 
 
-def _serve_a_copy(experiment: Experiment, listing: Listing, folder: Path, port: int | None) -> int:
-    """Until the sweep is launched. Returns the port, so that the store itself can take over an open page."""
+def _serve_a_copy(experiment: Experiment, listing: Listing, port: int | None) -> int:
+    """Serve a copy with that list until the sweep is launched. Returns the port, at which the store then takes over."""
     with TemporaryDirectory(prefix="monna-") as scratch:
-        file = Path(scratch, DATABASE)
-        copy = experiment.copied_to(file)
+        copy = experiment.copied_to(Path(scratch, DATABASE))
         listing.write(copy)
-        with serve(folder, file, port) as server:
+        with serve(copy.connection, port) as server:
             _print_links([copy], server.address)
             say(
                 "The store's list was not written for this file as it is now, so this is a copy that lists the file's "
@@ -85,8 +84,8 @@ def _serve_a_copy(experiment: Experiment, listing: Listing, folder: Path, port: 
     return server.port
 
 
-def _mark_the_dead(experiment: Experiment) -> None:
-    """The runs of a launcher that was killed are interrupted for every command and file, but MLflow says Running."""
+def _mark_interrupted(experiment: Experiment) -> None:
+    """After a launcher was killed, MLflow would go on showing its runs as running."""
     # A store that is read-only, or whose sweep has just been launched, is shown as it is.
     with suppress(ServiceError):
         if not experiment.lease.is_held() and experiment.running():

@@ -16,7 +16,7 @@ from monna_sweeps.launch.allocation import allocate, require_shared_store
 from monna_sweeps.launch.messages import Cluster, Node, Shared
 from monna_sweeps.launch.orders import Supplies, shared_to_reach
 from monna_sweeps.spec import Sweep
-from monna_sweeps.store import probing
+from monna_sweeps.store import queries
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 
@@ -39,8 +39,8 @@ def examine(sweep: Sweep | None, location: Location, data_dir: Path | None, addr
         if location.folder:
             yield _folder(location, location.folder, sweep)
         else:
-            if found := probing.artifact_uri(location, sweep.name if sweep else None):
-                probing.probe(location, found)
+            if found := queries.server_artifact_uri(location, sweep.name if sweep else None):
+                queries.probe(location, found)
             artifact_uri = found or ""
             yield Finding("store", f"{location} answers, and so does its artifact store")
     except (InputError, ServiceError) as error:

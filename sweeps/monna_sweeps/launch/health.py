@@ -32,7 +32,7 @@ def examined(node: Node, shared: Shared) -> Node:
     """Start as a worker does, and try the GPU and the store."""
     environment.adopt(shared)
     from monna.backends import cuda
-    from monna_sweeps.store.probing import probe
+    from monna_sweeps.store.queries import probe
 
     pickle.loads(shared.parcel).install()
     node = replace(node, versions=versions(), gpu_problem=cuda.problem() if node.gpus else "")

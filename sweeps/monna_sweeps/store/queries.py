@@ -1,4 +1,4 @@
-"""Reading experiments, runs and curves from MLflow."""
+"""Reading experiments, runs and curves from MLflow. Nothing here changes the store."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from monna_sweeps.store.connection import Connection, mlflow
+from monna_sweeps.store.artifacts import artifacts_at
+from monna_sweeps.store.connection import FIRST_CONTACT_SECONDS, Connection, mlflow
+from monna_sweeps.store.database import open_for_reading
+from monna_sweeps.store.location import Location
 from monna_sweeps.store.record import Point, Record
 
 FOLDER_TAG = "monna.folder"
@@ -65,6 +68,26 @@ def history(connection: Connection, record: Record) -> list[Point]:
     points = [point for metric in record.latest for point in connection.call(partial(curve, metric))]
     # The last request of a host that was cut off may arrive after its successor has logged the same rounds.
     return list({(point.round, point.metric): point for point in sorted(points)}.values())
+
+
+def server_artifact_uri(location: Location, name: str | None) -> str | None:
+    """Where a server keeps that experiment's files, or else those of its newest."""
+    connection = open_for_reading(location)
+
+    def find() -> str | None:
+        own = connection.client.get_experiment_by_name(name) if name else None
+        found = [own] if own else connection.client.search_experiments(max_results=1, order_by=["creation_time DESC"])
+        return found[0].artifact_location if found else None
+
+    return connection.call(find)
+
+
+def probe(location: Location, artifact_uri: str) -> None:
+    """Raises `ServiceError` unless the server, its database and its artifact store all answer."""
+    connection = open_for_reading(location)
+    connection.call(lambda: connection.client.search_experiments(max_results=1))
+    connection.patience = FIRST_CONTACT_SECONDS
+    artifacts_at(connection, artifact_uri).names("checkpoints")
 
 
 def _all_pages(connection: Connection, page: Callable[[str | None], Any]) -> Iterator[Any]:

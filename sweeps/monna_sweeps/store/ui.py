@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from monna_sweeps.errors import InputError, ServiceError
-from monna_sweeps.store.connection import sqlite_uri
+from monna_sweeps.store.connection import Connection, sqlite_uri
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -49,8 +49,10 @@ class Server:
 
 
 @contextmanager
-def serve(folder: Path, file: Path, port: int | None) -> Iterator[Server]:
-    """Yield the server once it listens. `file` is the store's own database, or a copy."""
+def serve(connection: Connection, port: int | None) -> Iterator[Server]:
+    """Serve the database that the connection uses, which may be a copy, and yield the server once it listens."""
+    folder, file = connection.location.folder, connection.file
+    assert folder and file
     while True:
         chosen = _free_port(port)
         with _attempt(folder, file, chosen) as process:

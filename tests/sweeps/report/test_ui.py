@@ -7,6 +7,10 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
+from monna_sweeps.errors import InputError
+from monna_sweeps.store.connection import Connection
+from monna_sweeps.store.location import Location
+from monna_sweeps.store.ui import serve
 from tests.sweeps.report.stores import Stored
 from tests.sweeps.report.test_browser import is_in_view
 from tests.sweeps.services import S3, Server
@@ -14,14 +18,11 @@ from tests.sweeps.services import S3, Server
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
 
 
-def test_a_port_that_was_asked_for_is_not_swapped_for_another(study, project):
-    project.file, project.store = study.file, study.store
+def test_a_port_that_was_asked_for_is_not_swapped_for_another(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        ended = project.start("ui", "--port", port).wait()
-    assert ended.code == 2
-    assert ended.out == ""
-    assert f"Port {port} is in use" in ended.err
+        with pytest.raises(InputError, match=f"Port {port} is in use"), serve(Connection(Location(tmp_path)), port):
+            pass
 
 
 @pytest.fixture
