@@ -18,7 +18,7 @@ from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
 from monna_sweeps.store.location import DATABASE, Location
-from monna_sweeps.store.ui import serve
+from monna_sweeps.store.ui.server import serve
 
 
 @dataclass(frozen=True)

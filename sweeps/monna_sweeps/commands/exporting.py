@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import shlex
-import shutil
 import signal
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from monna_sweeps import spec
 from monna_sweeps.commands import reading
 from monna_sweeps.commands.bundling import Bundle
+from monna_sweeps.commands.signals import raise_exit
 from monna_sweeps.commands.traces import Traces
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, stopping_signals
@@ -34,7 +34,7 @@ _OWN_FILES = {DEFAULT_FOLDER, "README.md", "results.csv", "versions.txt"}
 _LEFT_OUT = ("checkpoints", "records", "plugins")
 _VERSION = "monna.version."
 _NOTES = "monna.notes"
-# The others say where a run was trained, or were added by someone who did not think of a reviewer.
+# Other tags say where a run was trained, or were added by someone who did not think of a reviewer.
 _SHARED_TAGS = {record.ROUND, record.ENDING, record.REVISION, record.EVENTS, record.PACE, "rounds"}
 _SHARED_TAGS |= {"monna.device", "monna.hardware", "monna.gpu_mode", "monna.threads"}
 _README = """\
@@ -52,18 +52,19 @@ monna run {file} --store again     # train every trial anew; then report with th
 @dataclass(frozen=True)
 class Exported:
     done: int
+    """How many trials have a run in the export."""
     trials: int
 
 
 def export(file: Path, overrides: Sequence[str], location: Location, out: Path) -> Exported:
-    """The folder appears whole or not at all."""
+    """Write the sweep file, all that it names and its finished runs to `out`, which appears whole or not at all."""
     sweep, out = spec.load(file, overrides), out.resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"--out {out} is not empty. An export takes a new folder.")
     experiment = Experiment.require(location, sweep.name)
     standing = read_standing(sweep, location)
     done = [outcome for outcome in standing.outcomes if outcome.is_done]
-    bundle = Bundle(sweep, overrides, taken=_OWN_FILES)
+    bundle = Bundle(sweep, taken=_OWN_FILES)
     texts = {
         "README.md": _README.format(file=shlex.quote(file.name)),
         "versions.txt": _versions(done),
@@ -77,7 +78,7 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
             _copy_runs(experiment, sweep, done, bundle, draft / DEFAULT_FOLDER)
             if {planned.id for planned in spec.load(draft / file.name).trials} != {each.id for each in sweep.trials}:
                 raise InputError(f"{file}: a copy of it would name other trials. Put its files in its own folder.")
-            _point_out(bundle.traces, draft)
+            _warn_of_traces(bundle.traces, draft)
     except OSError as error:
         raise InputError(f"Cannot export to {out}: {error.strerror} ({error.filename}).") from None
     return Exported(len(done), len(standing.outcomes))
@@ -86,24 +87,22 @@ def export(file: Path, overrides: Sequence[str], location: Location, out: Path) 
 @contextmanager
 def _draft_of(out: Path) -> Iterator[Path]:
     """A folder that becomes `out` at the end, and is removed after an error or a signal."""
-    draft = next(each for each in out.parents if each.exists()) / f"unfinished-export-{uuid.uuid4().hex[:8]}"
-    handlers = {number: signal.getsignal(number) for number in stopping_signals()}
-
-    def remove_first(number: int, frame: object) -> None:
-        """The command's own handler ends the process on the spot, with no `finally`."""
-        shutil.rmtree(draft, ignore_errors=True)
-        signal.signal(number, handlers[number])
-        signal.raise_signal(number)
-
-    try:
-        for number in handlers:
-            signal.signal(number, remove_first)
+    nearest = next(folder for folder in out.parents if folder.exists())
+    with _signals_raised(), TemporaryDirectory(prefix="unfinished-export-", dir=nearest) as scratch:
+        draft = Path(scratch, "export")
         draft.mkdir()
         yield draft
         out.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(out)
+
+
+@contextmanager
+def _signals_raised() -> Iterator[None]:
+    """The command's own handler would end the process on the spot, with no tidying up."""
+    handlers = {number: signal.signal(number, raise_exit) for number in stopping_signals()}
+    try:
+        yield
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
@@ -125,7 +124,7 @@ def _copy_runs(source: Experiment, plan: Plan, done: list[Outcome], bundle: Bund
     target = Experiment.create_anonymous(folder, source.name)
     records = [(_renamed(outcome.planned, bundle), outcome.record) for outcome in done if outcome.record]
     for planned, stored in records:
-        # The stored ones have the paths of the run's first attempt, which may have been in another folder.
+        # The stored params have the paths of the run's first attempt, which may have been in another folder.
         params = {key: str(bundle.reworded(value)) for key, value in planned.settings.items() if key != "rounds"}
         shared = replace(stored, params=params, tags=_shared(stored.tags, bundle.traces))
         run = Run.open(target.connection, target.id, planned.id, planned.name[:250], is_new=True)
@@ -139,11 +138,14 @@ def _renamed(planned: PlannedTrial, bundle: Bundle) -> PlannedTrial:
 
 
 def _shared(tags: dict[str, str], traces: Traces) -> dict[str, str]:
-    wanted = _SHARED_TAGS if traces.may_be_in(tags.get(_NOTES, "").encode()) else _SHARED_TAGS | {_NOTES}
-    return {key: value for key, value in tags.items() if key in wanted or key.startswith(_VERSION)}
+    """The tags of a run that a reviewer may see."""
+    shared = {key: value for key, value in tags.items() if key in _SHARED_TAGS or key.startswith(_VERSION)}
+    if _NOTES in tags and not traces.may_be_in(tags[_NOTES].encode()):
+        shared[_NOTES] = tags[_NOTES]
+    return shared
 
 
-def _point_out(traces: Traces, folder: Path) -> None:
+def _warn_of_traces(traces: Traces, folder: Path) -> None:
     """A plug-in or a data file cannot be changed for the export, since its bytes count in the trials' ids."""
     for file in sorted(folder.rglob("*")):
         if file.is_file() and (trace := traces.first_in(file.read_bytes())):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.tables.rows import as_table
-from monna_sweeps.search.standing import listing_of, standing_of
+from monna_sweeps.search.standing import Standing, listing_of, standing_of
 from monna_sweeps.spec import Plan, Sweep
 from monna_sweeps.spec.picking import pick
 from monna_sweeps.store import view
@@ -22,15 +22,15 @@ from monna_sweeps.store.signature import Signature
 class Forgotten:
     removed: int
     kept: int
-    """Since another file or a script may need them, or an earlier release made them."""
+    """How many stay because another file or a script may need them, or an earlier release made them."""
 
 
 def forget(
     sweep: Sweep, location: Location, trials: Sequence[str], agrees: Callable[[str], bool], *, everyones: bool = False
 ) -> Forgotten:
-    """The runs of those trials or, with none, those that the file no longer uses, if the user `agrees` to their table.
+    """Remove the runs of those trials or, with none named, the runs that the file no longer uses.
 
-    Without `everyones`, the runs that may not be this file's to remove are kept.
+    `agrees` is shown their table first. Without `everyones`, runs that may not be this file's to remove are kept.
     """
     experiment = Experiment.require(location, sweep.name)
     if experiment.is_copy:
@@ -38,56 +38,62 @@ def forget(
     with experiment.lease.hold():
         ledger, signature = Ledger(experiment, sweep), Signature.of(sweep.file, location)
         standing = standing_of(sweep, ledger.outcome)
+        plan = standing.whole()
         if trials:
-            asked = _named(standing.whole(), ledger, trials)
-            own = [stored for stored in asked if not signature.shares(stored)]
-        elif sweep.may_grow and not all(outcome.is_done for outcome in standing.outcomes):
-            raise InputError(
-                f"{sweep.file}: its search is unfinished, and may yet need runs that the file does not list. "
-                "Finish it first, or name the trials to forget."
-            )
+            asked = _named(plan, ledger, trials)
+            own = [record for record in asked if not signature.shares(record)]
         else:
-            asked, duplicates = _unused(standing.whole(), ledger), _duplicates(standing.whole(), ledger)
-            own = [stored for stored in asked if signature.owns(stored) or stored.run_id in duplicates]
+            _require_finished_search(sweep, standing)
+            asked, duplicates = _unused(plan, ledger), _duplicates(plan, ledger)
+            own = [record for record in asked if signature.owns(record) or record.run_id in duplicates]
         runs = asked if everyones else own
         if runs and agrees(as_table(list(map(_described, runs)))):
-            for stored in runs:
+            for record in runs:
                 experiment.lease.check()
-                experiment.remove(stored)
+                experiment.remove(record)
             if trials:
                 experiment.mark_interrupted()
                 listing_of(sweep, Ledger(experiment, sweep)).write(experiment)
         return Forgotten(len(runs), len(asked) - len(runs))
 
 
+def _require_finished_search(sweep: Sweep, standing: Standing) -> None:
+    if sweep.may_grow and not all(outcome.is_done for outcome in standing.outcomes):
+        raise InputError(
+            f"{sweep.file}: its search is unfinished, and may yet need runs that the file does not list. "
+            "Finish it first, or name the trials to forget."
+        )
+
+
 def _named(plan: Plan, ledger: Ledger, trials: Sequence[str]) -> list[Record]:
-    """A whole trial id may also be one that the file no longer has."""
+    """The runs of those trials. A whole trial id may also be one that the file no longer has."""
+    dropped = {record.tags[TRIAL_ID] for record in ledger.runs.values()} - {planned.id for planned in plan.trials}
     runs: dict[str, Record] = {}
     for wanted in trials:
-        if any(planned.id == wanted for planned in plan.trials):
-            found = []
+        if wanted in dropped:
+            found = [record for record in ledger.runs.values() if record.tags[TRIAL_ID] == wanted]
         else:
-            found = [stored for stored in ledger.runs.values() if stored.tags[TRIAL_ID] == wanted]
-        runs |= {stored.run_id: stored for stored in found or ledger.runs_of(pick(plan, wanted))}
+            found = ledger.runs_of(pick(plan, wanted))
+        runs |= {record.run_id: record for record in found}
     return list(runs.values())
 
 
 def _unused(plan: Plan, ledger: Ledger) -> list[Record]:
     used = {outcome.record.run_id for outcome in map(ledger.outcome, plan.trials) if outcome.record}
-    return [stored for stored in ledger.runs.values() if stored.run_id not in used]
+    return [record for record in ledger.runs.values() if record.run_id not in used]
 
 
 def _duplicates(plan: Plan, ledger: Ledger) -> set[str]:
     """The runs that hold what their trial's current run holds, so that no file loses by their removal."""
     return {
-        stored.run_id
+        record.run_id
         for outcome in map(ledger.outcome, plan.trials)
         if outcome.record
-        for stored in ledger.runs_of(outcome.planned)
-        if stored.progress == outcome.record.progress and not ledger.predates(stored, outcome.planned)
+        for record in ledger.runs_of(outcome.planned)
+        if record.progress == outcome.record.progress and not ledger.predates(record, outcome.planned)
     }
 
 
-def _described(stored: Record) -> dict[str, object]:
-    name = stored.tags.get(view.NAME)
-    return {"trial_id": stored.tags[TRIAL_ID], "state": stored.state.lower(), "round": stored.round, "trial": name}
+def _described(record: Record) -> dict[str, object]:
+    name = record.tags.get(view.NAME)
+    return {"trial_id": record.tags[TRIAL_ID], "state": record.state.lower(), "round": record.round, "trial": name}

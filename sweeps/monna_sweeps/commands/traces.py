@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _WHOLE_PATH = re.compile(rb"(?<![\w:/.)\]])(?:~|/[\w.-]+)/[\w.-]")
-_NOBODYS = {"", "root", "localhost"}
+_COMMON_NAMES = {"", "root", "localhost"}
 
 
 class Traces:
@@ -20,11 +20,14 @@ class Traces:
         names = {platform.node(), platform.node().partition(".")[0]}
         with suppress(KeyError, OSError):  # a container's user may have no name
             names.add(getpass.getuser())
-        self._names = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)".encode()) for name in sorted(names - _NOBODYS)]
+        self._names = [
+            re.compile(rf"(?<!\w){re.escape(name)}(?!\w)".encode()) for name in sorted(names - _COMMON_NAMES)
+        ]
         # A folder such as /tmp is on every machine.
         self._folders = sorted({bytes(folder) for folder in (Path.home(), *folders) if len(folder.parts) > 2})
 
     def first_in(self, content: bytes) -> str | None:
+        """One of the names or folders that the content has, if any."""
         found = [folder for folder in self._folders if folder in content]
         # A short name would turn up in binary data by chance.
         if b"\0" not in content:
@@ -32,5 +35,5 @@ class Traces:
         return found[0].decode(errors="replace") if found else None
 
     def may_be_in(self, text: bytes) -> bool:
-        """Any whole path counts here, since a folder may have been renamed after the text was written."""
+        """Whether it has a trace or any whole path, since a folder may have been renamed after it was written."""
         return bool(self.first_in(text) or _WHOLE_PATH.search(text))

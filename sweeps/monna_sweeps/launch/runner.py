@@ -21,7 +21,7 @@ from monna.usercode import files
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
 from monna_sweeps.spec.schema import Cadence
-from monna_sweeps.store.checkpoint import NewerFormat, SavedStates
+from monna_sweeps.store.checkpoint import Checkpoints, NewerFormat
 from monna_sweeps.store.connection import Connection, RunDeleted
 from monna_sweeps.store.location import without_secrets
 from monna_sweeps.store.run import Run
@@ -100,7 +100,7 @@ class Runner:
         self._run.guard()
         for name in self._job.plugins:
             self._run.files.write(f"plugins/{name}", self._shared.plugins[name])
-        self._checkpoints = SavedStates(self._run, is_new=self._job.is_new)
+        self._checkpoints = Checkpoints(self._run, is_new=self._job.is_new)
         state = self._checkpoints.load(self._remarks.append)
         simulation = monna.Simulation(trial, device=self._device, data=self._load_data())
         if state is not None:

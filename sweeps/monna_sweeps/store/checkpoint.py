@@ -1,4 +1,4 @@
-"""A simulation's state as a safetensors file among its run's artifacts."""
+"""A simulation's state as a safetensors file among its run's artifacts. Only this file of `store` needs torch."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ import json
 import re
 import zlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
 from monna.records.records import PREFIX
-
-if TYPE_CHECKING:
-    from monna_sweeps.store.artifacts import Artifacts
-    from monna_sweeps.store.run import Run
+from monna_sweeps.store.artifacts import Artifacts
+from monna_sweeps.store.run import Run
 
 FORMAT_VERSION = 1
 
@@ -27,66 +24,38 @@ State = dict[str, torch.Tensor]
 
 
 class NewerFormat(Exception):
-    """Training afresh would destroy what a newer version can still resume."""
+    """A checkpoint is of a newer monna. Training afresh would destroy what that one can still resume."""
 
 
 class Checkpoints:
-    """While a trial runs it keeps two, so that a damaged one costs one interval and not the whole trial."""
+    """A trial's states and, in files beside them, what its records had gathered at each.
 
-    def __init__(self, run: Run, *, is_new: bool, folder: str = "checkpoints") -> None:
-        self._files, self._folder = run.files, folder
-        self._names = sorted(filter(_NAME.fullmatch, [] if is_new else run.files.names(folder)), key=_round)
-
-    def load(self, say: Callable[[str], None]) -> State | None:
-        """The latest state that is intact."""
-        while self._names:
-            name = self._names[-1]
-            if (state := _decode(name, self._files.read(name))) is not None:
-                return state
-            self._files.discard(self._names.pop())
-            say(f"{name} is damaged; going back to {self._names[-1] if self._names else 'round 0'}.")
-        return None
-
-    def save(self, round: int, state: State, keep: int = _KEPT) -> None:
-        state = {key: tensor.cpu() for key, tensor in state.items()}
-        # The checksum is in the name because safetensors writes several metadata keys in random order,
-        # and equal states should be equal files.
-        name = f"{self._folder}/round-{round:08d}-{_checksum(state)}.safetensors"
-        if name not in self._names:
-            self._files.write(name, safetensors.torch.save(state, {"format_version": str(FORMAT_VERSION)}))
-            self._names.append(name)
-        self.prune(keep)
-
-    def prune(self, keep: int) -> None:
-        while len(self._names) > keep:
-            self._files.discard(self._names.pop(0))
-
-    def load_at(self, round: int) -> State | None:
-        """The state of just that round, if it is intact. Later ones are of rounds that will be trained again."""
-        while self._names and _round(self._names[-1]) > round:
-            self._files.discard(self._names.pop())
-        if not self._names or _round(name := self._names[-1]) != round:
-            return None
-        return _decode(name, self._files.read(name))
-
-
-class SavedStates:
-    """A trial's checkpoints and, in files beside them, what its records had gathered at each."""
+    A running trial keeps two, so that a damaged one costs one interval and not the whole trial.
+    """
 
     def __init__(self, run: Run, *, is_new: bool) -> None:
-        self._states, self._records = Checkpoints(run, is_new=is_new), Checkpoints(run, is_new=is_new, folder="records")
+        self._states = _Folder(run.files, "checkpoints", is_new=is_new)
+        self._records = _Folder(run.files, "records", is_new=is_new)
 
     def load(self, say: Callable[[str], None]) -> State | None:
-        state = self._states.load(say)
-        records = self._records.load_at(int(state["round"]) if state else 0)
-        return state and state | (records or {})
+        """The latest state that is intact, to resume from. What is damaged or later than that is discarded."""
+        names, state = self._states.names, None
+        while names and (state := self._states.read(names[-1])) is None:
+            damaged = self._states.discard_last()
+            say(f"{damaged} is damaged; going back to {names[-1] if names else 'round 0'}.")
+        round = int(state["round"]) if state else 0
+        while self._records.names and _round(self._records.names[-1]) > round:
+            self._records.discard_last()
+        if state is None:
+            return None
+        return state | self._records.at(round)
 
     def save(self, round: int, state: State) -> None:
-        # Records are written first and dropped last, so that no checkpoint lacks its own.
         records = {name: tensor for name, tensor in state.items() if name.startswith(PREFIX)}
-        self._records.save(round, records, keep=_KEPT + 1)
-        self._states.save(round, {name: tensor for name, tensor in state.items() if name not in records})
-        self._records.prune(_KEPT)
+        # Records are written first and dropped last, so that no checkpoint lacks its own.
+        self._records.write(round, records)
+        self._states.write(round, {name: tensor for name, tensor in state.items() if name not in records})
+        self.prune(_KEPT)
 
     def prune(self, keep: int) -> None:
         self._states.prune(keep)
@@ -94,14 +63,47 @@ class SavedStates:
 
 
 def latest_state(files: Artifacts, round: int | None = None) -> State | None:
-    """The latest that is intact, or that of `round`, with its records. Unlike a resume, this removes nothing."""
-    names = [name for name in filter(_NAME.fullmatch, files.names("checkpoints")) if round in (None, _round(name))]
-    for name in sorted(names, key=_round, reverse=True):
-        if (state := _decode(name, files.read(name))) is not None:
-            beside = [each for each in filter(_NAME.fullmatch, files.names("records")) if _round(each) == _round(name)]
-            records = _decode(beside[0], files.read(beside[0])) if beside else None
-            return state | (records or {})
+    """The latest state that is intact, or that of `round`, with its records. Unlike a resume, this removes nothing."""
+    states = _Folder(files, "checkpoints")
+    for name in reversed(states.names):
+        if round in (None, _round(name)) and (state := states.read(name)) is not None:
+            return state | _Folder(files, "records").at(_round(name))
     return None
+
+
+class _Folder:
+    """A run's safetensors files in one folder, in the order of rounds. `is_new` saves asking for them."""
+
+    def __init__(self, files: Artifacts, folder: str, *, is_new: bool = False) -> None:
+        self._files, self._folder = files, folder
+        self.names = [] if is_new else sorted(filter(_NAME.fullmatch, files.names(folder)), key=_round)
+
+    def read(self, name: str) -> State | None:
+        """None if the file is damaged."""
+        return _decode(name, self._files.read(name))
+
+    def at(self, round: int) -> State:
+        """The tensors of that round. There are none if their file is missing or damaged."""
+        names = [name for name in self.names if _round(name) == round]
+        return (self.read(names[-1]) or {}) if names else {}
+
+    def write(self, round: int, state: State) -> None:
+        state = {key: tensor.cpu() for key, tensor in state.items()}
+        # The checksum is in the name because safetensors writes several metadata keys in random order,
+        # and equal states should be equal files.
+        name = f"{self._folder}/round-{round:08d}-{_checksum(state)}.safetensors"
+        if name not in self.names:
+            self._files.write(name, safetensors.torch.save(state, {"format_version": str(FORMAT_VERSION)}))
+            self.names.append(name)
+
+    def discard_last(self) -> str:
+        name = self.names.pop()
+        self._files.discard(name)
+        return name
+
+    def prune(self, keep: int) -> None:
+        while len(self.names) > keep:
+            self._files.discard(self.names.pop(0))
 
 
 def _round(name: str) -> int:

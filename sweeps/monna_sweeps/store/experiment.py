@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -18,7 +17,7 @@ from monna_sweeps.store.artifacts import Artifacts, artifacts_at, is_local
 from monna_sweeps.store.connection import Connection, Refused, mlflow, sqlite_uri
 from monna_sweeps.store.lease import FileLease, TagLease
 from monna_sweeps.store.location import DATABASE, Location
-from monna_sweeps.store.record import TRIAL_ID, Point, Record, furthest
+from monna_sweeps.store.record import TRIAL_ID, Point, Record
 from monna_sweeps.store.run import Run
 
 
@@ -128,13 +127,6 @@ class Experiment:
         """The trials' runs that MLflow calls running, whether or not their launcher is alive."""
         found = queries.records(self.connection, self.id, status="RUNNING")
         return [record for record in found if TRIAL_ID in record.tags]
-
-    def records(self) -> dict[str, Record]:
-        """The furthest run of each trial, by the trial's id."""
-        by_trial = defaultdict(list)
-        for record in self.trial_runs():
-            by_trial[record.tags[TRIAL_ID]].append(record)
-        return {trial_id: furthest(records) for trial_id, records in by_trial.items()}
 
     def history(self, record: Record) -> list[Point]:
         """Every stored point of a run, in the order of rounds."""

@@ -1,4 +1,4 @@
-"""One launcher at a time for each sweep."""
+"""The lease on an experiment, which lets one launcher at a time write to it."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class FileLease:
             self._lock.release()
 
     def check(self) -> None:
-        """A lock cannot be lost."""
+        """Does nothing, since a lock cannot be lost."""
 
 
 class TagLease:
@@ -94,6 +94,7 @@ class TagLease:
             heart.join(2)
 
     def check(self) -> None:
+        """Raises `ServiceError` if the lease was lost, to another launcher or in an outage."""
         if self._lost:
             raise self._lost
 

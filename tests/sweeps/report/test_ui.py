@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from monna_sweeps.errors import InputError
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.location import Location
-from monna_sweeps.store.ui import serve
+from monna_sweeps.store.ui.server import serve
 from tests.sweeps.report.stores import Stored
 from tests.sweeps.report.test_browser import is_in_view
 from tests.sweeps.services import S3, Server

@@ -137,7 +137,7 @@ def bundled(project, text):
     """The copy of a sweep file with that text, among the files that it names."""
     project.write(text)
     (out := project.folder / "out").mkdir()
-    Bundle(spec.load(project.file), [], taken=()).write(out)
+    Bundle(spec.load(project.file), taken=()).write(out)
     return out / "sweep.yaml"
 
 

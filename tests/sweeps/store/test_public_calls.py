@@ -14,7 +14,7 @@ def test_only_documented_modules_of_mlflow_are_used():
     documented = {"artifacts", "entities", "environment_variables"}
     # The base class that MLflow's guide to plug-ins prescribes lies in `mlflow.store`.
     others = {(name, module) for name, module in used if module not in documented}
-    assert others == {("store/ui_plugin.py", "store")}
+    assert others == {("store/ui/plugin.py", "store")}
 
 
 def test_the_ui_still_knows_the_words_of_the_saved_views_and_of_the_link():

@@ -5,7 +5,9 @@ import math
 import pytest
 import torch
 
+from monna.records.records import PREFIX
 from monna_sweeps.errors import Superseded
+from monna_sweeps.store.checkpoint import Checkpoints, latest_state
 from monna_sweeps.store.connection import RunDeleted
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -49,6 +51,31 @@ def test_a_write_to_a_deleted_run_says_so(experiment):
     experiment.connection.client.delete_run(run.id)
     with pytest.raises(RunDeleted):
         run.flush(1)
+
+
+@pytest.fixture
+def damaged(experiment):
+    """A run that has saved rounds 1 to 3, and whose last checkpoint has been cut short."""
+    run = begun(experiment)
+    checkpoints = Checkpoints(run, is_new=True)
+    for round in (1, 2, 3):
+        checkpoints.save(round, {"round": torch.tensor(round), f"{PREFIX}seen": torch.tensor(10 * round)})
+    last = run.files.names("checkpoints")[-1]
+    run.files.write(last, run.files.read(last)[:-1])
+    return run
+
+
+def test_a_resume_goes_back_to_the_checkpoint_before_a_damaged_one_and_to_its_records(damaged):
+    said = []
+    assert Checkpoints(damaged, is_new=False).load(said.append) == {"round": 2, f"{PREFIX}seen": 20}
+    assert "is damaged; going back to checkpoints/round-00000002" in said[0]
+    assert [name.split("-")[1] for name in damaged.files.names()] == ["00000002"] * 2
+
+
+def test_loading_a_state_passes_over_a_damaged_checkpoint_and_removes_nothing(damaged):
+    before = damaged.files.names()
+    assert latest_state(damaged.files) == {"round": 2, f"{PREFIX}seen": 20}
+    assert damaged.files.names() == before
 
 
 def test_a_worker_that_was_given_up_writes_no_more(project, monkeypatch):

@@ -1,6 +1,6 @@
 """A plug-in for the MLflow server of `monna ui`, by which it finds the files of a store that was moved or copied.
 
-It follows the example of an artifact repository in MLflow's guide to plug-ins. `ui.py` names it to the server.
+It follows the example of an artifact repository in MLflow's guide to plug-ins. `server.py` names it to the server.
 """
 
 from __future__ import annotations

@@ -29,8 +29,8 @@ _OFFLINE = {
 # An export's runs have addresses of the second kind.
 _ENTRY_POINTS = """\
 [mlflow.artifact_repository]
-file = monna_sweeps.store.ui_plugin:ArtifactsInStore
-mlflow-artifacts = monna_sweeps.store.ui_plugin:ArtifactsInStore
+file = monna_sweeps.store.ui.plugin:ArtifactsInStore
+mlflow-artifacts = monna_sweeps.store.ui.plugin:ArtifactsInStore
 """
 
 
@@ -85,7 +85,7 @@ def _command(folder: Path, file: Path, port: int) -> list[str]:
 
 
 def _with_plugin(scratch: Path, folder: Path) -> dict[str, str]:
-    """Install `ui_plugin` in `scratch`, for this server alone, and return the variables that lead the server to it."""
+    """Install `plugin.py` in `scratch`, for this server alone, and return the variables that lead the server to it."""
     package = scratch / "monna_ui-1.dist-info"
     package.mkdir()
     (package / "entry_points.txt").write_text(_ENTRY_POINTS)
