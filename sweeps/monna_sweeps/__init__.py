@@ -41,7 +41,7 @@ def run(
         file: The path of the sweep file.
         store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
         tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
-        data_dir: The folder of the data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
+        data_dir: The folder for downloaded data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
         address: A Ray cluster to join, as `HOST:PORT` or `auto`. By default it is `$RAY_ADDRESS`, if set.
         overrides: Keys of the file to override, each as for `--set`.
 
@@ -117,7 +117,7 @@ def load(
         device: The device to put it on, such as `cpu` or `cuda`.
         store: The folder that holds the runs. By default it is `monna-runs` in the current folder.
         tracking_uri: An MLflow server to use instead of a folder. By default it is `$MLFLOW_TRACKING_URI`, if set.
-        data_dir: The folder of the data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
+        data_dir: The folder for downloaded data sets. By default it is `$MONNA_DATA`, or else `~/.cache/monna`.
         overrides: The overrides that the sweep was run with.
 
     Example:

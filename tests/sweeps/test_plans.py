@@ -32,11 +32,10 @@ def halved(vectors, *, notes: Path = Path(os.environ.get("NOTES", "notes"))):
 """
 EVERYTHING = """
 plugins: [rule.py]
-trial: {dataset: {name: csv, path: wards.csv, label: outcome}, n: 5, f: 1, model: linear, rounds: 9}
+trial: {dataset: {name: csv, path: wards.csv, label: outcome}, n: 3, f: 1, attack: sign_flip, model: linear, rounds: 9}
 methods:
-  Own: {protocol: dsgd, aggregator: halved, attack: {name: label_flip, mapping: {1: 0}}}
-  Ring: {protocol: gossip, topology: ring, f: 1, lr: 0.1, attack: sign_flip}
-grid: {lr: [0.1, 0.3]}
+  Own: {protocol: dsgd, aggregator: halved, grid: {lr: [0.1, 0.3]}}
+  Ring: {protocol: gossip, topology: ring, n: 4, f: 1}
 search: {widen: 1, breakdown: {within: 0.5}}
 """
 SHORTER = "trial.rounds=1"
@@ -53,8 +52,8 @@ for command in commands:
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), contextlib.suppress(SystemExit):
         execute([*command, file, "--store", store, "--set", override])
     texts.append([out.getvalue(), err.getvalue()])
-frame = monna_sweeps.results(file, store=store, overrides=[override])
-print(json.dumps({"texts": texts, "frame": frame.to_csv(), "modules": list(sys.modules)}))
+monna_sweeps.results(file, store=store, overrides=[override])
+print(json.dumps({"texts": texts, "modules": list(sys.modules)}))
 """
 
 
@@ -87,8 +86,8 @@ def read_twice(tmp_path_factory):
     """What the readers give by the stored plan in a new process, and then by loading the file in this one."""
     project = Project(tmp_path_factory.mktemp("planned"))
     furnish(project)
-    while "pending" in project.statuses("--set", SHORTER):
-        project.train(SHORTER)
+    while project.train(SHORTER):  # each call takes one step of the search
+        pass
     (project.folder / "has-run").unlink()
     out = project.folder / "report"
     commands = [[*command, str(out)] if "--out" in command else command for command in COMMANDS]
@@ -236,6 +235,12 @@ def test_a_script_whose_component_hides_a_built_in_does_not_use_it(project):
     keep(project)
     monna.aggregator("median")(lambda vectors: vectors.mean(0))
     assert found(project) is None
+
+
+def test_a_scripts_rule_that_the_sweep_does_not_use_leaves_no_trace(project):
+    monna.aggregator("scripted", rho=3)(lambda vectors: vectors.mean(0))
+    project.write("trial: {protocol: gossip}")
+    assert "scripted" not in spec.load(project.file).rhos
 
 
 def with_a_changed_bit(content):

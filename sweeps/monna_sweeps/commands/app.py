@@ -272,7 +272,7 @@ def forget(
     file: File,
     trials: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TRIAL]...", help="Ids or names. Default: those that FILE has dropped."),
+        typer.Argument(metavar="[TRIAL]...", help="Ids, or words of names. By default, those that FILE has dropped."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Remove them without asking.")] = False,
     store: Store = None,
@@ -315,8 +315,9 @@ def doctor(
 ) -> None:
     """Check this machine or a cluster.
 
-    It looks for usable GPUs, equal versions on all nodes, and a store that they reach. With FILE it also loads that
-    sweep's data and plug-ins. It trains and stores nothing, and exits with 1 if it finds a problem.
+    Its lines say whether the data is there, whether the store can be reached and written, and whether each node has
+    usable GPUs and the same versions. With FILE it loads that sweep's data and plug-ins, and says how many trials fit
+    at once. It trains and stores nothing, and exits with 1 if any line says PROBLEM.
     """
     from monna_sweeps import spec
     from monna_sweeps.launch.doctor import examine
@@ -348,7 +349,8 @@ def audit(
     """Test one rule against the standard attacks.
 
     It probes the rule, runs a frozen sweep of attacks on it, and places it among the built-ins. The same command
-    resumes an audit that was interrupted.
+    resumes an audit that was interrupted. The JSON has the keys clean, worst_case, worst_attack, worst_setting, flags,
+    place, out_of and accuracies.
     """
     from monna_sweeps.audit import auditing, summary
     from monna_sweeps.audit.entrant import Entrant

@@ -14,11 +14,17 @@ Store = Annotated[
     str | None, typer.Option(metavar="DIR", help=f"The folder that holds the runs.  [default: {DEFAULT_FOLDER}]")
 ]
 TrackingUri = Annotated[
-    str | None, typer.Option(metavar="URI", help="An MLflow server, in place of a folder.  [env: MLFLOW_TRACKING_URI]")
+    str | None,
+    typer.Option(
+        metavar="URI",
+        help="An MLflow server, in place of a folder. --store wins over the variable.  [env: MLFLOW_TRACKING_URI]",
+    ),
 ]
 DataDir = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="The folder of the data sets.  [env: MONNA_DATA; default: ~/.cache/monna]"),
+    typer.Option(
+        metavar="DIR", help="The folder for downloaded data sets.  [env: MONNA_DATA; default: ~/.cache/monna]"
+    ),
 ]
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to join, or auto.  [env: RAY_ADDRESS]")

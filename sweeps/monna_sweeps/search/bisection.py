@@ -19,6 +19,8 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Breakdown:
+    """What the bisection of one method has found."""
+
     cell: Cell
     """One of the method's, at f = 0."""
     within: float

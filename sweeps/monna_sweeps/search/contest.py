@@ -33,6 +33,8 @@ class Terms:
 
 @dataclass
 class Candidate:
+    """One combination of the tuned values, and how it has fared so far."""
+
     values: Values
     cells: list[Cell] = field(default_factory=list)
     unmet: dict[Threat, list[Cell]] = field(default_factory=dict)
@@ -196,7 +198,8 @@ class Contest:
 
     def _widenable(self) -> list[str]:
         axes, crossed = self._terms.axes, self._terms.plan.axes_of(self._candidates[0].cells[0])
-        return [axis for axis in axes.tuned if axis in crossed and axes.is_numeric(axis) and self._tried(axis)[1:]]
+        numeric = [axis for axis in axes.tuned if axis in crossed and axes.is_numeric(axis)]
+        return [axis for axis in numeric if len(self._tried(axis)) > 1]
 
     def _tried(self, axis: str) -> list[float]:
         return sorted({candidate.cells[0].values[axis] for candidate in self._candidates})

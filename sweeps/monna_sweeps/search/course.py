@@ -14,7 +14,7 @@ from monna_sweeps.store.outcomes import Outcome
 
 
 class Course:
-    """A sweep with no `search` needs all its trials from the start."""
+    """Says which trials a plan needs next, as it is told their outcomes. Without a `search`, it needs all at once."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

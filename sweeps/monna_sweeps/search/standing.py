@@ -22,6 +22,8 @@ from monna_sweeps.store.outcomes import Outcome, tally
 
 @dataclass(frozen=True)
 class Standing:
+    """A plan together with what the store holds of it. It is all that `status`, `results` and `report` read."""
+
     listed: Plan
     """As the file lists it."""
     plan: Plan

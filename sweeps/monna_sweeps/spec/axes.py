@@ -46,7 +46,7 @@ def tunable(plan: Plan, asked: Sequence[str] | None) -> list[str]:
         if not is_defenders(axis):
             raise InputError(f"--tune {axis}: a defender cannot choose that, so the report shows all its values.")
     wanted = tuned_by(plan) if asked is None else asked
-    return [axis for axis, values in plan.axes.items() if axis in wanted and values[1:]]
+    return [axis for axis, values in plan.axes.items() if axis in wanted and len(values) > 1]
 
 
 def tuned_by(plan: Plan) -> list[str]:
@@ -54,6 +54,12 @@ def tuned_by(plan: Plan) -> list[str]:
 
 
 class Axes:
+    """Sorts the axes that vary by their part, and so gives each cell its place in a table.
+
+    `tuned` axes make a method's candidates. Those of the attack make the columns, those of the defence name the method,
+    and the seed is averaged over. The rest are the `settings`, such as n and f, within each of which methods compete.
+    """
+
     def __init__(self, plan: Plan, tuned: list[str]) -> None:
         self._plan = plan
         self._labels = {axis: _labels(plan, axis) for axis in plan.axes}
@@ -71,9 +77,8 @@ class Axes:
         self._variants = _varied_by_method(plan.cells, variants)
         self.settings = [axis for axis in rest if axis not in self._method + variants]
 
-        names = {self._attack_name(cell, cell.trial) for cell in plan.cells if cell.trial and cell.trial.f}
-        names = names or {"no attack"}
-        self._only_attack = names.pop() if len(names) == 1 else "own attack"
+        attacks = {self._attack_name(cell, cell.trial) for cell in plan.cells if cell.trial and cell.trial.f}
+        self._only_attack = "own attack" if len(attacks) > 1 else next(iter(attacks), "no attack")
         parts = ({planned.component(key) for planned in plan.trials} for key in ("protocol", "aggregator"))
         self._only_method = ", ".join(name for names in parts if len(names) == 1 for name in names) or plan.name
 
@@ -164,7 +169,7 @@ def _number(label: str) -> float:
 
 def _varied_by_method(cells: list[Cell], axes: list[str]) -> dict[str | None, list[str]]:
     seen: dict[str | None, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for cell in cells if axes else []:
+    for cell in cells:
         for axis in axes:
             seen[cell.method][axis].add(repr(cell.values.get(axis)))
     return {method: [axis for axis in axes if len(values[axis]) > 1] for method, values in seen.items()}

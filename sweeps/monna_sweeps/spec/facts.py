@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import monna
+from monna.capture import Capture
 from monna.config import registry
 from monna.config.choice import Choice, choose
 from monna.config.registry import Default
@@ -33,7 +34,7 @@ class Facts:
         protocol, task, settings = trial.protocol(), trial.task(), trial.flat()
         components = {key: value for key, value in trial if isinstance(value, Choice)}
         unread = {key: value for key, value in trial if key not in settings and key not in components}
-        graph = protocol.graph(trial)
+        graph, has_own_code = protocol.graph(trial), bool(trial.sources())
         return PlannedTrial(
             id=trial.id,
             method=method,
@@ -63,9 +64,9 @@ class Facts:
             poisons=trial.attack.spec.poisons,
             suite_attacks=[name for name, attack in self._suite.items() if _amounts_to(trial, attack)],
             own_code={key: _digests(choice) for key, choice in components.items() if not choice.entry.built_in},
-            has_own_code=bool(trial.sources()),
-            code_id=code_id(trial) if trial.plugin_files() else None,
-            is_scripted=trial.is_scripted,
+            has_own_code=has_own_code,
+            code_id=code_id(trial) if has_own_code and trial.plugin_files() else None,
+            is_scripted=has_own_code and trial.is_scripted,
         )
 
     def _shared(self, graph: monna.Graph) -> monna.Graph:
@@ -77,8 +78,10 @@ class Facts:
         return self._graphs.setdefault(digest.digest(), graph)
 
 
-def rhos() -> dict[str, float]:
-    return {name: entry.spec.rho for name, entry in registry.aggregator.entries.items() if entry.spec.rho}
+def rhos(capture: Capture) -> dict[str, float]:
+    """A script's rule counts only if the sweep uses it, since the plan must hold without that script."""
+    own = {name: entry for name, entry in registry.aggregator.own.items() if entry.source or entry in capture.code}
+    return {name: entry.spec.rho for name, entry in (registry.aggregator.built_ins | own).items() if entry.spec.rho}
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _UNSET = object()
 
 
 class Grid:
+    """Makes the cells that a file lists, and any further one that a search moves to."""
+
     def __init__(self, written: schema.SweepFile, capture: Capture, tight_commas: dict[str, str]) -> None:
         self._trial, self._capture, self._facts = written.trial, capture, Facts()
         self.trials: dict[str, monna.Trial] = {}
@@ -35,7 +37,7 @@ class Grid:
             for axis, values in method.axes.items():
                 distinct.setdefault(axis, {}).update((repr(value), value) for value in values)
         self.axes = {axis: list(values.values()) for axis, values in distinct.items() if values}
-        self.own_axes = frozenset(axis for axis in self.axes if not written.grid.get(axis, [])[1:])
+        self.own_axes = frozenset(axis for axis in self.axes if len(written.grid.get(axis, [])) < 2)
         self._ambiguous = {key: spelling for key, spelling in tight_commas.items() if key in self.axes}
 
     @property

@@ -27,7 +27,7 @@ class Method:
     @property
     def varied(self) -> list[str]:
         """In the order of a trial's name, where an axis of its own does not come after the seed."""
-        varied = [axis for axis, values in self.axes.items() if values[1:]]
+        varied = [axis for axis, values in self.axes.items() if len(values) > 1]
         return sorted(varied, key=lambda axis: bool(self.own) and axis == "seed")
 
 

@@ -24,6 +24,8 @@ class NotPlanned(Exception):
 
 @dataclass(frozen=True)
 class PlannedTrial:
+    """What is known of a trial before it runs. `Sweep.trial` gives the `monna.Trial` that trains it."""
+
     id: str
     method: str | None
     """The label of its cell's method."""

@@ -26,7 +26,9 @@ def one_line(text: str) -> str:
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _axis(values: list[Any]) -> list[Any]:
@@ -79,8 +81,8 @@ class Resources(Section):
     gpus: Annotated[float | Literal["auto"], BeforeValidator(_share_of_gpu)] = "auto"
     """The share of one GPU for each trial, from 0.01 to 1, or 0 for the CPU.
 
-    `auto` is a quarter of one if there are GPUs, and more for a trial that needs the memory. A share limits how many
-    trials are placed on a GPU, and not the memory that each takes.
+    `auto` is none if the cluster has no GPU, and else a quarter of one. It is a half or a whole one if four or two of
+    the largest trial would not fit in 12 GiB. A share limits how many trials are placed on a GPU, not their memory.
     """
 
 
@@ -127,7 +129,7 @@ class Search(Section):
     tune: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     """The axes whose values are chosen for each method. By default it is `lr`, if that is an axis."""
     widen: int = Field(default=0, ge=0, le=20, strict=True)
-    """How many values may be added to each tuned axis of numbers, one at a time, while the best lies at its edge."""
+    """How many values, up to 20, each tuned axis of numbers may gain while the best lies at its edge."""
     breakdown: Breakdown | None = None
     """Also find the largest f that each method withstands."""
 
@@ -195,7 +197,9 @@ def validate(content: dict[str, Any]) -> SweepFile:
             message = f"{message} (got {value!r})"
             if re.match(r"[\w.]+:\S", str(value)):
                 message += ". Put a space after the colon"
-        raise InputError(f"{key}{': ' if key else ''}{message}{'' if message.endswith('?') else '.'}") from None
+        if not message.endswith("?"):
+            message += "."
+        raise InputError(f"{key}: {message}" if key else message) from None
 
 
 def override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _OWN_COLUMNS = ("trial_id", "run_id", "status", "round", "method", "revision", "
 
 @dataclass(frozen=True)
 class Outcome:
+    """A planned trial with its current run, if it has one, and the status that follows from the two."""
+
     planned: PlannedTrial
     status: StoredStatus
     record: Record | None = None
