@@ -10,13 +10,13 @@ from tests.sweeps.report.stores import read_csv
 
 SWEEP = """
 plugins: [my_components.py, reputation.py]
-trial: {n: 7, f: 2, attack: alie, trusted: 20, model: linear, rounds: 4, eval_every: 2}
+trial: {n: 7, f: 2, attack: alie, trusted: 20, model: linear, rounds: 2}
 methods:
   Alone: {protocol: solo}
   Reputation: {protocol: dsgd, aggregator: reputation}
   Early: {protocol: {name: fedavg, clients_per_round: 5, selection: {name: attacker_share, before: 0, after: 0}}}
   MDA: {protocol: dsgd, aggregator: mda}
-checkpoint: {every_rounds: 2}
+checkpoint: {every_rounds: 1}
 """
 
 
@@ -46,6 +46,11 @@ def test_a_resumed_trial_is_of_todays_revision(resumed):
 def test_trials_that_were_never_attacked_are_named_everywhere(resumed, report):
     for said in (resumed.ask("run").err, report.err, (resumed.folder / "report" / "report.html").read_text()):
         assert "Never attacked: 2 trials (Alone; Early)" in said
+
+
+def test_a_grid_without_the_standard_suite_is_warned_of_on_the_page_too(resumed, report):
+    for said in (report.err, (resumed.folder / "report" / "report.html").read_text()):
+        assert "The grid lacks 9 of the 10 attacks of suite_1" in said
 
 
 def test_the_table_notes_who_was_spared_and_who_used_trusted_data(resumed, report):

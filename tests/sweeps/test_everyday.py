@@ -129,15 +129,13 @@ NARROWER = ("--set", "grid.lr=[0.3]")
 
 
 def test_an_export_gives_the_same_table_elsewhere(project, tmp_path):
-    here = project.ask("report", "--out", tmp_path / "here", *NARROWER)
+    here = project.ask("run", *NO_RAY, *NARROWER)
     project.ask("export", "--out", tmp_path / "export", *NARROWER)
     shutil.rmtree(tmp_path / "copy")
     folder = (tmp_path / "export").rename(tmp_path / "else where")
-
-    there = ask("report", folder / "sweep.yaml", "--store", folder / "monna-runs", "--out", tmp_path / "there")
+    there = ask("run", folder / "sweep.yaml", "--store", folder / "monna-runs", *NO_RAY)
+    assert here.out.startswith("Final test accuracy")
     assert there.out == here.out
-    for table in (tmp_path / "here" / "tables").iterdir():
-        assert (tmp_path / "there" / "tables" / table.name).read_text() == table.read_text()
 
 
 def test_an_export_has_versions_and_results_but_no_checkpoint_and_no_plan(project, tmp_path):

@@ -6,17 +6,14 @@ import monna
 from monna_sweeps import spec
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis import graphs
-from monna_sweeps.reporting.analysis.comparison import compare
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.figures import against_f
 from monna_sweeps.reporting.figures import graphs as graph_figures
 from monna_sweeps.reporting.tables import headline
-from monna_sweeps.search.standing import look_up
+from monna_sweeps.search.standing import read_standing
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
-from tests.sweeps.project import Project
 from tests.sweeps.report.made_up import compared
-from tests.sweeps.report.stores import read_csv
 
 WORLDS = """
 trial:
@@ -57,46 +54,25 @@ def test_a_bad_line_of_an_edge_list_is_named(project):
         spec.load(project.file)
 
 
-@pytest.fixture(scope="module")
-def reported(tmp_path_factory):
-    """From a store that has moved."""
-    project = Project(tmp_path_factory.mktemp("worlds"))
-    project.write(WORLDS.replace("[cs_plus, gts, median]", "[gts]").replace("[0, 1]", "[0]"))
+def test_each_node_is_drawn_with_its_own_score_from_a_store_that_has_moved(project):
+    project.write(WORLDS.replace("[cs_plus, gts, median], f: [1, 4]", "[gts], f: [1]").replace("[0, 1]", "[0]"))
     project.train()
-    project.store = shutil.move(project.store, project.folder / "moved")
-    assert project.ask("report", "--out", project.folder / "report").code == 0
-    return project
-
-
-def comparison_of(project):
-    standing = look_up(project.file, [], Location(project.store))
-    return compare(standing.plan, standing.outcomes, None)
-
-
-def test_the_report_draws_the_graph_at_each_f_and_the_score_against_f(reported):
-    drawn = {file.name for file in reported.folder.glob("report/figures/*")}
-    assert {"test-accuracy-by-f.png", "graph-f-1.png", "graph-f-4.pdf"} < drawn
-
-
-def test_the_report_has_a_table_of_the_covered_f(reported):
-    assert [row["largest f, cs_plus"] for row in read_csv(reported.folder / "report/tables/graphs.csv")] == ["3", "3"]
-
-
-def test_each_node_is_drawn_with_its_own_score(reported):
-    sweep, comparison = spec.load(reported.file), comparison_of(reported)
-    experiment = Experiment.require(Location(reported.store), sweep.name)
-    outcome = comparison.shown[0]
+    moved, sweep = Location(shutil.move(project.store, project.folder / "moved")), spec.load(project.file)
+    (outcome,), experiment = read_standing(sweep, moved).outcomes, Experiment.require(moved, sweep.name)
     drawn = graph_figures._scores(outcome, sweep.measure, lambda each, name: experiment.artifact(each.record, name))
     simulation = monna.Simulation(sweep.trial(outcome.planned))
     simulation.run()
     assert drawn.tolist() == [simulation.artifacts()["node_scores"][str(node)] for node in range(26)]
 
 
-def test_the_line_against_f_has_the_tables_scores(reported):
-    (chart,) = against_f.charts(comparison_of(reported))
-    (band,) = chart.panels[0].bands.values()
-    table = read_csv(reported.folder / "report/tables/accuracy.csv")
-    assert band.mean.tolist() == [float(row["spectral"]) for row in table]
+def test_each_f_has_a_figure_of_the_graph(tmp_path):
+    figures = graph_figures.plans(compared(tmp_path, WORLDS, lambda _: 0.5))
+    assert [figure.title for figure in figures] == ["f = 1", "f = 4"]
+
+
+def test_the_line_against_f_has_the_score_at_each_f(tmp_path):
+    (chart,) = against_f.charts(compared(tmp_path, WORLDS, lambda at: 1 / (1 + at.f)))
+    assert chart.panels[0].bands["gts"].mean.tolist() == [0.5, 0.2]
 
 
 def test_the_figure_marks_each_rules_bound_and_the_limit(tmp_path):

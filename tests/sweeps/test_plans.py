@@ -13,6 +13,7 @@ from monna.config import registry
 from monna_sweeps import spec
 from monna_sweeps.search.standing import look_up
 from monna_sweeps.store import plans
+from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from tests.sweeps.project import ROOT, Project
 
@@ -127,6 +128,25 @@ def test_the_search_that_they_replayed_had_widened_and_bisected(read_twice):
     page = next(content for file, content in read_twice[0]["report"].items() if file.name == "report.html")
     assert b"The search widened lr" in page
     assert b"The largest f" in page
+
+
+def test_the_report_that_they_wrote_shows_the_graph(read_twice):
+    names = {file.name for file in read_twice[0]["report"]}
+    assert {"graphs.csv", "graph-f-1.png", "test-accuracy-by-f.png"} <= names
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    """Copying one is quicker than making one."""
+    folder = tmp_path_factory.mktemp("empty") / "monna-runs"
+    Experiment.open(Location(folder), "other")
+    return folder
+
+
+@pytest.fixture
+def project(project, empty_store):
+    shutil.copytree(empty_store, project.store)
+    return project
 
 
 def keep(project, *overrides):

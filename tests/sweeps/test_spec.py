@@ -118,7 +118,7 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         ("# nothing\n", "the file is empty"),
         ("- lr", "not a mapping"),
         ("grid: &g {lr: *g}", "an alias refers to itself"),
-        pytest.param("trial: " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("trial: " + "[" * 700, "nested too deeply", id="deep"),
         pytest.param(BOMB, "aliases expand to more than the limit", id="aliases"),
         pytest.param("#" * 300_000, "larger than the limit of 256 KiB", id="large"),
         pytest.param(f"grid: {{seed: {list(range(400))}, n: {list(range(400))}}}", "160,000 cells", id="many"),

@@ -7,6 +7,7 @@ from monna_sweeps import spec
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from tests.sweeps.project import ask
+from tests.sweeps.report.made_up import compared
 
 SHARED = "n: 7, f: 2, rounds: 2, model: linear"
 IDS = [
@@ -84,13 +85,9 @@ def test_an_attack_that_amounts_to_one_of_the_suite_counts_as_it(project):
     assert "lacks 8 of the 10" in lack(project, f"trial: {{{SHARED}}}\ngrid: {{attack: [foe, sign_flip, mimic]}}")
 
 
-def test_the_report_says_what_its_worst_case_rests_on(project):
-    project.write(f"trial: {{{SHARED}}}\ngrid: {{attack: [sign_flip, mimic]}}")
-    project.train()
-    report = project.ask("report", "--out", project.folder / "report")
-    assert "over 2 attacks. It is an upper bound" in report.out
-    assert "The grid lacks 9 of the 10 attacks of suite_1" in report.err
-    assert "The grid lacks 9 of the 10" in (project.folder / "report" / "report.html").read_text()
+def test_a_worst_case_says_what_it_rests_on(tmp_path):
+    comparison = compared(tmp_path, f"trial: {{{SHARED}}}\ngrid: {{attack: [suite_1, mimic]}}", lambda _: 0.5)
+    assert "over 11 attacks. It is an upper bound" in comparison.worst_case_meaning
 
 
 @pytest.fixture

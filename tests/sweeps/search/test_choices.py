@@ -53,10 +53,10 @@ def plain_choices(sweep, scores, sign):
     return {method: max(sorted(each), key=lambda values: merit(each[values])) for method, each in found.items()}
 
 
-@pytest.mark.parametrize(("dataset", "sign"), [("digits", 1), ("least_squares", -1)])
-def test_the_choice_is_the_full_grids_in_any_order_of_completion(load, dataset, sign):
+@pytest.mark.parametrize(("dataset", "sign", "seeds"), [("digits", 1, range(20)), ("least_squares", -1, range(20, 40))])
+def test_the_choice_is_the_full_grids_in_any_order_of_completion(load, dataset, sign, seeds):
     sweep = load(TUNED, f"trial.dataset={dataset}")
-    for seed in range(40):
+    for seed in seeds:
         draw = random.Random(seed)
         # Eighths add up exactly, and tie often.
         values = [step / 8 for step in range(draw.choice([2, 8]))] * 4 + [None, math.nan] * (seed % 4 == 0)
