@@ -49,7 +49,7 @@ def run(
         One row for each trial, as `results` gives them.
 
     Example:
-        ```python
+        ```py
         frame = monna_sweeps.run("sweep.yaml", overrides=["trial.rounds=40"])
         print(frame[["method", "status", "final_test_accuracy"]])
         ```
@@ -121,7 +121,7 @@ def load(
         overrides: The overrides that the sweep was run with.
 
     Example:
-        ```python
+        ```py
         model = monna_sweeps.load("sweep.yaml", "MoNNA f=3 seed=0").module()
         ```
     """

@@ -227,7 +227,7 @@ def report(
 @app.command()
 def debug(
     file: File,
-    trial: Annotated[str, typer.Argument(metavar="TRIAL", help="Its id, or enough words of its name.")] = "",
+    trial: Annotated[str, typer.Argument(metavar="[TRIAL]", help="Its id, or enough words of its name.")] = "",
     device: Annotated[str, typer.Option(metavar="NAME", help="The device to train on: cpu or cuda.")] = "cpu",
     data_dir: DataDir = None,
     set: Overrides = None,

@@ -122,6 +122,8 @@ class Search(Section):
 
     Example:
         ```yaml
+        trial: {attack: sign_flip}
+        grid: {lr: [0.1, 0.3]}
         search: {tune: [lr], widen: 2, breakdown: {within: 0.1}}
         ```
     """
