@@ -20,11 +20,11 @@ from monna_sweeps.errors import InputError, stopping_signals
 from monna_sweeps.reporting.tables.rows import as_csv
 from monna_sweeps.search.standing import Standing, read_standing
 from monna_sweeps.spec import Plan, PlannedTrial
-from monna_sweeps.store import record
+from monna_sweeps.store import database, record
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import Listing
-from monna_sweeps.store.location import DEFAULT_FOLDER, Location
+from monna_sweeps.store.location import DATABASE, DEFAULT_FOLDER, Location
 from monna_sweeps.store.outcomes import Outcome
 from monna_sweeps.store.reuse import copy_finished
 from monna_sweeps.store.run import Run
@@ -131,6 +131,7 @@ def _copy_runs(source: Experiment, plan: Plan, done: list[Outcome], bundle: Bund
         copy_finished(source, shared, source.history(stored), run, planned, skipped=_LEFT_OUT)
     trials = [planned for planned, _ in records]
     Listing(Ledger(target, plan), trials, trials).write(target)
+    database.tune(folder / DATABASE)
 
 
 def _renamed(planned: PlannedTrial, bundle: Bundle) -> PlannedTrial:

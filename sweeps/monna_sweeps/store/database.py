@@ -11,7 +11,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, chdir, closing
+from contextlib import ExitStack, chdir, closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -74,6 +74,13 @@ def open_copy(original: Connection, file: Path) -> Connection:
     connection = Connection(original.location)
     connection.file = file
     return connection
+
+
+def tune(file: Path) -> None:
+    """Let SQLite count its rows. Until it has, it goes through the curves of all runs to find one run's."""
+    # A store that is busy or full is only slower without it.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file, timeout=1)) as database:
+        database.executescript("PRAGMA analysis_limit = 100000; ANALYZE")
 
 
 def _create_or_migrate(folder: Path) -> None:
@@ -145,6 +152,7 @@ def _migrated_copy(file: Path) -> TemporaryDirectory[str]:
             f"MLflow {mlflow.__version__} cannot migrate the store at {file.parent} ({gist(upgrade.stderr)}). "
             "Upgrade MLflow if a newer one made the store. It is left as it is."
         )
+    tune(target)
     return scratch
 
 

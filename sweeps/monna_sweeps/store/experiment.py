@@ -130,7 +130,13 @@ class Experiment:
 
     def history(self, record: Record) -> list[Point]:
         """Every stored point of a run, in the order of rounds."""
-        return queries.history(self.connection, record)
+        return queries.history(self.connection, record.run_id, record.latest)
+
+    def curves(self, record: Record) -> list[Point]:
+        """The history without the final scores of earlier ends, which saves a request for each final score."""
+        finals = [point for point in record.latest.values() if point.is_final]
+        others = [metric for metric, point in record.latest.items() if not point.is_final]
+        return sorted(queries.history(self.connection, record.run_id, others) + finals)
 
     def files(self, record: Record) -> Artifacts:
         return artifacts_at(self.connection, record.artifact_uri, record.run_id)

@@ -17,6 +17,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from monna_sweeps.errors import ServiceError
+from monna_sweeps.store import database
 from monna_sweeps.store.connection import Connection
 
 BEAT_SECONDS = 3.0
@@ -56,12 +57,19 @@ class FileLease:
         if not self._connection.call(acquire):
             raise _taken()
         try:
+            self._tune()
             yield
         finally:
+            self._tune()
             self._lock.release()
 
     def check(self) -> None:
         """Does nothing, since a lock cannot be lost."""
+
+    def _tune(self) -> None:
+        """It writes to the database, so the commands that only read cannot do it."""
+        if (file := self._connection.file) and file.exists():
+            database.tune(file)
 
 
 class TagLease:

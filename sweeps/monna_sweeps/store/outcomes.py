@@ -96,7 +96,7 @@ def each_history(plan: Plan, location: Location, outcomes: list[Outcome]) -> Ite
     """The same, with only one trial's points in memory at a time."""
     experiment = Experiment.find(location, plan.name)
     for outcome in outcomes:
-        points = experiment.history(outcome.record) if experiment and outcome.record else []
+        points = experiment.curves(outcome.record) if experiment and outcome.record else []
         yield outcome.planned.id, list(filter(outcome.counts, points))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -59,13 +59,13 @@ def uri_in_store(connection: Connection, experiment: mlflow.entities.Experiment)
     return (store / "artifacts" / folder).as_uri() if store and folder else None
 
 
-def history(connection: Connection, record: Record) -> list[Point]:
-    """Every point of a run, in the order of rounds. It takes a request for each metric."""
+def history(connection: Connection, run_id: str, metrics: Iterable[str]) -> list[Point]:
+    """Every point of those metrics, in the order of rounds. It takes a request for each metric."""
 
     def curve(metric: str) -> list[Point]:
-        return list(map(Point.of, connection.client.get_metric_history(record.run_id, metric)))
+        return list(map(Point.of, connection.client.get_metric_history(run_id, metric)))
 
-    points = [point for metric in record.latest for point in connection.call(partial(curve, metric))]
+    points = [point for metric in metrics for point in connection.call(partial(curve, metric))]
     # The last request of a host that was cut off may arrive after its successor has logged the same rounds.
     return list({(point.round, point.metric): point for point in sorted(points)}.values())
 

@@ -1,6 +1,8 @@
 """Embedded stores that are new, moved, or of another MLflow."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from alembic.migration import MigrationContext
@@ -106,6 +108,13 @@ def test_a_store_that_was_deleted_is_begun_afresh_by_the_same_process(tmp_path):
     new_run(tmp_path / "store")
     shutil.rmtree(tmp_path / "store")
     assert Experiment.open(Location(tmp_path / "store"), "sweep").trial_runs() == []
+
+
+def test_a_launch_leaves_sqlite_the_statistics_without_which_reading_curves_is_quadratic(tmp_path):
+    with Experiment.open(Location(tmp_path), "sweep").lease.hold():
+        new_run(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        assert database.execute("SELECT count(*) FROM sqlite_stat1 WHERE tbl = 'runs'").fetchone()[0]
 
 
 def test_a_moved_store_has_its_files(tmp_path):

@@ -46,6 +46,15 @@ def test_a_history_has_every_point_even_if_it_is_not_finite(experiment):
     assert [str(point.value) for point in history] == ["0.25", "inf", "-inf", "nan"]
 
 
+def test_curves_leave_out_only_the_final_scores_of_an_earlier_end(experiment):
+    for end in (1, 2):
+        run = begun(experiment)
+        run.log(end, {"loss": 0.5, "final_loss": 0.25})
+        run.finish(end, "rounds")
+    (record,) = experiment.trial_runs()
+    assert experiment.curves(record) == [(1, "loss", 0.5), (2, "final_loss", 0.25), (2, "loss", 0.5)]
+
+
 def test_a_write_to_a_deleted_run_says_so(experiment):
     run = begun(experiment)
     experiment.connection.client.delete_run(run.id)
