@@ -55,7 +55,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 
 # For the small parts that kernels call in their loops. These allocate nothing, so they need not count references,
-# which would make a training step over half as long again.
+# which would make a training step about half as long again.
 part: Any = _compiled(forceinline=True, _nrt=False)
 # Sums may be regrouped into vector lanes; NaN and infinity keep their meaning.
 regrouped = partial(kernel, fastmath={"reassoc", "contract"})
