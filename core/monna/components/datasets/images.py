@@ -3,7 +3,6 @@
 import contextlib
 import math
 import sys
-from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +23,9 @@ def digits(*, augment: bool = False) -> Data:
     Args:
         augment: Whether to shift each training batch at random, by up to 1 pixel.
     """
-    # Importing scikit-learn would take far longer than reading its file.
-    table = np.loadtxt(
-        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
-    )
-    x, y = table[:, :-1], table[:, -1]
+    from sklearn.datasets import load_digits  # It takes a second, which other data sets need not wait for.
+
+    x, y = load_digits(return_X_y=True)
     x, test = x.reshape(-1, 8, 8), np.arange(len(y)) % 5 == 0
     return standardised(x[~test], y[~test], x[test], y[test])
 
