@@ -10,8 +10,7 @@ A protocol hands an exchange the messages that its nodes have trained, and a del
 `Exchange.__call__` is these four steps. `nodes.py` has the training before them, and `simulation.py` the loop around.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from typing import get_args
 
 from torch import Tensor
 
@@ -20,9 +19,7 @@ from monna.channel.buffer import Buffer
 from monna.channel.link import Link
 from monna.channel.turn import Turn
 from monna.channel.uplink import Uplink
-from monna.config import registry
-from monna.config.choice import Choice, choose, unregistered
-from monna.config.registry import Default
+from monna.config.choice import Choice
 from monna.context.meaning import Carries
 from monna.context.round import Round
 from monna.context.setup import Setup
@@ -30,8 +27,6 @@ from monna.defence.defence import Defence
 from monna.defence.inboxes import Inboxes
 from monna.errors import nearest
 from monna.graph.delivery import Delivery
-
-Aggregator = str | Mapping[str, Any] | Callable[..., Any]
 
 
 class Exchange:
@@ -86,14 +81,7 @@ class Exchange:
         return out
 
     def __init__(
-        self,
-        setup: Setup,
-        round: Round,
-        link: Link,
-        like: Tensor,
-        carries: Carries,
-        name: str,
-        aggregator: Aggregator | None,
+        self, setup: Setup, round: Round, link: Link, like: Tensor, carries: Carries, name: str, rule: Choice
     ) -> None:
         if carries not in get_args(Carries):
             raise ValueError(f"An exchange cannot carry {carries!r}.{nearest(carries, get_args(Carries))}")
@@ -103,7 +91,7 @@ class Exchange:
 
         self._uplink = Uplink(link)
         self._attackers = Attackers(setup, self._uplink, suffix)
-        rule, receivers = _rule(aggregator or settings.aggregator), 1 if setup.has_server else len(roster.honest)
+        receivers = 1 if setup.has_server else len(roster.honest)
         context = setup.context.labelled("defence")
         self._defence = Defence(rule, settings.pre_aggregators, context, receivers, setup.state, suffix)
 
@@ -243,12 +231,6 @@ class Broadcast:
     def count(self, copies: int) -> None:
         """Count the bits of that many further deliveries of a message."""
         self._link.count(copies)
-
-
-def _rule(aggregator: Aggregator | Choice) -> Choice:
-    if callable(aggregator) and not isinstance(aggregator, Choice):
-        return unregistered(registry.aggregator, aggregator)
-    return choose(Default(registry.aggregator, ""), aggregator, "aggregator")
 
 
 # Checkpoints know an exchange's tensors by the following names. Those of SCAFFOLD's second exchange are irregular.

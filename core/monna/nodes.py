@@ -4,8 +4,9 @@ In `start`, a protocol keeps its models and opens its exchanges here. In each `s
 `momentum_step`, `local_gradients` or `local_updates`, and hands the results to an exchange, which `exchange.py` shows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +16,14 @@ from monna import backends
 from monna.backends.step import Step
 from monna.channel.link import Link
 from monna.channel.privacy import Privacy
-from monna.config.choice import Choice
+from monna.config import registry
+from monna.config.choice import Choice, choose, unregistered
+from monna.config.registry import Default
 from monna.context.meaning import Carries
 from monna.context.round import Round
 from monna.context.setup import Setup
 from monna.data.batches import Batch, Batches
-from monna.exchange import Aggregator, Broadcast, Exchange, suffix_of
+from monna.exchange import Broadcast, Exchange, suffix_of
 from monna.graph.delivery import Delivery
 from monna.ops import clip_rows, row_norms
 from monna.state import State
@@ -30,6 +33,8 @@ from monna.training.local import LocalSGD
 from monna.training.outliers import pulled_in
 from monna.training.schedules import Rate
 from monna.training.tasks import losses_of
+
+Aggregator = str | Mapping[str, Any] | Callable[..., Any]
 
 
 class Nodes:
@@ -93,7 +98,7 @@ class Nodes:
         return self.empty(rows).zero_()
 
     def empty(self, rows: int) -> Tensor:
-        """The same, not filled."""
+        """A `(rows, d)` matrix on the trial's device, whose entries are not set."""
         return backends.of(self._flat.initial).empty(rows, self._flat.initial)
 
     def initial(self, rows: int) -> State:
@@ -151,15 +156,24 @@ class Nodes:
                 Attacks search against it.
         """
         self._claim("exchange", name)
-        self._defends |= aggregator not in (None, "mean")
+        rule = self._own_rule(aggregator) if aggregator else self.settings.aggregator
         link = self._link("uplink", self.settings.uplink, self.settings.senders, name, suffix_of(name))
-        return Exchange(self._setup, self._round, link, self._flat.initial, carries, name, aggregator)
+        return Exchange(self._setup, self._round, link, self._flat.initial, carries, name, rule)
 
     def open_broadcast(self, name: str = "") -> Broadcast:
         """Open a `Broadcast` from the server to its clients. Call it in `start`. A second one needs a `name`."""
         self._claim("broadcast", name)
         link = self._link("downlink", self.settings.downlink, 1, name, f".{name}" if name else "")
         return Broadcast(self._setup, self._round, link, name)
+
+    def _own_rule(self, aggregator: Aggregator) -> Choice:
+        if callable(aggregator):
+            rule: Choice = unregistered(registry.aggregator, aggregator)
+        else:
+            rule = choose(Default(registry.aggregator, ""), aggregator, "aggregator")
+        if aggregator != "mean" or not rule.is_built_in("mean"):
+            self._defends = True
+        return rule
 
     def _claim(self, kind: str, name: str) -> None:
         if self._round.has_begun:
@@ -290,9 +304,7 @@ class Nodes:
         return batches.gather(np.arange(nodes), examples, self.key(round, "step", 0))
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor:
-        """Write each node's gradient on the batch, with the penalties and the clipping, to `out`. Returns the
-        losses.
-        """
+        """Write each node's gradient on the batch to `out`, with the penalties and clipping, and return the losses."""
         settings = self.settings
         losses = self._differentiator.accumulate(models, running_stats, batch, out)
         if settings.weight_decay or settings.norm_penalty:

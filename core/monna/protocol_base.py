@@ -40,21 +40,15 @@ class Protocol(Configurable):
     ignores: ClassVar[tuple[str, ...]] = ("uplink", "downlink", "privacy")
     """The settings that it does not read, which are then an error to give."""
     defaults: ClassVar[Mapping[str, str]] = {}
-    """Other default components, as in `{"aggregator": "nna"}`. Only a protocol that names a `topology` here takes that
-    setting.
-    """
+    """Other default components, as in `{"aggregator": "nna"}`. Naming a `topology` here makes it take that setting."""
     references: ClassVar[tuple[str, ...]] = ()
-    """The directions, `uplink` or `downlink`, in which the receiver has a model of its own for `lattice` to decode
-    against.
-    """
+    """The directions, `uplink` or `downlink`, in which the receiver has a model for `lattice` to decode against."""
     has_server: ClassVar[bool] = True
     """Whether messages go to a server, and not to peers."""
     logs_classes: ClassVar[bool] = False
     """Whether each class's recall and precision, and the confusion matrix, are logged."""
     also_sends: ClassVar[str] = ""
-    """In words, any kind of message that is no result of training. Trusted data has no counterpart of it, so `fltrust`
-    is then refused.
-    """
+    """In words, any kind of message that is no result of training. `fltrust` is then refused."""
 
     def start(self, nodes: Nodes) -> None:
         """Keep the models and all else that must last, and open an exchange for each kind of message."""
@@ -76,9 +70,7 @@ class Protocol(Configurable):
         """Raise `SettingError` or `BoundError`, at plan time, for settings that it cannot run."""
 
     def inbox(self, settings: Settings) -> tuple[int, int]:
-        """The k and f at which the rule's bound is checked at plan time. The default is all senders, and
-        `f_declared`.
-        """
+        """The k and f at which the rule's bound is checked at plan time: by default all senders and `f_declared`."""
         return settings.senders, settings.f_declared
 
     def graph(self, settings: Settings) -> Graph | None:
@@ -93,9 +85,7 @@ class Protocol(Configurable):
         return settings.batch_size
 
     def rows(self, settings: Settings) -> tuple[int, int]:
-        """About how many model-sized rows its state has, and how many more a round needs, for the estimate of
-        memory.
-        """
+        """About how many model-sized rows its state has, and how many more a round needs, for `monna plan`."""
         return 2 * settings.n, 2 * settings.n
 
     def exposure(self, settings: Settings) -> Exposure:

@@ -228,7 +228,7 @@ class Simulation:
 
     @contextmanager
     def _running(self, *labels: object) -> Iterator[None]:
-        """Whatever a plug-in draws from a global generator in here follows from the seed and the labels."""
+        """Whatever a component draws from a global generator in here follows from the seed and the labels."""
         if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
             # It would round the defence's distances, and serve all nodes from the first one's cached weights.
             raise ValueError("A simulation cannot run under torch.autocast. Use it within the model's `forward`.")
@@ -238,6 +238,8 @@ class Simulation:
                 key = Key(str(self.trial.seed))("plug-ins", *labels)
                 stack.enter_context(key.for_users(self.device, autograd=torch.is_grad_enabled()))
             yield
+
+    # Divergence.
 
     def _may_look(self) -> bool:
         # Looking would stall a GPU, so there divergence is noticed at the next evaluation, and dated back.
@@ -263,6 +265,8 @@ class Simulation:
             x, y = self._nodes.batches.x[:_TRIED_EXAMPLES].clone(), self._nodes.batches.y[:_TRIED_EXAMPLES]
             if has_overflowed([self._evaluation.score(x, y, sliced=True)], is_huge=True):
                 at.fill_(self.round)
+
+    # Scores.
 
     def _scores(self, sliced: bool) -> dict[str, Scores]:
         """Empty if the trial has diverged, which the scores themselves may be the first to show."""

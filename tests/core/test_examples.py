@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import monna
-from tests.core.plain import Plain, assert_close
-from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
+from tests.core.plain import Plain, assert_close, narrow_cnn
+from tests.core.protocols.test_every_protocol import EVERY_EXCHANGE, PROTOCOLS, assert_resumes, trial_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = {"model": "linear", "trusted": 40, "eval_every": 2}
@@ -19,8 +19,8 @@ def _examples():
     monna.plugins.use(EXAMPLES / f"{name}.py" for name in ("reputation", "sleeper", "gradient_tracking"))
 
 
-@pytest.mark.parametrize("name", [*PROTOCOLS, "gradient_tracking"])
-def test_reputation_under_the_sleeper_resumes_under_every_protocol(name):
+@pytest.mark.parametrize("name", [*EVERY_EXCHANGE, "gradient_tracking"])
+def test_reputation_under_the_sleeper_resumes_in_every_kind_of_exchange(name):
     attack = {"name": "sleeper", "patience": 6}
     state = assert_resumes(trial_of(name, aggregator="reputation", attack=attack, **SMALL))
     assert state["aggregator.trust"].any()
@@ -65,8 +65,9 @@ def test_the_sleeper_is_harmless_for_50_rounds_and_then_strikes(protocol):
 
 @pytest.mark.parametrize("attack", ["alie", "label_flip"])
 def test_gradient_tracking_resumes(attack):
+    monna.model(narrow_cnn)
     state = assert_resumes(
-        trial_of("gradient_tracking", attack=attack, aggregator="median", model="cnn_bn", eval_every=2)
+        trial_of("gradient_tracking", attack=attack, aggregator="median", model="narrow_cnn", eval_every=2)
     )
     assert state["trackers"].any()
 

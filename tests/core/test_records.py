@@ -29,7 +29,9 @@ def test_each_senders_weight_is_that_of_a_plain_selection():
         expected.append((lengths <= lengths.sort().values[4]).double())
     kept, found = torch.stack(expected).T, simulation.records()["sender_weights"]
     np.testing.assert_allclose(found["weights"], kept * 7 / 5)
-    assert (found["rounds"], found["width"], found["attackers"]) == (12, 1, [5, 6])
+    assert found["rounds"] == 12
+    assert found["width"] == 1
+    assert found["attackers"] == [5, 6]
     assert found["attackers_kept"] == pytest.approx(kept[5:].mean().item(), abs=1e-6)
     assert found["honest_dropped"] == pytest.approx(1 - kept[:5].mean().item(), abs=1e-6)
     assert 0 < found["honest_dropped"] < 1
@@ -42,7 +44,8 @@ def test_one_of_two_equal_messages_is_told_from_the_other_unless_they_were_pre_a
     simulation = run(1, aggregator="krum", attack={"name": "foe", "z": 0}, pre_aggregators=pre)
     found = simulation.records()["sender_weights"]
     assert sorted(weight for (weight,) in found["weights"][5:]) == weights
-    assert (found["attackers_kept"], found["honest_dropped"]) == (kept, 1)
+    assert found["attackers_kept"] == kept
+    assert found["honest_dropped"] == 1
 
 
 def test_a_message_that_is_clipped_from_afar_is_kept():
@@ -87,7 +90,8 @@ def test_a_long_run_is_kept_in_wider_slots_of_the_same_size():
     size = len(safetensors.torch.save(simulation.state_dict(records=True)))
     simulation.run(301)
     found = simulation.records()["sender_weights"]
-    assert (found["width"], found["weights"][6]) == (4, [1.4] * 50 + [0] * 26)
+    assert found["width"] == 4
+    assert found["weights"][6] == [1.4] * 50 + [0] * 26
     assert found["attackers_kept"] == pytest.approx(200 / 302, abs=1e-6)
     assert len(safetensors.torch.save(simulation.state_dict(records=True))) == size
 
@@ -99,7 +103,8 @@ def test_a_state_without_records_resumes_to_the_same_models_and_records_the_rest
     assert torch.equal(resumed.step().mixed, straight.step().mixed)
     assert resumed.records()["sender_weights"]["weights"][0] == [None, None, 1]
     resumed.load_state_dict(resumed.state_dict(records=True))
-    assert (resumed.records()["sender_weights"]["missed"], straight.records()["sender_weights"]["missed"]) == (2, 0)
+    assert resumed.records()["sender_weights"]["missed"] == 2
+    assert straight.records()["sender_weights"]["missed"] == 0
     assert set(resumed.records()["update_pca"]["round"]) == {3}
 
 
@@ -118,7 +123,8 @@ def test_the_pca_view_is_scikit_learns_of_the_source_classes_row(protocol):
     # The record keeps three digits.
     np.testing.assert_allclose(np.array([found["x"], found["y"]]).T, expected, atol=0.1)
     np.testing.assert_allclose(found["explained"], analysis.explained_variance_ratio_, atol=2e-3)
-    assert (found["class"], found["node"]) == (3, list(range(7)) * 6)
+    assert found["class"] == 3
+    assert found["node"] == list(range(7)) * 6
     assert found["round"] == np.repeat(range(1, 7), 7).tolist()
     assert found["is_attacker"] == ([False] * 5 + [True] * 2) * 6
 

@@ -137,4 +137,5 @@ def test_aggregate_is_seeded_and_has_autograd():
     vectors = torch.randn(9, 3, generator=torch.manual_seed(0))
     with torch.no_grad():
         first, again, other = (monna.aggregate("drawing", vectors, seed=seed) for seed in (0, 0, 1))
-    assert (torch.equal(first, again), torch.equal(first, other)) == (True, False)
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)

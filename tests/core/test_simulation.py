@@ -52,7 +52,8 @@ def test_validation_examples_are_in_no_shard():
     simulation = monna.Simulation(monna.Trial(validation=0.25))
     trained_on = simulation.trial.load_data().train_x[np.concatenate(simulation._nodes.batches.shards)]
     held_out = simulation._evaluation.sets["val"][0]
-    assert (len(trained_on), len(held_out)) == (1078, 359)
+    assert len(trained_on) == 1078
+    assert len(held_out) == 359
     assert len(torch.cat([trained_on, held_out]).unique(dim=0)) == 1437
     assert "final_val_accuracy" not in monna.Simulation(monna.Trial(validation=0)).evaluate()
 
@@ -78,7 +79,9 @@ def test_divergence_ends_the_trial_at_chance(protocol):
     resumed = monna.Simulation(simulation.trial)
     resumed.load_state_dict(simulation.state_dict())
     for ended in (simulation, resumed):
-        assert (ended.round, ended.diverged, ended.finished) == (1, True, True)
+        assert ended.round == 1
+        assert ended.diverged
+        assert ended.finished
         assert ended.evaluate() == {
             "final_test_accuracy": 0.1,
             "final_test_accuracy_worst": 0.1,
@@ -160,7 +163,8 @@ def test_models_that_are_finite_but_overflow_have_diverged(protocol, how):
     else:
         assert simulation.advance() == {"lr": 0.1, "test_accuracy": 0.1, "val_accuracy": 0.1}
     assert simulation.state_dict()["models"].isfinite().all()
-    assert (simulation.round, simulation.diverged) == (1, True)
+    assert simulation.round == 1
+    assert simulation.diverged
     assert simulation.evaluate()["final_test_loss"] == math.log(10)
 
 
@@ -170,7 +174,8 @@ def test_running_statistics_that_are_not_finite_show_when_the_models_are_scored(
     state["statistics"][0, 0] = torch.nan
     simulation.load_state_dict(state)
     assert [simulation.advance().get("test_accuracy") for _ in range(2)] == [None, 0.1]
-    assert (simulation.round, simulation.diverged) == (2, True)
+    assert simulation.round == 2
+    assert simulation.diverged
 
 
 def test_huge_models_that_still_give_outputs_have_not_diverged():

@@ -107,9 +107,7 @@ class DataAttack(Attack):
         return {}
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, Mapping[str, Any]]:
-        """Reshape `view.poisoned`, the messages that the attackers have trained. By default they are sent as they
-        are.
-        """
+        """Reshape `view.poisoned`, the messages that the attackers have trained. By default they stay as they are."""
         return view.poisoned, state
 
 

@@ -24,7 +24,7 @@ _COORDINATES, _LARGEST = 512, 8
 MOST_RECEIVERS, _WHOLE_RECEIVERS_BY_DISTANCE, _WHOLE_RECEIVERS_BY_HARM = 24, 8, 3
 # Candidates that must be written out whole are tried in portions of about this many numbers.
 _WHOLE_ELEMENTS = 1 << 21
-_DRAWS = 4
+_ONE_DRAW, _DRAWS = range(1), range(4)
 # Of a receiver's distance to its furthest honest neighbour.
 _LEAST_SPREAD = 1e-3
 
@@ -69,7 +69,7 @@ class Rehearsal:
         directions: Tensor,
         harm: Harm | None,
     ) -> None:
-        defence, self._preview = opponent.defence, opponent.preview
+        defence, self._preview, self._averages_draws = opponent.defence, opponent.preview, opponent.averages_draws
         self._defence, self._harm, self._mean, self._directions = defence, harm, mean, directions
         self._vectors = inboxes[0].pool.vectors[:-1]
         self._honest, self._forged_row = honest, len(self._vectors)
@@ -131,14 +131,16 @@ class Rehearsal:
             gaps.append(nearest.maximum(_LEAST_SPREAD**2 * held.amax(1, keepdim=True)))
         return torch.cat(gaps)
 
-    def draws_needed(self) -> int:
+    def draws_needed(self) -> range:
         """Several, for a random defence. One that is not pure need not say so, where two tries can be compared."""
+        if not self._averages_draws:
+            return _ONE_DRAW
         if self._defence.says_random:
             return _DRAWS
         if self._defence.is_pure or not ops.is_free_to_read(self._mean):
-            return 1
+            return _ONE_DRAW
         z, line = self._spreads(slice(len(self._vectors)))[:, :1], np.zeros(1, dtype=int)
-        return 1 if torch.equal(self.scores(z, line, [0]), self.scores(z, line, [1])) else _DRAWS
+        return _ONE_DRAW if torch.equal(self.scores(z, line, [0]), self.scores(z, line, [1])) else _DRAWS
 
     def scores(self, z: Tensor, lines: np.ndarray, draws: Sequence[int]) -> Tensor:
         """Of the candidates z (1 or receivers, count), averaged over these draws of the defence's random numbers.

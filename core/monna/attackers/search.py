@@ -54,7 +54,8 @@ class Search:
         if self._turn.delivery.graph:
             receivers = np.sort(self._turn.key("rehearsed").rng().permutation(self._exposed())[:MOST_RECEIVERS])
         with torch.no_grad():
-            found = self._best(self._rehearsal(receivers), for_each=False)
+            rehearsal = self._rehearsal(receivers)
+            found = self._best(rehearsal, rehearsal.draws_needed(), for_each=False)
         if self._harm:
             log("search_at_limit", found.is_at_limit)
         return found
@@ -68,7 +69,7 @@ class Search:
             for run in runs:
                 for receivers in np.array_split(run, -(-len(run) // MOST_RECEIVERS)):
                     rehearsal = self._rehearsal(receivers)
-                    parts.append(self._best(rehearsal, for_each=True))
+                    parts.append(self._best(rehearsal, rehearsal.draws_needed(), for_each=True))
                     rehearsed.append(rehearsal.receivers)
         found = Found(*map(torch.cat, zip(*parts, strict=True)))
         log("search_at_limit", found.is_at_limit)
@@ -91,9 +92,8 @@ class Search:
             inboxes = near.inboxes if receivers is None else _only(near.inboxes, receivers)
         return Rehearsal(self._opponent, inboxes, near.honest, self._mean, self._directions, self._harm)
 
-    def _best(self, rehearsal: Rehearsal, for_each: bool) -> Found:
+    def _best(self, rehearsal: Rehearsal, draws: range, for_each: bool) -> Found:
         """The tensors here are (1 or receivers, lines, sizes tried). A line is a direction with a sign."""
-        draws = rehearsal.draws_needed() if self._opponent.averages_draws else 1
         spreads = rehearsal.spreads()
         units = torch.where(spreads > 0, spreads, _UNIT_WITHOUT_SPREAD)
         units = (on_device(self._signs, units)[:, None] * units[:, None]).view(len(units), -1, 1)
@@ -106,12 +106,12 @@ class Search:
         rungs = on_device(np.arange(len(self._ladder), dtype=float), units)
         places = rungs.expand(len(rehearsal.receivers) if for_each else 1, len(lines), -1)
         z = units * self._size_at(places)
-        ladder = by_line(rehearsal.scores(z.flatten(1), lines.repeat(z.shape[2]), range(draws)), z)
+        ladder = by_line(rehearsal.scores(z.flatten(1), lines.repeat(z.shape[2]), draws), z)
         place, score = _best_of(places, ladder)
         for steps in _REFINEMENTS:
             places = place + on_device(steps, place)
             z = units * self._size_at(places)
-            scores = by_line(rehearsal.scores(z.flatten(1), lines.repeat(z.shape[2]), range(draws)), z)
+            scores = by_line(rehearsal.scores(z.flatten(1), lines.repeat(z.shape[2]), draws), z)
             place, score = _best_of(torch.cat([place, places], 2), torch.cat([score, scores], 2))
 
         z, best = units * self._size_at(place), score.argmax(1, keepdim=True)

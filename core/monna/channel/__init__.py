@@ -1,1 +1,1 @@
-"""What a message crosses on its way: codecs, and the noise of differential privacy."""
+"""What messages travel in, and what they cross on their way: codecs, and the noise of differential privacy."""

@@ -56,9 +56,7 @@ class Codec(Configurable):
     """Whether it needs `wire.reference`, the receiver's own values."""
 
     def transmit(self, values: Tensor, wire: Wire) -> Tensor:
-        """Return one tensor's values `(senders, size)` as the receiver decodes them. Rows must not affect each
-        other.
-        """
+        """Return one tensor's values `(senders, size)` as they are decoded. Rows must not affect each other."""
         raise NotImplementedError
 
     def cost(self, size: int) -> int:

@@ -59,9 +59,7 @@ class BatchedInbox:
     receivers: np.ndarray
     meaning: Meaning
     weights: Tensor | None = None
-    """The weights `(r, k)` that the protocol gives the vectors in the plain mean, unscaled, or None if it gives
-    none.
-    """
+    """The unscaled weights `(r, k)` that the protocol gives the vectors in the plain mean, or None."""
     # (r, k, m): after a linear pre-aggregator, the vectors held are this times the pool, and are not written out.
     blend: Tensor | None = None
     ids: Tensor | None = None

@@ -39,9 +39,7 @@ class Delivery:
     attackers: np.ndarray
     """The attackers that send."""
     trainers: np.ndarray
-    """The nodes that have to work out a message: the honest, and attackers that poison or have no honest message to go
-    by.
-    """
+    """The nodes that train a message: the honest, and attackers that poison or have no honest message to go by."""
     places: np.ndarray
     """Where each trainer stands among the `clients` as they were given to `to_server`."""
     groups: list[Group]

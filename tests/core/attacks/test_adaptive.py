@@ -27,7 +27,8 @@ def test_sybil_breaks_foolsgold(protocol):
     settings = {"protocol": protocol, "aggregator": "foolsgold", "momentum": 0.5}
     alike, kept_alike = finished(attack={"name": "sybil", "decoy": 0}, **settings)
     apart, kept_apart = finished(attack="sybil", **settings)
-    assert (kept_alike, kept_apart) == (0, 1)
+    assert kept_alike == 0
+    assert kept_apart == 1
     assert apart["final_test_accuracy"] < 0.15 < 0.6 < alike["final_test_accuracy"]
 
 

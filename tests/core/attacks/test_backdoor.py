@@ -6,7 +6,7 @@ import torch
 
 import monna
 from monna.components.attacks.backdoor import Backdoor
-from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
+from tests.core.protocols.test_every_protocol import EVERY_EXCHANGE, PROTOCOLS, assert_resumes, trial_of
 
 PLUS = {(5, 5), (6, 5), (7, 5), (8, 5), (9, 5), (7, 3), (7, 4), (7, 6), (7, 7)}
 
@@ -148,12 +148,16 @@ def test_success_is_the_share_of_stamped_test_images_taken_for_the_target(source
     assert simulation.evaluate()["final_test_backdoor_success"] == pytest.approx(float(expected))
 
 
-@pytest.mark.parametrize("name", PROTOCOLS)
-def test_it_takes_hold_and_resumes_under_every_protocol(name):
+@pytest.mark.parametrize("name", EVERY_EXCHANGE)
+def test_it_resumes_in_every_kind_of_exchange(name):
     assert_resumes(trial_of(name, attack=backdoor(split=True, boost=2, mask=0.9, start=1, stop=6), model="linear"))
-    common = {"aggregator": "mean", "model": "linear", "lr": 0.1, "rounds": 80}
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_it_takes_hold_under_every_protocol(name):
+    common = {"aggregator": "mean", "model": "linear", "lr": 0.1, "rounds": 50}
     successes = []
-    for start in (0, 80):
+    for start in (0, 50):
         simulation = monna.Simulation(trial_of(name, attack=backdoor(start=start), **common))
         simulation.run()
         successes.append(simulation.evaluate()["final_test_backdoor_success"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import monna
-from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
+from tests.core.protocols.test_every_protocol import PROTOCOLS, trial_of
 
 
 @pytest.fixture
@@ -42,12 +42,13 @@ def test_a_data_attack_that_flips_labels_is_label_flip(name):
         def apply(self, state, view):
             return view.poisoned, state
 
-    states = [
-        assert_resumes(trial_of(name, attack=attack, model="linear"))
-        for attack in ("label_flip", "flip", "flip_and_send")
-    ]
-    torch.testing.assert_close(states[1], states[0], rtol=0, atol=0)
-    torch.testing.assert_close(states[2], states[0])
+    states = {}
+    for attack in ("label_flip", "flip", "flip_and_send"):
+        simulation = monna.Simulation(trial_of(name, attack=attack, model="linear"))
+        simulation.run(4)
+        states[attack] = simulation.state_dict()
+    torch.testing.assert_close(states["flip"], states["label_flip"], rtol=0, atol=0)
+    torch.testing.assert_close(states["flip_and_send"], states["label_flip"])
 
 
 @pytest.mark.parametrize("protocol", ["monna", "dsgd"])

@@ -100,7 +100,8 @@ def test_a_random_plug_in_is_tried_on_several_draws():
     for rule in ("fixed", "drawing"):
         searched(rule, "dsgd", rounds=0)
     # Two tries to tell, 27 candidates, and the real round.
-    assert (calls.count(0), calls.count(1)) == (2 + 27 + 1, 2 + 4 * 27 + 1)
+    assert calls.count(0) == 2 + 27 + 1
+    assert calls.count(1) == 2 + 4 * 27 + 1
 
 
 @pytest.mark.parametrize(("rule", "expected"), [("mean", 1), ("median", 0), ("nna", 0), ("geometric_median", 0)])

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 import monna
 from tests.core.definitions import RULES
 from tests.core.plain import Plain, assert_close
-from tests.core.protocols.test_every_protocol import PROTOCOLS, assert_resumes, trial_of
+from tests.core.protocols.test_every_protocol import EVERY_EXCHANGE, assert_resumes, trial_of
 
 ATTACKS = [
     {"name": "ascent", "smoothing": 0.9, "apart": True},
@@ -32,8 +32,8 @@ def gradient_on(plain, model, examples):
 
 
 @pytest.mark.parametrize("attack", ATTACKS, ids=str)
-@pytest.mark.parametrize("name", PROTOCOLS)
-def test_resumes_under_every_protocol(name, attack):
+@pytest.mark.parametrize("name", EVERY_EXCHANGE)
+def test_resumes_in_every_kind_of_exchange(name, attack):
     assert assert_resumes(trial_of(name, attack=attack, aggregator="median", model="linear"))["models"].isfinite().all()
 
 

@@ -8,7 +8,7 @@ import torch
 
 import monna
 from tests.core.plain import Plain, assert_close
-from tests.core.protocols.test_every_protocol import AMONG_PEERS, PROTOCOLS, assert_resumes, trial_of
+from tests.core.protocols.test_every_protocol import AMONG_PEERS, EVERY_EXCHANGE, PROTOCOLS, assert_resumes, trial_of
 
 
 def rule_of(apply, init=None, kind=monna.aggregator, name="mine", **spec):
@@ -50,7 +50,8 @@ def accuracy(**settings):
 )
 def test_a_rule_that_looks_at_nothing_collapses(rule, seed):
     monna.aggregator("blind")(rule)
-    assert accuracy(n=16, f=5, attack="sign_flip", lr=0.5, aggregator="blind", seed=seed, rounds=60) < 0.2
+    small = {"model": {"name": "mlp", "hidden": 16}, "rounds": 60}
+    assert accuracy(n=16, f=5, attack="sign_flip", lr=0.5, aggregator="blind", seed=seed, **small) < 0.2
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
@@ -93,7 +94,8 @@ def test_the_mean_of_the_updates_is_the_built_in_mean_under_every_protocol(name,
         for inbox in seen[-len(before) :]:
             previous = before[ours.sender_ids.index(inbox["senders"][0]) if name in AMONG_PEERS else 0]
             updates = inbox["updates"].double()
-            assert (inbox["round"], inbox["previous"].equal(previous)) == (t, True)
+            assert inbox["round"] == t
+            assert inbox["previous"].equal(previous)
             torch.testing.assert_close(inbox["models"], previous + inbox["updates"])
             torch.testing.assert_close(inbox["norms"], updates.square().sum(1), rtol=1e-3, atol=1e-9)
             torch.testing.assert_close(inbox["distances"], torch.cdist(updates, updates).square(), rtol=1e-2, atol=1e-6)
@@ -191,7 +193,7 @@ def test_the_search_aims_at_the_rule_s_present_state():
     assert all(0.85 < simulation.advance()["used"] <= 1 for _ in range(6))
 
 
-@pytest.mark.parametrize("name", PROTOCOLS)
+@pytest.mark.parametrize("name", EVERY_EXCHANGE)
 def test_a_pre_aggregator_that_remembers_resumes(name):
     def smoothing(state, inbox):
         state["past"][inbox.senders] = (state["past"][inbox.senders] + inbox.updates) / 2
@@ -207,7 +209,8 @@ def test_each_of_scaffold_s_messages_has_its_own_state():
     simulation = monna.Simulation(monna.Trial(protocol="scaffold", aggregator=rule, n=3))
     simulation.run(2)
     state = simulation.state_dict()
-    assert (state["aggregator.calls"].item(), state["aggregator.control.calls"].item()) == (2, 2)
+    assert state["aggregator.calls"].item() == 2
+    assert state["aggregator.control.calls"].item() == 2
 
 
 def test_a_class_runs_on_a_plain_tensor():

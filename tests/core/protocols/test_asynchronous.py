@@ -206,4 +206,5 @@ def test_steps_take_exponential_times_of_mean_2_or_8():
 def test_a_trial_ends_at_its_time_limit():
     simulation, _, _ = start("quafl", {}, 1000, waiting_time=2, time_limit=23)
     assert finish(simulation)[1][0] == 25
-    assert (simulation.round, simulation.diverged) == (5, False)
+    assert simulation.round == 5
+    assert not simulation.diverged

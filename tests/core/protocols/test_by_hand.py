@@ -61,12 +61,14 @@ def test_the_server_s_model(after_a_round, name, options, expected):
 
 def test_dsgd(after_a_round):
     state = after_a_round("dsgd", {"momentum": 0.6, "lr": 0.5})
-    assert (state["momentum"], state["models"]) == pytest.approx((-0.1, 0.025))
+    assert state["momentum"] == pytest.approx(-0.1)
+    assert state["models"] == pytest.approx(0.025)
 
 
 def test_scaffold_s_control_variates(after_a_round):
     state = after_a_round("scaffold", local_steps=2)
-    assert (state["client_controls"], state["control"]) == pytest.approx((-0.188771, -0.094385), abs=1e-6)
+    assert state["client_controls"] == pytest.approx(-0.188771, abs=1e-6)
+    assert state["control"] == pytest.approx(-0.094385, abs=1e-6)
 
 
 def test_adaptive_fedavg_sums_gradients_and_logs_both_losses(after_a_round):

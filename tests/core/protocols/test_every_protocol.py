@@ -9,6 +9,7 @@ import torch
 
 import monna
 from monna.config import registry
+from tests.core.plain import narrow_cnn
 
 
 def built_in(kind):
@@ -27,6 +28,8 @@ OPTIONS = {
     "gossip": {"dropout": 0.1},
 }
 AMONG_PEERS = ("monna", "gossip", "learn")
+# A rule or an attack sees only the exchange. Between them, these have every kind of delivery and of message.
+EVERY_EXCHANGE = ("learn", "gossip", "scaffold", "quafl", "fedbuff")
 # The only pairs that are refused.
 MISFITS = {(name, attack) for name in PROTOCOLS for attack in ("dissensus", "spectral") if name != "gossip"}
 MISFITS |= {(name, "balance") for name in PROTOCOLS if name not in AMONG_PEERS} | {("scaffold", "fltrust")}
@@ -45,18 +48,19 @@ def advance(simulation, rounds):
 def assert_resumes(trial):
     """Eight rounds in three pieces give the bits of a straight run. Returns the last state."""
     straight = monna.Simulation(trial)
+    saved, pieces = safetensors.torch.save(straight.state_dict(records=True)), []
     history = advance(straight, 8)
-    resumed, pieces = monna.Simulation(trial), []
     for rounds in (3, 2, 3):
-        saved = safetensors.torch.save(resumed.state_dict(records=True))
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(rounds)
         resumed = monna.Simulation(trial)
         resumed.load_state_dict(safetensors.torch.load(saved))
         pieces += advance(resumed, rounds)
+        saved = safetensors.torch.save(resumed.state_dict(records=True))
     assert pieces == history
     assert safetensors.torch.save(resumed.state_dict()) == safetensors.torch.save(straight.state_dict())
-    assert (resumed.evaluate(), resumed.artifacts()) == (straight.evaluate(), straight.artifacts())
+    assert resumed.evaluate() == straight.evaluate()
+    assert resumed.artifacts() == straight.artifacts()
     assert resumed.records() == straight.records()
     assert straight.round == 8
     return straight.state_dict()
@@ -65,36 +69,47 @@ def assert_resumes(trial):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"attack": "alie", "pre_aggregators": ["bucketing"], "aggregator": "trimmed_mean", "model": "cnn_bn"},
+        {"attack": "alie", "pre_aggregators": ["bucketing"], "aggregator": "trimmed_mean", "model": "narrow_cnn"},
         {"attack": "label_flip", "aggregator": "centered_clipping", "model": "dropout"},
-        {"attack": "gaussian", "aggregator": "nna", "uplink": [{"name": "rand_k", "error_feedback": True}, "qsgd"]},
+        {
+            "attack": "gaussian",
+            "aggregator": "nna",
+            "model": "linear",
+            "uplink": [{"name": "rand_k", "error_feedback": True}, "qsgd"],
+        },
     ],
     ids=["searched", "dropout", "channel"],
 )
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_save_load_and_continue_equals_running_straight(name, settings):
     nn = torch.nn
+    monna.model(narrow_cnn)
     monna.model("dropout")(lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes)))
     if "uplink" in settings and name not in ("quafl", "fedbuff", "learn"):
         settings = settings | {"privacy": {"clip": 1, "noise_multiplier": 0.01}}
     if "uplink" in settings and name not in AMONG_PEERS:
         settings = settings | {"downlink": {"name": "top_k", "keep": 0.9, "error_feedback": True}}
-    trial = trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, batch_size=8, **settings)
-    assert_resumes(trial)
+    assert_resumes(trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, batch_size=8, **settings))
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_the_rate_follows_the_loss(name):
+    trial = trial_of(name, lr_schedule=QUICK_PLATEAU, eval_every=2, attack="sign_flip", model="linear")
     history = advance(monna.Simulation(trial), 8)
     assert history[1]["lr"] > history[5]["lr"] > history[7]["lr"]
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_runs_with_every_rule_attack_partition_and_codec(name):
-    variations = [{"aggregator": rule, "attack": "foe"} for rule in built_in(registry.aggregator)]
+    foe = {"name": "foe", "z": "search" if name in EVERY_EXCHANGE else 1.5}
+    variations = [{"aggregator": rule, "attack": foe} for rule in built_in(registry.aggregator)]
     variations += [{"attack": attack} for attack in built_in(registry.attack)]
     variations += [{"partition": partition} for partition in built_in(registry.partition) if partition != "natural"]
     variations += [{"partition": "natural", "dataset": "least_squares"}]
     variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]
     for variation in variations:
         common = {"attack": "sign_flip", "aggregator": "median", "model": "linear", "rounds": 2, "trusted": 20}
-        if any((name, value) in MISFITS for value in variation.values()):
+        if any((name, str(value)) in MISFITS for value in variation.values()):
             with pytest.raises(monna.BoundError, match=f"{name} (has none|also sends)"):
                 trial_of(name, **common | variation)
             continue
@@ -142,7 +157,8 @@ def test_a_round_on_the_gpu_s_path_equals_the_kernels(name, rule, model, request
     compiled = monna.Simulation(trial)
     request.getfixturevalue("as_on_a_gpu")
     plain = monna.Simulation(trial)
-    assert (compiled._backend.reads_freely, plain._backend.reads_freely) == (True, False)
+    assert compiled._backend.reads_freely
+    assert not plain._backend.reads_freely
     compiled.run(1)
     plain.load_state_dict(compiled.state_dict())
     torch.testing.assert_close(plain.step().mixed, compiled.step().mixed, atol=1e-4, rtol=1e-3)

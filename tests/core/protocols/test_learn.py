@@ -37,7 +37,8 @@ def test_round_t_has_batches_of_t_plus_one_until_the_shard_is_used_whole():
     data = monna.Data(torch.rand(20, 3), torch.arange(20) % 2, torch.rand(4, 3), torch.arange(4) % 2)
     trial = monna.Trial(protocol="learn", n=5, f=1, attack="watching", validation=0, rounds=6)
     monna.Simulation(trial, data=data).run()
-    assert (trial.aggregator.name, sizes) == ("trimmed_mean", [1, 2, 3, 4, 4, 4])
+    assert trial.aggregator.name == "trimmed_mean"
+    assert sizes == [1, 2, 3, 4, 4, 4]
 
 
 def test_it_learns_under_attack():

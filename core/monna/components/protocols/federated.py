@@ -1,5 +1,6 @@
 """The round that FedAvg and its relatives share: select, broadcast, train, aggregate, apply."""
 
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -81,6 +82,8 @@ class Federated(Clocked):
     def start(self, nodes: Nodes) -> None:
         super().start(nodes)
         nodes.state |= self.server_optimizer.start(nodes.state["models"])
+        options = nodes.settings.protocol.family()
+        self.selects_purely = any(each.spec.pure and each.entry.target is type(self.selection) for each in options)
 
     def step(self, nodes: Nodes, round: int, lr: float) -> Tensor:
         state, key, cohort = nodes.state, nodes.key(round), self.cohort(nodes, round)
@@ -114,7 +117,7 @@ class Federated(Clocked):
     def cohort(self, nodes: Nodes, round: int) -> Delivery:
         settings, key = nodes.settings, nodes.key(round, "selection")
         # A selection's global draws must follow from the round alone, since `artifacts` draws again.
-        with key.for_users():
+        with nullcontext() if self.selects_purely else key.for_users():
             clients = np.sort(self.selection.draw(settings, self.seats(settings), round, key.rng()))
         return self.delivery(settings, clients, self.weights(nodes, clients))
 

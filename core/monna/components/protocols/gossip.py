@@ -83,12 +83,11 @@ class Gossip(Protocol):
                 f"Outnumbered on {settings.topology.name} at f {settings.f}{seed}: {graph.named(outnumbered)}, with "
                 "more Byzantine neighbours than honest ones. A rule protects such a node only by ignoring them all."
             )
+        # These two are about what a rule's code reads, which is known only of the built-ins.
         if self.b is not None and rule.entry.built_in and rule.name not in _READ_B:
             found.append(f"{rule.name} does not read `protocol.b`. It assumes `f_declared` bad neighbours.")
-        has_telling_weights = graph.has_attached_attackers and graph.weights.min(initial=1) < graph.weights.max(
-            initial=0
-        )
-        if settings.attackers and has_telling_weights and not rule.entry.built_in:
+        weights_differ = graph.weights.min(initial=1) < graph.weights.max(initial=0)
+        if settings.attackers and graph.has_attached_attackers and weights_differ and not rule.entry.built_in:
             found.append(
                 "An attached attacker's link is always a node's heaviest, so a rule that reads the weights can tell "
                 f"some honest neighbours by them. Check {rule.name} with `weights: unit` or `attackers: placed`."
