@@ -38,7 +38,10 @@ class Protocol(Configurable):
     """
 
     ignores: ClassVar[tuple[str, ...]] = ("uplink", "downlink", "privacy")
-    """The settings that it does not read, which are then an error to give."""
+    """The settings that it does not read, which are then an error to give.
+
+    The default is `uplink`, `downlink` and `privacy`.
+    """
     defaults: ClassVar[Mapping[str, str]] = {}
     """Other default components, as in `{"aggregator": "nna"}`. Naming a `topology` here makes it take that setting."""
     references: ClassVar[tuple[str, ...]] = ()

@@ -52,7 +52,7 @@ class Roster:
         return table[: self.honest.stop]
 
     def byzantine_rows(self, table: Any) -> Any:
-        """A view of the rest of it."""
+        """A view of the Byzantine nodes' part of such a tensor or array."""
         return table[self.honest.stop :]
 
 

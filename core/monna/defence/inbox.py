@@ -118,7 +118,8 @@ class Inbox:
 class Rule(Stateful):
     """The base class of aggregators and pre-aggregators that remember, or need more than the vectors.
 
-    Each receiver has a state of its own for each kind of message. Annotated attributes are the rule's options.
+    Each receiver has a state of its own for each kind of message. `Simulation.state_dict` holds it as
+    `aggregator.NAME`, with a row for each receiver. Annotated attributes are the rule's options.
 
     Example:
         ```python

@@ -19,7 +19,7 @@ def aligned(view: AttackView, *, cosine: PositiveShare = 0.5) -> Tensor:
     setting `trusted`. Its update is as long as the trusted one.
 
     Args:
-        cosine: The cosine between the two.
+        cosine: The cosine between its update and the trusted one.
     """
     trusted, uphill = view.trusted_updates(), view.gradient(view.mean_model)
     along = normalize(trusted, dim=1, eps=1e-30)

@@ -48,13 +48,13 @@ class Backdoor(DataAttack):
         target: The label that stamped examples get.
         source: The only class that is stamped. By default all are.
         share: The chance that an example is stamped. It is drawn once, for the whole trial.
-        split: Each attacker stamps one of f runs of the trigger's pixels, taken row by row, after DBA. Tests have the
+        split: Each attacker stamps one of f runs of the trigger's pixels, taken row by row, as in DBA. Tests have the
             whole trigger.
-        boost: Multiplies the update in every exchange, after model replacement. With `search`, attackers send μ + z (p
+        boost: Multiplies the update in every exchange, as in model replacement. With `search`, attackers send μ + z (p
             - μ), where μ is the honest mean update. p is the mean of their own updates, with 13 sizes of z from n/64f
             to n/f, or each one's own, with 3 sizes from 1 to n/f. They pick the one that takes the receivers nearest to
             p along p - μ, looking one round ahead.
-        mask: Keeps the finished update only in this share of the coordinates, after Neurotoxin. They are those in which
+        mask: Keeps the finished update only in this share of the coordinates, as in Neurotoxin. They are those in which
             the honest mean moves least or, with no honest sender, the clean gradient is smallest. Under `boost: search`
             it confines p - μ.
         start: The attack begins once this many rounds are done. Until then the attackers train honestly.

@@ -55,8 +55,8 @@ class PoisonedFl(Attack):
 
 @attack(pure=True)
 class Rop(Attack):
-    """Relocated orthogonal perturbation sends the previous aggregate, pushed across the models' course. From Özfatura
-    et al., and made for `centered_clipping`.
+    """Sends the previous aggregate, pushed across the models' course. This is the relocated orthogonal perturbation of
+    Özfatura et al., made for `centered_clipping`.
 
     The message is v - z q. v is the previous aggregate, or among peers their mean model. q is the unit vector along the
     part of all-ones that is orthogonal to the update of 0.9 v + 0.1 μ, where μ is the honest mean.

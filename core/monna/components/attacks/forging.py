@@ -53,9 +53,9 @@ def sign_flip(view: AttackView, *, scale: NonNegative = 1.0) -> Tensor:
 
 @attack(equivalent=_same_aim, pure=True, looks_back=False)
 def foe(view: AttackView, *, z: float | Literal["search"] = "search", aim: Aim = "displacement") -> Tensor:
-    """Fall of empires sends (1 - z) μ, where μ is the honest mean.
+    """Sends (1 - z) μ, where μ is the honest mean.
 
-    From Xie et al. (2020). ByzFL's `InnerProductManipulation` has tau = z - 1.
+    This is *Fall of empires*, from Xie et al. (2020). ByzFL's `InnerProductManipulation` has tau = z - 1.
 
     Args:
         z: A number, or `search` to try z > 0 against the defence in each round.
@@ -73,9 +73,10 @@ def alie(
     z: float | Literal["search", "search_positive", "auto"] = "search_positive",
     aim: Aim = "displacement",
 ) -> Tensor:
-    """A little is enough sends μ + z σ, where μ and σ are the honest mean and sample standard deviation.
+    """Sends μ + z σ, where μ and σ are the honest mean and sample standard deviation.
 
-    From Baruch et al. (2019). ByzFL's default z is 1.5. krum's is -`auto`, with the population deviation.
+    This is *A little is enough*, from Baruch et al. (2019). ByzFL's default z is 1.5. The krum library uses the
+    negative of `auto`, with the population deviation.
 
     Args:
         z: A number, or how to find one in each round. `search_positive` tries z > 0 against the defence, as the MoNNA
@@ -120,8 +121,8 @@ def coordinate(
 
 @attack(pure=True, looks_back=False)
 def min_max(view: AttackView) -> Tensor:
-    """Sends μ - γσ, with the largest γ that keeps it as near every honest message as the two furthest apart are. From
-    Shejwalkar and Houmansadr (2021).
+    """Sends μ - γσ, with γ as large as it can be without standing out. Its distance to any honest message is at most
+    the largest distance between two honest messages. From Shejwalkar and Houmansadr (2021).
 
     μ and σ are the honest mean and sample standard deviation.
     """
@@ -133,8 +134,8 @@ def min_max(view: AttackView) -> Tensor:
 
 @attack(pure=True, looks_back=False)
 def min_sum(view: AttackView) -> Tensor:
-    """Sends μ - γσ, with the largest γ that keeps its summed squared distance within the worst honest message's. From
-    Shejwalkar and Houmansadr (2021).
+    """Sends μ - γσ, with γ as large as it can be without standing out. Its summed squared distance to the honest
+    messages is at most the largest such sum of an honest message. From Shejwalkar and Houmansadr (2021).
 
     μ and σ are the honest mean and sample standard deviation.
     """

@@ -20,7 +20,7 @@ class AdaptiveFedAvg(Federated):
     as `loss_before_training`, beside `server_lr`.
 
     Args:
-        server_schedule: The schedule of `server_lr`.
+        server_schedule: The schedule of `server_lr`. The default is `plateau` with a `factor` of 0.9.
     """
 
     server_schedule: Schedule = nested(lr_schedule, "plateau", factor=0.9)

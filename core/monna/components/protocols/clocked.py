@@ -17,8 +17,9 @@ class Clocked(Protocol):
     A local step takes an exponential time, of mean 2 for a fast client and 8 for a slow one.
 
     Args:
-        assumed_bad: The f that the rule assumes. The default is `f_declared`'s share of a round's seats, rounded up.
-        slow_share: The share of the clients that are slow.
+        assumed_bad: The f that the rule assumes. The default is `f_declared`'s share of a round's messages, rounded up.
+        slow_share: The share of the clients that are slow. A local step takes an exponential time with mean 2, or 8 for
+            a slow client.
         interaction_time: How long a step of the server takes.
         time_limit: The trial ends with the first round that reaches this time, if `rounds` does not end it before.
     """

@@ -42,8 +42,8 @@ class FedBuff(Clocked):
     of its own and the senders'.
 
     Attackers do not queue, since forging takes no training time and a poisoner may have any hardware. Each takes its
-    seats as soon as a buffer opens, with an update for the present model, and honest clients fill the rest. So their
-    share is f x `attacker_seats` / `buffer_size`, **whatever n is**.
+    seats, which are places in the buffer, as soon as that opens, with an update for the present model, and honest
+    clients fill the rest. So their share is f x `attacker_seats` / `buffer_size`, **whatever n is**.
 
     Args:
         buffer_size: How many updates the server aggregates in a round.

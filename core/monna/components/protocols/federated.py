@@ -33,8 +33,8 @@ class Federated(Clocked):
 
     Args:
         clients_per_round: How many clients take part in a round. The default is all that are not silent.
-        selection: How they are drawn. In a round with no honest client, forgers go by the updates that they would
-            honestly have sent.
+        selection: How the clients of a round are drawn. In a round with no honest client, forgers go by the updates
+            that they would honestly have sent.
         local_epochs: How often a client passes through its shard in a round.
         local_steps: A number of steps, in place of `local_epochs`.
         client_momentum: The clients' momentum, in torch's convention. It starts from zero in each round.

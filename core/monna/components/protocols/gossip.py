@@ -28,7 +28,8 @@ class Gossip(Protocol):
 
     From Gaucher, Dieuleveut and Hendrikx (2025), and He, Karimireddy and Jaggi (2022). After a step as in `monna`, node
     i sets xᵢ += η Fᵢ. Fᵢ is the rule's robust sum of wᵢⱼ (xⱼ - xᵢ) over its neighbours, and η is 1/λmax of the honest
-    graph's weighted Laplacian. The default rule is `cs_plus`.
+    graph's weighted Laplacian. The default rule is `cs_plus`. A rule that was not made for graphs ignores the weights,
+    and its result is the new model.
 
     Every node assumes that `f_declared` of **its neighbours** are bad. With many placed attackers on a sparse graph,
     set that to what one node should expect.

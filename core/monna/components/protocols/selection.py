@@ -66,7 +66,7 @@ class AttackersUntil(Selection):
 
 @selection(pure=True)
 class AttackerShare(Selection):
-    """Each seat goes to an attacker with a given probability.
+    """Each of a round's clients is an attacker with a given probability.
 
     From Tolpegin et al. (2020).
 
