@@ -164,7 +164,7 @@ class Exchange:
             raise ValueError(
                 f"expected messages of shape {expected}, one for each trainer, not {tuple(messages.shape)}."
             )
-        if self._models is not None and messages is not self._models:
+        if self._models is not None and not _is_same(messages, self._models):
             raise ValueError(
                 "This exchange holds the models, and can send nothing else. Call keep_models() without it."
             )
@@ -231,6 +231,11 @@ class Broadcast:
     def count(self, copies: int) -> None:
         """Count the bits of that many further deliveries of a message."""
         self._link.count(copies)
+
+
+def _is_same(tensor: Tensor, other: Tensor) -> bool:
+    """Whether they are the same numbers in memory. The meta device has none to tell apart."""
+    return tensor is other or tensor.is_meta or tensor.is_set_to(other)
 
 
 # Checkpoints know an exchange's tensors by the following names. Those of SCAFFOLD's second exchange are irregular.

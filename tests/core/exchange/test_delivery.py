@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import monna
+from monna.components.protocols.monna import Monna
 from tests.core.definitions import PRE_AGGREGATORS, RULES
 from tests.core.plain import assert_close
 from tests.core.protocols.test_every_protocol import assert_resumes
@@ -269,3 +270,17 @@ def test_poisoners_have_their_models_from_the_start_of_a_round():
 def test_an_exchange_that_holds_the_models_sends_nothing_else():
     with pytest.raises(ValueError, match="holds the models"):
         monna.Simulation(sending_changes(in_exchange=True)).step()
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_an_exchange_that_holds_the_models_takes_a_view_of_them(device):
+    @monna.protocol
+    class Viewing(Monna):
+        def step(self, nodes, round, lr):
+            loss = nodes.momentum_step(self.models, self.momentum, lr)
+            everyone = monna.Delivery.among_peers(nodes.settings, [range(3)] * 3)
+            self.exchange(self.models[:], everyone, out=self.models)
+            return loss
+
+    simulation = monna.Simulation(monna.Trial(protocol="viewing", n=3, model="linear"), device)
+    assert simulation.step().round == 1
