@@ -14,7 +14,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import psutil
+import torch
 
+import monna
 from monna_sweeps import spec
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -56,12 +58,14 @@ class Soak:
         self._table = None
 
     def run(self):
+        torch.set_num_threads(1)
         while self.wanted - self.kills:
             project = Project(Path(mkdtemp(prefix="soak-")))
             project.environment |= TWO_WORKERS
             project.write(SWEEPS[self.name] + CADENCE)
             self.say(f"in {project.folder}, which stays if a check fails")
             try:
+                compile_kernels(project)
                 self.check(project, self.finish_despite_kills(project))
             except Exception:
                 self.say(f"FAILED\n{traceback.format_exc()}")  # now, and not when the other sweeps have ended
@@ -131,6 +135,13 @@ class Soak:
 
     def say(self, text):
         print(f"{time.strftime('%X')} {self.name}: {text}", flush=True)
+
+
+def compile_kernels(project):
+    """Numba's cache may be empty, and workers that are killed within seconds would never fill it."""
+    sweep = spec.load(project.file)
+    for planned in sweep.trials:
+        monna.Simulation(sweep.trial(planned)).advance()
 
 
 def training_workers(project, launch):
