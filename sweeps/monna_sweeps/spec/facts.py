@@ -6,8 +6,6 @@ import hashlib
 import json
 from typing import Any
 
-import numpy as np
-
 import monna
 from monna.capture import Capture
 from monna.config import registry
@@ -73,7 +71,7 @@ class Facts:
         """Equal graphs are one object, which is stored once and finds its spectrum once."""
         digest = hashlib.sha256()
         for part in (graph.links, graph.weights, graph.positions):
-            digest.update(b"" if part is None else np.ascontiguousarray(part))
+            digest.update(b"" if part is None else part.tobytes())
         digest.update(repr((graph.honest, graph.names, graph.is_metropolis, graph.b)).encode())
         return self._graphs.setdefault(digest.digest(), graph)
 

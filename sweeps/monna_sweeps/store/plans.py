@@ -115,7 +115,8 @@ def _decoded(encoded: dict[str, Any], file: Path) -> Plan:
             return Cell(**cell)
         graph = None if planned["graph"] is None else graphs[planned["graph"]]
         planned |= {"measure": Measure(**planned["measure"]), "graph": graph}
-        return Cell(**cell | {"trial": PlannedTrial(**planned)})
+        cell["trial"] = PlannedTrial(**planned)
+        return Cell(**cell)
 
     encoded |= {
         "file": file,
