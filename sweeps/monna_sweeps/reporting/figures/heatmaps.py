@@ -128,14 +128,14 @@ def draw(heatmap: Heatmap) -> Drawing:
     figure, frames = empty_panels(len(heatmap.panels), width, height + 0.8, (1.4 + 0.07 * _longest_line(ys), 0.3))
     low, high = _range(heatmap)
     norm = LogNorm(low, high) if is_wide(low, high) else Normalize(low, high)
-    shades = ScalarMappable(norm, colour_scale(heatmap.measure))
 
     for frame, (title, scores) in zip(frames, heatmap.panels.items(), strict=True):
         frame.set_title(wrapped(title, int(11 * width)))
-        _draw_cells(frame, heatmap, scores, shades)
+        _draw_cells(frame, heatmap, scores, norm)
         _draw_axes(frame, heatmap, xs, ys)
 
     quantity = f"{heatmap.quantity} (%)" if heatmap.measure.is_share else heatmap.quantity
+    shades = ScalarMappable(norm, colour_scale(heatmap.measure))
     bar = figure.colorbar(shades, ax=frames, label=wrapped(quantity, 20), aspect=14, pad=0.02)
     if is_wide(low, high):
         label_plainly(bar.ax.yaxis)
@@ -149,14 +149,14 @@ def draw(heatmap: Heatmap) -> Drawing:
     return Drawing(figure, heatmap.name, caption, notes + heatmap.notes)
 
 
-def _draw_cells(frame: Axes, heatmap: Heatmap, scores: list[list[Score]], shades: ScalarMappable) -> None:
-    measure, norm = heatmap.measure, shades.norm
+def _draw_cells(frame: Axes, heatmap: Heatmap, scores: list[list[Score]], norm: Normalize) -> None:
+    measure = heatmap.measure
     means = np.array([[score.mean for score in line] for line in scores], dtype=float)
     if measure.is_share:
         means *= 100
     means = np.where(np.isfinite(means), means.clip(norm.vmin, norm.vmax), math.nan)
     border = 1 if heatmap.is_numbered else 0
-    frame.pcolormesh(means, cmap=shades.cmap, norm=norm, edgecolors="white", linewidth=border)
+    frame.pcolormesh(means, cmap=colour_scale(measure), norm=norm, edgecolors="white", linewidth=border)
     frame.invert_yaxis()
     for y, line in enumerate(scores):
         for x, score in enumerate(line):
