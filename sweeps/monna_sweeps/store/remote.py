@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from requests.auth import HTTPBasicAuth
 
 from monna_sweeps.store.connection import Forbidden, mlflow
 
@@ -61,14 +62,14 @@ def _request(method: str, url: str, content: bytes | None = None) -> None:
     answer.raise_for_status()
 
 
-def _login() -> tuple[bytes, bytes] | None:
+def _login() -> HTTPBasicAuth | None:
     saved = ConfigParser()
     saved.read(Path("~/.mlflow/credentials").expanduser())
     user, password = (
         variable.get() or saved.get("mlflow", variable.name, fallback=None)
         for variable in (_variables.MLFLOW_TRACKING_USERNAME, _variables.MLFLOW_TRACKING_PASSWORD)
     )
-    return (user.encode(), password.encode()) if user and password else None
+    return HTTPBasicAuth(user.encode(), password.encode()) if user and password else None
 
 
 def _s3_object(artifact_uri: str, name: str) -> Any:
