@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def replace_report(files: Mapping[str, bytes], folder: Path) -> list[str]:
         if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
             raise InputError(
                 f"{folder / taken[0]} is not from an earlier report, and this one would overwrite it. "
-                f"Move that file, or choose another --out. A report's own files are those that {_MANIFEST} lists."
+                "Move that file, or choose another --out."
             )
         warnings = []
         for name, digest in earlier.items():
@@ -48,14 +49,27 @@ def replace_report(files: Mapping[str, bytes], folder: Path) -> list[str]:
 
 
 def _earlier_report(folder: Path) -> dict[str, str]:
-    """Return those of the manifest's files that are still there, and that lie where a report puts its files."""
+    """Return those of its files that are still there, and that lie where a report puts its files."""
+    paths = [folder / PAGE, *folder.glob("tables/*"), *folder.glob("figures/*")]
+    present = [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
     try:
         written = dict(json.loads((folder / _MANIFEST).read_bytes()))
     except (FileNotFoundError, TypeError, ValueError):
-        return {}
-    paths = [folder / PAGE, *folder.glob("tables/*"), *folder.glob("figures/*")]
-    present = [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+        # Release 73b3b95 wrote no manifest, and copying a folder often loses a hidden file.
+        named = _named_by_page(folder) if PAGE in present else set()
+        return {name: _digest((folder / name).read_bytes()) for name in present if name in named}
     return {name: written[name] for name in present if name in written}
+
+
+def _named_by_page(folder: Path) -> set[str]:
+    page = (folder / PAGE).read_text(encoding="utf-8", errors="replace")
+    if ": monna report</title>" not in page:
+        return set()
+    names = {PAGE, "tables/curves.csv"}
+    names |= {f"{stem}.{form}" for stem in re.findall(r"(tables/[\w-]+)\.csv, ", page) for form in ("csv", "md", "tex")}
+    return names | {
+        f"{stem}.{form}" for stem in re.findall(r"(figures/[\w-]+)\.png, ", page) for form in ("png", "pdf")
+    }
 
 
 def _digest(content: bytes) -> str:

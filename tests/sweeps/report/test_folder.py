@@ -50,8 +50,16 @@ def test_a_manifest_cannot_name_a_file_outside_the_report(tmp_path):
     assert {"outside.txt", "report/paper.tex"} < contents(tmp_path).keys()
 
 
-def test_without_its_manifest_a_report_counts_as_the_users_files(tmp_path):
+def test_without_a_manifest_the_files_that_the_page_names_go(tmp_path):
+    page = b"<title>s: monna report</title> tables/accuracy.csv, .md, .tex <br>figures/recall.png, .pdf"
+    old = {"report.html": page, "tables/accuracy.tex": b"1", "tables/curves.csv": b"1", "figures/recall.pdf": b"1"}
+    save(old | MINE, tmp_path)
+    replace_report(SECOND, tmp_path)
+    assert contents(tmp_path) == SECOND | MINE
+
+
+def test_a_page_of_the_users_is_not_overwritten(tmp_path):
     save(FIRST, tmp_path)
-    with pytest.raises(InputError, match=r"\.monna-report\.json lists"):
+    with pytest.raises(InputError, match=r"report\.html is not from an earlier report"):
         replace_report(SECOND, tmp_path)
     assert contents(tmp_path) == FIRST
