@@ -1,7 +1,11 @@
 """What a protocol has to work with: all nodes of a trial, as rows of one matrix.
 
-In `start`, a protocol keeps its models and opens its exchanges here. In each `step` it has the nodes train, with
-`momentum_step`, `local_gradients` or `local_updates`, and hands the results to an exchange, which `exchange.py` shows.
+In `start`, a protocol keeps its models and opens its exchanges here. In each `step` it has the nodes train, and hands
+the results to an exchange, which `exchange.py` shows.
+
+`momentum_step`, `local_gradients` and `local_updates` each do a whole round's training. The built-in protocols with a
+server use their parts instead, directly or through `LocalSGD` in `training/local.py`. Either way, a node's training
+ends in `gradients` or in `descend`, and `descend` has two shortcuts that never call `gradients`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -305,6 +309,7 @@ class Nodes:
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor:
         """Write each node's gradient on the batch to `out`, with the penalties and clipping, and return the losses."""
+        # A setting that changes the gradient here must also turn off both shortcuts in `descend`.
         settings = self.settings
         losses = self._differentiator.accumulate(models, running_stats, batch, out)
         if settings.weight_decay or settings.norm_penalty:
@@ -337,11 +342,13 @@ class Nodes:
             models = models.clone()  # What the module does to its weights would escape the clipping and the noise.
         if momentum is not None:
             self.note_work(LocalWork(self._round.lr, warmth=1 - settings.momentum ** (self._round.number + 1)))
+        # The first shortcut is a kernel that takes the whole step. It knows the penalties and the momentum, no more.
         if differentiator.can_descend and not settings.clip_norm:
             decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
             wanted = momentum is not None and self._setup.records.snapshot.is_on
             step = Step(decay, lr, momentum, settings.momentum, scratch if wanted else None)
             return differentiator.descend(models, running_stats, batch, step)
+        # The second adds the loss's bare gradient straight to the models.
         if momentum is None and not self._is_regularised:
             return differentiator.accumulate(models, running_stats, batch, models, keep=1, scale=-lr)
         losses = self.gradients(models, running_stats, batch, scratch)
@@ -359,4 +366,5 @@ class Nodes:
 
     @property
     def _is_regularised(self) -> bool:
+        # Whether `gradients` gives anything but the loss's bare gradient, so the clipping counts too.
         return bool(self.settings.weight_decay or self.settings.norm_penalty or self.settings.clip_norm)

@@ -1,7 +1,8 @@
 """One trial, running: this file steps, evaluates, saves and restores it.
 
 `Simulation._round` is a round. It calls the protocol's `step`, which trains the nodes of `nodes.py` and sends their
-messages through the exchange of `exchange.py`.
+messages through the exchange of `exchange.py`. The protocols are in `components/protocols/`, where `monna.py` has a
+short `step` to read first. `assembly.py` builds the parts before the first round.
 """
 
 import warnings

@@ -1,4 +1,9 @@
-"""The settings of a trial. To add one, declare it here, and give it its frozen default in `defaults.py`."""
+"""The settings of a trial.
+
+To add one, declare it here, and give it its frozen default in `defaults.py`, which keeps existing ids as they are.
+Every protocol then accepts it, unless it names the setting in its `ignores`. A setting that changes the gradients acts
+in `Nodes.gradients`, and must also turn off the shortcuts in `Nodes.descend`.
+"""
 
 from typing import Annotated, Literal
 

@@ -3,10 +3,12 @@
 To add one, write a function here with `@app.command()`; `status` is the shortest to copy from.
 
 - Its docstring is its help, and its page in the reference. The first sentence is what `monna --help` lists.
-- Its parameters are its arguments and options. Those that several commands share are in `options.py`.
+- Its parameters are its arguments and options. Each needs a help text. The shared ones are in `options.py`.
 - It imports what it needs inside, so that help and Ctrl-C never wait for a library.
 - To read a sweep, it calls `_standing`, which needs neither torch nor the user's code once the sweep has run. To
   train or check trials, it calls `spec.load`.
+- The `Standing` has an `Outcome` for each trial, with its status and metrics. `standing.plan.measure` names the score
+  and says which end is better. Choose among trials by its `validation` metric, never by a test score.
 - Results go to standard output, as a text from `views.py`, and remarks go through `say`.
 - It raises `InputError` or `ServiceError`, and `execute` turns that into a message and an exit code.
 """
