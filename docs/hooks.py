@@ -81,7 +81,7 @@ def sections(model: type[pydantic.BaseModel] = SweepFile, prefix: str = "") -> B
 
 
 def settings() -> Blocks:
-    defaults = monna.Trial().flat()
+    defaults = monna.Trial().flat() | {"f_declared": "f"}
     for name in monna.Settings.model_fields:
         yield f"## `{name}`"
         yield attribute_docstring(monna.Settings, name)

@@ -93,7 +93,8 @@ def test_a_bad_argument_is_named_and_leaves_nothing(arguments, message, tmp_path
     assert not (tmp_path / "audit").exists()
 
 
-def test_a_plug_in_may_not_replace_the_audits_model(tmp_path):
+def test_a_plug_in_may_not_replace_the_audits_model(tmp_path, request):
+    request.addfinalizer(lambda: monna.plugins.use([]))
     (tmp_path / "mine.py").write_text(OWN_MLP)
     answer = ask("audit", "median", "--plugins", tmp_path / "mine.py", "--out", tmp_path / "audit")
     assert answer.code == 2

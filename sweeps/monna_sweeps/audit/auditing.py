@@ -40,7 +40,7 @@ def audit(
     The sweep file and its store go into `out`. Bad input is refused before anything is written.
     """
     chosen = frozen.named(suite)
-    plugins = [file.expanduser().resolve() for file in plugins]
+    plugins = list(dict.fromkeys(file.expanduser().resolve() for file in plugins))
     try:
         use_plugins(plugins)
         entrants = [_checked(entrant, chosen) for entrant in entrants]

@@ -32,6 +32,11 @@ def read(file: Path, overrides: Sequence[str]) -> Document:
     return Document({**content, "name": content.get("name") or file.stem}, tight_commas)
 
 
+def plugin_files(place: Path, written: schema.SweepFile) -> list[Path]:
+    """The files that the sweep file at `place` lists under `plugins`, each once and with links followed."""
+    return list(dict.fromkeys((place.parent / Path(name).expanduser()).resolve() for name in written.plugins))
+
+
 def head(file: Path, size: int) -> bytes:
     """Its first bytes, or else a message that says why it cannot be read."""
     try:

@@ -11,7 +11,7 @@ from monna.errors import nearest
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError
 from monna_sweeps.spec import facts, labels, schema, suites
-from monna_sweeps.spec.file import blamed, head, read
+from monna_sweeps.spec.file import blamed, head, plugin_files, read
 from monna_sweeps.spec.grid import Grid
 from monna_sweeps.spec.keys import is_defenders
 from monna_sweeps.spec.naming import Names
@@ -31,7 +31,7 @@ def load(file: Path, overrides: Sequence[str]) -> Sweep:
     with blamed(file):
         document = read(file, overrides)
         written, place = schema.validate(document.content), file.resolve()
-        use_plugins([place.parent / Path(name).expanduser() for name in written.plugins])
+        use_plugins(plugin_files(place, written))
         capture = Capture(place.parent)
         grid = Grid(suites.as_axis(written), capture, document.tight_commas)
         cells = list(_cells(grid))
@@ -65,7 +65,6 @@ def load(file: Path, overrides: Sequence[str]) -> Sweep:
 
 
 def use_plugins(files: list[Path]) -> None:
-    files = list(dict.fromkeys(file.resolve() for file in files))
     for file in files:
         head(file, 0)
     if len({file.name for file in files}) < len(files):

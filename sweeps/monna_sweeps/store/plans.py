@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import monna
 from monna.config import basis
@@ -26,7 +27,7 @@ from monna.graph.graph import Graph
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.spec import Cell, Plan, PlannedTrial, Sweep, schema
 from monna_sweeps.spec.document import Document
-from monna_sweeps.spec.file import read
+from monna_sweeps.spec.file import plugin_files, read
 from monna_sweeps.spec.measure import Measure
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -40,9 +41,10 @@ def keep(sweep: Sweep, experiment: Experiment) -> None:
 
     A sweep that rests on a script's components keeps none, as no other process could tell whether they have changed.
     """
-    if (users_basis := sweep.capture.basis()) is None:
+    if (users_basis := sweep.capture.basis()) is None or _was_upgraded_meanwhile():
         return
-    stored = {"own_basis": _own_basis(sweep.place, sweep.document), "users_basis": users_basis, "plan": _encoded(sweep)}
+    own_basis = _own_basis(sweep.place, sweep.document, [source.file for source in sweep.sources])
+    stored = {"own_basis": own_basis, "users_basis": users_basis, "plan": _encoded(sweep)}
     content = gzip.compress(json.dumps(stored, default=str).encode(), compresslevel=1, mtime=0)
     experiment.write_plan(_key(sweep.place, sweep.overrides), content)
 
@@ -52,14 +54,14 @@ def find(file: Path, overrides: Sequence[str], location: Location) -> Plan | Non
     place = file.resolve()
     try:
         document = read(file, overrides)
-        name = schema.validate(document.content).name
+        written = schema.validate(document.content)
     except InputError:  # loading the file says what is wrong with it
         return None
-    if (experiment := Experiment.find(location, name)) is None:
+    if (experiment := Experiment.find(location, written.name)) is None:
         return None
     try:
         stored = json.loads(gzip.decompress(experiment.read_plan(_key(place, overrides)) or b""))
-        is_as_it_was = stored["own_basis"] == _own_basis(place, document)
+        is_as_it_was = stored["own_basis"] == _own_basis(place, document, plugin_files(place, written))
         if is_as_it_was and basis.is_unchanged(stored["users_basis"], place.parent):
             return _decoded(stored["plan"], file)
     except (ServiceError, OSError, EOFError, zlib.error, ValueError, LookupError, TypeError):
@@ -72,17 +74,25 @@ def _key(place: Path, overrides: Sequence[str]) -> str:
     return _digest([place, *overrides])[:16]
 
 
-def _own_basis(place: Path, document: Document) -> str:
-    """The place counts because a plan holds whole paths."""
-    return _digest([place, document, _program()])
+def _own_basis(place: Path, document: Document, plugins: list[Path]) -> str:
+    """The place counts because a plan holds whole paths, and the plug-ins' because a link may lead elsewhere now."""
+    return _digest([place, document, sorted(plugins), _program()])
 
 
 @cache
 def _program() -> str:
     """By its text, since the code of a checkout changes without a new version."""
+    return _digest([[file.read_bytes() for file in _own_files()], sys.version, *map(version, _LIBRARIES)])
+
+
+def _was_upgraded_meanwhile() -> bool:
+    """Whether this process, such as a notebook's, may run an older monna than the one on the disk."""
+    return max(file.stat().st_mtime for file in _own_files()) > psutil.Process().create_time()
+
+
+def _own_files() -> list[Path]:
     packages = [Path(monna.__file__).parent, Path(__file__).parents[1]]
-    texts = [file.read_bytes() for package in packages for file in sorted(package.rglob("*.py"))]
-    return _digest([texts, sys.version, *map(version, _LIBRARIES)])
+    return [file for package in packages for file in sorted(package.rglob("*.py"))]
 
 
 def _digest(parts: list[object]) -> str:

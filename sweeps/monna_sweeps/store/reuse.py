@@ -13,7 +13,7 @@ from monna_sweeps.store.ledger import Ledger
 from monna_sweeps.store.listing import labels
 from monna_sweeps.store.outcomes import Outcome, outcome_of
 from monna_sweeps.store.record import COPIED_FROM, REPLACED, SWEEP_FILES, TRIAL_ID, Point, Record
-from monna_sweeps.store.run import Run
+from monna_sweeps.store.run import ERROR_FILE, Run
 from monna_sweeps.store.signature import Signature
 
 _OWN_TAGS = (view.METHOD, REPLACED, SWEEP_FILES)
@@ -89,13 +89,17 @@ def copy_finished(
     """With all files but those in the `skipped` folders. A copy that was cut short is completed by the next."""
     tags = {key: value for key, value in stored.tags.items() if not (key in _OWN_TAGS or key.startswith("mlflow."))}
     target.begin(stored.params, tags | labels(planned) | {TRIAL_ID: planned.id, COPIED_FROM: stored.run_id})
-    files = source.files(stored)
-    for name in files.names():
-        if name.partition("/")[0] not in skipped and (name.startswith("plugins/") or not stored.has_later_files):
-            target.files.write(name, files.read(name))
     for point in points:
         if point.round <= stored.round:
             target.log(point.round, {point.metric: point.value})
+    # Metrics first, as in training: the rounds before a checkpoint are never trained again.
+    target.flush(stored.round)
+    files = source.files(stored)
+    for name in files.names():
+        # An error is of a later attempt, to which the trial had been raised.
+        is_of_this_end = name.startswith("plugins/") or not (stored.has_later_files or name == ERROR_FILE)
+        if is_of_this_end and name.partition("/")[0] not in skipped:
+            target.files.write(name, files.read(name))
     target.finish(stored.round, stored.ending)
 
 

@@ -19,7 +19,7 @@ from monna_sweeps.store.record import Record, furthest
 _SILENCE_SECONDS = 10.0
 _LONGEST_VALUE = 5000
 _BATCH = 800
-_ERROR_FILE = "error.txt"
+ERROR_FILE = "error.txt"
 
 T = TypeVar("T")
 
@@ -71,8 +71,8 @@ class Run:
         cleared = {record.COPIED_FROM: "", **tags, **dict.fromkeys(outdated, ""), view.STATUS: "running"}
         if not (self._stored.round or cleared[record.COPIED_FROM]):
             cleared[record.REVISION] = str(corrections.REVISION)
-        if self._stored.tags.get(record.ERROR) and self.files.has(_ERROR_FILE):
-            self.files.discard(_ERROR_FILE)
+        if self._stored.tags.get(record.ERROR) and self.files.has(ERROR_FILE):
+            self.files.discard(ERROR_FILE)
         self._send(params=new, tags=self._stored.lacks(cleared | {record.ATTEMPT: self._attempt}))
 
     def guard(self) -> None:
@@ -115,7 +115,7 @@ class Run:
 
     def fail(self, error: str) -> None:
         self._send(tags={record.ERROR: _headed(error), view.ERROR: gist(error), view.STATUS: "failed"})
-        self.files.write(_ERROR_FILE, error.encode(errors="replace"))
+        self.files.write(ERROR_FILE, error.encode(errors="replace"))
         self.end("failed")
 
     def mark_interrupted(self) -> None:
