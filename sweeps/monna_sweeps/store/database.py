@@ -62,8 +62,7 @@ def open_for_writing(location: Location) -> Connection:
 def create_anonymous(folder: Path) -> Connection:
     """A new store that names no folder of this machine. MLflow notes the working directory in a new database."""
     folder.mkdir()
-    with chdir(folder.anchor):
-        (folder / DATABASE).write_bytes(_build_empty().content)
+    (folder / DATABASE).write_bytes(_empty_made_in(folder.anchor).content)
     return Connection(Location(folder))
 
 
@@ -182,3 +181,9 @@ def _build_empty() -> _Empty:
 
 
 _empty = cache(_build_empty)
+
+
+@cache
+def _empty_made_in(directory: str) -> _Empty:
+    with chdir(directory):
+        return _build_empty()
