@@ -1,6 +1,7 @@
 """A user's folder with a sweep in it, driven through the real command."""
 
 import contextlib
+import gc
 import io
 import json
 import math
@@ -175,12 +176,16 @@ class Project:
         agenda, shared = Agenda(sweep, experiment), orders.shared_for(sweep, experiment)
         unfinished = [outcome for outcome in agenda.more() if not outcome.is_done]
         agenda.write_list()
+        # As in a worker: the runner collects garbage after each trial, and would scan all that this process holds.
+        gc.collect()
+        gc.freeze()
         updates = []
         for outcome in unfinished:
             job = agenda.signed(orders.job_for(sweep, outcome, None))
             runner = Runner(job, shared, experiment.connection, sweep.trial(outcome.planned).load_data)
             for seconds in [0] * rounds if rounds else [math.inf]:
-                update = runner.advance(seconds)
+                if (update := runner.advance(seconds)).has_ended:
+                    break
             updates.append(update)
             runner.pause()
         experiment.mark_interrupted()

@@ -42,6 +42,7 @@ def test_a_trial_must_fit_on_one_node():
         allocate(Resources(cpus=6), GIB, Cluster([Node(4, 0), Node(4, 0)], GROWING.startable))
 
 
+@pytest.mark.slow
 def test_a_request_that_can_never_be_met_fails_without_waiting(project, shared_ray):
     shared_ray.serve(project).write("resources: {gpus: 1, cpus: 4096}")
     refusal = project.ask("run")

@@ -1,5 +1,6 @@
 """What the commands say after a sweep, or the store itself, has changed."""
 
+import shutil
 from types import SimpleNamespace
 from unittest import mock
 
@@ -21,11 +22,16 @@ def train(project, text):
 
 
 @pytest.fixture(scope="module")
-def gone_back(tmp_path_factory):
+def original(original):
+    train(original, SWEEP + "checkpoint: {every_rounds: 5}")
+    return original
+
+
+@pytest.fixture(scope="module")
+def gone_back(original, tmp_path_factory):
     """A sweep that ended at round 20 and then went on: one trial to a later end, and one into an interruption."""
     project = Project(tmp_path_factory.mktemp("gone-back"))
-    project.write(SWEEP + "checkpoint: {every_rounds: 5}")
-    project.train()
+    shutil.copytree(original.folder, project.folder, dirs_exist_ok=True)
     before = SimpleNamespace(table=project.ask("run", *NO_RAY).out, rows=project.rows())
     before.history = project.rows("--history")
     project.train("methods.A.rounds=30", "methods.B.rounds=40", rounds=12)
@@ -62,7 +68,7 @@ def test_load_refuses_rather_than_give_the_models_of_a_later_round(gone_back, me
 
 
 def test_a_result_of_a_later_round_does_not_compete(project, tmp_path):
-    train(project, SWEEP.replace("{aggregator: nna}", "{aggregator: nna, rounds: 60}"))
+    train(project, SWEEP.replace("{aggregator: nna}", "{aggregator: nna, rounds: 21}"))
     project.write(SWEEP)
     report = project.ask("report", "--out", tmp_path / "report")
     assert report.out.splitlines()[2].split() == ["B", "missing", "missing"]
@@ -70,9 +76,8 @@ def test_a_result_of_a_later_round_does_not_compete(project, tmp_path):
     assert "**" not in (tmp_path / "report/tables/accuracy.md").read_text()
 
 
-def test_load_gives_the_models_of_an_earlier_end_while_they_are_there(project):
-    project.write(SWEEP)
-    project.train()
+def test_load_gives_the_models_of_an_earlier_end_while_they_are_there(project, copy_into):
+    copy_into(project).write(SWEEP)
     project.train("trial.rounds=40", rounds=3)
     simulation = monna_sweeps.load(project.file, "A", store=project.store)
     assert simulation.round == 20
@@ -80,8 +85,8 @@ def test_load_gives_the_models_of_an_earlier_end_while_they_are_there(project):
 
 
 @pytest.mark.parametrize("loss", ["missing", "empty"])
-def test_a_store_that_lost_its_database_is_not_taken_for_a_new_one(project, loss):
-    train(project, SWEEP)
+def test_a_store_that_lost_its_database_is_not_taken_for_a_new_one(project, copy_into, loss):
+    copy_into(project)
     database = project.store / "mlflow.db"
     database.unlink()
     if loss == "empty":
@@ -100,7 +105,7 @@ def train_and_comment(project, rounds=None):
     """Returns the trial's row from before the comments."""
     (project.folder / "factor.py").write_text("HALF = 0.5\n")
     (project.folder / "mine.py").write_text(RULE)
-    project.write("plugins: mine.py\ntrial: {n: 4, rounds: 3, aggregator: mine}")
+    project.write("plugins: mine.py\ntrial: {n: 4, model: linear, rounds: 3, aggregator: mine}")
     project.train(rounds=rounds)
     (before,) = project.rows()
     (project.folder / "mine.py").write_text("# Mine.\n" + RULE.replace("vectors[0]", "vectors[ 0 ]  # its own"))
@@ -148,8 +153,9 @@ def test_after_a_comment_in_a_plug_in_its_models_load(commented):
     assert monna_sweeps.load(project.file, store=project.store).round == 3
 
 
-def test_a_changed_number_beside_the_comment_makes_a_new_trial(project):
-    train_and_comment(project)
+def test_a_changed_number_beside_the_comment_makes_a_new_trial(project, commented):
+    shutil.copytree(commented[0].folder, project.folder, dirs_exist_ok=True)
+    assert project.statuses() == ["finished"]
     (project.folder / "factor.py").write_text("HALF = 0.6  # of it\n")
     assert project.statuses() == ["pending"]
 

@@ -1,13 +1,14 @@
 """A trial whose run predates a correction is trained again, and that run stays."""
 
 import math
+import shutil
 
 import pytest
 
 from monna import corrections
 from monna_sweeps import spec
 from monna_sweeps.store.run import Run
-from tests.sweeps.project import simulate
+from tests.sweeps.project import Project, simulate
 
 SWEEP = """
 trial: {protocol: dsgd, n: 5, f: 1, attack: sign_flip, model: linear, rounds: 4, eval_every: 1}
@@ -25,16 +26,26 @@ def correct_the_median(monkeypatch):
     return correct
 
 
+@pytest.fixture(scope="module", params=[None, 3], ids=["finished", "interrupted"])
+def begun(request, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("begun"))
+    project.write(SWEEP)
+    project.train(rounds=request.param)
+    return project.folder
+
+
+@pytest.fixture
+def trained(project, begun):
+    shutil.copytree(begun, project.folder, dirs_exist_ok=True)
+
+
 def content_of(project, run_id):
     metrics = project.client.get_run(run_id).data.metrics
     curves = {name: [dict(point) for point in project.client.get_metric_history(run_id, name)] for name in metrics}
     return curves, {file: file.read_bytes() for file in project.store.glob(f"artifacts/*/{run_id}/**/*.*")}
 
 
-@pytest.mark.parametrize("rounds", [None, 2], ids=["finished", "interrupted"])
-def test_a_trial_from_before_a_correction_is_pending_and_shows_no_number(project, correct_the_median, rounds):
-    project.write(SWEEP)
-    project.train(rounds=rounds)
+def test_a_trial_from_before_a_correction_is_pending_and_shows_no_number(project, trained, correct_the_median):
     before = project.rows()
     correct_the_median()
     old, sound = project.rows()
@@ -44,10 +55,7 @@ def test_a_trial_from_before_a_correction_is_pending_and_shows_no_number(project
     assert "Pending again: 1 trial (aggregator=median)" in project.ask("status").err
 
 
-@pytest.mark.parametrize("rounds", [None, 3], ids=["finished", "interrupted"])
-def test_it_is_trained_from_round_0_in_a_new_run_and_the_old_one_stays(project, correct_the_median, rounds):
-    project.write(SWEEP)
-    project.train(rounds=rounds)
+def test_it_is_trained_from_round_0_in_a_new_run_and_the_old_one_stays(project, trained, correct_the_median):
     old_run = project.rows()[0]["run_id"]
     before = content_of(project, old_run)
     correct_the_median()

@@ -125,14 +125,17 @@ def ran(folder, shared_ray):
     return call(folder, "run", shared_ray.environment)
 
 
+@pytest.mark.slow
 def test_trials_finish_on_a_worker_that_lacks_their_files(ran):
     assert [row["status"] for row in ran["rows"]] == ["finished", "finished"]
 
 
+@pytest.mark.slow
 def test_the_script_s_rule_runs_with_its_helpers_globals_module_and_file(ran):
     assert ran["rows"][0]["sum"] == 1123.5
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_results_and_model(ran, folder):
     assert call(folder, "read", {}) == ran
 
@@ -170,6 +173,7 @@ def test_a_plug_in_that_runs_its_own_sweep_is_refused(tmp_path):
         monna.plugins.use([tmp_path / "both.py"])
 
 
+@pytest.mark.slow
 def test_rays_driver_needs_no_torch():
     program = "import sys; from monna_sweeps.launch import cluster, driver, tuning; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -100,12 +100,17 @@ def test_results_warns_of_lowered_rounds(changed):
     assert "`rounds` was lowered" in changed.project.ask("results", "--set", "trial.rounds=3").err
 
 
+@pytest.fixture(scope="module")
+def original(original):
+    original.write(ONE_TRIAL)
+    original.train()
+    return original
+
+
 @pytest.fixture
-def lengthened(project):
+def lengthened(project, copy_into):
     """Its one trial has finished at round 5, and is now to reach round 8."""
-    project.write(ONE_TRIAL)
-    project.train()
-    project.write(ONE_TRIAL.replace("rounds: 5", "rounds: 8"))
+    copy_into(project).write(ONE_TRIAL.replace("rounds: 5", "rounds: 8"))
     project.order()
     return project
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 HEAVY = {"matplotlib", "mlflow", "pandas", "ray", "torch"}
 HELP = """
 import sys
@@ -20,6 +22,7 @@ def test_help_loads_no_large_library():
     assert not HEAVY & set(done.stdout.splitlines()[-1].split())
 
 
+@pytest.mark.slow
 def test_a_program_that_uses_mlflow_itself_keeps_its_settings(project):
     project.write("trial: {n: 3, rounds: 2}")
     project.train()

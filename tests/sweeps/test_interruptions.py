@@ -60,8 +60,7 @@ def stopped(project, number):
 
 @pytest.fixture(
     scope="module",
-    params=[signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)],
-    ids=["SIGINT", "SIGTERM"],
+    params=[pytest.param(number, marks=pytest.mark.slow, id=number.name) for number in (signal.SIGINT, signal.SIGTERM)],
 )
 def stop(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("stopped"))
@@ -116,15 +115,20 @@ def test_a_second_launcher_is_refused(project):
     assert "already running" in second.err
 
 
+@pytest.fixture(scope="module")
+def original(original):
+    original.write(SHORT)
+    original.train(rounds=5)
+    return original
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda content: content[:-100], lambda content: content[:-50] + bytes([content[-50] ^ 1]) + content[-49:]],
     ids=["cut short", "one bit flipped"],
 )
-def test_a_trial_goes_back_from_a_damaged_checkpoint(project, damage):
-    project.write(SHORT)
-    project.train(rounds=5)
-    latest = project.checkpoints()[-1]
+def test_a_trial_goes_back_from_a_damaged_checkpoint(project, copy_into, damage):
+    latest = copy_into(project).checkpoints()[-1]
     latest.write_bytes(damage(latest.read_bytes()))
     (update,) = project.train()
     assert f"{latest.name} is damaged; going back to checkpoints/round-00000004" in update.message

@@ -10,6 +10,8 @@ from monna_sweeps.reporting.page import render
 from monna_sweeps.reporting.tables import headline, tabulation
 from tests.sweeps.report.made_up import standing
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_page_needs_no_other_file(page, report, tmp_path):
     alone = tmp_path / "report.html"

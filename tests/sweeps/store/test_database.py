@@ -78,6 +78,7 @@ def test_a_migrated_store_has_the_same_results(old, current_revision):
     assert old.rows() == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way_in", [Experiment.find, Experiment.open], ids=["reading", "writing"])
 def test_a_newer_store_is_refused_untouched(tmp_path, current_revision, way_in):
     new_run(tmp_path)
