@@ -33,21 +33,24 @@ def has_avx512() -> bool:
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """One process at a time may use the cache, so the first of a sweep's workers compiles for them all.
+    """One process at a time may use a kernel's cache, so the first of a sweep's workers compiles for them all.
 
     Numba writes a cache's index before its code, and takes no lock: another process could load the wrong code.
+    Each kernel has its own lock, so that processes compile different kernels side by side. A caller's lock is taken
+    before those of the kernels that it calls, and no kernels call each other in a circle, so none waits for ever.
     """
     try:
         dispatcher = _compiled(function, cache=True, nogil=True, **options)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
         return _compiled(function, nogil=True, **options)
     load_or_compile = dispatcher.compile
+    lock_file = Path(dispatcher.stats.cache_path, f"{function.__module__}.{function.__name__}.lock")
 
     # Numba takes its own lock within `compile`. Taking that one first keeps two threads from waiting for each other.
     @global_compiler_lock
     def in_turn(signature: Any) -> Any:
         # Several users may share one installation.
-        with FileLock(Path(dispatcher.stats.cache_path, "kernels.lock"), mode=0o666, is_singleton=True):
+        with FileLock(lock_file, mode=0o666, is_singleton=True):
             return load_or_compile(signature)
 
     dispatcher.compile = in_turn
