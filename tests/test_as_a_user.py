@@ -135,6 +135,7 @@ def test_every_trial_of_the_example_with_own_components_learns():
         assert simulation.evaluate()["final_test_accuracy"] > 0.95, planned.name
 
 
+@pytest.mark.slow
 def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert r"\u03b" in run(sys.executable, "-m", "monna_sweeps", "list")

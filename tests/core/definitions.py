@@ -4,7 +4,7 @@ from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import logit
 from sklearn.cluster import HDBSCAN, MeanShift, estimate_bandwidth
 
@@ -18,7 +18,8 @@ def mean_of_lowest(x, scores, count):
 
 
 def krum_scores(x, neighbours):
-    return [np.sort(np.delete(row, i))[:neighbours].sum() for i, row in enumerate(cdist(x, x, "sqeuclidean"))]
+    to_others = squareform(pdist(x, "sqeuclidean"))[~np.eye(len(x), dtype=bool)].reshape(len(x), len(x) - 1)
+    return np.sort(to_others, 1)[:, :neighbours].sum(1)
 
 
 def near_median(x, keep):

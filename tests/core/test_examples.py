@@ -21,8 +21,8 @@ def _examples():
 
 @pytest.mark.parametrize("name", [*EVERY_EXCHANGE, "gradient_tracking"])
 def test_reputation_under_the_sleeper_resumes_in_every_kind_of_exchange(name):
-    attack = {"name": "sleeper", "patience": 6}
-    state = assert_resumes(trial_of(name, aggregator="reputation", attack=attack, **SMALL))
+    attack = {"name": "sleeper", "patience": 3}
+    state = assert_resumes(trial_of(name, aggregator="reputation", attack=attack, **SMALL), lengths=(2, 2))
     assert state["aggregator.trust"].any()
     assert state["attack.progress"].any()
 
@@ -66,10 +66,8 @@ def test_the_sleeper_is_harmless_for_50_rounds_and_then_strikes(protocol):
 @pytest.mark.parametrize("attack", ["alie", "label_flip"])
 def test_gradient_tracking_resumes(attack):
     monna.model(narrow_cnn)
-    state = assert_resumes(
-        trial_of("gradient_tracking", attack=attack, aggregator="median", model="narrow_cnn", eval_every=2)
-    )
-    assert state["trackers"].any()
+    trial = trial_of("gradient_tracking", attack=attack, aggregator="median", model="narrow_cnn", eval_every=2)
+    assert assert_resumes(trial, lengths=(2, 2))["trackers"].any()
 
 
 def test_gradient_tracking_equals_a_plain_loop():

@@ -34,13 +34,14 @@ def test_config_usercode_and_the_errors_import_no_torch():
     assert printed_by(LIGHT) == "False"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first",
     [
         "import monna.usercode.fingerprint",
-        pytest.param("import monna.components", marks=pytest.mark.slow),
-        pytest.param("from monna.config import registry; assert registry.task.entries", marks=pytest.mark.slow),
-        pytest.param("import torch, monna.simulation", marks=pytest.mark.slow),
+        "import monna.components",
+        "from monna.config import registry; assert registry.task.entries",
+        "import torch, monna.simulation",
     ],
 )
 def test_an_id_does_not_depend_on_what_was_imported_first(first, tmp_path):

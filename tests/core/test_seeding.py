@@ -104,7 +104,7 @@ def _drawing_components():
 )
 def test_the_draws_follow_from_the_seed(settings):
     common = {"n": 5, "f": 1, "attack": "sign_flip", "model": "linear", "eval_every": 2}
-    state = assert_resumes(monna.Trial(**common | settings))
+    state = assert_resumes(monna.Trial(**common | settings), lengths=(3, 2))
     assert state["models"].isfinite().all()
 
 

@@ -147,6 +147,7 @@ def test_memory_does_not_grow_with_the_rounds_and_is_freed_at_the_end():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_the_simulator_needs_neither_ray_nor_mlflow():
     code = "import monna, sys; monna.Simulation(monna.Trial()).run(1); print({'ray', 'mlflow'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

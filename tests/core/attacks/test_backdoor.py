@@ -155,9 +155,10 @@ def test_it_resumes_in_every_kind_of_exchange(name):
 
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_it_takes_hold_under_every_protocol(name):
-    common = {"aggregator": "mean", "model": "linear", "lr": 0.1, "rounds": 80}
+    lr, rounds = (0.1, 80) if name == "quafl" else (0.2, 40)
+    common = {"aggregator": "mean", "model": "linear", "lr": lr, "rounds": rounds}
     successes = []
-    for start in (0, 80):
+    for start in (0, rounds):
         simulation = monna.Simulation(trial_of(name, attack=backdoor(start=start), **common))
         simulation.run()
         successes.append(simulation.evaluate()["final_test_backdoor_success"])

@@ -21,7 +21,7 @@ def searched(rule, protocol="monna", options=(), rounds=3, **settings):
         seen["gradient"] = view.gradient(view.mean_model)
         return view.most_harmful(seen["gradient"], seen["gradient"], **dict(options))
 
-    common = {"n": 11, "f": 2, "momentum": 0.9, "partition": "dirichlet", "model": {"name": "mlp", "hidden": 16}}
+    common = {"n": 11, "f": 2, "momentum": 0.9, "partition": "dirichlet", "model": {"name": "mlp", "hidden": 8}}
     simulation = monna.Simulation(monna.Trial(protocol=protocol, attack="noting", aggregator=rule, **common | settings))
     simulation.run(rounds)
     return simulation, simulation.step(), seen["gradient"].double().numpy()

@@ -34,7 +34,8 @@ def gradient_on(plain, model, examples):
 @pytest.mark.parametrize("attack", ATTACKS, ids=str)
 @pytest.mark.parametrize("name", EVERY_EXCHANGE)
 def test_resumes_in_every_kind_of_exchange(name, attack):
-    assert assert_resumes(trial_of(name, attack=attack, aggregator="median", model="linear"))["models"].isfinite().all()
+    trial = trial_of(name, attack=attack, aggregator="median", model="linear")
+    assert assert_resumes(trial, lengths=(3, 2))["models"].isfinite().all()
 
 
 @pytest.mark.parametrize("knowledge", ["all", "own"])

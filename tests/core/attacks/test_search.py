@@ -20,7 +20,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
         "momentum": 0.9,
         "lr": 0.3,
         "partition": "dirichlet",
-        "model": {"name": "mlp", "hidden": 16},
+        "model": {"name": "mlp", "hidden": 8},
     }
     trial = monna.Trial(attack=attack, aggregator=rule, pre_aggregators=pre, **task | settings)
     simulation = monna.Simulation(trial)

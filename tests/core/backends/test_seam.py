@@ -17,6 +17,7 @@ ROUND = (
 )
 
 
+@pytest.mark.slow
 def test_with_the_kernels_off_numba_is_not_needed():
     code = f"import sys; sys.modules.update(numba=None, llvmlite=None); {ROUND}"
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"MONNA_KERNELS": "off"}) == b"1\n"

@@ -83,9 +83,8 @@ def test_a_peer_s_own_message_stays_first():
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_the_mean_of_the_updates_is_the_built_in_mean_under_every_protocol(name, either_path):
     rule, seen = spying()
-    ours, theirs = (
-        monna.Simulation(trial_of(name, aggregator=each, attack="sign_flip", eval_every=1)) for each in (rule, "mean")
-    )
+    common = {"attack": "sign_flip", "model": {"name": "mlp", "hidden": 8}, "eval_every": 1}
+    ours, theirs = (monna.Simulation(trial_of(name, aggregator=each, **common)) for each in (rule, "mean"))
     for t in range(3):
         before, seen[:] = ours.state_dict()["models"], []
         metrics, expected = ours.advance(), theirs.advance()

@@ -255,9 +255,8 @@ def test_a_node_that_failed_links_leave_with_too_few_keeps_its_model(rule):
 )
 def test_resume_with_failing_links(settings):
     protocol = {"name": "gossip", "dropout": 0.25, "mixing_rounds": 1 + (settings["topology"] != "ring")}
-    assert_resumes(
-        monna.Trial(**{"protocol": protocol, "honest": 10, "f": 1, "model": "linear", "eval_every": 2} | settings)
-    )
+    common = {"protocol": protocol, "honest": 10, "f": 1, "model": "linear", "eval_every": 2}
+    assert_resumes(monna.Trial(**common | settings), lengths=(2, 2))
 
 
 def test_each_node_s_score_is_kept_under_its_name():

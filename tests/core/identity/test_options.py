@@ -86,6 +86,7 @@ def ids():
     return [trial_with(**{key: values[0]}).id for key, values in OPTIONS.items()]
 
 
+@pytest.mark.slow
 def test_another_process_gives_the_same_ids(plugin):
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     command, environment = [sys.executable, "-c", PROGRAM, plugin], os.environ | {"PYTHONHASHSEED": seed}

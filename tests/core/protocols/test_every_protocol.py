@@ -45,12 +45,12 @@ def advance(simulation, rounds):
     return [simulation.advance() for _ in range(rounds)]
 
 
-def assert_resumes(trial):
-    """Eight rounds in three pieces give the bits of a straight run. Returns the last state."""
+def assert_resumes(trial, lengths=(3, 2, 3)):
+    """Pieces of that many rounds give the bits of a straight run. Returns the last state."""
     straight = monna.Simulation(trial)
     saved, pieces = safetensors.torch.save(straight.state_dict(records=True)), []
-    history = advance(straight, 8)
-    for rounds in (3, 2, 3):
+    history = advance(straight, sum(lengths))
+    for rounds in lengths:
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(rounds)
         resumed = monna.Simulation(trial)
@@ -62,7 +62,7 @@ def assert_resumes(trial):
     assert resumed.evaluate() == straight.evaluate()
     assert resumed.artifacts() == straight.artifacts()
     assert resumed.records() == straight.records()
-    assert straight.round == 8
+    assert straight.round == sum(lengths)
     return straight.state_dict()
 
 
@@ -102,7 +102,9 @@ def test_the_rate_follows_the_loss(name):
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_runs_with_every_rule_attack_partition_and_codec(name):
     foe = {"name": "foe", "z": "search" if name in EVERY_EXCHANGE else 1.5}
-    variations = [{"aggregator": rule, "attack": foe} for rule in built_in(registry.aggregator)]
+    # Each peer runs the rule. These are the fewest that Bulyan allows.
+    size = {"n": 8, "f": 1} if name in AMONG_PEERS else {}
+    variations = [{"aggregator": rule, "attack": foe, **size} for rule in built_in(registry.aggregator)]
     variations += [{"attack": attack} for attack in built_in(registry.attack)]
     variations += [{"partition": partition} for partition in built_in(registry.partition) if partition != "natural"]
     variations += [{"partition": "natural", "dataset": "least_squares"}]

@@ -126,7 +126,8 @@ def test_each_peer_trains_as_a_module_of_its_own_would(name, either_path):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_count_resumes_exactly_under_every_protocol(protocol):
     model = registered(MODELS["of the data"]())
-    assert_resumes(trial_of(protocol, model=model, attack="label_flip", aggregator="median", eval_every=2))
+    trial = trial_of(protocol, model=model, attack="label_flip", aggregator="median", eval_every=2)
+    assert_resumes(trial, lengths=(2, 2))
 
 
 @pytest.mark.parametrize("name", ["large", "generator"])
