@@ -309,10 +309,10 @@ class Nodes:
 
     def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch, out: Tensor) -> Tensor:
         """Write each node's gradient on the batch to `out`, with the penalties and clipping, and return the losses."""
-        # A setting that changes the gradient here must also turn off both shortcuts in `descend`.
+        # Any further setting that changes the gradient here belongs in `_may_take_shortcuts` too.
         settings = self.settings
         losses = self._differentiator.accumulate(models, running_stats, batch, out)
-        if settings.weight_decay or settings.norm_penalty:
+        if self._has_penalty:
             out.addcmul_(models, self._decay(models))
         if settings.clip_norm:
             clip_rows(out, settings.clip_norm)
@@ -343,13 +343,13 @@ class Nodes:
         if momentum is not None:
             self.note_work(LocalWork(self._round.lr, warmth=1 - settings.momentum ** (self._round.number + 1)))
         # The first shortcut is a kernel that takes the whole step. It knows the penalties and the momentum, no more.
-        if differentiator.can_descend and not settings.clip_norm:
-            decay = self._decay(models)[:, 0] if self._is_regularised else models.new_zeros(len(models))
+        if self._may_take_shortcuts and differentiator.can_descend:
+            decay = self._decay(models)[:, 0] if self._has_penalty else models.new_zeros(len(models))
             wanted = momentum is not None and self._setup.records.snapshot.is_on
             step = Step(decay, lr, momentum, settings.momentum, scratch if wanted else None)
             return differentiator.descend(models, running_stats, batch, step)
         # The second adds the loss's bare gradient straight to the models.
-        if momentum is None and not self._is_regularised:
+        if self._may_take_shortcuts and momentum is None and not self._has_penalty:
             return differentiator.accumulate(models, running_stats, batch, models, keep=1, scale=-lr)
         losses = self.gradients(models, running_stats, batch, scratch)
         direction = scratch if momentum is None else momentum.lerp_(scratch, 1 - settings.momentum)
@@ -365,6 +365,10 @@ class Nodes:
         return decay
 
     @property
-    def _is_regularised(self) -> bool:
-        # Whether `gradients` gives anything but the loss's bare gradient, so the clipping counts too.
-        return bool(self.settings.weight_decay or self.settings.norm_penalty or self.settings.clip_norm)
+    def _has_penalty(self) -> bool:
+        return bool(self.settings.weight_decay or self.settings.norm_penalty)
+
+    @property
+    def _may_take_shortcuts(self) -> bool:
+        # The shortcuts in `descend` never call `gradients`, so they are off when it does more than add the penalties.
+        return not self.settings.clip_norm

@@ -294,3 +294,22 @@ def test_a_stored_plan_equals_the_one_that_was_kept(project):
     project.write("trial: {protocol: gossip, n: 7}\ngrid: {f: [1, 7], attack: suite_1, clip_norm: [null, 1e-3]}")
     sweep, plan = keep(project), found(project)
     assert vars(plan).items() <= vars(sweep).items()
+
+
+def test_a_link_that_leads_to_another_plug_in_now_ends_it(project):
+    furnish(project)
+    link = project.folder / "rule.py"
+    shutil.copy(link.rename(project.folder / "first.py"), project.folder / "second.py")
+    link.symlink_to("first.py")
+    keep(project)
+    assert found(project)
+    link.unlink()
+    link.symlink_to("second.py")
+    assert found(project) is None
+
+
+def test_a_process_that_is_older_than_monnas_files_keeps_none(project, monkeypatch):
+    project.write("trial: {rounds: 5}")
+    monkeypatch.setattr(plans, "_own_files", lambda: [project.file])
+    keep(project)
+    assert plan_files(project) == []
