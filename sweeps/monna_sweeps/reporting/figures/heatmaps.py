@@ -154,7 +154,7 @@ def _draw_cells(frame: Axes, heatmap: Heatmap, scores: list[list[Score]], norm: 
     means = np.array([[score.mean for score in line] for line in scores], dtype=float)
     if measure.is_share:
         means *= 100
-    means = np.where(np.isfinite(means), means.clip(norm.vmin, norm.vmax), math.nan)
+    means = np.where(np.isfinite(means), np.clip(means, norm.vmin, norm.vmax), math.nan)
     border = 1 if heatmap.is_numbered else 0
     frame.pcolormesh(means, cmap=colour_scale(measure), norm=norm, edgecolors="white", linewidth=border)
     frame.invert_yaxis()
