@@ -20,7 +20,6 @@ from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.run import Run
 
-TURNS = 3
 SMALL = "trial: {n: 26, f: 5, attack: sign_flip, rounds: 2}\ngrid: {seed: [0, 1, 2, 3]}\nresources: {gpus: 0}\n"
 SWEEP = """
 trial: {partition: dirichlet, n: 26, rounds: 600, eval_every: 50}
@@ -77,13 +76,11 @@ def rows(folder: Path) -> Iterator[list[str]]:
     fill(spec.load(large), Location(store))
     for file in (small, large):  # A launch compiles the kernels and stores the plan.
         seconds("run", file, store)
-    for work, measure in {
-        "`status` on 4 trials": partial(seconds, "status", small, store),
-        "`status` on 1,080 trials": partial(seconds, "status", large, store),
-        "`report` on 1,080 trials": partial(seconds, "report", large, store, "--out", folder / "report"),
-        "`run` on a new store, until the first trial": partial(until_first_trial, small),
-    }.items():
-        yield [work, spread([measure() for _ in range(TURNS)])]
+    report = partial(seconds, "report", large, store, "--out", folder / "report")
+    yield ["`status` on 4 trials", spread([seconds("status", small, store) for _ in range(3)])]
+    yield ["`status` on 1,080 trials", spread([seconds("status", large, store) for _ in range(3)])]
+    yield ["`run` on a new store, until the first trial", spread([until_first_trial(small) for _ in range(3)])]
+    yield ["`report` on 1,080 trials, once", f"{report():.1f}"]
 
 
 if __name__ == "__main__":

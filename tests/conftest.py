@@ -4,6 +4,7 @@ import gc
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from tests.sweeps.shared_ray import shared_ray  # noqa: F401
 
@@ -30,6 +31,13 @@ def pytest_runtest_setup(item):
     torch.set_num_threads(1)
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_blas_thread():
+    """On the small matrices of these tests, further threads only spin, and take the other worker's core."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,7 @@
 import pytest
-from threadpoolctl import threadpool_limits
 
 from monna import backends
 from monna.backends.plain import Plain
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _one_blas_thread():
-    """On the small matrices of these tests, further threads only spin, and take the other worker's core."""
-    with threadpool_limits(1, "blas"):
-        yield
 
 
 @pytest.fixture

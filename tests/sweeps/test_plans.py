@@ -106,30 +106,36 @@ def read_twice(tmp_path_factory):
     return stored, loaded
 
 
+@pytest.mark.slow
 def test_readers_import_neither_torch_nor_ray(read_twice):
     assert not {"torch", "ray"} & set(read_twice[0]["modules"])
 
 
+@pytest.mark.slow
 def test_readers_run_no_plug_in(read_twice):
     assert not read_twice[0]["has_run"]
 
 
+@pytest.mark.slow
 def test_they_print_what_they_would_by_loading_the_file(read_twice):
     stored, loaded = read_twice
     assert stored["texts"] == loaded["texts"]
 
 
+@pytest.mark.slow
 def test_the_report_is_the_same_to_the_byte(read_twice):
     stored, loaded = read_twice
     assert stored["report"] == loaded["report"]
 
 
+@pytest.mark.slow
 def test_the_search_that_they_replayed_had_widened_and_bisected(read_twice):
     page = next(content for file, content in read_twice[0]["report"].items() if file.name == "report.html")
     assert b"The search widened lr" in page
     assert b"The largest f" in page
 
 
+@pytest.mark.slow
 def test_the_report_that_they_wrote_shows_the_graph(read_twice):
     names = {file.name for file in read_twice[0]["report"]}
     assert {"graphs.csv", "graph-f-1.png", "test-accuracy-by-f.png"} <= names
@@ -167,6 +173,17 @@ def kept(project):
     keep(project)
     assert found(project)
     return project
+
+
+def test_status_needs_neither_torch_nor_the_plug_in(project):
+    furnish(project)
+    project.write("plugins: [rule.py]\ntrial: {aggregator: halved}")
+    keep(project, SHORTER)
+    (project.folder / "has-run").unlink()
+    arguments = json.dumps([[["status"]], str(project.file), str(project.store), SHORTER])
+    done = subprocess.run([sys.executable, "-c", READER, arguments], capture_output=True, text=True, check=True)
+    assert "torch" not in json.loads(done.stdout)["modules"]
+    assert not (project.folder / "has-run").exists()
 
 
 def append(file, text):
