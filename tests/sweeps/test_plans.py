@@ -327,6 +327,6 @@ def test_a_link_that_leads_to_another_plug_in_now_ends_it(project):
 
 def test_a_process_that_is_older_than_monnas_files_keeps_none(project, monkeypatch):
     project.write("trial: {rounds: 5}")
-    monkeypatch.setattr(plans, "_own_files", lambda: [project.file])
+    monkeypatch.setattr(plans, "own_files", lambda: [project.file])
     keep(project)
     assert plan_files(project) == []

@@ -7,23 +7,18 @@ import pickle
 import platform
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import environment
 from monna_sweeps.launch.messages import Node, Shared
+from monna_sweeps.own_code import own_files
 
 _PACKAGES = ("torch", "numpy", "numba", "ray", "mlflow")
 
 
 def versions() -> dict[str, str]:
     """Two checkouts of monna have one version number, so its text counts too."""
-    import monna
-
-    digest = hashlib.sha256()
-    for package in (Path(monna.__file__).parent, Path(__file__).parents[1]):
-        for file in sorted(package.rglob("*.py")):
-            digest.update(file.read_bytes())
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in own_files()))
     own = {"monna": f"{version('monna-sweeps')} ({digest.hexdigest()[:8]})", "Python": platform.python_version()}
     return own | {name: version(name) for name in _PACKAGES}
 

@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-import monna
 from monna.config import basis
 from monna.graph.graph import Graph
 from monna_sweeps.errors import InputError, ServiceError
+from monna_sweeps.own_code import own_files
 from monna_sweeps.spec import Cell, Plan, PlannedTrial, Sweep, schema
 from monna_sweeps.spec.document import Document
 from monna_sweeps.spec.file import plugin_files, read
@@ -81,18 +81,12 @@ def _own_basis(place: Path, document: Document, plugins: list[Path]) -> str:
 
 @cache
 def _program() -> str:
-    """By its text, since the code of a checkout changes without a new version."""
-    return _digest([[file.read_bytes() for file in _own_files()], sys.version, *map(version, _LIBRARIES)])
+    return _digest([[file.read_bytes() for file in own_files()], sys.version, *map(version, _LIBRARIES)])
 
 
 def _was_upgraded_meanwhile() -> bool:
     """Whether this process, such as a notebook's, may run an older monna than the one on the disk."""
-    return max(file.stat().st_mtime for file in _own_files()) > psutil.Process().create_time()
-
-
-def _own_files() -> list[Path]:
-    packages = [Path(monna.__file__).parent, Path(__file__).parents[1]]
-    return [file for package in packages for file in sorted(package.rglob("*.py"))]
+    return max(file.stat().st_mtime for file in own_files()) > psutil.Process().create_time()
 
 
 def _digest(parts: list[object]) -> str:
