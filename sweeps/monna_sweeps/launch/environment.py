@@ -18,6 +18,9 @@ _DRIVER_DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     # A component that loops over a set of strings then gives the same digits in every launch.
     "PYTHONHASHSEED": "0",
+    # Arrow's allocator and glibc's would each reserve a gigabyte of addresses, which counts against `ulimit -v`.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "4",
     "RAY_USAGE_STATS_ENABLED": "0",
     # Data too large for shared memory is slower from a file, which is no reason to refuse it.
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
