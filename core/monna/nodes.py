@@ -341,7 +341,8 @@ class Nodes:
         if settings.privacy and not lr and self._flat.edits_parameters:
             models = models.clone()  # What the module does to its weights would escape the clipping and the noise.
         if momentum is not None:
-            self.note_work(LocalWork(self._round.lr, warmth=1 - settings.momentum ** (self._round.number + 1)))
+            warmth = 1 - settings.momentum ** (self._round.number + 1)
+            self.note_work(LocalWork(self._round.lr, decay=settings.momentum, warmth=warmth))
         # The first shortcut is a kernel that takes the whole step. It knows the penalties and the momentum, no more.
         if self._may_take_shortcuts and differentiator.can_descend:
             decay = self._decay(models)[:, 0] if self._has_penalty else models.new_zeros(len(models))

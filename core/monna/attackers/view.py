@@ -72,6 +72,16 @@ class AttackView:
         """How many nodes send in this exchange, the attackers included."""
         return len(self._honest) + self.f
 
+    @property
+    def rounds_left(self) -> int:
+        """How many rounds the trial has still to run, this one included.
+
+        It needs `knows_length=True` in the attack's decorator.
+        """
+        if not self._attack.spec.knows_length:
+            raise ValueError(f"To ask for the rounds left, register {self._attack.name} with `knows_length=True`.")
+        return self._meaning.rounds_left
+
     @cached_property
     def std(self) -> Tensor:
         """The honest messages' sample standard deviation in each coordinate, `(d,)`."""
@@ -190,6 +200,11 @@ class AttackView:
         """
         shards = self._delivery.attackers if own else None
         return self._meaning.sample(shards, size, self.key("examples"), None)
+
+    def examples_of_each(self, size: int) -> list[Examples]:
+        """Up to `size` `Examples` from the shard of each sender of the `honest` messages, freshly drawn."""
+        nodes = self._delivery.honest if self.has_honest_senders else self._delivery.attackers
+        return [self._meaning.sample(node, size, self.key("examples", *node), None) for node in nodes[:, None]]
 
     def loss(self, models: Tensor) -> Tensor:
         """The loss of one model `(d,)` or of several `(k, d)`, on `examples()`."""

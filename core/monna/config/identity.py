@@ -43,11 +43,11 @@ def id_of(settings: Settings, digest: Digest = of_text) -> str:
     identity = {}
     for key, setting in settings:
         value = with_each_choice(setting, lambda choice: identity_of(choice.as_in(settings), digest))
-        # A longer run continues a shorter one, so `rounds` stays out.
+        # A longer run usually continues a shorter one, so `rounds` stays out.
         if key != "rounds" and value != frozen[key]:
             identity[key] = value
-    if settings.privacy and settings.privacy.options.get("epsilon"):
-        identity["rounds"] = settings.rounds  # the budget is spread over them
+    if settings.depends_on_length:
+        identity["rounds"] = settings.rounds
     return hashed(identity)
 
 

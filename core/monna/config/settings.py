@@ -118,7 +118,8 @@ class Settings(BaseModel):
     """How many further examples are held out, for rules such as `fltrust` that have clean data of their own."""
 
     rounds: Annotated[int, Field(ge=1, le=_MOST_ROUNDS)] = 100
-    """How many rounds to train. A longer run continues a shorter one, so raising it makes no new trial."""
+    """How many rounds to train. A longer run continues a shorter one, so raising it makes no new trial. The exceptions
+    are an attack that plans for the end, such as `swell`, and a `privacy.epsilon` that is spread over the rounds."""
 
     eval_every: Count = 50
     """The curves get a point every this many rounds, and at the last round."""
@@ -173,6 +174,12 @@ class Settings(BaseModel):
         """Whether the rule or a pre-aggregator keeps a state, which is to say that it defines `init`."""
         rules = [step.entry.target for step in (self.aggregator, *self.pre_aggregators)]
         return any(isinstance(rule, type) and rule.keeps_state() for rule in rules)  # type: ignore[attr-defined]
+
+    @property
+    def depends_on_length(self) -> bool:
+        """Whether the first rounds would go otherwise if `rounds` were another number."""
+        spreads_a_budget = bool(self.privacy and self.privacy.options.get("epsilon"))
+        return spreads_a_budget or self.attack.spec.knows_length
 
     def can_defend(self, k: int, f: int) -> bool:
         """Whether the pre-aggregators and the rule accept k vectors, of which f are assumed bad."""

@@ -84,6 +84,9 @@ class AttackSpec(Spec):
     knows_receivers: bool = False
     """Declares that the attack calls `view.to_each` or `view.trusted_updates`, for which each peer's previous model has
     to be kept."""
+    knows_length: bool = False
+    """Declares that the attack asks for `view.rounds_left`. A longer run then no longer continues a shorter one, so
+    `rounds` counts in the trial's id."""
     looks_back: bool = True
     """Whether the attack may ask for the models that the round began with, as `view.previous` and `view.updates` do.
     `False` saves peers a pass over their models."""

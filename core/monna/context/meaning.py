@@ -47,6 +47,7 @@ class Meaning:
     has_server: bool = True
     data: DataAccess | None = None
     """None outside a simulation."""
+    rounds_left: int = 1
     trusted_updates: dict[int, Tensor] = field(default_factory=dict)
     """Each receiver's, kept for the many calls of a search."""
 

@@ -35,4 +35,5 @@ class Setup:
         running_stats, clip_norm = self.state["statistics"], self.settings.clip_norm
         data = DataAccess(self.objective, running_stats, round.work, clip_norm, self.records.note_trusted_data)
         rate = round.lr if rate is None else rate
-        return Meaning(round.number, self.context.layers, carries, rate, round.previous, self.has_server, data)
+        layers, left = self.context.layers, max(1, self.settings.rounds - round.number)
+        return Meaning(round.number, layers, carries, rate, round.previous, self.has_server, data, left)

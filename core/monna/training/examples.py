@@ -7,6 +7,7 @@ from torch import Tensor
 
 from monna.ops import clip_rows
 from monna.training.objective import Objective
+from monna.training.tasks import losses_of
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,26 @@ class Examples:
             raise ValueError(f"gradient takes one model of shape (d,), not {tuple(model.shape)}.")
         return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)
 
+    def outputs(self, model: Tensor, x: Tensor | None = None) -> Tensor:
+        """The outputs `(examples, classes)` of one model `(d,)`. Autograd flows to the model and the inputs.
+
+        Args:
+            model: The model.
+            x: Inputs to use in place of the examples' own, such as a changed copy of them.
+        """
+        return self._objective.flat.traced(model, self._running_stats, self.x if x is None else x)
+
+    def activations(self, model: Tensor) -> dict[str, Tensor]:
+        """What each layer with trained weights takes in, by the layer's name. Autograd flows to the model `(d,)`.
+
+        The layers come in the order in which they run. Those of a scripted module are missing.
+        """
+        return self._objective.flat.layer_inputs(model, self._running_stats, self.x)
+
+    def losses(self, outputs: Tensor) -> Tensor:
+        """The task's loss of each example, given its `outputs`."""
+        return losses_of(self._objective.task, outputs, self.y)
+
 
 @dataclass(frozen=True)
 class LocalWork:
@@ -52,8 +73,10 @@ class LocalWork:
     lr: float
     steps: int = 1
     momentum: float = 0.0
+    decay: float = 0.0
+    """The share of its last round's running mean of gradients that a sender keeps."""
     warmth: float = 1.0
-    """The share of a steady gradient that a sender's running mean of gradients, which began at zero, has reached."""
+    """The share of a steady gradient that this mean, which began at zero, has reached."""
 
     def on(self, examples: Examples, start: Tensor, clip_norm: float | None) -> tuple[Tensor, Tensor]:
         """The change of model and the sum of the gradients, with all the examples in each step."""

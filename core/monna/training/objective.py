@@ -15,6 +15,7 @@ from monna.training.tasks import losses_of
 class Objective:
     def __init__(self, differentiator: Looped, batches: Batches, holders: int, trusted: np.ndarray) -> None:
         self._differentiator, self._batches, self._trusted = differentiator, batches, trusted
+        self.flat, self.task = differentiator.flat, differentiator.task
         self._everyone = np.concatenate(batches.shards[:holders])
 
     def trusted(self) -> tuple[Tensor, Tensor]:
@@ -33,8 +34,7 @@ class Objective:
     @torch.no_grad()
     def losses(self, models: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
         outputs = self._differentiator.outputs(models, running_stats, x)
-        task = self._differentiator.task
-        losses = losses_of(task, outputs.flatten(0, 1), torch.cat([y] * len(models))).view(len(models), -1).mean(1)
+        losses = losses_of(self.task, outputs.flatten(0, 1), torch.cat([y] * len(models))).view(len(models), -1).mean(1)
         return losses.to(models.dtype).nan_to_num_(torch.inf, torch.inf, -torch.inf)
 
     def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
