@@ -1,6 +1,6 @@
 """What a component's decorator may say about it. Each kind of component has one of these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,6 +69,9 @@ class AggregatorSpec(RuleSpec):
     on_updates: bool = False
     """Makes a function get updates in place of messages under every protocol, and return an update. A class always
     does."""
+    tune: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The rule's main option and two values for it, as in `{"radius": [0.1, 1]}`. `monna audit` scores the rule at the
+    better one, unless its command gives that option."""
 
 
 @dataclass(frozen=True)
