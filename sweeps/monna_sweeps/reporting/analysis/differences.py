@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scipy.special import stdtrit
@@ -32,8 +33,11 @@ class Difference:
 def paired(score: Score, other: Score) -> Difference | None:
     """Return `score` less `other`. A seed decides the shards and the first model, so pairing takes out their luck."""
     gaps = [value - other.by_seed[seed] for seed, value in score.by_seed.items() if seed in other.by_seed]
-    if not gaps:
-        return None
+    return mean_gap(gaps) if gaps else None
+
+
+def mean_gap(gaps: Sequence[float]) -> Difference:
+    """Return the mean of one gap for each seed, with its interval."""
     if len(gaps) == 1 or not all(map(math.isfinite, gaps)):
         return Difference(sum(gaps) / len(gaps), None, None, len(gaps))
     mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(len(gaps))
