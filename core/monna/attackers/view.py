@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from monna import ops
+from monna.attackers.forecast import Forecast
 from monna.attackers.rehearsal import Harm, Opponent
 from monna.attackers.search import Search
 from monna.channel.buffer import Buffer
@@ -20,7 +22,7 @@ from monna.defence.inboxes import Inboxes
 from monna.defence.mixture import joined
 from monna.training.examples import Examples
 
-_SAMPLE = 256
+_SAMPLE, _REHEARSED_NODES = 256, 16
 
 
 class AttackView:
@@ -99,8 +101,12 @@ class AttackView:
     @property
     def senders(self) -> Tensor:
         """The ids `(h,)` under which rules see the honest messages."""
-        nodes = self._delivery.honest if self.has_honest_senders else self._delivery.attackers
-        return ops.on_device(self._turn.sender_ids[nodes], self._mean)
+        return ops.on_device(self._turn.sender_ids[self._trainers], self._mean)
+
+    @property
+    def _trainers(self) -> np.ndarray:
+        """The nodes whose training the `honest` messages are."""
+        return self._delivery.honest if self.has_honest_senders else self._delivery.attackers
 
     @property
     def attackers(self) -> Tensor:
@@ -203,8 +209,7 @@ class AttackView:
 
     def examples_of_each(self, size: int) -> list[Examples]:
         """Up to `size` `Examples` from the shard of each sender of the `honest` messages, freshly drawn."""
-        nodes = self._delivery.honest if self.has_honest_senders else self._delivery.attackers
-        return [self._meaning.sample(node, size, self.key("examples", *node), None) for node in nodes[:, None]]
+        return [self._meaning.sample(node, size, self.key("examples", *node), None) for node in self._trainers[:, None]]
 
     def loss(self, models: Tensor) -> Tensor:
         """The loss of one model `(d,)` or of several `(k, d)`, on `examples()`."""
@@ -217,6 +222,26 @@ class AttackView:
     @cached_property
     def _examples(self) -> Examples:
         return self.examples()
+
+    # Later rounds.
+
+    def rehearse(self, directions: Tensor, draw: int = 0) -> Tensor:
+        """The mean model `(d,)` after this round and some later ones, in each of which the attackers push one way.
+
+        Up to 16 of this round's honest senders train as they do now, at the present rate, on batches that the
+        attackers draw. A stand-in for any rule then moves the model by their mean update, plus f/h times their
+        updates' spread in the round's direction. It leaves out codecs, privacy and a server's optimizer.
+
+        Args:
+            directions: A direction for the model in each round, `(rounds, d)`, of any length. Autograd flows to them,
+                through finite differences of the gradients.
+            draw: Another number gives other batches.
+        """
+        key = self.key("rehearsal", draw)
+        rows = np.sort(key.rng().permutation(len(self._honest))[:_REHEARSED_NODES])
+        forecast = Forecast(self._meaning.access, self._trainers[rows], key)
+        pushes = self.f / len(self._honest) * normalize(directions, dim=1, eps=1e-30)
+        return forecast.final_model(self.mean_model, self.updates[ops.on_device(rows, self._mean)], pushes)
 
     # The defence, in its present state. Trying it out never advances it.
 

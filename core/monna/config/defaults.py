@@ -174,10 +174,12 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
         "gaussian": {"std": 1.0},
         "label_flip": {"source": None, "target": None, "mapping": None},
         "mimic": {"target": 0},
+        "planned": {"strike": 20, "smoothing": 0.9, "batch_size": 128, "steps": 10},
         "poisoned_fl": {"factor": 8.0, "every": 50},
         "rop": {"z": "search"},
         "sign_flip": {"scale": 1.0},
         "spectral": {"z": "search"},
+        "swell": {"strike": 15, "smoothing": 0.9, "batch_size": 128},
         "sybil": {"scale": 10.0, "decoy": 10.0},
     },
     "lr_schedule": {

@@ -6,28 +6,38 @@ from typing import Any
 
 from monna.config.options import canonical
 
-SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
-    {
-        "suite_1": (
-            "sign_flip",
-            "nan",
-            {"name": "fang", "against": "krum"},
-            {"name": "foe", "aim": "distance"},
-            {"name": "alie", "z": "search_positive", "aim": "distance"},
-            "ascent",
-            {"name": "ascent", "smoothing": 0.9, "apart": True},
-            {"name": "ascent", "direction": "signs", "smoothing": 0.9},
-            {"name": "ascent", "shadow": 0.1},
-            "rop",
-        )
-    }
+Members = tuple[str | dict[str, Any], ...]
+
+_SUITE_1: Members = (
+    "sign_flip",
+    "nan",
+    {"name": "fang", "against": "krum"},
+    {"name": "foe", "aim": "distance"},
+    {"name": "alie", "z": "search_positive", "aim": "distance"},
+    "ascent",
+    {"name": "ascent", "smoothing": 0.9, "apart": True},
+    {"name": "ascent", "direction": "signs", "smoothing": 0.9},
+    {"name": "ascent", "shadow": 0.1},
+    "rop",
 )
+_SUITE_2: Members = (
+    "nan",
+    "foe",
+    "ascent",
+    {"name": "ascent", "smoothing": 0.9, "apart": True},
+    "rop",
+    "swell",
+    "planned",
+    {"name": "sybil", "scale": 1},
+)
+
+SUITES: Mapping[str, Members] = MappingProxyType({"suite_1": _SUITE_1, "suite_2": _SUITE_2})
 """The attacks that each suite stands for, as a sweep file would write them, under the suite's name."""
-GRAPH_SUITES: Mapping[str, tuple[str | dict[str, Any], ...]] = MappingProxyType(
-    {"suite_1": (*SUITES["suite_1"], "dissensus", "spectral")}
+GRAPH_SUITES: Mapping[str, Members] = MappingProxyType(
+    {name: (*attacks, "dissensus", "spectral") for name, attacks in SUITES.items()}
 )
 """The attacks that each suite stands for on a graph, where it has further ones."""
-STANDARD = "suite_1"
+STANDARD = "suite_2"
 
 
 def suite_named(attack: object) -> str | None:

@@ -26,6 +26,7 @@ class DataAccess:
     running_stats: Tensor
     work: LocalWork
     clip_norm: float | None
+    weight_decay: float
     note_trusted: Callable[[], None]
     """Marks the trial's method as one that uses trusted data."""
 
@@ -77,11 +78,11 @@ class Meaning:
 
     def sample(self, shards: np.ndarray | None, size: int, key: Key, receiver: int | None) -> Examples:
         """Fresh examples from these nodes' shards, or from all."""
-        return self._data.examples(self._data.objective.sample(shards, size, key), receiver)
+        return self.access.examples(self.access.objective.sample(shards, size, key), receiver)
 
     def trusted(self, receiver: int | None) -> Examples:
-        examples = self._data.examples(self._data.objective.trusted(), receiver)
-        self._data.note_trusted()
+        examples = self.access.examples(self.access.objective.trusted(), receiver)
+        self.access.note_trusted()
         return examples
 
     def trusted_update(self, receiver: int) -> Tensor:
@@ -92,14 +93,14 @@ class Meaning:
 
     def leaked_update(self, receiver: int) -> Tensor:
         """The same for attackers, whose look at the trusted data does not mark the method as using it."""
-        return self._update_from(self._data.examples(self._data.objective.trusted(), receiver), receiver)
+        return self._update_from(self.access.examples(self.access.objective.trusted(), receiver), receiver)
 
     def _update_from(self, examples: Examples, receiver: int) -> Tensor:
-        change, gradients = self._data.work.on(examples, self.previous_of(receiver), self._data.clip_norm)
+        change, gradients = self.access.work.on(examples, self.previous_of(receiver), self.access.clip_norm)
         return gradients * self.scale if self.carries == "gradients" else change
 
     @property
-    def _data(self) -> DataAccess:
+    def access(self) -> DataAccess:
         if self.data is None:
             raise ValueError("This rule needs data and a model, so it runs only in a simulation.")
         return self.data

@@ -32,8 +32,10 @@ class Setup:
 
     def meaning(self, round: Round, carries: Carries, rate: float | None = None) -> Meaning:
         """What such messages mean at this point of the round. The default `rate` is the round's."""
-        running_stats, clip_norm = self.state["statistics"], self.settings.clip_norm
-        data = DataAccess(self.objective, running_stats, round.work, clip_norm, self.records.note_trusted_data)
+        settings, running_stats, note_trusted = self.settings, self.state["statistics"], self.records.note_trusted_data
+        data = DataAccess(
+            self.objective, running_stats, round.work, settings.clip_norm, settings.weight_decay, note_trusted
+        )
         rate = round.lr if rate is None else rate
-        layers, left = self.context.layers, max(1, self.settings.rounds - round.number)
+        layers, left = self.context.layers, max(1, settings.rounds - round.number)
         return Meaning(round.number, layers, carries, rate, round.previous, self.has_server, data, left)

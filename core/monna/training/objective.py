@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monna.data.batches import Batches
+from monna.data.batches import Batch, Batches
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.ops import on_device
@@ -39,6 +39,21 @@ class Objective:
 
     def gradient(self, model: Tensor, running_stats: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return self._differentiator.as_scored(model, running_stats, x, y, model.new_ones(len(y)) / len(y))
+
+    def batch(self, nodes: np.ndarray, key: Key) -> Batch:
+        """A batch of the usual size for each of the nodes, drawn with replacement from its shard as it was dealt."""
+        shards, size = self._batches.shards, self._batches.size
+        places = (key.rng().random((len(nodes), size)) * self._batches.shard_sizes[nodes, None]).astype(int)
+        examples = np.concatenate([shards[node][own] for node, own in zip(nodes, places, strict=True)])
+        x, y = (part.unflatten(0, places.shape) for part in self._pair(examples))
+        return Batch(x, y, np.full(len(nodes), size), nodes, key)
+
+    @torch.no_grad()
+    def gradients(self, models: Tensor, running_stats: Tensor, batch: Batch) -> Tensor:
+        """Each node's gradient at its row of `models`, as in training. It changes none of its arguments."""
+        gradients, own_stats = torch.empty_like(models), running_stats.mean(0).repeat(len(models), 1)
+        self._differentiator.accumulate(models.clone(), own_stats, batch, gradients)
+        return gradients
 
     def _pair(self, examples: np.ndarray) -> tuple[Tensor, Tensor]:
         index = on_device(examples, self._batches.x)

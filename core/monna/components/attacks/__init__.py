@@ -1,5 +1,16 @@
 """Attacks. Importing a module registers them."""
 
-from monna.components.attacks import aligned, ascent, backdoor, dividing, drifting, fang, forging, poisoning, sybil
+from monna.components.attacks import (
+    aligned,
+    ascent,
+    backdoor,
+    dividing,
+    drifting,
+    fang,
+    forging,
+    patient,
+    poisoning,
+    sybil,
+)
 
-__all__ = ["aligned", "ascent", "backdoor", "dividing", "drifting", "fang", "forging", "poisoning", "sybil"]
+__all__ = ["aligned", "ascent", "backdoor", "dividing", "drifting", "fang", "forging", "patient", "poisoning", "sybil"]
