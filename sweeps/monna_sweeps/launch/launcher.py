@@ -17,6 +17,7 @@ from monna_sweeps.launch.driver_process import Driver
 from monna_sweeps.launch.messages import Allocation, Job, Update
 from monna_sweeps.launch.orders import Supplies, shared_for
 from monna_sweeps.launch.progress import Progress
+from monna_sweeps.search.course import Course
 from monna_sweeps.search.standing import Standing, standing_of
 from monna_sweeps.spec import Sweep
 from monna_sweeps.store.caveats import caveats
@@ -27,9 +28,16 @@ from monna_sweeps.store.run import Run
 
 _TIDYING_SECONDS = 3.0
 
+Watch = Callable[[Course], None]
 
-def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str | None) -> Standing:
-    """Train every unfinished trial that the sweep needs, once, and return how the sweep then stands."""
+
+def train(
+    sweep: Sweep, location: Location, data_dir: Path | None, address: str | None, watch: Watch | None = None
+) -> Standing:
+    """Train every unfinished trial that the sweep needs, once, and return how the sweep then stands.
+
+    `watch` is shown the course of the search whenever a trial has ended.
+    """
     data_dir = data_dir.expanduser().resolve() if data_dir else None
     if not sweep.trials:
         raise InputError(f"{sweep.file}: every cell is skipped. The first: {sweep.cells[0].skipped}")
@@ -53,7 +61,7 @@ def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str 
         total = str(most) if least == most else f"{least} to {most}"
         say(f"{sweep.name}: {len(outcomes) - len(agenda.outstanding)} of {total} trials are done, in {location}.")
         if agenda.outstanding:
-            _Launch(sweep, experiment, agenda, supplies).run(outcomes, address)
+            _Launch(sweep, experiment, agenda, supplies, watch).run(outcomes, address)
             _say_copied(agenda)
             ledger = agenda.write_list()
         standing = standing_of(sweep, ledger.outcome)
@@ -66,8 +74,11 @@ def train(sweep: Sweep, location: Location, data_dir: Path | None, address: str 
 class _Launch:
     """The part of `train` during which Ray runs."""
 
-    def __init__(self, sweep: Sweep, experiment: Experiment, agenda: Agenda, supplies: Supplies) -> None:
+    def __init__(
+        self, sweep: Sweep, experiment: Experiment, agenda: Agenda, supplies: Supplies, watch: Watch | None
+    ) -> None:
         self._sweep, self._experiment, self._agenda, self._supplies = sweep, experiment, agenda, supplies
+        self._watch = watch
         self._interrupted: Interrupted | None = None
 
     def run(self, outcomes: list[Outcome], address: str | None) -> None:
@@ -116,6 +127,8 @@ class _Launch:
                 if update.has_ended:
                     self._agenda.ended(update.trial_id)
                     self._send_more(driver, max(slots, progress.most_running), progress)
+                    if self._watch:
+                        self._watch(self._agenda.course)
         except Interrupted:
             say("Stopping: saving the trials that are running.")
             driver.stop()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from monna_sweeps.errors import InputError
 from monna_sweeps.search.steps import beyond
 from monna_sweeps.search.validation import Validation, Worst, can_count_backdoors
-from monna_sweeps.spec import Cell, Plan
+from monna_sweeps.spec import Cell, Plan, PlannedTrial
 from monna_sweeps.spec.axes import Axes, Values
 from monna_sweeps.spec.measure import Measure
 
@@ -43,6 +43,8 @@ class Candidate:
     failed: set[str] = field(default_factory=set)
     worst: Worst = field(default_factory=Worst)
     worst_threat: Threat | None = None
+    worst_trial: PlannedTrial | None = None
+    """One of the seeds under that threat."""
     is_fresh: bool = True
 
     @property
@@ -146,7 +148,7 @@ class Contest:
 
     def _enter(self, cells: Iterable[Cell]) -> None:
         axes, entrants = self._terms.axes, dict[Values, Candidate]()
-        danger: dict[Threat, tuple[int, bool]] = defaultdict(lambda: (0, False))
+        danger: dict[Threat, tuple[int, bool, bool]] = {}
         for cell in cells:
             place = axes.place(cell)
             candidate = entrants.setdefault(place.candidate, Candidate(place.candidate))
@@ -154,8 +156,8 @@ class Contest:
             if cell.trial:
                 candidate.trials.add(cell.trial.id)
                 candidate.unmet.setdefault((place.setting, place.attack), []).append(cell)
-                danger[place.setting, place.attack] = cell.trial.f, cell.trial.component("attack") == "ascent"
-        # The order decides only the cost. Attacks that use the loss are usually the worst, and the later ones of those.
+                danger[place.setting, place.attack] = _danger(cell.trial)
+        # The order decides only the cost. Of attacks that seem equally dangerous, the later ones are usually worse.
         self._threats += [
             threat for threat in sorted(danger, key=danger.__getitem__)[::-1] if threat not in self._threats
         ]
@@ -163,13 +165,14 @@ class Contest:
         self._candidates.sort(key=lambda candidate: axes.order(axes.tuned, candidate.values))
 
     def _face(self, candidate: Candidate, threat: Threat, scores: Scores) -> None:
-        seeds = {cell.trial_id: scores[cell.trial_id] for cell in candidate.unmet.pop(threat) if cell.trial_id}
+        cells = candidate.unmet.pop(threat)
+        seeds = {cell.trial_id: scores[cell.trial_id] for cell in cells if cell.trial_id}
         candidate.failed |= {trial_id for trial_id, score in seeds.items() if score is None}
         done = [score for score in seeds.values() if score is not None]
         self._counts_backdoors &= can_count_backdoors(done)
         before, candidate.worst = candidate.worst, candidate.worst.after(done, self._terms.measure)
         if candidate.worst.rank(self._counts_backdoors) < before.rank(self._counts_backdoors):
-            candidate.worst_threat = threat
+            candidate.worst_threat, candidate.worst_trial = threat, cells[0].trial
         if candidate.worst.logged < before.logged and not candidate.is_fresh:
             # What hurts one candidate most is tried first on the others.
             self._threats.insert(0, self._threats.pop(self._threats.index(threat)))
@@ -220,3 +223,9 @@ class Contest:
                         self._widened[axis] += 1
                         self._enter(cells)
                         return
+
+
+def _danger(planned: PlannedTrial) -> tuple[int, bool, bool]:
+    """Higher for a trial that is likelier to be the worst. `swell` is patient and cheap, and `ascent` uses the loss."""
+    attack = planned.component("attack")
+    return planned.f, attack == "swell" and planned.is_built_in("attack"), attack == "ascent"

@@ -31,11 +31,11 @@ class Course:
         """The trials that it waits for. Some of them may have ended."""
         if not self._parts:
             return self._plan.trials
-        return trials_of([cell for contest in self._contests() for cell in contest.awaited()])
+        return trials_of([cell for contest in self.contests() for cell in contest.awaited()])
 
     def likely(self) -> list[PlannedTrial]:
         """For workers that would stand idle. Their scores count only once they are needed."""
-        return trials_of([cell for contest in self._contests() for cell in contest.likely()])
+        return trials_of([cell for contest in self.contests() for cell in contest.likely()])
 
     def plan(self) -> Plan:
         """With the cells that the search has added, and without the trials that it has ruled out."""
@@ -48,10 +48,15 @@ class Course:
         """The least and the most trials in all, if none fails."""
         if not self._parts:
             return len(self._plan.trials), len(self._plan.trials)
-        contests = self._contests()
+        contests = self.contests()
         asked = len({trial_id for contest in contests for trial_id in contest.asked})
         further = [each.further() for each in contests] + [each.further() for each in self._bisections()]
         return asked + sum(least for least, _ in further), asked + sum(most for _, most in further)
+
+    def contests(self) -> list[Contest]:
+        """Each choice of tuned values, as it stands."""
+        self._advance()
+        return [each for part in self._parts for each in (part.contests if isinstance(part, Bisection) else [part])]
 
     def breakdowns(self) -> list[Breakdown]:
         self._advance()
@@ -63,10 +68,6 @@ class Course:
 
     def _bisections(self) -> list[Bisection]:
         return [part for part in self._parts if isinstance(part, Bisection)]
-
-    def _contests(self) -> list[Contest]:
-        self._advance()
-        return [each for part in self._parts for each in (part.contests if isinstance(part, Bisection) else [part])]
 
 
 def _parts(plan: Plan) -> list[Contest | Bisection]:
