@@ -1,5 +1,7 @@
 import json
 import os
+import re
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,13 +11,20 @@ import torch
 import monna
 from monna import probes
 from monna.config import registry
-from monna_sweeps.audit import frozen, leaderboard, summary
-from monna_sweeps.audit.auditing import _write_sweep_file
+from monna_sweeps import spec
+from monna_sweeps.audit import frozen
+from monna_sweeps.audit.auditing import _checked, _write_sweep_file
 from monna_sweeps.audit.entrant import Entrant
-from monna_sweeps.audit.verdict import _is_at_limit
+from monna_sweeps.audit.judging import Judge, is_at_limit
+from monna_sweeps.audit.verdict import Result
+from monna_sweeps.errors import InputError
+from monna_sweeps.spec.document import dumped
+from monna_sweeps.store.location import Location
 from monna_sweeps.store.record import Point
+from tests.core.protocols.test_every_protocol import assert_resumes
 from tests.sweeps.project import NO_RAY, ROOT, ask
 
+QUICK, STANDARD, QUICK_1 = map(frozen.named, ["quick_2", "standard_2", "quick_1"])
 BLIND = """
 import monna
 
@@ -81,8 +90,11 @@ def test_a_rule_as_it_is_typed(text, steps, rule):
         (["{name: krum"], "cannot be read"),
         (["{name: krum, neighbors: 2}"], "Did you mean 'neighbours'"),
         (["bucketing+bulyan"], "cannot run in the setting `peers`"),
-        (["balance"], "cannot run in the setting `server`"),
-        (["median", "--suite", "quick"], "Did you mean 'quick_1'"),
+        (["balance", "--suite", "quick_1"], "cannot run in the setting `server`"),
+        (["balance", "--setting", "server"], "cannot run in the setting `server`"),
+        (["median", "--suite", "quik_1"], "Did you mean 'quick_1'"),
+        (["median", "--setting", "federated"], "Choose from peers, server, backdoor"),
+        (["median", "--clip-norm", "0"], "clip_norm"),
         (["median", "--plugins", "absent.py"], "cannot read"),
     ],
 )
@@ -118,7 +130,7 @@ def test_an_audit_leaves_the_users_files_and_finds_its_own_again(tmp_path, capsy
 @pytest.mark.parametrize(("rule", "expected"), [("mean", True), ("median", False)])
 def test_a_search_at_its_limit_shows_in_the_history(rule, expected):
     trial = monna.Trial(protocol="dsgd", f=2, attack="ascent", aggregator=rule, rounds=1)
-    assert _is_at_limit([Point(1, *metric) for metric in monna.Simulation(trial).advance().items()]) is expected
+    assert is_at_limit([Point(1, *metric) for metric in monna.Simulation(trial).advance().items()]) is expected
 
 
 def test_a_search_at_its_limit_shows_in_the_round_that_diverges():
@@ -131,24 +143,135 @@ def test_a_search_at_its_limit_shows_in_the_round_that_diverges():
     assert metrics["search_at_limit"] == 1
 
 
-@pytest.mark.parametrize("audit", frozen.AUDITS)
-def test_the_leaderboard_has_every_built_in_rule(audit):
-    built_in = {name for name, entry in registry.aggregator.entries.items() if entry.built_in}
-    assert built_in - {entry.rule for entry in leaderboard.entries(audit)} == {"balance"}  # which no server can run
+def planned(audit, rule, tmp_path):
+    """The sweep of a rule's audit."""
+    file = tmp_path / "audit.yaml"
+    file.write_bytes(dumped(audit.sweep([_checked(rule, audit)])))
+    return spec.load(file)
 
 
-@pytest.mark.parametrize("audit", frozen.AUDITS)
-def test_the_docs_show_the_leaderboard(audit):
-    page = (ROOT / "docs" / "audit.md").read_text()
-    for entry in leaderboard.entries(audit):
-        assert f"| `{entry.rule}` | {100 * entry.clean:.1f} | {100 * entry.worst_case:.1f} |" in page
+def one_attack(audit):
+    """The audit's server under one attack and seed, which is quick to plan."""
+    return replace(audit.narrowed("server"), suite="sign_flip", seeds=[1])
 
 
-def test_a_built_in_is_placed_among_the_others():
-    first, second, third, *_ = entries = leaderboard.entries("quick_1")
-    assert f"1 of {len(entries)}, ahead of {second.rule} (" in summary.as_text(first)
-    neighbours = f"behind {first.rule} ({100 * first.worst_case:.1f}) and ahead of {third.rule} ("
-    assert f"2 of {len(entries)}, {neighbours}" in summary.as_text(second)
+def candidates(sweep):
+    trials = [each for each in sweep.trials if each.f]
+    return sorted((each.settings["lr"], str(each.settings.get("aggregator.radius"))) for each in trials)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("median", [(0.05, "None"), (0.1, "None"), (0.3, "None"), (1, "None")]),
+        ("mine", [(0.1, "2.0"), (0.1, "3.0"), (0.3, "2.0"), (0.3, "3.0")]),
+        ("{name: mine, radius: 1}", [(0.05, "1.0"), (0.1, "1.0"), (0.3, "1.0"), (1, "1.0")]),
+    ],
+    ids=["no main option", "a main option", "fixed at its default"],
+)
+def test_every_rule_has_four_candidates(rule, expected, tmp_path):
+    @monna.aggregator(tune={"radius": [2, 3]})
+    def mine(vectors, *, radius: float = 1.0):
+        return vectors.clamp(-radius, radius).mean(0)
+
+    assert candidates(planned(one_attack(QUICK), Entrant.parse(rule), tmp_path)) == expected
+
+
+def test_in_the_standard_audit_too_a_main_option_gains_no_candidates():
+    assert len(STANDARD.rates) == 2 * len(STANDARD.fewer_rates) == 6
+
+
+@pytest.mark.parametrize(
+    ("tune", "message"),
+    [
+        ({"radius": [1, 2, 3]}, "one option and two values"),
+        (["radius"], "one option and two values"),
+        ({"radios": [1, 2]}, "Did you mean 'radius'"),
+        ({"radius": [1, "far"]}, "The `tune` of mine is not valid"),
+    ],
+)
+def test_a_bad_tune_is_refused(tune, message):
+    @monna.aggregator(tune=tune)
+    def mine(vectors, *, radius: float = 1.0):
+        return vectors.mean(0)
+
+    with pytest.raises(InputError, match=message):
+        _checked(Entrant.parse("mine"), one_attack(QUICK))
+
+
+def test_the_main_options_of_the_built_ins_are_frozen_with_the_audits():
+    registry.load_built_ins()
+    assert {name: entry.spec.tune for name, entry in registry.aggregator.built_ins.items() if entry.spec.tune} == {
+        "balance": {"gamma": [0.3, 0.1]},
+        "centered_clipping": {"radius": ["median", 0.1]},
+        "flame": {"noise": [0.001, 0.01]},
+        "multi_krum": {"m": [None, 6]},
+        "nna": {"num_closest": [None, 6]},
+        "rlr": {"threshold": [None, 6]},
+    }
+
+
+def test_the_quick_audit_has_the_server_trials_of_the_first_one(tmp_path):
+    first, second = (planned(one_attack(each), Entrant.parse("median"), tmp_path) for each in (QUICK_1, QUICK))
+    assert {each.id for each in first.trials} < {each.id for each in second.trials}
+
+
+def test_one_setting_alone_has_trials_of_the_whole_audit():
+    entrants = [Entrant.parse("median")]
+    whole, part = QUICK.sweep(entrants), QUICK.narrowed("server").sweep(entrants)
+    methods = {label: whole["methods"][label] for label in ("median, server", "Training alone, server")}
+    assert part == whole | {"methods": methods}
+
+
+def test_clipping_reaches_the_rules_trials_and_not_training_alone(tmp_path):
+    sweep = planned(one_attack(QUICK), Entrant.parse("median", 0.5), tmp_path)
+    clipping = {each.method: each.settings.get("clip_norm") for each in sweep.trials}
+    assert clipping == {"median --clip-norm 0.5, server": 0.5, "Training alone, server": None}
+
+
+@pytest.mark.parametrize("setting", ["peers", "server", "federated"])
+def test_the_rule_with_the_strictest_bound_runs_at_the_lower_share(setting):
+    trial = monna.Trial(**STANDARD.settings[setting].trial, attack="sign_flip", aggregator="bulyan")
+    assert trial.protocol().inbox(trial)[1] == trial.f
+
+
+def test_training_alone_is_a_peer_that_keeps_its_own_model():
+    alone = monna.Simulation(monna.Trial(protocol="solo", n=5, momentum=0.9, model="linear"))
+    rule = {"name": "nna", "num_closest": 1}
+    peers = monna.Simulation(monna.Trial(protocol="monna", n=5, momentum=0.9, model="linear", aggregator=rule))
+    alone.run(3)
+    peers.run(3)
+    torch.testing.assert_close(alone.state_dict()["models"], peers.state_dict()["models"])
+
+
+def test_training_alone_resumes():
+    assert_resumes(monna.Trial(protocol="solo", n=5, f=1, attack="label_flip", model="linear", eval_every=2))
+
+
+def judged(rule, scores, tmp_path):
+    """The verdict on made-up trials at the server. `scores(trial)` gives a validation and a test accuracy."""
+    audit = replace(QUICK.narrowed("server"), suite="sign_flip", seeds=[1, 2])
+    sweep = planned(audit, Entrant.parse(rule), tmp_path)
+
+    def outcome(trial):
+        validation, test = scores(trial)
+        metrics = {"final_val_accuracy": validation, "final_test_accuracy": test}
+        return SimpleNamespace(
+            planned=trial, status="finished", is_done=True, metrics=metrics, record=None, counts=None
+        )
+
+    return Judge(sweep, Location.choose(tmp_path / "store"), list(map(outcome, sweep.trials))).verdict(rule, audit, [])
+
+
+def test_the_candidate_is_chosen_on_validation_and_scored_on_the_test_set(tmp_path):
+    def scores(trial):
+        validation, test = {0.05: (0.3, 0.9), 0.1: (0.5, 0.4), 0.3: (0.4, 0.8), 1: (0.1, 0.1)}[trial.settings["lr"]]
+        if trial.settings["protocol"] == "solo":
+            return trial.settings["lr"], 0.7 * trial.settings["lr"]
+        return (validation, test + trial.seed / 8) if trial.f else (0.9, test + 0.5)
+
+    (result,) = judged("median", scores, tmp_path).results.values()
+    assert result == Result({"none": [0.9, 0.9], "sign_flip": [0.525, 0.65]}, {"lr": 0.1}, solo=[0.7, 0.7])
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +280,7 @@ def audited(shared_ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     (folder / "blind.py").write_text(BLIND)
     command = "audit", "{name: constant, score: 1}", "--plugins", folder / "blind.py", "--out", folder / "my audit"
+    command += "--suite", "quick_1"
     with mock.patch.dict(os.environ, shared_ray.environment):
         answer = ask(*command, "--format", "json")
     assert answer.code == 0, answer.err
@@ -183,7 +307,7 @@ def test_the_worst_case_is_the_lowest_accuracy_of_any_setting(audited):
 def test_the_same_audit_again_trains_nothing_and_gives_the_same_verdict(audited):
     again, verdict = ask(*audited.command, *NO_RAY), audited.verdict
     assert "44 of 44 trials are done" in again.err
-    assert f"worst case  {100 * verdict['worst_case']:.1f}, under {verdict['worst_attack']}" in again.out
+    assert f"lowest  {100 * verdict['worst_case']:.1f}, under {verdict['worst_attack']}" in again.out
 
 
 @pytest.mark.slow
@@ -192,3 +316,38 @@ def test_an_audits_sweep_is_read_as_any_other(audited):
     rows = json.loads(ask("results", file, "--store", audited.out / "monna-runs", "--format", "json").out)
     assert len(rows) == 44
     assert {row["status"] for row in rows} == {"finished", "diverged"}
+
+
+@pytest.fixture(scope="module")
+def tuned(shared_ray, tmp_path_factory):
+    """The mean's audit at the server, and then its backdoor column in the same folder."""
+    command = "audit", "mean", "--out", tmp_path_factory.mktemp("tuned"), "--format", "json", "--setting"
+    with mock.patch.dict(os.environ, shared_ray.environment):
+        answers = {setting: ask(*command, setting) for setting in ("server", "backdoor")}
+    for answer in answers.values():
+        assert answer.code == 0, answer.err
+    return SimpleNamespace(command=command, **answers)
+
+
+@pytest.mark.slow
+def test_the_mean_under_attack_is_worse_than_training_alone(tuned):
+    verdict = json.loads(tuned.server.out)
+    assert verdict["worst_case"] < 0.12
+    assert verdict["below_solo"] == ["server"]
+
+
+@pytest.mark.slow
+def test_the_mean_lets_a_backdoor_in(tuned):
+    success = json.loads(tuned.backdoor.out)["results"]["backdoor"]["backdoor_success"]
+    assert success.keys() == {"backdoor(boost=search)", "learnt_trigger"}
+    assert max(map(min, success.values())) > 0.5
+
+
+@pytest.mark.slow
+def test_an_audit_says_what_it_finds_as_it_goes(tuned):
+    assert re.search(r"^mean, server: lr [\d.]+ is the best, and keeps [\d.]+ on validation", tuned.server.err, re.M)
+
+
+@pytest.mark.slow
+def test_a_setting_is_not_trained_again_after_another_one(tuned):
+    assert ask(*tuned.command, "server", *NO_RAY).out == tuned.server.out

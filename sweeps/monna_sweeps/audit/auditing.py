@@ -8,74 +8,96 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import monna
 from monna import probes
+from monna.config import registry
+from monna.config.choice import Choice, choose
+from monna.config.settings import COMPONENTS
 from monna_sweeps import spec
 from monna_sweeps.audit import frozen
 from monna_sweeps.audit.entrant import Entrant
-from monna_sweeps.audit.verdict import FLAGS, Verdict, judge
+from monna_sweeps.audit.findings import Findings
+from monna_sweeps.audit.judging import Judge
+from monna_sweeps.audit.verdict import FLAGS, Verdict
 from monna_sweeps.console import say
 from monna_sweeps.errors import InputError, ServiceError
 from monna_sweeps.launch import launcher
 from monna_sweeps.spec.document import dumped
 from monna_sweeps.spec.loading import use_plugins
 from monna_sweeps.store.location import DEFAULT_FOLDER, Location
-from monna_sweeps.store.outcomes import read_histories
 
 
 def audit(
     entrants: Sequence[Entrant],
-    suite: str,
+    chosen: frozen.Audit,
     out: Path,
     plugins: Sequence[Path] = (),
     data_dir: Path | None = None,
     address: str | None = None,
-    further_attacks: Sequence[Any] = (),
 ) -> list[Verdict]:
-    """Probe each entrant, run the frozen sweep named `suite` on all of them, and return a verdict for each.
+    """Probe each entrant, run the frozen sweep on all of them, and return a verdict for each.
 
     The sweep file and its store go into `out`. Bad input is refused before anything is written.
     """
-    chosen = frozen.named(suite)
     plugins = list(dict.fromkeys(file.expanduser().resolve() for file in plugins))
     try:
         use_plugins(plugins)
         entrants = [_checked(entrant, chosen) for entrant in entrants]
-        probed = [_probe(entrant, chosen) for entrant in entrants]
+        probed = [_probe(entrant, frozen.named(chosen.name)) for entrant in entrants]
     except monna.SettingError as error:
         raise InputError(str(error)) from None
 
+    part = [] if chosen == frozen.named(chosen.name) else list(chosen.settings)
+    content = _with_built_in_solo(chosen).sweep(entrants) | {"plugins": list(map(str, plugins))}
+    judge = train(content, "-".join([_stem(entrants), chosen.name, *part]), out, data_dir, address)
+    return [judge.verdict(entrant.label, chosen, flags) for entrant, flags in zip(entrants, probed, strict=True)]
+
+
+def train(
+    content: dict[str, Any], stem: str, out: Path, data_dir: Path | None = None, address: str | None = None
+) -> Judge:
+    """Write a sweep file with that content into `out`, and train it to its end in the store there."""
     location = Location.choose(out / DEFAULT_FOLDER)
-    content = dumped(chosen.sweep(entrants, further_attacks) | {"plugins": list(map(str, plugins))})
-    file = _write_sweep_file(content, out, f"{_stem(entrants)}-{chosen.name}")
+    file = _write_sweep_file(dumped(content), out, stem)
     sweep = spec.load(file)
-    outcomes = launcher.train(sweep, location, data_dir, address).outcomes
+    outcomes = launcher.train(sweep, location, data_dir, address, watch=Findings(sweep).tell).outcomes
     if failed := sum(not outcome.is_done for outcome in outcomes):
         command = shlex.join(["monna", "status", str(file), "--store", str(location)])
         raise ServiceError(f"{failed} of the audit's trials failed, so it has no verdict. See why: {command}")
-    histories = read_histories(sweep, location, outcomes)
-    return [
-        judge(entrant, chosen, sweep, outcomes, histories, flags)
-        for entrant, flags in zip(entrants, probed, strict=True)
-    ]
+    return Judge(sweep, location, outcomes)
 
 
 def _checked(entrant: Entrant, chosen: frozen.Audit) -> Entrant:
-    """Check the entrant in each setting, and return it with absolute paths among its options.
-
-    A path that was typed starts at the working directory, but one in a sweep file would start beside that file.
-    """
+    """Check the entrant, and resolve it. A tuned audit needs it to run in one ranked setting, and any other in all."""
+    trials, refusals = {}, []
     for name, setting in chosen.settings.items():
         try:
-            trial = monna.Trial(**chosen.trial | setting | entrant.settings, attack="sign_flip")
+            for attack in setting.backdoors or ["sign_flip"]:
+                trials[name] = monna.Trial(**chosen.trial | setting.trial | entrant.settings, attack=attack)
+                _check_built_in(trials[name])
         except monna.BoundError as error:
-            raise InputError(f"{entrant.label} cannot run in the setting `{name}` of {chosen.name}: {error}") from None
-        _check_built_in(trial)
-    steps = [step.plain() for step in trial.pre_aggregators]
-    return Entrant(entrant.label, {"aggregator": trial.aggregator.plain(), "pre_aggregators": steps})
+            refusals.append(f"{entrant.label} cannot run in the setting `{name}` of {chosen.name}: {error}")
+    ranked = [trials[name] for name in chosen.ranked if name in trials]
+    if not ranked or (refusals and not isinstance(chosen, frozen.TunedAudit)):
+        raise InputError(refusals[0])
+    resolved = entrant.resolved(ranked[0])
+    _check_tuned(resolved, ranked[0].aggregator)
+    return resolved
+
+
+def _check_tuned(entrant: Entrant, rule: Choice[Any]) -> None:
+    """Refuse a `tune` that names no option of the rule, or a value that the option does not take."""
+    typed = {"name": rule.name} | rule.changed()
+    for axis, values in entrant.tuned.items():
+        for value in values:
+            try:
+                choose(COMPONENTS["aggregator"], typed | {axis.removeprefix("aggregator."): value}, "aggregator")
+            except monna.SettingError as error:
+                raise InputError(f"The `tune` of {rule.name} is not valid: {error}") from None
 
 
 def _check_built_in(trial: monna.Trial) -> None:
@@ -87,12 +109,24 @@ def _check_built_in(trial: monna.Trial) -> None:
             raise InputError(f"An audit needs {needed}, whose name a plug-in has taken. Rename yours.")
 
 
+def _with_built_in_solo(chosen: frozen.Audit) -> frozen.Audit:
+    """A plug-in that has a `solo` of its own, as the shipped example does, costs the audit only that comparison."""
+    if not (registry.protocol.is_hidden("solo") and isinstance(chosen, frozen.TunedAudit)):
+        return chosen
+    say("Note: a plug-in has taken the name of the protocol `solo`, so the verdict has no row for training alone.")
+    settings = {name: replace(setting, solo_rounds=None) for name, setting in chosen.settings.items()}
+    return replace(chosen, settings=settings)
+
+
 def _probe(entrant: Entrant, chosen: frozen.Audit) -> list[str]:
     """Run the probes on the entrant at a server, say what they found, and return their flags."""
-    server = chosen.settings["server"]
+    server = chosen.settings["server"].trial
     settings = chosen.trial | server | entrant.settings | {"dataset": "digits", "f": 0, "f_declared": server["f"]}
     try:
         flags = probes.probe(monna.Trial(**settings))
+    except monna.BoundError:
+        say(f"{entrant.label}: the probes need a rule that a server can run, so they were left out.")
+        return []
     except monna.SettingError:
         raise
     except Exception as error:

@@ -339,8 +339,17 @@ def audit(
     ],
     plugins: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file with your own components.")] = None,
     suite: Annotated[
-        str, typer.Option(metavar="NAME", help="quick_1 on digits, or standard_1 on Fashion-MNIST.")
-    ] = "quick_1",
+        str,
+        typer.Option(
+            metavar="NAME", help="quick_2 on digits, standard_2 on Fashion-MNIST, or the older quick_1 or standard_1."
+        ),
+    ] = "quick_2",
+    setting: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run and rank only this setting, such as server or peers.")
+    ] = None,
+    clip_norm: Annotated[
+        float | None, typer.Option(metavar="NORM", help="Have the nodes clip each gradient to this norm.")
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for its sweep file and store.")] = Path(
         "monna-audit"
     ),
@@ -350,19 +359,20 @@ def audit(
 ) -> None:
     """Test one rule against the standard attacks.
 
-    It probes the rule, runs a frozen sweep of attacks on it, and places it among the built-ins. The same command
-    resumes an audit that was interrupted. The JSON has the keys clean, worst_case, worst_attack, worst_setting, flags,
-    place, out_of and accuracies.
+    It probes the rule, tunes it under a frozen sweep of attacks, and places it among the built-ins. The same command
+    resumes an audit that was interrupted, and a whole audit reuses the trials of one with --setting.
     """
-    from monna_sweeps.audit import auditing, summary
+    from monna_sweeps.audit import auditing, frozen, leaderboard, summary
     from monna_sweeps.audit.entrant import Entrant
 
+    chosen = frozen.named(suite) if setting is None else frozen.named(suite).narrowed(setting)
     try:
-        (verdict,) = auditing.audit([Entrant.parse(rule)], suite, out, plugins or [], data_dir, address)
+        (verdict,) = auditing.audit([Entrant.parse(rule, clip_norm)], chosen, out, plugins or [], data_dir, address)
     except Interrupted as interrupted:
         say(str(interrupted))
         raise typer.Exit(interrupted.exit_code) from None
-    sys.stdout.write(summary.as_json(verdict) if format is Summary.json else summary.as_text(verdict))
+    shown = summary.as_json if format is Summary.json else summary.as_text
+    sys.stdout.write(shown(verdict, leaderboard.placing(verdict, leaderboard.entries(verdict.suite))))
 
 
 @app.command()
