@@ -47,6 +47,7 @@ class Facts:
             attackers=trial.attackers,
             seed=trial.seed,
             rounds=trial.rounds,
+            fitted_to_length=_fitted_to_length(trial),
             eval_every=trial.eval_every,
             validation=trial.validation,
             measure=Measure(task.score, bool(task.lower_is_better)),
@@ -98,7 +99,10 @@ def _not_hidden(attacks: tuple[str | dict[str, Any], ...]) -> list[str | dict[st
 
 def _amounts_to(trial: monna.Trial, attack: Choice) -> bool:
     """Also where the trial spells it another way that gives the same result."""
-    if attack.entry is not trial.attack.entry:
-        return False
-    options, equivalent = dict(trial.attack.options), attack.spec.equivalent
-    return attack.options in (options, options | dict(equivalent(trial, **options) if equivalent else {}))
+    return attack.entry is trial.attack.entry and attack.as_in(trial).options == trial.attack.as_in(trial).options
+
+
+def _fitted_to_length(trial: monna.Trial) -> str | None:
+    if not trial.depends_on_length:
+        return None
+    return trial.attack.name if trial.attack.spec.knows_length else "privacy.epsilon"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +50,11 @@ def _name(planned: PlannedTrial, keys: list[str]) -> str:
 def _scope(planned: PlannedTrial, key: str) -> tuple[Any, ...]:
     """An option is shown only where it tells apart two uses of one component."""
     return planned.method, key, planned.settings.get(key.rpartition(".")[0])
+
+
+def listed(parts: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = list(parts) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def spelt(value: Any) -> str:

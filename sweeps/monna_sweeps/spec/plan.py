@@ -47,6 +47,8 @@ class PlannedTrial:
     """How many Byzantine nodes send anything."""
     seed: int
     rounds: int
+    fitted_to_length: str | None
+    """The attack or the setting for which another `rounds` makes another trial, if it has one."""
     eval_every: int
     validation: float
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from monna_sweeps.spec.naming import listed
 from monna_sweeps.store.outcomes import Outcome
 
 _MOST_NAMES = 3
@@ -25,7 +26,18 @@ def caveats(outcomes: list[Outcome]) -> list[str]:
             f"Pending again: {_counted(_those(outcomes, name))}, trained before the correction `{name}`, which "
             "CHANGELOG.md explains. `monna run` trains them anew, and their old runs stay in the store."
         )
-    return warnings
+    return warnings + starting_anew(outcomes)
+
+
+def starting_anew(outcomes: list[Outcome]) -> list[str]:
+    """Say which trials cannot continue from their checkpoints after a change of `rounds`, if there are any."""
+    causes = dict.fromkeys(f"`{outcome.planned.fitted_to_length}`" for outcome in outcomes if outcome.starts_anew)
+    if not causes:
+        return []
+    return [
+        f"`rounds` has changed, so the trials with {listed(causes, 'or')} start again from round 0, because each of "
+        "their rounds depends on the length of the run; their old runs stay in the store."
+    ]
 
 
 def _those(outcomes: list[Outcome], correction: str) -> list[Outcome]:

@@ -13,6 +13,8 @@ from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome, outcome_of
 from monna_sweeps.store.record import CODE_ID, TRIAL_ID, Record
 
+_Params = frozenset[tuple[str, str]]
+
 
 class Ledger:
     """The runs of an experiment, as the trials of one plan see them."""
@@ -22,6 +24,7 @@ class Ledger:
         self.runs: dict[str, Record] = {}
         """By run id."""
         self._tagged: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._lengths: dict[_Params, set[str]] = defaultdict(set)
         self._enter(experiment.trial_runs() if experiment else [])
 
     @classmethod
@@ -50,7 +53,9 @@ class Ledger:
     def outcome(self, planned: PlannedTrial) -> Outcome:
         """Of its current run: the one that has its result, or else the one that got furthest."""
         candidates = [self._outcome_in(planned, stored) for stored in self.runs_of(planned)]
-        return max(candidates, key=_precedence, default=outcome_of(planned, None))
+        if not candidates:
+            return Outcome(planned, "pending", starts_anew=self._ran_at_another_length(planned))
+        return max(candidates, key=_precedence)
 
     def refresh(self, trial_id: str) -> None:
         if self._experiment:
@@ -59,8 +64,19 @@ class Ledger:
     def _enter(self, records: list[Record]) -> None:
         for stored in records:
             self.runs[stored.run_id] = stored
+            if stored.round and "rounds" in stored.tags:
+                self._lengths[frozenset(stored.params.items())].add(stored.tags["rounds"])
             for tag in {TRIAL_ID, CODE_ID} & stored.tags.keys():
                 self._tagged[tag, stored.tags[tag]].add(stored.run_id)
+
+    def _ran_at_another_length(self, planned: PlannedTrial) -> bool:
+        """A run's params are its settings as text, without `rounds`."""
+        if not planned.fitted_to_length:
+            return False
+        params = frozenset((key, str(value)) for key, value in planned.settings.items() if key != "rounds")
+        lengths = self._lengths[params]
+        # A run at today's length is of another version of a plug-in or a file, and that edit is then the reason.
+        return bool(lengths) and str(planned.rounds) not in lengths
 
     def _outcome_in(self, planned: PlannedTrial, stored: Record) -> Outcome:
         """A run that once ended at today's `rounds`, and has gone further since, is as it was then."""

@@ -26,6 +26,8 @@ class Outcome:
     record: Record | None = None
     predates: tuple[str, ...] = ()
     """The corrections of the simulator for which its stored run does not count, so that it is pending."""
+    starts_anew: bool = False
+    """Whether it has no run because `rounds` has changed, and that at the earlier `rounds` is another trial's."""
 
     @property
     def is_done(self) -> bool:
