@@ -50,7 +50,7 @@ def test_trials_that_were_never_attacked_are_named_everywhere(resumed, report):
 
 def test_a_grid_without_the_standard_suite_is_warned_of_on_the_page_too(resumed, report):
     for said in (report.err, (resumed.folder / "report" / "report.html").read_text()):
-        assert "The grid lacks 9 of the 10 attacks of suite_1" in said
+        assert "attacks of suite_2, so these results may be far too good" in said
 
 
 def test_the_table_notes_who_was_spared_and_who_used_trusted_data(resumed, report):

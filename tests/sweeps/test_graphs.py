@@ -6,7 +6,6 @@ import monna
 from monna_sweeps import spec
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis import graphs
-from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.figures import against_f
 from monna_sweeps.reporting.figures import graphs as graph_figures
 from monna_sweeps.reporting.tables import headline
@@ -91,15 +90,10 @@ def test_the_suite_has_two_more_attacks_for_the_methods_on_a_graph(project):
 
 def test_a_method_without_a_graph_is_not_said_to_lack_them(tmp_path):
     comparison = compared(tmp_path, MIXED, lambda _: 0.5)
-    assert comparison.warnings + lack_of_suite(spec.load(tmp_path / "sweep.yaml")) == []
+    assert comparison.warnings == []
     table = headline.table(comparison)
     assert [str(row[table.header.index("spectral")]) == "50.0" for row in table.rows] == [False, True]
-    assert str(table.rows[0][table.header.index("worst case")]) == "50.0"
-
-
-def test_a_sweep_on_a_graph_is_held_to_the_longer_suite(project):
-    project.write(WORLDS)
-    assert "lacks 11 of the 12 attacks" in lack_of_suite(spec.load(project.file))[0]
+    assert str(table.rows[0][table.header.index("lowest")]) == "50.0"
 
 
 @pytest.mark.parametrize("other", ["trial.protocol.b=8", "trial.f_declared=0", "trial.protocol.dropout=0.5"])

@@ -79,19 +79,19 @@ class TestWhereLowerIsBetter:
     def test_run_closes_with_the_error(self, regression):
         assert regression.ask("run", *NO_RAY).out.lower().startswith("final test rmse:")
 
-    def test_the_worst_case_is_the_highest_error(self, regression):
+    def test_the_most_harmful_attack_has_the_highest_error(self, regression):
         assert "the highest mean over 2 attacks. It is a lower bound" in regression.reported.out
         median, *_ = read_csv(table_of(regression, "test_rmse.csv"))
-        assert median["worst attack"] == "sign_flip(scale=1000000)"
-        assert 0.09 < float(median["none"]) < float(median["worst case"]) < 0.2
+        assert median["highest under"] == "sign_flip(scale=1000000)"
+        assert 0.09 < float(median["none"]) < float(median["highest"]) < 0.2
 
     def test_the_rate_with_the_lowest_error_is_chosen(self, regression):
         assert read_csv(table_of(regression, "test_rmse.csv"))[0]["lr"] == "0.1"
 
     def test_a_diverged_trial_has_an_infinite_error(self, regression):
         _, mean, *_ = read_csv(table_of(regression, "test_rmse.csv"))
-        assert float(mean["worst case"]) == math.inf
-        assert mean["worst case note"] == "1 diverged"
+        assert float(mean["highest"]) == math.inf
+        assert mean["highest note"] == "1 diverged"
 
     def test_the_lowest_error_is_bold(self, regression):
         assert "| **0.1" in table_of(regression, "test_rmse.md").read_text().splitlines()[2]
@@ -122,7 +122,7 @@ def test_the_csv_example_goes_to_a_report(project):
     assert "0 is 'readmitted'" in project.ask("run", *NO_RAY).err
     assert project.ask("report", "--out", project.folder / "report").code == 0
     mean, robust = read_csv(project.folder / "report" / "tables" / "accuracy.csv")
-    assert float(mean["worst case"]) < 0.55 < 0.65 < float(robust["worst case"])
+    assert float(mean["lowest"]) < 0.55 < 0.65 < float(robust["lowest"])
 
 
 @pytest.mark.slow

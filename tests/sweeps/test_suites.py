@@ -5,9 +5,7 @@ import pytest
 import monna
 from monna_sweeps import spec
 from monna_sweeps.errors import InputError
-from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from tests.sweeps.project import ask
-from tests.sweeps.report.made_up import compared
 
 SHARED = "n: 7, f: 2, rounds: 2, model: linear"
 IDS = [
@@ -71,25 +69,6 @@ def test_the_list_shows_the_suite():
     assert "suite_1: sign_flip, nan, fang(against=krum)" in ask("list").out
 
 
-def lack(project, text):
-    project.write(text)
-    return " ".join(lack_of_suite(spec.load(project.file)))
-
-
-def test_a_grid_with_the_suite_lacks_nothing(project):
-    assert lack(project, f"trial: {{{SHARED}}}\ngrid: {{attack: [suite_1, mimic]}}") == ""
-
-
-def test_an_attack_that_amounts_to_one_of_the_suite_counts_as_it(project):
-    # Under a rule that draws nothing, foe's default aim is the suite's.
-    assert "lacks 8 of the 10" in lack(project, f"trial: {{{SHARED}}}\ngrid: {{attack: [foe, sign_flip, mimic]}}")
-
-
-def test_a_worst_case_says_what_it_rests_on(tmp_path):
-    comparison = compared(tmp_path, f"trial: {{{SHARED}}}\ngrid: {{attack: [suite_1, mimic]}}", lambda _: 0.5)
-    assert "over 11 attacks. It is an upper bound" in comparison.worst_case_meaning
-
-
 @pytest.fixture
 def own_ascent(project):
     """A sweep whose plug-in has taken the name of one of the suite's attacks."""
@@ -104,7 +83,7 @@ def test_a_plug_in_keeps_the_name_of_a_built_in(own_ascent):
 
 
 def test_it_does_not_count_as_the_suites_attack(own_ascent):
-    assert "lacks 10 of the 10" in lack_of_suite(own_ascent)[0]
+    assert own_ascent.trials[0].suite_attacks == []
 
 
 def test_the_suite_is_refused_beside_it(own_ascent):

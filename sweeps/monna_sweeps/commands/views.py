@@ -11,6 +11,7 @@ from monna.config import choice, registry
 from monna.config.suites import GRAPH_SUITES, SUITES
 from monna_sweeps.errors import InputError
 from monna_sweeps.reporting.analysis.comparison import compare
+from monna_sweeps.reporting.analysis.coverage import lack_of_suite
 from monna_sweeps.reporting.tables import formats, headline, searches
 from monna_sweeps.reporting.tables.rows import as_table
 from monna_sweeps.search.bisection import ASSUMPTION
@@ -84,6 +85,8 @@ def closing_table(standing: Standing) -> str:
     text = ""
     if len(table.rows) <= _LONGEST_CLOSING_TABLE:
         text += f"Final test {comparison.measure.word}:\n{formats.as_text(table)}"
+        if len(comparison.attacks) > 1:
+            text += "".join(f"{sentence}\n" for sentence in lack_of_suite(standing.plan, comparison))
     if breakdown := searches.breakdown(comparison, standing.breakdowns):
         text += f"\n{formats.as_text(breakdown)}{ASSUMPTION}\n"
     return text

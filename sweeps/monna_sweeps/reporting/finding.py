@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from monna_sweeps.reporting.analysis.backdoors import backdoored, highest_success, net_formula
 from monna_sweeps.reporting.analysis.classes import are_uneven, majority_share, worst_balanced_accuracy
@@ -13,6 +13,7 @@ from monna_sweeps.reporting.tables.layout import blocks_of
 from monna_sweeps.reporting.tables.ranking import Flaw, Ranking, by_worst_case
 from monna_sweeps.search.bisection import Breakdown
 from monna_sweeps.spec.axes import ABSENT, described
+from monna_sweeps.spec.naming import listed
 
 _NO_WINNER: dict[Flaw | None, str] = {
     None: "the best methods tie",
@@ -60,7 +61,7 @@ def _one_setting(comparison: Comparison, ranking: Ranking) -> list[str]:
     if ranking.flaw:
         return [f"{no_winner}: {_NO_WINNER[ranking.flaw]}.", f"The best {quantity} is {number}, for {name}.", diverged]
     if not ranking.winner:
-        tied = _listed(_method_name(comparison, [row]) for row in ranking.leaders)
+        tied = listed(_method_name(comparison, [row]) for row in ranking.leaders)
         return [f"{opening}{tied} tie for the best {quantity}, at {number}.", diverged]
     lead = f"{opening}{name} has the best {quantity}: {number}"
     if ranking.scores[1].is_lost:
@@ -87,12 +88,12 @@ def _many_settings(comparison: Comparison, rankings: list[Ranking]) -> list[str]
         if ranking.winner:
             wins[ranking.winner.method].append(ranking.winner)
     draws = Counter(ranking.flaw for ranking in rankings if not ranking.winner)
-    reasons = _listed(f"in {count} {_NO_WINNER[flaw]}" for flaw, count in draws.items())
+    reasons = listed(f"in {count} {_NO_WINNER[flaw]}" for flaw, count in draws.items())
     diverged = "" if draws["diverged"] == len(rankings) else _diverged_in_settings(rankings)
     if not wins:
         return [f"No method wins in any of the {len(rankings)} settings: {reasons}.", diverged]
     first, *others = sorted(wins.values(), key=len, reverse=True)
-    quantity = f"worst-case {_score_name(comparison)}" if len(comparison.attacks) > 1 else _score_name(comparison)
+    quantity = comparison.wording.quantity(_score_name(comparison))
     counts = [f"{len(first)} of the {len(rankings)} settings"]
     counts += [f"{_method_name(comparison, rows)} in {len(rows)}" for rows in others]
     return [
@@ -121,8 +122,8 @@ def _diverged_in_settings(rankings: list[Ranking]) -> str:
         for row, score in zip(ranking.rows, ranking.scores, strict=True)
         if score.is_lost
     )
-    listed = _listed(f"{method} diverged in {count}" for method, count in counts.items())
-    return f"{listed} of the {len(rankings)} settings." if counts else ""
+    diverged = listed(f"{method} diverged in {count}" for method, count in counts.items())
+    return f"{diverged} of the {len(rankings)} settings." if counts else ""
 
 
 def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
@@ -141,7 +142,7 @@ def _largest_fs(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> str:
     if backdoored(comparison) and all(row.selection.counts_backdoors for row in comparison.rows):
         word = f"net {word}"
     return (
-        f"The largest f at which the worst-case {word} stays within {margin} of that at f = 0 is "
+        f"The largest f at which the {comparison.wording.quantity(word)} stays within {margin} of that at f = 0 is "
         f"{', '.join(parts)}. This assumes that harm grows with f."
     )
 
@@ -157,8 +158,8 @@ def _span(comparison: Comparison, rows: list[Row], opening: str) -> str:
 
     def end(row: Row) -> str:
         notes = [row.method, described(comparison.axes.settings, row.setting), _chosen_values(comparison, [row])]
-        if _threat(row) != _threat(fullest):
-            notes.append(_threat(row))
+        if _threat(comparison, row) != _threat(comparison, fullest):
+            notes.append(_threat(comparison, row))
         return f"{_printed_worst_case(comparison, row)} ({', '.join(filter(None, notes))})"
 
     reach = f"ranges from {end(ranked[0])} to {end(ranked[-1])}" if len(ranked) > 1 else f"is {end(ranked[0])}"
@@ -185,7 +186,7 @@ def _diverged(comparison: Comparison, rows: list[Row]) -> str:
         if score.diverged < score.seeds:
             words.append(f"in {score.diverged} of {score.seeds} seeds")
         parts.append(" ".join(words))
-    return f"{_listed(parts)}." if parts else ""
+    return f"{listed(parts)}." if parts else ""
 
 
 def _backdoor(comparison: Comparison, rows: list[Row]) -> str:
@@ -221,7 +222,7 @@ def _majority(comparison: Comparison, best: list[Row]) -> str:
     balanced = [score.mean for score in scores if score.mean is not None and not score.is_lost]
     if not balanced:
         return f"{told}."
-    methods = _listed(dict.fromkeys(row.method for row in best))
+    methods = listed(dict.fromkeys(row.method for row in best))
     return f"{told}, and the balanced accuracy of {methods} is {_percents(balanced)}."
 
 
@@ -235,15 +236,15 @@ def _score_name(comparison: Comparison) -> str:
 
 
 def _quantity(comparison: Comparison, row: Row) -> str:
-    return f"{_score_name(comparison)} {_threat(row)}"
+    return f"{_score_name(comparison)} {_threat(comparison, row)}"
 
 
-def _threat(row: Row) -> str:
+def _threat(comparison: Comparison, row: Row) -> str:
     """Say which attacks the row's worst case is over."""
     met, planned = row.met, row.planned
     if not row.trials.is_attacked:
         return "with no attack"
-    threat = f"under the worst of {len(met)} attacks" if len(met) > 1 else f"under {met[0]}"
+    threat = f"under the {comparison.wording.of_attack} of {len(met)} attacks" if len(met) > 1 else f"under {met[0]}"
     return threat if met == planned else f"{threat}, of {len(planned)} planned"
 
 
@@ -265,8 +266,3 @@ def _chosen_values(comparison: Comparison, rows: list[Row]) -> str:
         if values:
             parts.append(f"{axis} = {' or '.join(value for value in axes.values(axis) if value in values)}")
     return ", ".join(parts)
-
-
-def _listed(parts: Iterable[str]) -> str:
-    *others, last = list(parts) or [""]
-    return f"{', '.join(others)} and {last}" if others else last

@@ -54,7 +54,7 @@ def write(standings: Sequence[Standing], location: Location, out: Path, tune: Se
     tables = _tables(whole, comparison, histories, widened)
     all_curves = curves.gather(comparison, histories)
     gallery = draw_all(comparison, all_curves, tables.get("recall"), experiments.artifact)
-    warnings = comparison.warnings + lack_of_suite(whole.plan) + gallery.warnings
+    warnings = comparison.warnings + lack_of_suite(whole.plan, comparison) + gallery.warnings
     warnings += _lacking_letters(tables.values(), gallery)
 
     files = {}
@@ -130,9 +130,9 @@ def _tables(whole: Standing, comparison: Comparison, histories: Histories, widen
 def _summary(comparison: Comparison, tables: dict[str, Table]) -> str:
     summary = formats.as_text(tables[comparison.measure.table])
     if len(comparison.attacks) > 1:
-        summary += f"{comparison.worst_case_meaning}\n"
+        summary += f"{comparison.wording.meaning}\n"
     if "backdoor" in tables:
-        summary += f"Under a backdoor the worst case is {net_formula(comparison.measure)}.\n"
+        summary += f'Under a backdoor, "{comparison.wording.score_column}" is {net_formula(comparison.measure)}.\n'
         summary += f"\n{formats.as_text(tables['backdoor'])}"
     if "breakdown" in tables:
         summary += f"\n{formats.as_text(tables['breakdown'])}{ASSUMPTION}\n"

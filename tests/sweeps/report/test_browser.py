@@ -79,7 +79,7 @@ def test_a_phone_names_each_row_and_cell(page, suite):
     page.goto(suite + "#accuracy")
     rows = page.locator("#accuracy tbody tr")
     assert [rows.nth(at).inner_text().splitlines()[0] for at in (1, 3)] == ["B, f = 1", "B, f = 2"]
-    assert "worst case\n50.0 ± 0.0" in rows.first.inner_text()
+    assert "lowest\n50.0 ± 0.0" in rows.first.inner_text()
 
 
 def test_a_phone_keeps_figures_readable_and_says_which_scroll(page, suite):

@@ -55,7 +55,7 @@ def test_only_the_reports_own_files_are_logged_to_mlflow(study, report):
 def test_the_command_warns_and_then_names_the_page(report):
     out, ended = report
     warning, wrote = ended.err.splitlines()
-    assert warning.startswith("Warning: The grid lacks 8 of the 10 attacks of suite_1")
+    assert warning.endswith("They rest only on sign_flip and foe. Add `suite_2` to `grid.attack`.")
     assert wrote == f"Wrote {out / 'report.html'}"
 
 
@@ -78,7 +78,7 @@ def test_another_process_writes_the_same_bytes(study, report, tmp_path):
 
 def test_the_csv_has_unrounded_fractions_and_notes_in_words(report):
     row = read_csv(report[0] / "tables/accuracy.csv")[1]
-    words = {"method": "Median", "lr": "0.1", "lr note": "edge", "worst attack": "sign_flip", "foe note": ""}
+    words = {"method": "Median", "lr": "0.1", "lr note": "edge", "lowest under": "sign_flip", "foe note": ""}
     words |= {"sign_flip": "-inf", "sign_flip note": "1 diverged"}
     numbers = {"foe": 0.86, "foe sd": 0.01414213562, "foe seeds": 2}
     assert {column: row[column] for column in words} == words

@@ -137,12 +137,12 @@ def test_the_backdoor_decides_the_winner(tmp_path):
     )
     table = headline.table(comparison)
     assert cells(table) == [
-        ["method", "boosted", "backdoor success", "worst case"],
+        ["method", "boosted", "backdoor success", "net accuracy"],
         ["mean", "95.0", "100.0", "0.0"],
         ["median", "94.0", "40.0", "56.4"],
         ["krum", "90.0", "1.3", "88.8"],
     ]
-    assert bold(table) == [("krum", "worst case")]
+    assert bold(table) == [("krum", "net accuracy")]
     assert finding(comparison) == (
         "krum has the best net test accuracy under boosted: 88.8%, against 56.4% for median. "
         "One seed is too few to tell whether that lead is luck. Net accuracy is accuracy × (1 − backdoor success), "
@@ -175,7 +175,7 @@ def test_a_backdoor_that_never_begins_does_not_compete(told):
     found = told(
         f"trial: {{{SERVER}, attack: backdoor}}\n{methods}", lambda at: scored(0.9, success=successes[at.method])
     )
-    assert found.bold == [("A", "worst case")]
+    assert found.bold == [("A", "net accuracy")]
 
 
 def test_a_model_that_learnt_nothing_does_not_look_defended(tmp_path):
@@ -205,8 +205,8 @@ def test_an_interrupted_method_counts_the_attacks_that_it_met(told):
         return 0.6 if at.method == "A" else 0.9 if at.attack == "foe" else PENDING
 
     assert told(f"trial: {{{SERVER}}}\n{METHODS}grid: {{attack: [foe, alie]}}", result).said == (
-        "Some trials are unfinished, so there is no finding yet. So far, the final test accuracy under the worst of 2 "
-        "attacks ranges from 60.0% (A) to 90.0% (B, under foe, of 2 planned)."
+        "Some trials are unfinished, so there is no finding yet. So far, the final test accuracy under the most "
+        "harmful of 2 attacks ranges from 60.0% (A) to 90.0% (B, under foe, of 2 planned)."
     )
 
 
@@ -214,4 +214,4 @@ def test_a_method_whose_attack_was_skipped_does_not_win_by_that(told):
     methods = "methods: {A: {trusted: 50}, B: {trusted: 50, lr: 1}, C: {}}\n"
     text = f"trial: {{{SERVER}}}\n{methods}grid: {{attack: [foe, aligned]}}"
     found = told(text, lambda at: {"A": 0.6, "B": 0.5, "C": 0.9}[at.method])
-    assert found.said.startswith("A has the best final test accuracy under the worst of 2 attacks")
+    assert found.said.startswith("A has the best final test accuracy under the most harmful of 2 attacks")

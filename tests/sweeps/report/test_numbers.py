@@ -23,7 +23,7 @@ def comparison(study):
 
 def test_accuracy_is_at_the_rate_whose_worst_attack_validates_best(comparison):
     assert cells(headline.table(comparison)) == [
-        ["method", "lr", "sign_flip", "foe", "worst case", "worst attack", "worst node"],
+        ["method", "lr", "sign_flip", "foe", "lowest", "lowest under", "worst node"],
         ["NNA", "0.2", "82.0 ± 2.8", "73.0 ± 4.2", "73.0 ± 4.2", "foe", "55.0 ± 7.1"],
         ["Median", "0.1‡", lost(90.0), "86.0 ± 1.4", lost(90.0), "sign_flip", lost(80.0)],
         ["Clean", "0.4‡", "94.0 ± 1.4", "94.0 ± 1.4", "94.0 ± 1.4", "no attack", "93.0 ± 1.4"],
@@ -31,7 +31,7 @@ def test_accuracy_is_at_the_rate_whose_worst_attack_validates_best(comparison):
 
 
 def test_the_best_attacked_method_of_each_column_is_bold(comparison):
-    best = [("NNA", "sign_flip"), ("NNA", "worst case"), ("NNA", "worst node"), ("Median", "foe")]
+    best = [("NNA", "sign_flip"), ("NNA", "lowest"), ("NNA", "worst node"), ("Median", "foe")]
     assert bold(headline.table(comparison)) == best
 
 

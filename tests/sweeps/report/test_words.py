@@ -63,8 +63,9 @@ def text_of(attack):
     return explained(monna.Trial(f=1, attack=attack).attack)
 
 
-def test_each_attack_of_the_suite_has_a_text_of_its_own():
-    assert len(set(map(text_of, monna.SUITES["suite_1"]))) == 10
+@pytest.mark.parametrize("suite", monna.SUITES)
+def test_each_attack_of_a_suite_has_a_text_of_its_own(suite):
+    assert len(set(map(text_of, monna.SUITES[suite]))) == len(monna.SUITES[suite])
 
 
 @pytest.mark.parametrize(

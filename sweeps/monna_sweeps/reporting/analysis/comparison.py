@@ -6,9 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from monna_sweeps.reporting.analysis.scores import Score, Seeds, worst
 from monna_sweeps.reporting.analysis.selection import Candidates, Selection, select
+from monna_sweeps.reporting.analysis.wording import Wording
 from monna_sweeps.spec import Cell, Plan
 from monna_sweeps.spec.axes import Axes, Line, Values, described, tunable
 from monna_sweeps.spec.measure import ACCURACY, TEST_BACKDOOR, Measure
@@ -74,17 +76,15 @@ class Comparison:
         """The trials whose test results the report shows."""
         return Seeds.pooled(row.trials for row in self.rows).done
 
-    @property
-    def worst_case_meaning(self) -> str:
-        count, bound = len(self.attacks), "a lower" if self.measure.lower_is_better else "an upper"
-        attacks = "1 attack" if count == 1 else f"{count} attacks"
-        return (
-            f"The worst case is the {self.measure.worst_end} mean over {attacks}. "
-            f"It is {bound} bound: another attack may do more."
-        )
+    @cached_property
+    def wording(self) -> Wording:
+        return Wording.of((row.trials for row in self.rows), len(self.attacks), self.measure)
 
     def worst_case(self, row: Row, attacks: Sequence[str] | None = None) -> tuple[str | None, Score]:
-        """Return the worst of the attacks, by default all, and its score net of any backdoor. This ranks methods."""
+        """Return the worst of the attacks, by default all, and its score net of any backdoor. This ranks methods.
+
+        Whether a reader may be told that it is the worst case is for `wording` to say.
+        """
         attacks = attacks or list(row.attacks)
         index, score = worst([row.attacks[each] for each in attacks], self.measure.final, self.measure, TEST_BACKDOOR)
         return None if index is None else attacks[index], score

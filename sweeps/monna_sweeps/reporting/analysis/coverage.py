@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from monna.config.suites import GRAPH_SUITES, STANDARD, SUITES
+from monna.config.suites import STANDARD
+from monna_sweeps.reporting.analysis.comparison import Comparison
+from monna_sweeps.reporting.analysis.wording import not_run, standard_attacks
 from monna_sweeps.search.standing import Standing
 from monna_sweeps.spec import Cell, Plan
 from monna_sweeps.spec.axes import Axes, described, tunable
-from monna_sweeps.spec.naming import spelt
+from monna_sweeps.spec.naming import listed, spelt
+
+_MOST_NAMES = 3
 
 
 def skipped(plan: Plan) -> list[tuple[str, str]]:
@@ -31,10 +35,10 @@ def widenings(standing: Standing) -> list[str]:
     tuned, sentences = tunable(standing.listed, None), []
     axes = Axes(standing.plan, tuned)
     for axis in filter(axes.is_numeric, tuned):
-        listed = {(cell.method, cell.values.get(axis)) for cell in standing.listed.cells}
+        written = {(cell.method, cell.values.get(axis)) for cell in standing.listed.cells}
         added = defaultdict(set)
         for cell in standing.plan.cells:
-            if (cell.method, cell.values.get(axis)) not in listed:
+            if (cell.method, cell.values.get(axis)) not in written:
                 added[axes.place(cell).method].add(cell.values[axis])
         methods = defaultdict(list)
         for method, values in added.items():
@@ -45,17 +49,33 @@ def widenings(standing: Standing) -> list[str]:
     return sentences
 
 
-def lack_of_suite(plan: Plan) -> list[str]:
-    """Warn if a sweep with attackers lacks any attack of the standard suite."""
-    trials = [planned for planned in plan.trials if planned.attackers]
-    has_graphs = any("topology" in planned.components for planned in plan.trials)
-    suite = GRAPH_SUITES[STANDARD] if has_graphs else SUITES[STANDARD]
-    # One trial speaks for all that have its attack.
-    attacks = {repr(planned.components["attack"]): planned.suite_attacks for planned in trials}
-    lacking = set(map(spelt, suite)).difference(*attacks.values())
-    if not (trials and lacking):
+def lack_of_suite(plan: Plan, comparison: Comparison) -> list[str]:
+    """Say why a sweep with attackers has no worst case, if it has none."""
+    if comparison.wording.is_worst_case or not any(planned.attackers for planned in plan.trials):
         return []
+    suite = max((standard_attacks(row.trials) for row in comparison.rows), key=len)
+    in_grid = {attack for cell in plan.cells for attack in _as_standard_attacks(cell)}
+    if unlisted := set(suite) - in_grid:
+        tried = [attack for attack in comparison.attacks if comparison.under(attack).done]
+        basis = f" They rest only on {listed(tried)}." if tried else ""
+        return [
+            f"The grid lacks {len(unlisted)} of the {len(suite)} attacks of {STANDARD}, so these results may be far "
+            f"too good.{basis} Add `{STANDARD}` to `grid.attack`."
+        ]
+    lacking: dict[str, set[str]] = defaultdict(set)
+    for row in comparison.rows:
+        lacking[row.method].update(not_run(row.trials))
+    gaps = "; ".join(f"{method} lacks {_named_or_counted(attacks)}" for method, attacks in lacking.items() if attacks)
     return [
-        f"The grid lacks {len(lacking)} of the {len(suite)} attacks of {STANDARD}, so these results may "
-        f"be far better than the worst case. Add `{STANDARD}` to `grid.attack`."
+        f"Not all of {STANDARD} has been run, so these results may be far too good: {gaps}. "
+        "Those trials are unfinished or skipped, or the method has attacks of its own."
     ]
+
+
+def _as_standard_attacks(cell: Cell) -> list[str]:
+    """A skipped cell has no trial to ask, so its attack counts as it is written."""
+    return cell.trial.suite_attacks if cell.trial else [spelt(cell.values.get("attack"))]
+
+
+def _named_or_counted(attacks: set[str]) -> str:
+    return listed(sorted(attacks)) if len(attacks) <= _MOST_NAMES else f"{len(attacks)} of its attacks"

@@ -49,7 +49,7 @@ def _panels(comparison: Comparison, lines: _Lines) -> list[Panel]:
 
     if len(attacks) > 1:
         notes = [note for rows in lines.values() for row in rows.values() for note in comparison.fewer_attacks(row)]
-        panels.append(panel(f"Worst of {len(attacks)} attacks", attacks, notes))
+        panels.append(panel(f"{comparison.wording.of_score.capitalize()} of {len(attacks)} attacks", attacks, notes))
     if len(attacks) <= _MOST_ATTACKS:
         panels += [panel(attack, [attack], []) for attack in attacks]
     return panels

@@ -65,7 +65,9 @@ def draw_all(
     # Against f the lines are methods, even where those of the other charts are settings.
     method_looks = line_looks if line_looks.keys() >= set(comparison.methods) else looks(comparison.methods)
 
-    gallery.add(measure.table, f"worst-case {measure.word}", heatmaps.worst_cases(comparison), heatmaps.draw)
+    gallery.add(
+        measure.table, comparison.wording.quantity(measure.word), heatmaps.worst_cases(comparison), heatmaps.draw
+    )
     draw = partial(charts.draw, looks=method_looks)
     gallery.add(measure.table, f"{measure.word} against f", against_f.charts(comparison), draw)
     gallery.add("graphs", "graphs", graphs.plans(comparison), partial(graphs.draw, read=read))

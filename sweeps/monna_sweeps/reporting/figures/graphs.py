@@ -83,7 +83,7 @@ def draw(plan: Graphs, read: ReadArtifact) -> Drawing:
     if plan.title:
         figure.suptitle(wrapped(plan.title, 60))
     subject = f"{quantity} of each honest node{in_brackets(plan.title)}"
-    caption = f"{subject}, for the first seed under each method's worst attack."
+    caption = f"{subject}, for the first seed under each method's most harmful attack."
     return Drawing(figure, f"graph {plan.title}", caption, list(dict.fromkeys(notes)))
 
 

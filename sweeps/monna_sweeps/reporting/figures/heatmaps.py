@@ -71,7 +71,8 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
         return []
     word = f"net test {measure.word}" if backdoored(comparison) else f"test {measure.word}"
     count = len(comparison.attacks)
-    quantity = f"Worst {word} over {count} attacks" if count > 1 else word[0].upper() + word[1:]
+    quantity = f"{comparison.wording.of_score} {word} over {count} attacks" if count > 1 else word
+    quantity = quantity[0].upper() + quantity[1:]
 
     x, *others = sorted(axes.settings, key=lambda axis: (axis != "f", not axis.startswith("partition")))
     y = others.pop(0) if others else ""
@@ -92,6 +93,7 @@ def worst_cases(comparison: Comparison) -> list[Heatmap]:
             panel: [[found.get((panel, down, across), Score()) for across in xs] for down in ys]
             for panel in panel_titles
         }
+        # Papers include the file by this name, so it stays whatever the wording.
         heatmaps.append(Heatmap(f"worst case {title}", title, quantity, x, y, xs, ys, panels, measure, notes[title]))
     return heatmaps
 

@@ -92,6 +92,7 @@ def _attacks(comparison: Comparison) -> list[_Column]:
 
 def _worst_case(comparison: Comparison) -> list[_Column]:
     measure, has_backdoor, has_several = comparison.measure, backdoored(comparison), len(comparison.attacks) > 1
+    wording = comparison.wording
 
     def score(row: Row) -> Entry:
         entry = Entry.of(comparison.worst_case(row)[1], is_share=measure.is_share)
@@ -109,13 +110,13 @@ def _worst_case(comparison: Comparison) -> list[_Column]:
     if has_backdoor:
         meaning = (
             "Backdoor success is the percentage of stamped test examples that are taken for the target, under the "
-            f"most successful backdoor. The worst case counts it: it is the net {measure.word}, {net_formula(measure)}."
+            f'most successful backdoor. The column "{wording.score_column}" counts it, as {net_formula(measure)}.'
         )
         columns.append(_Column("backdoor success", lambda row: Entry.of(highest_success(row)), meaning=meaning))
     if has_backdoor or has_several:
-        columns.append(_Column("worst case", score, "worst case"))
+        columns.append(_Column(wording.score_column, score, "worst case"))
     if has_several:
-        columns.append(_Column("worst attack", attack, meaning=comparison.worst_case_meaning))
+        columns.append(_Column(wording.attack_column, attack, meaning=wording.meaning))
     return columns
 
 

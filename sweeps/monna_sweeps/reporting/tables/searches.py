@@ -55,14 +55,16 @@ def selection(comparison: Comparison, widenings: Sequence[str] = ()) -> Table | 
 
 def _selection_caption(comparison: Comparison, table: Table) -> Iterator[str]:
     measure, entries = comparison.measure, [entry for row in table.rows for entry in row]
-    under = " under each candidate's worst attack, which is named" if len(comparison.attacks) > 1 else ""
+    under = ""
+    if len(comparison.attacks) > 1:
+        under = f" under each candidate's {comparison.wording.of_attack} attack, which is named"
     yield f"Final validation {with_unit(measure)}{under}; {OVER_SEEDS}."
     if backdoored(comparison) and any(row.selection.counts_backdoors for row in comparison.rows):
         yield f"Under a backdoor it is {net_formula(measure)}, both on validation data."
     yield (
         f"Bold: the choice, made once for all attacks. It is the {measure.best_end} among the candidates with the most "
         "finished trials and the fewest diverged seeds. Rows that differ in f but not in f_declared share one choice, "
-        "made on the worst of them. No test result takes part."
+        "made on the hardest of them. No test result takes part."
     )
     if any(entry.score and entry.score.is_bound for entry in entries):
         yield f"{measure.at_best}: that attack ruled the candidate out, so the search did not run all the others."
@@ -97,8 +99,9 @@ def breakdown(comparison: Comparison, breakdowns: Sequence[Breakdown]) -> Table 
         ]
 
     margins = " or ".join(dict.fromkeys(measure.margin(found.within) for found in breakdowns))
+    quantity = comparison.wording.quantity(f"validation {measure.word}")
     caption = (
-        f"The largest f whose worst-case validation {measure.word} is within {margins} of the method's own at f = 0, "
+        f"The largest f whose {quantity} is within {margins} of the method's own at f = 0, "
         f"with the tuned values chosen anew at each f. {ASSUMPTION} The limit is the largest f that could be tried: by "
         f"the file's list, the rule's bound, or an honest majority. Scores are {with_unit(measure)}, {OVER_SEEDS}."
     )

@@ -38,8 +38,9 @@ def differences(comparison: Comparison) -> Table | None:
             blocks.append(block)
     if not blocks:
         return None
+    quantity = comparison.wording.quantity(with_unit(measure))
     caption = (
-        f"Each method's worst-case {with_unit(measure)}, less the best method's: the mean over paired seeds, and "
+        f"Each method's {quantity}, less the best method's: the mean over paired seeds, and "
         f"Student's {CONFIDENCE:.0%} interval. If that includes zero, the seeds are too few to tell the two apart. "
         "It is not corrected for the number of comparisons, nor for the best being picked on the same data."
     )
