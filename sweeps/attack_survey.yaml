@@ -1,4 +1,5 @@
-# Every attack on every rule, with and without momentum, among peers and with a server. suite_1 was chosen from it.
+# The survey from which suite_1 was chosen: 22 attacks on 17 defences, with and without momentum, among peers and with
+# a server. It lacks the attacks that plan ahead.
 trial:
   dataset: digits
   model: {name: mlp, hidden: 32}

@@ -1,4 +1,5 @@
 # The methods of monna_mnist.yaml, sized for two cores, each tuned against the standard attacks.
+# The figures in docs/studies.md are those of --set 'grid.attack=[suite_1]'.
 trial:
   dataset: fashion_mnist
   model: mlp
@@ -21,7 +22,7 @@ methods:
     grid: {aggregator.radius: [0.001, 0.003, 0.01]}
   D-SGD, no attack: {f: 0, aggregator: mean, momentum: 0}
 grid:
-  attack: [suite_1]
+  attack: [suite_2]
   lr: [0.01, 0.03, 0.1, 0.3, 1]
   seed: [0, 1, 2]
 search:

@@ -1,4 +1,5 @@
-# Four methods of monna_fashion_mnist.yaml under the standard suite. scc_radius.yaml chose SCC's radius.
+# Four methods of monna_fashion_mnist.yaml under the standard suite, and under suite_1, whose results docs/studies.md
+# gives. scc_radius.yaml chose SCC's radius.
 trial:
   dataset: fashion_mnist
   model: mlp
@@ -18,4 +19,4 @@ methods:
   SCC: {aggregator: {name: centered_clipping, radius: 0.003, iterations: 3}, momentum: 0.9}
 grid:
   seed: [0, 1, 2]
-  attack: [suite_1]
+  attack: [suite_1, suite_2]

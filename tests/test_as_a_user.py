@@ -103,8 +103,9 @@ def test_the_starter_sweep_runs_beside_a_folder_named_core(monna_in, tmp_path):
     (folder / "core").mkdir(parents=True)
     (folder / "core" / "__init__.py").write_text("raise SystemExit('this core belongs to the user')")
     monna_in(folder, "init", "sweep.yaml")
-    assert "worst case" in monna_in(folder, "run", "sweep.yaml")
-    assert len(monna_sweeps.results(folder / "sweep.yaml", store=folder / "monna-runs").query("round > 0")) == 22
+    assert "worst case" in monna_in(folder, "run", "sweep.yaml", "--set", "trial.rounds=4")
+    results = monna_sweeps.results(folder / "sweep.yaml", store=folder / "monna-runs", overrides=["trial.rounds=4"])
+    assert len(results.query("round > 0")) == 2 * (1 + len(monna.SUITES["suite_2"]))
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ trial:                        # what every trial shares
   n: 16                       # nodes, of which f are Byzantine
   lr: 0.5
   momentum: 0.9
-  rounds: 100                 # raise it later, and the trials go on from their checkpoints
+  rounds: 100                 # raise it later, and trials continue, unless their attack plans for the end
   eval_every: 20
 
 methods:                      # labelled bundles of settings, each crossed with the grid
@@ -21,7 +21,7 @@ methods:                      # labelled bundles of settings, each crossed with 
 
 grid:                         # every combination; add a value later, and only the new cells run
   f: [0, 3]                   # at f = 0 all attacks are one trial
-  attack: [suite_1]           # the ten standard attacks; add others, such as {name: alie, z: 1.5}
+  attack: [suite_2]           # the standard attacks; add others, such as {name: alie, z: 1.5}
   seed: [0]
 
 resources: {cpus: 1, gpus: auto}              # for each trial; gpus: auto, 0, a fraction, or 1

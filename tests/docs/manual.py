@@ -95,7 +95,10 @@ def try_sweep(example):
     assert planned.code == 0, planned.err
     sweep = spec.load(file)
     for each in (sweep.trials[0], sweep.trials[-1]):
-        monna.Simulation(sweep.trial(each)).run(2)
+        trial = sweep.trial(each)
+        if trial.attack.spec.knows_length:  # it may rehearse the whole run before the first round
+            trial = monna.Trial.from_settings(trial.settings() | {"rounds": 2}, sweep.capture)
+        monna.Simulation(trial).run(2)
 
 
 def commands_in(example):

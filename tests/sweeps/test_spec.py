@@ -281,7 +281,7 @@ def test_options_can_be_axes_and_overrides(project, text, overrides, expected):
 
 def test_init_writes_a_valid_sweep(project):
     assert ask("init", project.file).code == 0
-    assert len(spec.load(project.file).trials) == 22
+    assert len(spec.load(project.file).trials) == 2 * (1 + len(monna.SUITES["suite_2"]))
 
 
 def test_init_never_overwrites(project):
