@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.sweeps.project import Project
+from tests.sweeps.project import NO_RAY, Project
 
 LATE = """
 import monna
@@ -36,6 +36,11 @@ def raised(tmp_path_factory):
 def test_status_says_which_trials_start_again(raised):
     assert TOLD in raised.waiting.err
     assert [word for word in raised.waiting.out.split() if word.endswith("/4")] == ["2/4", "0/4"]
+
+
+@pytest.mark.slow
+def test_run_says_so_before_it_starts_ray(raised):
+    assert TOLD in raised.project.ask("run", *NO_RAY, "--set", "trial.rounds=6").err
 
 
 def test_only_they_get_new_runs(raised):

@@ -20,7 +20,7 @@ from monna_sweeps.launch.progress import Progress
 from monna_sweeps.search.course import Course
 from monna_sweeps.search.standing import Standing, standing_of
 from monna_sweeps.spec import Sweep
-from monna_sweeps.store.caveats import caveats
+from monna_sweeps.store.caveats import caveats, starting_anew
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
 from monna_sweeps.store.outcomes import Outcome
@@ -61,6 +61,8 @@ def train(
         total = str(most) if least == most else f"{least} to {most}"
         say(f"{sweep.name}: {len(outcomes) - len(agenda.outstanding)} of {total} trials are done, in {location}.")
         if agenda.outstanding:
+            for warning in starting_anew(list(map(ledger.outcome, sweep.trials))):
+                say(f"Warning: {warning}")
             _Launch(sweep, experiment, agenda, supplies, watch).run(outcomes, address)
             _say_copied(agenda)
             ledger = agenda.write_list()
