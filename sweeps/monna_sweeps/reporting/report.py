@@ -132,7 +132,7 @@ def _summary(comparison: Comparison, tables: dict[str, Table]) -> str:
     if len(comparison.attacks) > 1:
         summary += f"{comparison.wording.meaning}\n"
     if "backdoor" in tables:
-        summary += f'Under a backdoor, "{comparison.wording.score_column}" is {net_formula(comparison.measure)}.\n'
+        summary += f"Under a backdoor, methods are ranked by {net_formula(comparison.measure)}.\n"
         summary += f"\n{formats.as_text(tables['backdoor'])}"
     if "breakdown" in tables:
         summary += f"\n{formats.as_text(tables['breakdown'])}{ASSUMPTION}\n"

@@ -78,6 +78,5 @@ class Wording:
         if self.is_worst_case:
             return f"The worst case is {mean}, which include all of {STANDARD}. {bound}: another attack may do more."
         return (
-            f'The column "{self.score_column}" is {mean}. {bound}: not all of {STANDARD} was run, '
-            "and another attack may do far more."
+            f"The table also gives {mean}. {bound}: not all of {STANDARD} was run, and another attack may do far more."
         )

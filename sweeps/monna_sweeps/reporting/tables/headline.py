@@ -110,7 +110,7 @@ def _worst_case(comparison: Comparison) -> list[_Column]:
     if has_backdoor:
         meaning = (
             "Backdoor success is the percentage of stamped test examples that are taken for the target, under the "
-            f'most successful backdoor. The column "{wording.score_column}" counts it, as {net_formula(measure)}.'
+            f"most successful backdoor. The next column counts it, as the net {measure.word}, {net_formula(measure)}."
         )
         columns.append(_Column("backdoor success", lambda row: Entry.of(highest_success(row)), meaning=meaning))
     if has_backdoor or has_several:
