@@ -14,7 +14,9 @@ def _closest_exist(k: int, f: int, *, num_closest: int | None) -> None:
         raise BoundError("aggregator.num_closest", f"{num_closest} is more than the k = {k} vectors that nna gets.")
 
 
-@aggregator(bound="k > f", check=_closest_exist, sketchable=True, tables=False, pure=True)
+@aggregator(
+    bound="k > f", check=_closest_exist, tune={"num_closest": [None, 6]}, sketchable=True, tables=False, pure=True
+)
 def nna(inbox: BatchedInbox, *, num_closest: Count | None = None) -> Mixture:
     """Takes the mean of the vectors nearest the pivot, which among peers is the receiver's own.
 

@@ -39,7 +39,9 @@ def _threshold_fits(k: int, f: int, *, threshold: int | None) -> None:
         raise BoundError("aggregator.threshold", f"{threshold} is more than k = {k} signs can add up to.")
 
 
-@aggregator(bound="k > f", check=_threshold_fits, on_updates=True, tables=False, pure=True)
+@aggregator(
+    bound="k > f", check=_threshold_fits, tune={"threshold": [None, 6]}, on_updates=True, tables=False, pure=True
+)
 def rlr(inbox: BatchedInbox, *, threshold: Count | None = None) -> Tensor:
     """Takes the mean update, and negates it in each coordinate on whose sign the senders disagree.
 

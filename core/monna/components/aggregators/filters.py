@@ -65,7 +65,7 @@ def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
     return inbox.mix(_shares(has_usual_length & has_usual_signs) * clipping_factors(lengths, median))
 
 
-@aggregator(on_updates=True, pure=True)
+@aggregator(tune={"noise": [0.001, 0.01]}, on_updates=True, pure=True)
 def flame(inbox: BatchedInbox, *, noise: NonNegative = 0.001) -> Mixture:
     """Takes the mean update of the majority whose models point most alike, clipped to the median length, and adds
     noise.

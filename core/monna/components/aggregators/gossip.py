@@ -81,7 +81,7 @@ def _among_peers(settings: Settings) -> None:
         raise BoundError("aggregator", problem)
 
 
-@aggregator(sketchable=True, tables=False, needs=_among_peers, pure=True)
+@aggregator(tune={"gamma": [0.3, 0.1]}, sketchable=True, tables=False, needs=_among_peers, pure=True)
 def balance(
     inbox: BatchedInbox, *, gamma: Positive = 0.3, kappa: NonNegative = 1.0, alpha: Share = 0.5, horizon: Count = 100
 ) -> Mixture:

@@ -89,7 +89,7 @@ def _newton(weights: Tensor, gram: Tensor, sound: Tensor, spread: Tensor) -> Ten
     return weights
 
 
-@aggregator(sketchable=True, pure=True)
+@aggregator(tune={"radius": ["median", 0.1]}, sketchable=True, pure=True)
 def centered_clipping(
     inbox: BatchedInbox, *, radius: Positive | Literal["median"] = "median", iterations: Count = 1
 ) -> Mixture:

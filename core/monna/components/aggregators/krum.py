@@ -25,7 +25,7 @@ def krum(inbox: BatchedInbox, *, neighbours: Count | None = None) -> Mixture:
     return multi_krum(inbox, m=1, neighbours=neighbours)
 
 
-@aggregator(bound="k >= 2f + 3", check=_counts_fit, sketchable=True, tables=False, pure=True)
+@aggregator(bound="k >= 2f + 3", check=_counts_fit, tune={"m": [None, 6]}, sketchable=True, tables=False, pure=True)
 def multi_krum(inbox: BatchedInbox, *, m: Count | None = None, neighbours: Count | None = None) -> Mixture:
     """Takes the mean of the vectors with the least sums of squared distances to their nearest others.
 
