@@ -23,8 +23,17 @@ class Inputs:
     @cached_property
     def brightest(self) -> Tensor:
         """The largest value of each channel or feature, in a shape that broadcasts to an input's."""
+        return self._x.amax(self._all_but_channels, keepdim=True)[0]
+
+    @cached_property
+    def darkest(self) -> Tensor:
+        """The smallest value of each, in the same shape."""
+        return self._x.amin(self._all_but_channels, keepdim=True)[0]
+
+    @property
+    def _all_but_channels(self) -> tuple[int, ...]:
         has_one_channel = len(self.shape) == 2
-        return self._x.amax((0, 1, 2) if has_one_channel else (0, *range(2, self._x.ndim)), keepdim=True)[0]
+        return (0, 1, 2) if has_one_channel else (0, *range(2, self._x.ndim))
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Context:
 
     @property
     def inputs(self) -> Inputs:
-        """The training inputs' `count`, the `shape` of one, and the `brightest` value of each channel or feature."""
+        """The training inputs' `count`, the `shape` of one, and each channel's `darkest` and `brightest` value."""
         if self._inputs is None:
             raise ValueError("This rule needs data and a model, so it runs only in a simulation.")
         return self._inputs

@@ -38,13 +38,17 @@ class Memory:
 
     def apply(self, owner: int, argument: object, advance: bool) -> Any:
         """The component's result. It gets a copy of the state, and the new one is kept only to `advance`."""
-        returned = self.component.apply({name: rows[owner].clone() for name, rows in self._rows.items()}, argument)
+        returned = self.component.apply(self.state_of(owner), argument)
         if not (isinstance(returned, tuple) and len(returned) == 2):
             raise ValueError(f"{self.title}: apply must return a pair, of its result and its new state.")
         if advance:
             self.check_attributes()
-            self._keep(owner, self._tensors(returned[1], "apply"))
+            self.keep(owner, returned[1], "apply")
         return returned[0]
+
+    def state_of(self, owner: int) -> State:
+        """A copy."""
+        return {name: rows[owner].clone() for name, rows in self._rows.items()}
 
     def check_attributes(self) -> None:
         if self._attributes and (changed := self._attributes.changed()):
@@ -53,14 +57,17 @@ class Memory:
                 "Return it from init, and keep it in the state."
             )
 
-    def _keep(self, owner: int, new: State) -> None:
+    def keep(self, owner: int, returned: object, method: str) -> None:
+        """Store the state that this method of the component has returned."""
+        new = self._tensors(returned, method)
         if new.keys() != self._rows.keys():
-            raise ValueError(f"{self.title}: apply returned the state {list(new)}, but init gave {list(self._rows)}.")
+            problem = f"{method} returned the state {list(new)}, but init gave {list(self._rows)}"
+            raise ValueError(f"{self.title}: {problem}.")
         for name, tensor in new.items():
             row = self._rows[name][owner]
             if tensor.shape != row.shape or not torch.can_cast(tensor.dtype, row.dtype):
                 raise ValueError(
-                    f"{self.title}: init made {name!r} {row.dtype} of shape {tuple(row.shape)}, but apply returned "
+                    f"{self.title}: init made {name!r} {row.dtype} of shape {tuple(row.shape)}, but {method} returned "
                     f"{tensor.dtype} of shape {tuple(tensor.shape)}."
                 )
             row.copy_(tensor)
