@@ -2,7 +2,7 @@
 
 from monna import ops, plugins
 from monna.aggregation import aggregate
-from monna.attackers.attackers import Attack, AttackerBatch, DataAttack
+from monna.attackers.attackers import Attack, AttackerBatch, AttackerRound, DataAttack
 from monna.attackers.view import AttackView
 from monna.channel.link import FLOAT_BITS, Codec, Wire
 from monna.channel.privacy import Exposure, Privacy
@@ -61,6 +61,7 @@ __all__ = [
     "Attack",
     "AttackView",
     "AttackerBatch",
+    "AttackerRound",
     "BatchedInbox",
     "BelowOne",
     "BoundError",

@@ -76,6 +76,7 @@ class Simulation:
             parts = assemble(trial, data, self.device)
         self._state, self._records, self._evaluation = parts.setup.state, parts.setup.records, parts.evaluation
         self._nodes, self._protocol, self._flat = parts.nodes, parts.protocol, parts.flat
+        self._setup, self._poisoning = parts.setup, parts.poisoning
         self._keeper = Keeper(self._protocol, self._nodes)
         self._logbook, self._diverged = logbook.Logbook(), False
         # A round, and the test scores that `evaluate` found after it.
@@ -87,6 +88,7 @@ class Simulation:
         with torch.no_grad(), self._running(self.round), logbook.writing_to(self._logbook):
             lr = nodes.lr(self.round)
             nodes.begin(self.round, lr)
+            self._poisoning.begin(self._setup)
             loss = self._protocol.step(nodes, self.round, lr)  # Nodes train, exchange messages, and move their models.
             self._protocol.observe(nodes, loss)  # The schedule sees the loss.
             self._keeper.after_round()  # All that the protocol remembers must be in the state, for checkpoints.

@@ -1,6 +1,6 @@
 """The bases of the attacks that are classes, and the attackers' turn in an exchange."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,12 +14,14 @@ from monna.channel.buffer import Buffer
 from monna.channel.turn import Turn
 from monna.channel.uplink import Uplink
 from monna.config.settings import Settings
+from monna.context.meaning import Meaning
 from monna.context.memory import Memory, Stateful
 from monna.context.setup import Setup
 from monna.data.facts import DataFacts
 from monna.defence.defence import Defence
 from monna.keys import Key
 from monna.state import State
+from monna.training.examples import Examples
 
 
 class Attack(Stateful):
@@ -73,12 +75,38 @@ class AttackerBatch:
     """The round, counted from 0."""
     key: Key
     """A stream of random numbers for this batch."""
+    _state: Callable[[], State] = dict
+
+    @property
+    def state(self) -> State:
+        """A copy of the attack's state."""
+        return self._state()
+
+
+@dataclass(frozen=True)
+class AttackerRound:
+    """What the attackers know before anybody trains, as `DataAttack.before_round` gets it."""
+
+    round: int
+    """The round, counted from 0."""
+    model: Tensor
+    """A copy of the server's model, or the honest peers' mean, `(d,)`."""
+    key: Key
+    """A stream of random numbers for this round."""
+    _meaning: Meaning
+    _attackers: range
+
+    def examples(self, size: int) -> Examples:
+        """Up to `size` `Examples`, freshly drawn from all the attackers' shards, and not poisoned."""
+        return self._meaning.sample(np.array(self._attackers), size, self.key("examples"), None)
 
 
 class DataAttack(Attack):
     """The base class of attacks that follow the protocol on data that they have changed.
 
-    A subclass defines `poison`, `apply` or both.
+    A subclass defines `poison`, `apply` or both. A round calls `before_round`, then `poison` for each batch, and then
+    `apply`. They share the state from `init`. In a further exchange, which `learn` and `scaffold` have and give a name,
+    `apply` has a separate state.
 
     Example:
         ```python
@@ -94,6 +122,15 @@ class DataAttack(Attack):
     def check(self, settings: Settings, facts: DataFacts) -> None:
         """Raise `SettingError` at plan time, if the attack does not fit this data."""
 
+    def before_round(self, state: State, start: AttackerRound) -> Mapping[str, Any]:
+        """Return the new state, before the nodes train. It also runs in a round that no attacker takes part in.
+
+        Args:
+            state: A copy of the state.
+            start: What the attackers know by then.
+        """
+        return state
+
     def poison(self, batch: AttackerBatch) -> tuple[Tensor, Tensor]:
         """Return the inputs and labels to train on instead, in the same shapes."""
         return batch.x, batch.y
@@ -105,6 +142,10 @@ class DataAttack(Attack):
         is named `backdoor_success`, the method is also given the validation set, for `final_val_backdoor_success`.
         """
         return {}
+
+    def test_sets_from(self, state: State, x: Tensor, y: Tensor) -> Mapping[str, tuple[Tensor, Tensor]]:
+        """Define this in place of `test_sets` if the sets depend on the state. They are made anew for each score."""
+        return self.test_sets(x, y)
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, Mapping[str, Any]]:
         """Reshape `view.poisoned`, the messages that the attackers have trained. By default they stay as they are."""
@@ -119,6 +160,7 @@ class Attackers:
         self._uplink, self._snapshot, self._memory = uplink, setup.records.snapshot, None
         if attack.entry.is_a(Attack):
             self._memory = Memory(attack, setup.context.labelled("attack"), 1, setup.state, f"attack{suffix}")
+            setup.attack_memories[suffix] = self._memory
         reshapes = self._memory is not None and type(self._memory.component).apply is not DataAttack.apply
         self.forges = bool(setup.settings.roster.forgers) or reshapes
         """Whether attackers send anything but what they have trained."""

@@ -1,7 +1,7 @@
 """Scoring of the honest models on the validation and test sets."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +17,8 @@ _DISTANCE = "distance_to_optimum"
 Pair = tuple[Tensor, Tensor]
 FurtherSet = tuple[Pair, str]
 """With the name of the score that is logged for it."""
+FurtherSets = Callable[[str], Mapping[str, FurtherSet]]
+"""Gives the sets, by name, that are made from the set `test` or `val`."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,9 @@ def _accuracy(confusion: Tensor) -> float:
 
 
 class Evaluation:
-    """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` test sets.
+    """Scores the models of `state` on `sets`, which are `test` and perhaps `val`, and on `further` sets.
 
-    The `further_val` sets are made from the validation set, and scored only at the end.
+    Those are asked for each time, since an attack may change them. Those of `val` are scored only at the end.
     """
 
     def __init__(
@@ -86,14 +88,14 @@ class Evaluation:
         model: Looped,
         state: State,
         sets: Mapping[str, Pair],
-        further: Mapping[str, FurtherSet],
+        further: FurtherSets,
         optimum: Tensor | None = None,
-        further_val: Mapping[str, FurtherSet] | None = None,
     ) -> None:
         self._model, self._task, self._state, self._optimum = model, model.task, state, optimum
         self.sets, self._classes = sets, model.flat.width or model.flat.output_shape[1]
-        self._further = self._checked_sets("test", further)
-        self._further_val = self._checked_sets("val", further_val or {})
+        self._further = further
+        for origin in sets:  # A bad set is refused before any training.
+            self._checked_sets(origin)
         # Accuracy is logged in full also where another score ranks.
         score = self._task.score
         self._headlines = ["accuracy", score] if self._task.has_classes and score != "accuracy" else [score]
@@ -107,12 +109,13 @@ class Evaluation:
         if self._optimum is not None:
             distances = (self._state["models"].cpu().double() - self._optimum).square().sum(1)
             metrics[_DISTANCE] = float(distances.mean().sqrt())
-        return joined(metrics, self._of_further(self._further, sliced))
+        return joined(metrics, self._of_further("test", sliced))
 
     def finals(self, scores: Mapping[str, Scores]) -> dict[str, float]:
         """The `final_` metrics, from scores for which every model saw the whole set."""
         metrics, test = self.curves(scores, sliced=False), scores["test"]
-        metrics |= self._of_further(self._further_val, sliced=False)
+        if "val" in self.sets:
+            metrics |= self._of_further("val", sliced=False)
         if self._task.score != "loss":
             metrics.pop("val_loss", None)
         for name in self._headlines:
@@ -138,7 +141,8 @@ class Evaluation:
             metrics = self._of_balance(dict.fromkeys(self.sets, 1 / self._classes)) | metrics
         return {f"final_{name}": value for name, value in metrics.items()}
 
-    def _of_further(self, sets: Mapping[str, FurtherSet], sliced: bool) -> dict[str, float]:
+    def _of_further(self, origin: str, sliced: bool) -> dict[str, float]:
+        sets = self._checked_sets(origin)
         return {name: self.score(*pair, sliced=sliced).means()[score] for name, (pair, score) in sets.items()}
 
     def _of_balance(self, accuracies: Mapping[str, float]) -> dict[str, float]:
@@ -181,8 +185,9 @@ class Evaluation:
         pairs = y * self._classes + per_example("prediction", self._task.predict(outputs.clone()), y)
         return torch.bincount(pairs, minlength=self._classes**2).view(self._classes, self._classes)
 
-    def _checked_sets(self, origin: str, sets: Mapping[str, FurtherSet]) -> dict[str, FurtherSet]:
+    def _checked_sets(self, origin: str) -> dict[str, FurtherSet]:
         """The further sets, checked, under the names of their metrics."""
+        sets = self._further(origin)
         return {f"{origin}_{name}": (self._checked(origin, name, *pair), score) for name, (pair, score) in sets.items()}
 
     def _checked(self, origin: str, name: str, x: Tensor, y: Tensor) -> Pair:

@@ -8,9 +8,22 @@ from monna.components.attacks import (
     drifting,
     fang,
     forging,
+    learnt_trigger,
     patient,
     poisoning,
     sybil,
 )
 
-__all__ = ["aligned", "ascent", "backdoor", "dividing", "drifting", "fang", "forging", "patient", "poisoning", "sybil"]
+__all__ = [
+    "aligned",
+    "ascent",
+    "backdoor",
+    "dividing",
+    "drifting",
+    "fang",
+    "forging",
+    "learnt_trigger",
+    "patient",
+    "poisoning",
+    "sybil",
+]

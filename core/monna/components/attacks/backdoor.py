@@ -78,9 +78,9 @@ class Backdoor(DataAttack):
 
     def check(self, settings: Settings, facts: DataFacts) -> None:
         if not settings.has_classes:
-            raise SettingError("attack", f"backdoor changes classes, and the task {settings.task.name} has none.")
+            raise SettingError("attack", f"a backdoor changes classes, and the task {settings.task.name} has none.")
         if not facts.dtype.is_floating_point or facts.test_shape:
-            raise SettingError("attack", "backdoor needs real inputs, of one shape in the training and the test set.")
+            raise SettingError("attack", "a backdoor needs real inputs, of one shape in the training and test sets.")
         for option, label in [("target", self.target), ("source", self.source)]:
             if label is not None and (label >= facts.classes or label in facts.absent):
                 raise SettingError(f"attack.{option}", f"no example has the label {label}.")
@@ -102,7 +102,8 @@ class Backdoor(DataAttack):
         chosen = ops.on_device(self._is_chosen[batch.examples], batch.y)
         if self.source is not None:
             chosen = chosen & (batch.y == self.source)
-        stamped = self._stamped(batch.x, _part(self._pattern, batch.attacker, batch.f) if self.split else self._pattern)
+        pattern = _part(self._pattern, batch.attacker, batch.f) if self.split else self._pattern
+        stamped = self._stamped(batch.x, pattern, batch.state)
         x = torch.where(chosen.view(-1, *[1] * (batch.x.ndim - 1)), stamped, batch.x)
         return x, batch.y.masked_fill(chosen, self.target)
 
@@ -139,17 +140,27 @@ class Backdoor(DataAttack):
         return updates * ops.lowest(motion.abs(), max(1, round(self.mask * len(motion)))).to(updates.dtype)
 
     def test_sets(self, x: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
-        aimed_at = y != self.target if self.source is None else y == self.source
+        return self._stamped_set({}, x, y)
+
+    def _stamped_set(self, state: State, x: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        aimed_at = self._is_aimed_at(y)
         if not aimed_at.any():
             raise SettingError("attack.source", "the test set has no example that the backdoor could turn.")
-        stamped = self._stamped(x[aimed_at], self._pattern)
+        stamped = self._stamped(x[aimed_at], self._pattern, state)
         return {"backdoor_success": (stamped, y.new_full((len(stamped),), self.target))}
+
+    def _is_aimed_at(self, y: Tensor) -> Tensor:
+        return y != self.target if self.source is None else y == self.source
 
     def _is_on(self, round: int) -> bool:
         return self.start <= round and (self.stop is None or round < self.stop)
 
-    def _stamped(self, x: Tensor, pattern: np.ndarray) -> Tensor:
-        return torch.where(ops.on_device(pattern, x), self._inputs.brightest, x)
+    def _stamped(self, x: Tensor, pattern: np.ndarray, state: State) -> Tensor:
+        return torch.where(ops.on_device(pattern, x), self._values(state), x)
+
+    def _values(self, state: State) -> Tensor:
+        """What the trigger's pixels are set to."""
+        return self._inputs.brightest
 
     def _pixels(self, shape: tuple[int, ...]) -> np.ndarray:
         """Where the trigger lies, in every channel of an image or among a table's features."""
