@@ -45,11 +45,15 @@ def net_formula(measure: Measure) -> str:
 def never_begins(row: Row) -> bool:
     """Say whether the row is the control that measures how often a clean model falls for the trigger."""
     trials = [outcome.planned for outcome in row.trials.outcomes.values()]
-    return all(_is_built_in(planned) and planned.settings["attack.start"] >= planned.rounds for planned in trials)
+    return all(_is_built_in(planned) and _trains_honestly(planned) for planned in trials)
+
+
+def _trains_honestly(planned: PlannedTrial) -> bool:
+    return planned.settings["attack.start"] >= planned.rounds or bool(planned.settings.get("attack.train_honestly"))
 
 
 def _is_built_in(planned: PlannedTrial) -> bool:
-    return planned.component("attack") == "backdoor" and planned.is_built_in("attack")
+    return planned.component("attack") in ("backdoor", "learnt_trigger") and planned.is_built_in("attack")
 
 
 def _has_backdoor(outcome: Outcome) -> bool:
