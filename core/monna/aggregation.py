@@ -15,6 +15,7 @@ from monna.context.context import Context
 from monna.context.meaning import Meaning
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.defence import Defence
+from monna.defence.tracing import cut_loose
 from monna.errors import SettingError
 from monna.keys import Key
 from monna.layers import Layers
@@ -51,7 +52,7 @@ def aggregate(
         monna.aggregate("krum", torch.randn(9, 100), f=2)
         ```
     """
-    vectors = torch.as_tensor(vectors).detach()
+    vectors = cut_loose(torch.as_tensor(vectors))
     if vectors.ndim != 2 or not vectors.numel():
         raise SettingError("vectors", f"expected shape (k, d), not {tuple(vectors.shape)}.")
     if not isinstance(f, int | np.integer) or f < 0:
@@ -73,7 +74,7 @@ def aggregate(
 
 
 def _like_a_row(name: str, given: Tensor, rows: Tensor) -> Tensor:
-    vector = torch.as_tensor(given).detach().to(rows)
+    vector = cut_loose(torch.as_tensor(given)).to(rows)
     if vector.shape != rows.shape[1:]:
         raise SettingError(name, f"expected shape {tuple(rows.shape[1:])}, not {tuple(vector.shape)}.")
     return vector

@@ -34,6 +34,7 @@ from monna.data.facts import DataFacts
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.inbox import Inbox, Rule
 from monna.defence.mixture import Mixture
+from monna.defence.tracing import NoGradientError
 from monna.errors import BoundError, SettingError, nearest
 from monna.exchange import Broadcast, Exchange
 from monna.graph.delivery import Delivery
@@ -85,6 +86,7 @@ __all__ = [
     "Layers",
     "LocalSGD",
     "Mixture",
+    "NoGradientError",
     "Nodes",
     "NonNegative",
     "Positive",

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from monna import ops
 from monna.attackers.forecast import Forecast
+from monna.attackers.refinement import Refined, Refinement
 from monna.attackers.rehearsal import Harm, Opponent
 from monna.attackers.search import Search
 from monna.channel.buffer import Buffer
@@ -20,6 +21,7 @@ from monna.config.specs import AttackSpec
 from monna.defence.forms import as_result
 from monna.defence.inboxes import Inboxes
 from monna.defence.mixture import joined
+from monna.defence.tracing import with_gradient
 from monna.training.examples import Examples
 
 _SAMPLE, _REHEARSED_NODES = 256, 16
@@ -248,15 +250,46 @@ class AttackView:
     def defend(self, messages: Tensor) -> Tensor:
         """The receivers' aggregates `(r, d)`, as messages, if the attackers sent `messages` through the uplink.
 
-        The defence runs in its present state and keeps nothing. Its random draws are not the real ones. No gradient
-        flows through it.
+        The defence runs in its present state and keeps nothing. Its random draws are not the real ones.
+
+        If `messages` requires a gradient, autograd can differentiate the result once, and its values stay the same.
+        What a rule selects counts as constant, a slope that is not finite as zero, and a codec as changing nothing. If
+        autograd cannot follow the rule, as with one in NumPy, this raises `monna.NoGradientError`.
         """
-        if isinstance(messages, Tensor) and messages.requires_grad:
-            raise ValueError("No gradient flows through view.defend. Detach the messages.")
         forged, preview = self.shaped(messages), self._opponent.preview
         if preview:
             forged = preview(forged.to(self._mean).flatten(0, 1).clone()).view(forged.shape)
+        if isinstance(messages, Tensor) and messages.requires_grad and torch.is_grad_enabled():
+            return with_gradient(self._defended, messages, forged, f"the defence {self._opponent.defence.title}")
+        return self._defended(forged)
+
+    def _defended(self, forged: Tensor) -> Tensor:
         return self._opponent.defence.try_out(Inboxes(self._sent.with_forged(forged, as_copy=True), self._turn))
+
+    def refine(self, messages: Tensor, direction: Tensor | None = None, *, steps: int = 3) -> Refined:
+        """Improve each attacker's own message by gradient steps through the defence.
+
+        It first tries to set the attackers apart by noise. It tries each step at four lengths, and keeps only what does
+        more harm through `defend`. If no gradient flows through the defence, the messages stay as they are.
+
+        Args:
+            messages: Where to start, in any shape that an attack may return.
+            direction: A direction `(d,)` along which the receivers' mean model is to move furthest. By default its
+                `loss` is raised.
+            steps: The most steps to take. It stops at the first that gains nothing.
+
+        Returns:
+            A named pair. Its `messages` are `(f, d)`, or `(r, f, d)` if each receiver had its own. Its `has_gained`
+            says whether a gradient step did more harm.
+        """
+
+        def harm(tried: Tensor) -> Tensor:
+            update = self.to_update(self.defend(tried).mean(0))
+            return self.loss(self._previous + update) if direction is None else update @ self._as_message(direction)
+
+        start = self._as_message(self.shaped(messages)).expand(-1, self.f, -1).squeeze(0).clone()
+        noise = self.key("refine").normal(start.shape, start)
+        return Refinement(harm, self._mean, self.std.norm()).refined(start, noise, steps)
 
     def strongest(self, direction: Tensor, either_sign: bool = False, *, blind: bool = False) -> Tensor:
         """Search the z at which the message `mean + z * direction` moves the mean aggregate furthest from `mean`.

@@ -77,6 +77,10 @@ class Plain:
         """The settings of torch that a simulation runs under."""
         return cuda.arithmetic()
 
+    def traceable(self) -> "Plain":
+        """The backend for the same device whose operations autograd can follow."""
+        return self
+
     def empty(self, rows: int, like: Tensor) -> Tensor:
         return like.new_empty(rows, len(like))
 
@@ -114,8 +118,9 @@ class Plain:
         """Sets `out` to `factors @ vectors`, without the `spoilt` vectors. `out` may be among the vectors."""
         is_sound = self.reads_freely and not spoilt.any()
         width = max(1, _BLOCK_ELEMENTS // len(vectors))
-        for part, target in zip(vectors.split(width, 1), out.split(width, 1), strict=True):
-            target.copy_(factors @ (part if is_sound else part.nan_to_num(0, 0, 0)))
+        for start in range(0, vectors.shape[1], width):
+            part = vectors[:, start : start + width]
+            out[:, start : start + width] = factors @ (part if is_sound else part.nan_to_num(0, 0, 0))
 
     def trimmed_mean(self, vectors: Tensor, received: Tensor, trim: int) -> Tensor:
         r, k = received.shape
@@ -164,6 +169,9 @@ class PlainOnCpu(Plain):
     def arithmetic(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def traceable(self) -> Plain:
+        return _TraceableOnCpu()
+
     def uniform(self, like: Tensor, seed: int) -> Tensor:
         # NumPy draws these several times faster.
         return torch.from_numpy(np.random.Generator(np.random.PCG64(seed)).random(like.shape, dtype=np.float32))
@@ -178,6 +186,15 @@ class PlainOnCpu(Plain):
     def largest(self, values: Tensor, count: int) -> Tensor:
         # Several times faster than torch's topk, which also breaks ties otherwise.
         return torch.from_numpy(np.argpartition(values.abs().numpy(), -count)[:, -count:])
+
+
+class _TraceableOnCpu(PlainOnCpu):
+    def distinct_rows(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        # Equal rows may differ in their gradients.
+        return Plain.distinct_rows(self, matrix)
+
+    def largest(self, values: Tensor, count: int) -> Tensor:
+        return super().largest(values.detach(), count)
 
 
 def generator(device: torch.device, seed: int) -> torch.Generator:

@@ -190,6 +190,7 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
         "spectral": {"z": "search"},
         "swell": {"strike": 15, "smoothing": 0.9, "batch_size": 128},
         "sybil": {"scale": 10.0, "decoy": 10.0},
+        "through_defence": {"steps": 3},
     },
     "lr_schedule": {
         "inverse_time": {"every": 50},

@@ -13,6 +13,7 @@ from monna import backends, ops
 from monna.context.meaning import Meaning
 from monna.defence.mixture import Mixture
 from monna.defence.pool import Pool
+from monna.defence.tracing import cut_loose
 from monna.keys import Key
 from monna.layers import Layers
 from monna.ops import lowest, on_device, squared_distances
@@ -283,7 +284,7 @@ class BatchedInbox:
 
     def blended(self, matrix: Tensor) -> "BatchedInbox":
         """The inbox whose vectors are `matrix` `(r, k', k)` times these, as a linear pre-aggregator returns it."""
-        matrix = matrix.detach().double()
+        matrix = cut_loose(matrix).double()
         if self.blend is None:
             slots = self.received[:, None].expand(matrix.shape)
             blend = matrix.new_zeros(*matrix.shape[:2], len(self.pool.vectors)).scatter_add_(2, slots, matrix)
@@ -300,7 +301,7 @@ class BatchedInbox:
     def scaled(self, factors: Tensor) -> "BatchedInbox":
         """The inbox with each vector times its factor in `factors` `(r, k)`."""
         blend = self._one_hot(self.received) if self.blend is None else self.blend
-        return replace(self, blend=blend * factors.detach()[..., None])
+        return replace(self, blend=blend * cut_loose(factors)[..., None])
 
     def keeping(self, slots: Tensor) -> "BatchedInbox":
         """The inbox of only the vectors in `slots` `(r, k')`."""

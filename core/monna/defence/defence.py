@@ -47,6 +47,7 @@ class Defence:
         self._rule = form_of(rule, "aggregator")
         self._steps = steps = (*pre_aggregators, rule)
 
+        self.title = "+".join(step.name for step in steps)
         self.has_classes = any(step.entry.is_a(Rule) for step in steps)
         self.is_pure = all(step.spec.pure for step in steps)
         self.says_random = any(step.spec.random for step in steps)

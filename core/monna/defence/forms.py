@@ -12,6 +12,7 @@ from monna.context.memory import Memory
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.inbox import Inbox
 from monna.defence.mixture import Mixture
+from monna.defence.tracing import cut_loose
 
 
 class Form:
@@ -91,6 +92,6 @@ class ClassForm(Form):
 def as_result(title: str, returned: Any) -> Tensor:
     """What the component with this title has returned, as a tensor."""
     try:
-        return torch.as_tensor(returned).detach()
+        return cut_loose(torch.as_tensor(returned))
     except (RuntimeError, TypeError, ValueError):
         raise ValueError(f"{title} returned {type(returned).__qualname__}, not a tensor.") from None

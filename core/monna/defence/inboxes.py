@@ -156,6 +156,8 @@ class Inboxes:
         source = self._buffer.rows
         if rows[-1] == len(rows) - 1:
             return source[: len(rows)]
+        if source.requires_grad:  # autograd refuses `out`
+            return source.index_select(0, on_device(rows, source))
         if self._gathered is None or len(self._gathered) < len(rows):
             self._gathered = self._buffer.empty(len(rows))
         return torch.index_select(source, 0, on_device(rows, source), out=self._gathered[: len(rows)])

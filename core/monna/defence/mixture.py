@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from monna.defence.pool import Pool
+from monna.defence.tracing import cut_loose
 from monna.ops import on_device
 
 
@@ -37,12 +38,12 @@ class Mixture:
         if self.values is not None:
             return self.values if out is None else out.copy_(self.values)
         assert self.coefficients is not None
-        return self.pool.combine(self.coefficients.detach(), out)
+        return self.pool.combine(cut_loose(self.coefficients), out)
 
     def settled(self, received: Tensor) -> "Mixture":
         # Cut loose from autograd. A rule may have mixed an inbox of its own making, whose slots are other ones.
         by_slot = self.by_slot if self.slots is received else None
-        return Mixture(self.pool, _detached(self.coefficients), _detached(self.values), _detached(by_slot))
+        return Mixture(self.pool, _loose(self.coefficients), _loose(self.values), _loose(by_slot))
 
 
 def joined(parts: Sequence[Mixture], receivers: Sequence[np.ndarray] = ()) -> Mixture:
@@ -66,5 +67,5 @@ def joined(parts: Sequence[Mixture], receivers: Sequence[np.ndarray] = ()) -> Mi
     )
 
 
-def _detached(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.detach()
+def _loose(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else cut_loose(tensor)

@@ -56,7 +56,7 @@ class Pool:
         # Judging the suggestion would stall a GPU, where the median is cheap anyway.
         if centre is not None and (voters is None or ops.is_free_to_read(vectors)):
             gram = ops.centred_gram(vectors, centre, centre[None])
-            if voters is None or _is_central(gram[voters, voters].numpy()):
+            if voters is None or _is_central(gram.numpy(force=True)[voters, voters]):
                 return gram, centre
         rows = torch.arange(len(vectors), device=vectors.device)[voters or slice(None)]
         median = ops.median(vectors, rows[None]).nan_to_num_(0, 0, 0)
@@ -91,7 +91,7 @@ class Pool:
     def _is_sound(self) -> bool:
         """Whether it is known, at no cost, that no product is out of range."""
         gram = self._raw_gram
-        return ops.is_free_to_read(gram) and np.abs(gram.numpy()).max() <= torch.finfo(self.vectors.dtype).max
+        return ops.is_free_to_read(gram) and np.abs(gram.numpy(force=True)).max() <= torch.finfo(self.vectors.dtype).max
 
     @cached_property
     def _spoilt(self) -> Tensor:

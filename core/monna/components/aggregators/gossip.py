@@ -117,7 +117,8 @@ def _clipped(inbox: BatchedInbox, pulls: Tensor, distances: Tensor, radius: Tens
 
     A broken vector shrinks to nothing.
     """
-    factors = (radius / distances).sqrt_().where(distances > radius, 1)
+    # Expanded, lest the NaN slope at a distance of zero be summed into the radius's gradient.
+    factors = (radius.expand_as(distances) / distances).sqrt_().where(distances > radius, 1)
     return _pulled(inbox, pulls * factors.where(distances.isfinite(), 0))
 
 

@@ -128,12 +128,26 @@ def caf(inbox: BatchedInbox) -> Mixture:
             break
         shares = weights / total.clamp(min=_TINY)
         scatter = centred_on(shares, gram) * shares.sqrt()[:, None]
-        values, vectors = torch.linalg.eigh(scatter * shares.sqrt()[..., None])
-        better = going & (values[:, -1:] < least)
-        best, least = torch.where(better, shares, best), torch.where(better, values[:, -1:], least)
-        outlying = (scatter @ vectors[..., -1:])[..., 0].square() * (weights > 0)
+        value, vector = _top_eigenpair(scatter * shares.sqrt()[..., None])
+        better = going & (value < least)
+        best, least = torch.where(better, shares, best), torch.where(better, value, least)
+        outlying = (scatter @ vector)[..., 0].square() * (weights > 0)
         weights = weights * (1 - outlying / outlying.amax(1, keepdim=True)).nan_to_num(0)
     return inbox.mix(best)
+
+
+def _top_eigenpair(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest eigenvalue (r, 1) and its vector (r, k, 1).
+
+    Torch's own gradient is NaN once any two eigenvalues are equal, as those of two dropped vectors are.
+    """
+    values, vectors = torch.linalg.eigh(matrix.detach())
+    value, vector, others = values[:, -1:], vectors[..., -1:], vectors[..., :-1]
+    if matrix.requires_grad:
+        # The vector's change to first order, which adds nothing to its value.
+        inverse_gaps = (1 / (value - values[:, :-1])).nan_to_num(0, 0, 0)[..., None]
+        vector = vector + others @ (inverse_gaps * (others.mT @ (matrix - matrix.detach()) @ vector))
+    return value, vector
 
 
 def centred_on(weights: Tensor, gram: Tensor) -> Tensor:

@@ -65,4 +65,7 @@ def clipping_factors(norms: Tensor, radius: Tensor | float | Literal["median"]) 
     if isinstance(radius, str):
         # The upper of two middle values, since a peer's own distance is zero. An honest majority still bounds it.
         radius = norms.kthvalue(norms.shape[1] // 2 + 1, dim=1, keepdim=True).values
+    if isinstance(radius, Tensor):
+        # Otherwise the NaN slope at a norm of zero would be summed into the radius's gradient.
+        radius = radius.expand_as(norms)
     return torch.where(norms > radius, radius / norms, 1)

@@ -91,8 +91,9 @@ class FoolsGold(Rule):
 
 def _trust(likeness: Tensor, sound: Tensor) -> Tensor:
     nearest = likeness.amax(1)
+    own, others = torch.broadcast_tensors(nearest[:, None], nearest)
     # A sender is pardoned for resembling one that resembles a third more.
-    pardoned = likeness * torch.where(nearest[:, None] < nearest, nearest[:, None] / nearest, 1)
+    pardoned = likeness * torch.where(own < others, own / others, 1)
     unlike = (1 - pardoned.amax(1)).clamp_(0, 1)
     unlike = unlike * (sound & (unlike > _ROUNDING))
     relative = (unlike / unlike.max()).nan_to_num_(0)

@@ -12,6 +12,7 @@ from monna.components.attacks import (
     patient,
     poisoning,
     sybil,
+    through_defence,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "patient",
     "poisoning",
     "sybil",
+    "through_defence",
 ]
