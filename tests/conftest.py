@@ -22,7 +22,16 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """xdist gives the first half of the tests to one worker, so only that one pays for setting stores up.
+
+    The simulator's many short tests come last, which lets both workers end together.
+    """
+    items.sort(key=lambda item: item.nodeid.startswith("tests/core/"))
 
 
 def pytest_runtest_setup(item):
