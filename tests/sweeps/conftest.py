@@ -1,25 +1,33 @@
 import shutil
-import sqlite3
-from contextlib import suppress
 
 import pytest
 import sqlalchemy
 
 import monna.plugins
+from tests.sweeps import quick_sqlite
 from tests.sweeps.project import Project
 
-
-@sqlalchemy.event.listens_for(sqlalchemy.Engine, "connect")
-def _do_not_wait_for_the_disk(connection, _):
-    """Only a power cut could tell the difference. The processes that the tests start still wait."""
-    if isinstance(connection, sqlite3.Connection):
-        with suppress(sqlite3.Error):  # a damaged database is for monna to find
-            connection.execute("PRAGMA synchronous = OFF")
+sqlalchemy.event.listen(sqlalchemy.Engine, "do_connect", quick_sqlite.connect)
 
 
 @pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path)
+def same_path(request, tmp_path, tmp_path_factory):
+    """An empty folder at a path that all quick tests share. Afterwards it is moved into `tmp_path`.
+
+    MLflow compiles its queries anew for each path of a database, which takes longer than most tests do.
+    """
+    if request.node.get_closest_marker("slow"):  # a process that it starts may outlive it
+        yield tmp_path
+        return
+    folder = tmp_path_factory.getbasetemp() / "project"
+    folder.mkdir()
+    yield folder
+    folder.rename(tmp_path / "left behind")
+
+
+@pytest.fixture
+def project(same_path):
+    project = Project(same_path)
     yield project
     project.close()
     monna.plugins.use([])

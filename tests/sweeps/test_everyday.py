@@ -55,10 +55,10 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def project(trained, tmp_path):
+def project(trained, same_path):
     """A copy, which has so been moved."""
-    shutil.copytree(trained, tmp_path / "copy")
-    yield Project(tmp_path / "copy" / "work")
+    shutil.copytree(trained, same_path / "copy")
+    yield Project(same_path / "copy" / "work")
     monna.plugins.use([])
 
 
@@ -131,7 +131,7 @@ NARROWER = ("--set", "grid.lr=[0.3]")
 def test_an_export_gives_the_same_table_elsewhere(project, tmp_path):
     here = project.ask("run", *NO_RAY, *NARROWER)
     project.ask("export", "--out", tmp_path / "export", *NARROWER)
-    shutil.rmtree(tmp_path / "copy")
+    shutil.rmtree(project.folder.parent)
     folder = (tmp_path / "export").rename(tmp_path / "else where")
     there = ask("run", folder / "sweep.yaml", "--store", folder / "monna-runs", *NO_RAY)
     assert here.out.startswith("Final test accuracy")
