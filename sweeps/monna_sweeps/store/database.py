@@ -11,7 +11,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, chdir, closing, suppress
+from contextlib import ExitStack, chdir, closing, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,7 +62,7 @@ def open_for_writing(location: Location) -> Connection:
 def create_anonymous(folder: Path) -> Connection:
     """A new store that names no folder of this machine. MLflow notes the working directory in a new database."""
     folder.mkdir()
-    (folder / DATABASE).write_bytes(_empty_made_in(folder.anchor).content)
+    (folder / DATABASE).write_bytes(_empty(made_in=folder.anchor).content)
     return Connection(Location(folder))
 
 
@@ -172,18 +172,10 @@ def _revision(uri: str) -> str | None:
         return MigrationContext.configure(connection).get_current_revision()
 
 
-def _build_empty() -> _Empty:
-    with TemporaryDirectory(prefix="monna-") as scratch:
+@cache
+def _empty(made_in: str | None = None) -> _Empty:
+    with TemporaryDirectory(prefix="monna-") as scratch, chdir(made_in) if made_in else nullcontext():
         file = Path(scratch, DATABASE)
         # MLflow's own experiment keeps its files outside the store, so a sweep named `Default` must not land in it.
         new_client(sqlite_uri(file)).rename_experiment("0", "(MLflow's default)")
         return _Empty(_revision(sqlite_uri(file)), file.read_bytes())
-
-
-_empty = cache(_build_empty)
-
-
-@cache
-def _empty_made_in(directory: str) -> _Empty:
-    with chdir(directory):
-        return _build_empty()
