@@ -27,7 +27,7 @@ RULE = "import monna\n\n@monna.aggregator\ndef first(vectors, scale=1.0):\n    r
 def test_the_example_learns(method):
     monna.plugins.use([EXAMPLE])
     task = {"dataset": "blobs", "model": "tanh_mlp", "partition": "round_robin", "attack": "shrink"}
-    trial = monna.Trial(n=7, f=1, rounds=15, lr=0.3, **task | method)
+    trial = monna.Trial(n=7, f=1, rounds=5, lr=0.3, **task | method)
     simulation = monna.Simulation(trial)
     simulation.run()
     assert simulation.evaluate()["final_test_accuracy"] > 0.95

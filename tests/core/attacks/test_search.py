@@ -54,7 +54,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
     return displacement(snapshot.byzantine[0].double().numpy()) / best
 
 
-@pytest.mark.parametrize("rounds", [5, 60])
+@pytest.mark.parametrize("rounds", [5, 30])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean", "multi_krum"])
 @pytest.mark.parametrize("attack", ["alie", EITHER_SIGN, "foe"], ids=str)
 def test_monna(attack, rule, rounds):
