@@ -16,7 +16,8 @@ def built_in(kind):
     return [name for name, entry in kind.entries.items() if entry.built_in]
 
 
-PROTOCOLS = built_in(registry.protocol)
+# `solo` has no exchange, and so neither rules nor codecs.
+PROTOCOLS = [name for name in built_in(registry.protocol) if name != "solo"]
 QUICK_PLATEAU = {"name": "plateau", "window": 2, "patience": 2, "cooldown": 1, "min_delta": 10, "factor": 0.5}
 SAMPLED = {"clients_per_round": 11, "local_steps": 2}
 OPTIONS = {
@@ -30,6 +31,8 @@ OPTIONS = {
 AMONG_PEERS = ("monna", "gossip", "learn")
 # A rule or an attack sees only the exchange. Between them, these have every kind of delivery and of message.
 EVERY_EXCHANGE = ("learn", "gossip", "scaffold", "quafl", "fedbuff")
+# One step of an attack's own optimisation takes it through all of its code.
+ONE_STEP = {name: {"name": name, "steps": 1} for name in ("planned", "through_defence", "learnt_trigger")}
 # The only pairs that are refused.
 MISFITS = {(name, attack) for name in PROTOCOLS for attack in ("dissensus", "spectral") if name != "gossip"}
 MISFITS |= {(name, "balance") for name in PROTOCOLS if name not in AMONG_PEERS} | {("scaffold", "fltrust")}
@@ -105,7 +108,7 @@ def test_runs_with_every_rule_attack_partition_and_codec(name):
     # Each peer runs the rule. These are the fewest that Bulyan allows.
     size = {"n": 8, "f": 1} if name in AMONG_PEERS else {}
     variations = [{"aggregator": rule, "attack": foe, **size} for rule in built_in(registry.aggregator)]
-    variations += [{"attack": attack} for attack in built_in(registry.attack)]
+    variations += [{"attack": ONE_STEP.get(attack, attack)} for attack in built_in(registry.attack)]
     variations += [{"partition": partition} for partition in built_in(registry.partition) if partition != "natural"]
     variations += [{"partition": "natural", "dataset": "least_squares"}]
     variations += [{"uplink": codec, "aggregator": "nna"} for codec in built_in(registry.codec) if codec != "lattice"]

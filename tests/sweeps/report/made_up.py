@@ -35,14 +35,22 @@ def outcome(planned, result):
     return Outcome(planned, status, Record(planned.id, "", "FINISHED", tags, {}, latest))
 
 
-def standing(folder, text, result):
-    """`result` takes a trial's settings, and gives a score, metrics from `scored`, DIVERGED or PENDING."""
+def loaded(folder, text):
     (folder / "sweep.yaml").write_text(text, encoding="utf-8")
+    return spec.load(folder / "sweep.yaml")
+
+
+def standing(folder, text, result):
+    return standing_under(loaded(folder, text), result)
+
+
+def standing_under(sweep, result):
+    """`result` takes a trial's settings, and gives a score, metrics from `scored`, DIVERGED or PENDING."""
 
     def outcome_of(planned):
         return outcome(planned, result(SimpleNamespace(method=planned.method, **planned.settings)))
 
-    return standing_of(spec.load(folder / "sweep.yaml"), outcome_of)
+    return standing_of(sweep, outcome_of)
 
 
 def compared(folder, text, result):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from monna_sweeps.reporting.analysis.comparison import compare
-from tests.sweeps.report.made_up import DIVERGED, compared, scored, standing
+from tests.sweeps.report.made_up import DIVERGED, compared, loaded, scored, standing, standing_under
 
 GRID = """
 trial: {protocol: dsgd, n: 12, f: 2}
@@ -81,15 +81,15 @@ def test_the_choice_is_that_of_a_plain_loop_over_the_full_grid(tmp_path):
 
 def test_a_search_whose_winner_never_diverged_needs_no_trial_that_the_logged_scores_did_not_call_for(tmp_path):
     """So a stored search stays finished, though it once took a diverged trial's blind guess for a score."""
-    sound = 0
+    sweep, sound = loaded(tmp_path, SEARCH), 0
     for seed in range(60):
 
         def result(at, diverged=DIVERGED, seed=seed):
             draw = random.Random(f"{seed} {at.lr} {at.attack} {at.seed}")
             return diverged if draw.random() < 0.15 else draw.random()
 
-        then = standing(tmp_path, SEARCH, lambda at: result(at, diverged=0.5))
-        now = standing(tmp_path, SEARCH, result)
+        then = standing_under(sweep, lambda at: result(at, diverged=0.5))
+        now = standing_under(sweep, result)
         winners = {each.planned.id for each in compare(then.plan, then.outcomes, None).shown}
         if not any(each.status == DIVERGED for each in now.outcomes if each.planned.id in winners):
             sound += any(each.status == DIVERGED for each in now.outcomes)
