@@ -13,8 +13,6 @@ To add one, write a function here with `@app.command()`; `status` is the shortes
 - It raises `InputError` or `ServiceError`, and `execute` turns that into a message and an exit code.
 """
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys
@@ -415,7 +413,7 @@ def list_components(file: AnyFile = None) -> None:
     sys.stdout.write(views.catalogue())
 
 
-def _standing(file: Path, overrides: list[str] | None, location: Location) -> Standing:
+def _standing(file: Path, overrides: list[str] | None, location: Location) -> "Standing":
     """The sweep's plan and the outcome of each trial, after a warning of all that makes those mean less."""
     from monna_sweeps.search.standing import look_up
 
@@ -424,7 +422,7 @@ def _standing(file: Path, overrides: list[str] | None, location: Location) -> St
     return standing
 
 
-def _warn_of(standing: Standing) -> None:
+def _warn_of(standing: "Standing") -> None:
     from monna_sweeps.store.caveats import caveats
     from monna_sweeps.store.outcomes import lowered_rounds
 
