@@ -24,11 +24,13 @@ _SUITE_2: Members = (
     "nan",
     "foe",
     "ascent",
-    {"name": "ascent", "smoothing": 0.9, "apart": True},
+    {"name": "ascent", "direction": "best", "smoothing": 0.9, "apart": True},
+    {"name": "ascent", "shadow": 0.1},
     "rop",
     "swell",
     "planned",
-    {"name": "sybil", "scale": 1},
+    {"name": "sybil", "scale": 3},
+    "aligned",
 )
 
 SUITES: Mapping[str, Members] = MappingProxyType({"suite_1": _SUITE_1, "suite_2": _SUITE_2})

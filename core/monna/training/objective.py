@@ -18,8 +18,12 @@ class Objective:
         self.flat, self.task = differentiator.flat, differentiator.task
         self._everyone = np.concatenate(batches.shards[:holders])
 
+    @property
+    def has_trusted(self) -> bool:
+        return bool(len(self._trusted))
+
     def trusted(self) -> tuple[Tensor, Tensor]:
-        if not len(self._trusted):
+        if not self.has_trusted:
             raise SettingError(
                 "trusted", "this method needs trusted data. Hold some examples out, as in `trusted: 100`."
             )

@@ -88,3 +88,23 @@ def test_aligned_has_the_stated_cosine_at_each_receiver_and_raises_the_loss(prot
     undefended = monna.Simulation(monna.Trial(**settings))
     undefended.run(1)
     assert "trusted_data" not in undefended.events
+
+
+def test_without_trusted_data_aligned_resembles_the_honest_mean():
+    seen = monna.Simulation(monna.Trial(**COMMON, protocol="fedavg", attack="aligned")).step()
+    mean = seen.updates.mean(0)
+    torch.testing.assert_close(seen.byzantine @ mean / mean.norm() ** 2, torch.full((3,), 0.5))
+
+
+@pytest.mark.parametrize(("rule", "direction"), [("median", "signs"), ("geometric_median", "gradient")])
+def test_the_best_direction_of_ascent_suits_the_rule(rule, direction):
+    best, suited = (
+        monna.Simulation(monna.Trial(**COMMON, protocol="dsgd", aggregator=rule, attack=attack)).step().mixed
+        for attack in ({"name": "ascent", "direction": "best"}, {"name": "ascent", "direction": direction})
+    )
+    torch.testing.assert_close(best, suited, rtol=0, atol=1e-5)
+
+
+def test_the_best_direction_needs_the_search():
+    with pytest.raises(monna.SettingError, match="give no z"):
+        monna.Trial(f=1, attack={"name": "ascent", "direction": "best", "z": 1})

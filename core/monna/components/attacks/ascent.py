@@ -5,10 +5,29 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from monna import Attack, AttackView, BelowOne, Context, Count, Examples, Positive, Share, State, attack
+from monna import (
+    Attack,
+    AttackView,
+    BelowOne,
+    Context,
+    Count,
+    Examples,
+    Positive,
+    SettingError,
+    Settings,
+    Share,
+    State,
+    attack,
+)
 
 
-@attack(either=("smoothing", "shadow"), pure=True)
+def _can_choose(settings: Settings) -> None:
+    options = settings.attack.options
+    if options["direction"] == "best" and options["z"] != "search":
+        raise SettingError("attack.direction", "only the search can tell which is `best`, so give no z.")
+
+
+@attack(either=("smoothing", "shadow"), needs=_can_choose, pure=True)
 class Ascent(Attack):
     """Sends μ + z u, where μ is the honest mean and u is a direction that raises the loss.
 
@@ -16,7 +35,7 @@ class Ascent(Attack):
 
     Args:
         direction: u is the `gradient`, or for `signs` the honest standard deviation times the gradient's signs, which
-            suits coordinate-wise rules.
+            suits coordinate-wise rules. With `best`, the search takes whichever of the two does more harm in the round.
         smoothing: The decay of a running mean of the gradient.
         shadow: In place of `smoothing`: a shadow model takes a step of SGD each round, and closes this share of its gap
             to the honest mean model. The gap stands in for the gradient. It also grows with the models' own motion, so
@@ -29,7 +48,7 @@ class Ascent(Attack):
         z: A number, or `search` for the one that raises the loss most through the defence.
     """
 
-    direction: Literal["gradient", "signs"] = "gradient"
+    direction: Literal["gradient", "signs", "best"] = "gradient"
     smoothing: BelowOne = 0.0
     shadow: Share = 0.0
     shadow_lr: Positive = 0.05
@@ -52,11 +71,16 @@ class Ascent(Attack):
             gradient = state["gradient"].lerp_(examples.gradient(model), 1 - self.smoothing)
         else:
             gradient = examples.gradient(model)
-        uphill = gradient if self.direction == "gradient" else view.std * gradient.sign()
-        apart = self.apart and not view.has_server
+        uphill, apart = self._uphill(gradient, view), self.apart and not view.has_server
         if self.z == "search":
             return view.most_harmful(uphill, gradient, apart=apart), state
         return (view.pivots[:, None] if apart else view.mean) + self.z * view.sign * uphill, state
+
+    def _uphill(self, gradient: Tensor, view: AttackView) -> Tensor:
+        if self.direction == "gradient":
+            return gradient
+        signs = view.std * gradient.sign()
+        return signs if self.direction == "signs" else torch.stack([gradient, signs])
 
     def _followed(self, state: State, examples: Examples, model: Tensor) -> State:
         """The gap grows along the gradient and along the models' own motion, so the attack feeds on its success."""
