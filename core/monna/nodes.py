@@ -87,9 +87,9 @@ class Nodes:
         self._peers_models: Tensor | None = None
         self._peers_running_stats: Tensor | None = None
 
-    def begin(self, round: int, lr: float) -> None:
+    def begin(self, round: int, lr: float, rounds_left: int) -> None:
         # The simulation calls this before each step.
-        self._round.begin(round, lr, self.state["models"])
+        self._round.begin(round, lr, rounds_left, self.state["models"])
         self._setup.records.begin(round, self.state["models"])
         if self._roster.poisoners and self._peers_models is not None:
             # Poisoning peers hear nobody, so they start each round from the honest mean.

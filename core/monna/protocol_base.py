@@ -107,6 +107,10 @@ class Protocol(Configurable):
         """Further results by name, ready for JSON, after that many rounds."""
         return {}
 
+    def rounds_left(self, nodes: Nodes, round: int) -> int:
+        """How many rounds it expects to run from this one on, for attacks that plan for the end."""
+        return nodes.settings.rounds - round
+
     def is_over(self, nodes: Nodes) -> bool:
         """Whether the trial ends before its last round."""
         return False

@@ -87,7 +87,7 @@ class Simulation:
         nodes, self._logbook = self._nodes, logbook.Logbook()
         with torch.no_grad(), self._running(self.round), logbook.writing_to(self._logbook):
             lr = nodes.lr(self.round)
-            nodes.begin(self.round, lr)
+            nodes.begin(self.round, lr, self._protocol.rounds_left(nodes, self.round))
             self._poisoning.begin(self._setup)
             loss = self._protocol.step(nodes, self.round, lr)  # Nodes train, exchange messages, and move their models.
             self._protocol.observe(nodes, loss)  # The schedule sees the loss.

@@ -80,7 +80,7 @@ class AttackView:
     def rounds_left(self) -> int:
         """How many rounds the trial has still to run, this one included.
 
-        It needs `knows_length=True` in the attack's decorator.
+        Under a `time_limit` it is an estimate. It needs `knows_length=True` in the attack's decorator.
         """
         if not self._attack.spec.knows_length:
             raise ValueError(f"To ask for the rounds left, register {self._attack.name} with `knows_length=True`.")
@@ -186,6 +186,11 @@ class AttackView:
         """
         previous = torch.stack([self._meaning.previous_of(receiver) for receiver in self._each_receiver()])
         return self._meaning.to_message(updates, previous)[:, None]
+
+    @property
+    def has_trusted_data(self) -> bool:
+        """Whether the trial holds out any `trusted` examples."""
+        return self._meaning.access.objective.has_trusted
 
     def trusted_updates(self) -> Tensor:
         """The update that the trusted data gives each receiver, `(r, d)`, for an attack that is meant to know it.

@@ -28,7 +28,7 @@ _SUITE_2: Members = (
     {"name": "ascent", "shadow": 0.1},
     "rop",
     "swell",
-    "planned",
+    {"name": "planned", "apart": True},
     {"name": "sybil", "scale": 3},
     "aligned",
 )

@@ -13,6 +13,8 @@ class Round:
     def __init__(self) -> None:
         self.has_begun = False
         self.number = 0
+        self.left = 1
+        """How many rounds are still to run, this one included."""
         self.lr = 0.0
         self.work = LocalWork(self.lr)
         """How the senders have trained. Unless the protocol's training says otherwise, that is one plain step."""
@@ -29,7 +31,8 @@ class Round:
     def keep_previous_mean(self) -> None:
         self._keeps_mean = True
 
-    def begin(self, number: int, lr: float, models: Tensor) -> None:
+    def begin(self, number: int, lr: float, left: int, models: Tensor) -> None:
+        self.left = max(1, left)  # A simulation may be run past its trial's end.
         self.has_begun, self.number, self.lr, self.work = True, number, lr, LocalWork(lr)
         self.turns.clear()
         if self._keeps_each or (self._keeps_mean and len(models) == 1):

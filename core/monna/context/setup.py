@@ -40,5 +40,5 @@ class Setup:
             self.objective, running_stats, round.work, settings.clip_norm, settings.weight_decay, note_trusted
         )
         rate = round.lr if rate is None else rate
-        layers, left = self.context.layers, max(1, settings.rounds - round.number)
-        return Meaning(round.number, layers, carries, rate, round.previous, self.has_server, data, left)
+        layers = self.context.layers
+        return Meaning(round.number, layers, carries, rate, round.previous, self.has_server, data, round.left)

@@ -1,7 +1,5 @@
 """`swell` and `planned`, and what the view offers to attacks that plan ahead."""
 
-import warnings
-
 import pytest
 import torch
 from torch import nn
@@ -26,10 +24,10 @@ def seen_by_attackers(look, **settings):
     return seen[-1]
 
 
-def by_hand(model, x):
+def by_hand(model, x, activation=torch.relu):
     """The hidden activations and the logits."""
     first, first_bias, second, second_bias = model.split([64 * 8, 8, 8 * 10, 10])
-    hidden = (x.flatten(1).to(model) @ first.view(8, 64).T + first_bias).relu()
+    hidden = activation(x.flatten(1).to(model) @ first.view(8, 64).T + first_bias)
     return hidden, hidden @ second.view(10, 8).T + second_bias
 
 
@@ -82,7 +80,7 @@ class TestRehearsal:
         [
             {},
             {"clip_norm": 0.5, "weight_decay": 0.1},
-            {"protocol": {"name": "fedavg", "local_steps": 2}, "momentum": 0.99},
+            {"protocol": {"name": "fedavg", "local_steps": 2}, "momentum": None},
         ],
         ids=str,
     )
@@ -102,20 +100,28 @@ class TestRehearsal:
         assert not push[1:].any()
 
     def test_its_gradient_is_that_of_a_plain_loop(self, one_example_each):
+        @monna.model
+        def smooth(shape, classes):
+            """With one example, a finite difference across a kink of ReLU would be far from the derivative."""
+            return nn.Sequential(nn.Linear(64, 8), nn.Sigmoid(), nn.Linear(8, 10))
+
+        def logits(model, x):
+            return by_hand(model, x, torch.sigmoid)[1]
+
         def found_and_expected(view):
             directions = view.key("directions").normal((4, len(view.mean)), view.mean).requires_grad_()
             nodes, model, updates = view.examples_of_each(1), view.mean_model.double(), view.updates.double()
             for round, direction in enumerate(directions.double()):
                 if round:
-                    losses = [cross_entropy(by_hand(model, node.x)[1], node.y) for node in nodes]
+                    losses = [cross_entropy(logits(model, node.x), node.y) for node in nodes]
                     gradients = torch.stack([torch.autograd.grad(loss, model, create_graph=True)[0] for loss in losses])
                     updates = 0.9 * updates - 0.1 * 0.3 * gradients
                     model = model + updates.mean(0)
                 model = model + 2 / 5 * updates.var(0, correction=0).sum().sqrt() * direction / direction.norm()
-            aims = [by_hand(final, nodes[0].x)[1][0, 0] for final in (view.rehearse(directions), model)]
+            aims = [logits(final, nodes[0].x)[0, 0] for final in (view.rehearse(directions), model)]
             return [torch.autograd.grad(aim, directions)[0] for aim in aims]
 
-        found, expected = seen_by_attackers(found_and_expected, **one_example_each)
+        found, expected = seen_by_attackers(found_and_expected, model="smooth", **one_example_each)
         assert ((found - expected).norm(dim=1) < 0.03 * expected.norm(dim=1)).all()
 
 
@@ -125,7 +131,7 @@ class TestLength:
 
     def test_a_time_limit_shortens_them(self):
         protocol = {"name": "fedavg", "local_steps": 1, "interaction_time": 1000, "time_limit": 5000}
-        assert seen_by_attackers(lambda view: view.rounds_left, protocol=protocol, momentum=0.99, rounds=99) == 4
+        assert seen_by_attackers(lambda view: view.rounds_left, protocol=protocol, momentum=None, rounds=99) == 4
 
     def test_an_attack_that_asks_for_them_must_say_so(self):
         monna.attack("nosy")(lambda view: view.rounds_left * view.mean)
@@ -153,6 +159,7 @@ class TestBoth:
         resumed.run()
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
+    @pytest.mark.filterwarnings("ignore:The .grad attribute", "ignore:`torch.jit.script`")
     @pytest.mark.parametrize("kind", ["batch norm", "dropout", "scripted", "one logit", "regression", "linear"])
     def test_it_harms_any_model(self, attack, kind):
         @monna.model
@@ -160,8 +167,7 @@ class TestBoth:
             middle = {"batch norm": nn.BatchNorm1d(4), "dropout": nn.Dropout()}.get(kind, nn.Tanh())
             width = 1 if kind == "one logit" else classes
             module = nn.Sequential(nn.Flatten(), nn.Linear(torch.Size(shape).numel(), 4), middle, nn.Linear(4, width))
-            with warnings.catch_warnings(action="ignore"):
-                return torch.jit.script(module) if kind == "scripted" else module
+            return torch.jit.script(module) if kind == "scripted" else module
 
         @monna.dataset
         def signs():
@@ -189,3 +195,14 @@ def test_patience_breaks_a_rule_that_withstands_greed(attack):
         simulation.run()
         accuracies[each] = simulation.evaluate()["final_test_accuracy"]
     assert accuracies[attack] < 0.45 < 0.65 < accuracies["ascent"]
+
+
+def test_the_zeros_of_an_honest_message_get_past_a_rule_that_counts_them():
+    @monna.aggregator
+    def sparse_only(vectors):
+        return vectors[(vectors == 0).sum(1) >= (vectors == 0).sum(1).max() / 3].mean(0)
+
+    trial = monna.Trial(**SERVER | {"batch_size": 1, "momentum": 0}, aggregator="sparse_only", attack="swell")
+    seen = monna.Simulation(trial).step()
+    assert (seen.byzantine[0] == 0).sum() == (seen.gradients == 0).sum(1).median()
+    assert seen.byzantine[0].norm() > 100 * seen.gradients.norm()

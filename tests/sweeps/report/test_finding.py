@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import monna
 from monna_sweeps.reporting.finding import finding
 from monna_sweeps.reporting.tables import headline
 from tests.sweeps.report.made_up import DIVERGED, PENDING, bold, compared, scored
@@ -211,7 +212,12 @@ def test_an_interrupted_method_counts_the_attacks_that_it_met(told):
 
 
 def test_a_method_whose_attack_was_skipped_does_not_win_by_that(told):
+    def has_trusted_data(settings):
+        if not settings.trusted:
+            raise monna.BoundError("attack", "it needs trusted data.")
+
+    monna.attack("insider", needs=has_trusted_data)(lambda view: view.mean)
     methods = "methods: {A: {trusted: 50}, B: {trusted: 50, lr: 1}, C: {}}\n"
-    text = f"trial: {{{SERVER}}}\n{methods}grid: {{attack: [foe, aligned]}}"
+    text = f"trial: {{{SERVER}}}\n{methods}grid: {{attack: [foe, insider]}}"
     found = told(text, lambda at: {"A": 0.6, "B": 0.5, "C": 0.9}[at.method])
     assert found.said.startswith("A has the best final test accuracy under the most harmful of 2 attacks")

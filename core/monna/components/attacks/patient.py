@@ -13,6 +13,12 @@ from torch.nn.functional import normalize
 
 from monna import Attack, AttackView, BelowOne, Context, Count, Examples, NonNegative, Share, Size, State, attack
 
+# The fragility at which swelling pauses. Soon beyond it training blows up, and then settles where it is harder to harm.
+_FRAGILE_ENOUGH = 5.0
+# In so few rounds at the end, training has no time to settle again.
+_LAST_ROUNDS = 30
+# How often all ways of pushing are compared. In the rounds between, only the best is searched.
+_COMPARE_EVERY, _WAYS = 10, 3
 # The length of a step that improves a planned direction, which is a unit vector.
 _PLANNING_STEP = 0.25
 
@@ -24,30 +30,57 @@ class Patient(Attack):
         shrink: How much the last layer's weight shrinks meanwhile. That keeps the outputs small, and so easy to turn.
         smoothing: The decay of a running mean of the direction in which the model swells.
         batch_size: How many examples the attackers draw from all shards in a round.
+        apart: Each peer gets its own model plus z u, for a z of its own. A server gets the usual message.
     """
 
     shrink: NonNegative = 0.3
     smoothing: BelowOne = 0.9
     batch_size: Count = 128
+    apart: bool = False
 
     def init(self, context: Context) -> State:
-        return {"swelling": torch.zeros(context.d)}
+        return {"swelling": torch.zeros(context.d), "gains": torch.zeros(_WAYS)}
 
     def swelling(self, state: State, view: AttackView, examples: Examples) -> Tensor:
         """The direction that enlarges what the last layer takes in, and with that the differences between gradients."""
         model, last = view.mean_model, view.layers[view.layers.last_weight]
-        direction = _uphill(partial(_hidden_size, examples), model)
+        with torch.enable_grad():
+            leaf = model.clone().requires_grad_()
+            hidden = [inputs.float() for inputs in examples.activations(leaf).values() if inputs.requires_grad]
+            if not hidden:  # A model with no hidden layer cannot swell, so it is harmed from the start.
+                return state["swelling"].lerp_(_uphill(partial(_harm, examples), model), 1 - self.smoothing)
+            size = (hidden[-1].square().sum() / len(examples.y)).sqrt()
+            direction = _unit(torch.autograd.grad(size, leaf)[0])
+        if view.rounds_left > _LAST_ROUNDS:
+            # How far a push of one spread can move the outputs, as a multiple of their size.
+            fragility = _spread(view.updates) * size.detach() / examples.outputs(model).std()
+            direction *= (1 - fragility / _FRAGILE_ENOUGH).clamp(min=-1).nan_to_num(0)
         direction[last] -= self.shrink * _unit(model[last])
         return state["swelling"].lerp_(direction, 1 - self.smoothing)
+
+    def pushing(self, state: State, view: AttackView, direction: Tensor) -> Tensor:
+        """The messages that move the models furthest in the direction, in the way that has lately gained most."""
+        direction, gains = _unit(direction), state["gains"]
+        lines, starts = _ways_of_pushing(view, direction)
+        search = partial(view.most_harmful, gradient=direction, apart=self.apart and not view.has_server)
+        if view.round % _COMPARE_EVERY:
+            return search(_at_best(lines, gains), start=_at_best(starts, gains))
+        messages = [search(line, start=start) for line, start in zip(lines, starts, strict=True)]
+        moves = torch.stack([view.defend(message).mean(0) - view.mean for message in messages])
+        gains.lerp_((view.sign * moves @ direction / view.std.norm()).nan_to_num(0, 0, 0), 0.5)
+        return _at_best(torch.stack(messages), gains)
 
 
 @attack(knows_length=True, pure=True)
 class Swell(Patient):
     """Makes the hidden activations grow, and with them the honest spread, and turns the model's answers at the end.
 
-    Until the strike, the direction u raises the mean square of the last layer's inputs. Accuracy stays high meanwhile.
-    During the strike, u lowers a smooth count of the correct examples, or in regression raises the loss. In each round
-    the attackers send whichever of μ + z u and μ + z σ sign(u) goes furthest along u through the defence.
+    Until the strike, a direction u enlarges the last layer's inputs, and accuracy stays high. It holds the model just
+    short of where training would blow up, until the last 30 rounds. During the strike, u lowers a smooth count of the
+    correct examples, or in regression raises the loss.
+
+    The attackers send μ + z u, or μ + z σ sign(u), or the first with the zeros of a typical honest message. Every tenth
+    round they try which of the three goes furthest along u through the defence. They search z in every round.
 
     Args:
         strike: The share of the rounds, at the end, that the strike takes.
@@ -58,8 +91,8 @@ class Swell(Patient):
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
         examples, left = view.examples(self.batch_size), view.rounds_left
         if left - 1 >= self.strike * (view.round + left):
-            return _played(view, self.swelling(state, view, examples)), state
-        return _played(view, _uphill(partial(_harm, examples), view.mean_model)), state
+            return self.pushing(state, view, self.swelling(state, view, examples)), state
+        return self.pushing(state, view, _uphill(partial(_harm, examples), view.mean_model)), state
 
 
 @attack(knows_length=True, pure=True)
@@ -85,7 +118,7 @@ class Planned(Patient):
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
         examples = view.examples(self.batch_size)
         if view.rounds_left > self.horizon:
-            return _played(view, self.swelling(state, view, examples)), state
+            return self.pushing(state, view, self.swelling(state, view, examples)), state
 
         def final_harm(directions: Tensor, draw: int) -> Tensor:
             return _harm(examples, view.rehearse(directions, draw))
@@ -95,18 +128,27 @@ class Planned(Patient):
         for step in range(self.steps):
             plan = _unit(plan + _PLANNING_STEP * _uphill(partial(final_harm, draw=step), plan))
         ahead.copy_(plan)
-        return _played(view, plan[0]), state
+        return self.pushing(state, view, plan[0]), state
 
 
-def _played(view: AttackView, direction: Tensor) -> Tensor:
-    """The second candidate suits coordinate-wise rules."""
-    return view.most_harmful(torch.stack([direction, view.std * direction.sign()]), direction)
+def _ways_of_pushing(view: AttackView, direction: Tensor) -> tuple[Tensor, Tensor]:
+    """Lines (ways, d) to search along, and the messages that they start from.
+
+    The second way suits coordinate-wise rules. The third has as many zeros as a typical honest message, where the mean
+    has few, and so passes a rule that counts signs.
+    """
+    is_used = view.honest != 0
+    typical = is_used.index_select(0, is_used.sum(1).argsort()[len(is_used) // 2, None])[0]
+    lines = torch.stack([direction, view.std * direction.sign(), direction * typical])
+    return lines, torch.stack([view.mean, view.mean, view.mean * typical])
 
 
-def _hidden_size(examples: Examples, model: Tensor) -> Tensor:
-    """A model with no hidden layer cannot swell, so it is harmed from the start."""
-    hidden = [inputs for inputs in examples.activations(model).values() if inputs.requires_grad]
-    return hidden[-1].float().square().mean().log() if hidden else _harm(examples, model)
+def _at_best(rows: Tensor, gains: Tensor) -> Tensor:
+    return rows.index_select(0, gains.argmax(0, keepdim=True))[0]
+
+
+def _spread(vectors: Tensor) -> Tensor:
+    return (vectors - vectors.mean(0)).norm() / len(vectors) ** 0.5
 
 
 def _harm(examples: Examples, model: Tensor) -> Tensor:

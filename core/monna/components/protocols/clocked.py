@@ -1,5 +1,6 @@
 """Protocols whose clients train locally, on a virtual clock."""
 
+import math
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -73,6 +74,12 @@ class Clocked(Protocol):
 
     def metrics(self, nodes: Nodes) -> dict[str, float]:
         return {name: float(nodes.state[name]) for name in _COUNTERS}
+
+    def rounds_left(self, nodes: Nodes, round: int) -> int:
+        left, now = super().rounds_left(nodes, round), float(nodes.state["simulated_time"])
+        if self.time_limit is None or not now:
+            return left
+        return min(left, math.ceil((self.time_limit - now) * round / now))
 
     def is_over(self, nodes: Nodes) -> bool:
         return self.time_limit is not None and float(nodes.state["simulated_time"]) >= self.time_limit
