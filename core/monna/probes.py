@@ -55,7 +55,7 @@ class _Bench:
         self._setup, self._round, self._f = parts.setup, parts.round, trial.f_declared
         self._defence = Defence(trial.aggregator, trial.pre_aggregators, parts.setup.context, receivers=1, state={})
         parts.round.keep_previous_models()
-        parts.nodes.begin(0, trial.lr)
+        parts.nodes.begin(0, trial.lr, trial.rounds)
         self.vectors, _ = parts.nodes.local_gradients(parts.setup.state["models"])
 
     @torch.no_grad()

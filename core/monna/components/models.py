@@ -1,6 +1,7 @@
 """The built-in models, sized from the `shape` of one input and the number of classes."""
 
 import math
+from typing import Literal
 
 from torch import nn
 
@@ -23,6 +24,19 @@ def mlp(shape: Shape, classes: int, *, hidden: Size = 100) -> nn.Module:
         hidden: How many units the hidden layer has.
     """
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), hidden), nn.ReLU(), nn.Linear(hidden, classes))
+
+
+@model(pure=True)
+def mlp_norm(shape: Shape, classes: int, *, hidden: Size = 100, norm: Literal["batch", "layer"] = "batch") -> nn.Module:
+    """One hidden layer with normalisation and then ReLU.
+
+    Args:
+        hidden: How many units the hidden layer has.
+        norm: Whether the normalisation is BatchNorm or LayerNorm.
+    """
+    middle = nn.BatchNorm1d(hidden) if norm == "batch" else nn.LayerNorm(hidden)
+    first, last = nn.Linear(math.prod(shape), hidden), nn.Linear(hidden, classes)
+    return nn.Sequential(nn.Flatten(), first, middle, nn.ReLU(), last)
 
 
 # Below, pooling comes before ReLU: the function is the same, and ReLU has a quarter of the work.

@@ -129,6 +129,7 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
     },
     "model": {
         "mlp": {"hidden": 100},
+        "mlp_norm": {"hidden": 100, "norm": "batch"},
     },
     "partition": {
         "dirichlet": {"alpha": 1.0},
