@@ -75,7 +75,8 @@ def _best_first(verdicts: Iterable[Verdict]) -> list[Verdict]:
 
 def _read(record: dict[str, Any]) -> Verdict:
     if "results" in record:
-        return Verdict(**record | {"results": {name: Result(**each) for name, each in record["results"].items()}})
+        results = {name: Result(**each) for name, each in record.pop("results").items()}
+        return Verdict(**record, results=results)
     # The first audits recorded only the means.
     results = {
         name: Result({attack: [mean] for attack, mean in row.items()}) for name, row in record["accuracies"].items()
