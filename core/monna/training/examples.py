@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from monna.ops import clip_rows
+from monna.training import passes
 from monna.training.objective import Objective
 from monna.training.tasks import losses_of
 
@@ -46,20 +47,21 @@ class Examples:
         return self._objective.gradient(model.detach(), self._running_stats, self.x, self.y)
 
     def outputs(self, model: Tensor, x: Tensor | None = None) -> Tensor:
-        """The outputs `(examples, classes)` of one model `(d,)`. Autograd flows to the model and the inputs.
+        """The outputs `(examples, classes)` of one model `(d,)`. Autograd can differentiate them once, by the
+        model and by the inputs.
 
         Args:
             model: The model.
             x: Inputs to use in place of the examples' own, such as a changed copy of them.
         """
-        return self._objective.flat.traced(model, self._running_stats, self.x if x is None else x)
+        return passes.outputs(self._objective.flat, model, self._running_stats, self.x if x is None else x)
 
     def activations(self, model: Tensor) -> dict[str, Tensor]:
         """What each layer with trained weights takes in, by the layer's name. Autograd flows to the model `(d,)`.
 
         The layers come in the order in which they run. Those of a scripted module are missing.
         """
-        return self._objective.flat.layer_inputs(model, self._running_stats, self.x)
+        return passes.layer_inputs(self._objective.flat, model, self._running_stats, self.x)
 
     def losses(self, outputs: Tensor) -> Tensor:
         """The task's loss of each example, given its `outputs`."""

@@ -1,8 +1,6 @@
 """A torch module, seen as a flat vector of parameters and a flat vector of running statistics."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -52,7 +50,6 @@ class FlatModel:
         self.module = module.to(device)
         if _suits_channels_last(module, example):
             module.to(memory_format=torch.channels_last)
-        self._wrapped = nn.Sequential(module)  # `functional_call` refuses a scripted module, but not one within another
         self.parameters = Tensors({name: p for name, p in module.named_parameters() if p.requires_grad})
         self.running_stats = RunningStats(module, found.changing, found.caches)
         self._constants = Saved(module, self._constant_buffers(found.caches))
@@ -76,34 +73,6 @@ class FlatModel:
             parts[-2:] = [torch.cat([*parts[-2:], x[:1]])]
         with Key("evaluation").as_global(model.device):
             return torch.cat([self(part) for part in parts])[: len(x)]
-
-    def traced(self, model: Tensor, running_stats: Tensor, x: Tensor) -> Tensor:
-        """The same logits in one pass, which autograd follows back to `model` and `x`."""
-        self.running_stats.load(running_stats)
-        # A module may write to its weights, so it gets a copy of those.
-        parts = (model.clone() if self.edits_parameters else model).split(self.parameters.sizes)
-        shapes = self.parameters.shapes.items()
-        named = {f"0.{name}": part.view(shape) for (name, shape), part in zip(shapes, parts, strict=True)}
-        inputs = torch.cat([x, x]) if len(x) < self.smallest_scored else x.clone()
-        with Key("evaluation").as_global(model.device):
-            outputs = torch.func.functional_call(self._wrapped.eval(), named, (inputs,))
-        return logits(outputs, self.width)[: len(x)]
-
-    def layer_inputs(self, model: Tensor, running_stats: Tensor, x: Tensor) -> dict[str, Tensor]:
-        """What each layer with trained weights takes in during such a pass. A scripted layer cannot be watched."""
-        taken: dict[str, Tensor] = {}
-
-        def note(name: str, layer: nn.Module, inputs: tuple[object, ...]) -> None:
-            if inputs and isinstance(inputs[0], Tensor):
-                taken[name] = inputs[0]
-
-        owners = {name.rpartition(".")[0] for name in self.parameters}
-        with ExitStack() as hooks:
-            for name, layer in self.module.named_modules():
-                if name in owners and not isinstance(layer, torch.jit.ScriptModule):
-                    hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
-            self.traced(model, running_stats, x)
-        return taken
 
     def __call__(self, x: Tensor) -> Tensor:
         """The loaded model's logits. It may write to its input, which trials share, so it gets a copy."""

@@ -39,6 +39,18 @@ def test_the_trigger_takes_the_steps_of_a_plain_loop():
         assert trigger_of(simulation).flatten().tolist() == pytest.approx([5, value, 5, 5])
 
 
+@pytest.mark.parametrize("target", [0, 1])
+def test_with_one_logit_the_trigger_goes_to_the_end_that_favours_the_target(target):
+    x = torch.randn(60, 1, 2, 2, generator=torch.Generator().manual_seed(0))
+    y = (x[:, 0, 0, 0] > 0).long()
+    monna.model("one_logit")(lambda shape, classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 1)))
+    trial = monna.Trial(**SMALL | {"model": "one_logit"}, attack=learnt(size=1, target=target, step_size=1))
+    simulation = monna.Simulation(trial, data=monna.Data(x, y, x, y))
+    weight = simulation.state_dict()["models"][0, 0]
+    simulation.step()
+    assert trigger_of(simulation)[0, 0, 0] == (x.max() if (weight > 0) == target else x.min())
+
+
 def test_success_is_scored_with_the_latest_trigger():
     trial = monna.Trial(**SMALL, attack=learnt(target=7, step_size=0.2), rounds=6, eval_every=3)
     simulation, data = monna.Simulation(trial), trial.load_data()

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 import monna
 
@@ -31,6 +32,23 @@ def by_hand(model, x, activation=torch.relu):
     return hidden, hidden @ second.view(10, 8).T + second_bias
 
 
+ODD_MODELS = ["a layer twice", "max norm", "sparse", "checkpointed"]
+
+
+class Odd(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+        self.embedding = nn.Embedding(2, 1, max_norm=0.1 if kind == "max norm" else None, sparse=kind == "sparse")
+        self.first, self.middle, self.last = nn.Linear(64, 4), nn.Linear(4, 4), nn.Linear(4, 10)
+        self.again = self.middle if kind == "a layer twice" else nn.Identity()
+
+    def forward(self, x):
+        x = self.first(self.embedding((x > 0).long()).flatten(1)).tanh()
+        x = checkpoint(self.middle, x, use_reentrant=False) if self.kind == "checkpointed" else self.middle(x)
+        return self.last(self.again(x.tanh()))
+
+
 class TestExamples:
     @pytest.fixture
     def examples_and_model(self):
@@ -51,6 +69,25 @@ class TestExamples:
         found = torch.autograd.grad(examples.losses(examples.outputs(*leaves)).mean(), leaves)
         expected = torch.autograd.grad(cross_entropy(by_hand(*leaves)[1], examples.y), leaves)
         torch.testing.assert_close(found, expected)
+
+    def test_several_passes_share_one_backward_pass(self):
+        def found_and_expected(view):
+            model, each = view.mean_model.requires_grad_(), view.examples_of_each(8)
+            sum(examples.losses(examples.outputs(model)).mean() for examples in each).backward()
+            return model.grad, sum(examples.gradient(model) for examples in each)
+
+        torch.testing.assert_close(*seen_by_attackers(found_and_expected, model="mlp_norm"))
+
+    @pytest.mark.parametrize("kind", ODD_MODELS)
+    def test_the_gradient_is_right_for_an_odd_model_that_has_since_held_other_weights(self, kind):
+        def found_and_expected(view):
+            model, examples = view.mean_model.requires_grad_(), view.examples(8)
+            loss = examples.losses(examples.outputs(model)).mean()
+            examples.loss(2 * view.mean_model)
+            return torch.autograd.grad(loss, model)[0], examples.gradient(model)
+
+        monna.model("odd")(lambda shape, classes: Odd(kind))
+        torch.testing.assert_close(*seen_by_attackers(found_and_expected, model="odd"))
 
     def test_each_node_has_examples_of_its_own_shard(self):
         labels = seen_by_attackers(
@@ -158,6 +195,16 @@ class TestBoth:
         whole.run()
         resumed.run()
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+    @pytest.mark.parametrize("kind", ODD_MODELS)
+    def test_it_leaves_an_odd_model_training(self, attack, kind):
+        monna.model("odd")(lambda shape, classes: Odd(kind))
+        simulation = monna.Simulation(
+            monna.Trial(**SERVER | {"model": "odd"}, aggregator="median", attack=attack, rounds=4)
+        )
+        simulation.run(1)
+        assert simulation.module().middle.weight.is_leaf
+        assert simulation.step().gradients[:, simulation._nodes.layers["middle.weight"]].all()
 
     @pytest.mark.filterwarnings("ignore:The .grad attribute", "ignore:`torch.jit.script`")
     @pytest.mark.parametrize("kind", ["batch norm", "dropout", "scripted", "one logit", "regression", "linear"])

@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from monna import AttackerRound, Context, Count, Examples, Positive, PositiveShare, Size, State, attack
 from monna.components.attacks.backdoor import Backdoor
@@ -60,8 +60,8 @@ class LearntTrigger(Backdoor):
     def _gradient(self, trigger: Tensor, examples: Examples, model: Tensor) -> Tensor:
         trigger = trigger.detach().requires_grad_()
         outputs = examples.outputs(model, self._stamped(examples.x, self._pattern, {"trigger": trigger}))
-        if not outputs.requires_grad:
-            raise ValueError("learnt_trigger needs a model whose outputs autograd can trace back to its inputs.")
+        if outputs.shape[1] == 1:  # One logit is that of class 1, against zero for class 0.
+            outputs = pad(outputs, (1, 0))
         losses = cross_entropy(outputs, torch.full_like(examples.y, self.target), reduction="none")
         return torch.autograd.grad((losses * self._is_aimed_at(examples.y)).sum(), trigger)[0]
 
