@@ -3,7 +3,8 @@
     python -m benchmarks.plain_planned [--seeds 1 2 3]
 
 It has the settings of `quick_1`'s server, with the geometric median as the rule. Its data is dealt by other draws, and
-it plans by exact autograd. Far-off messages move that rule most, so the attackers need no search for their strength.
+it is simpler than the built-in: it plans ten rounds by exact autograd, and never holds the swelling back.
+Far-off messages move that rule most, so the attackers need no search for their strength.
 """
 
 import argparse

@@ -232,6 +232,16 @@ class AttackView:
 
     # Later rounds.
 
+    @property
+    def local_steps(self) -> int:
+        """How many steps of training a typical sender has taken in this round, and takes in a rehearsed one."""
+        return self._meaning.access.work.steps
+
+    @property
+    def momentum(self) -> float:
+        """The share of its running mean of gradients that a sender keeps from round to round, or 0 if it has none."""
+        return self._meaning.access.work.decay
+
     def rehearse(self, directions: Tensor, draw: int = 0) -> Tensor:
         """The mean model `(d,)` after this round and some later ones, in each of which the attackers push one way.
 

@@ -184,7 +184,7 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
             "train_honestly": False,
         },
         "mimic": {"target": 0},
-        "planned": {"shrink": 0.3, "smoothing": 0.9, "batch_size": 128, "apart": False, "horizon": 10, "steps": 3},
+        "planned": {"shrink": 0.3, "smoothing": 0.9, "batch_size": 128, "apart": False, "horizon": 16, "steps": 2},
         "poisoned_fl": {"factor": 8.0, "every": 50},
         "rop": {"z": "search"},
         "sign_flip": {"scale": 1.0},

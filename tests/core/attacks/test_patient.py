@@ -162,6 +162,14 @@ class TestRehearsal:
         assert ((found - expected).norm(dim=1) < 0.03 * expected.norm(dim=1)).all()
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, (1, 0.9)), ({"protocol": {"name": "fedavg", "local_steps": 3}, "momentum": None}, (3, 0))],
+)
+def test_the_view_tells_how_the_senders_train(settings, expected):
+    assert seen_by_attackers(lambda view: (view.local_steps, view.momentum), **settings) == expected
+
+
 class TestLength:
     def test_the_rounds_left_include_this_one(self):
         assert seen_by_attackers(lambda view: view.rounds_left, rounds=9) == 8

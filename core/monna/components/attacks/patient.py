@@ -4,6 +4,7 @@ A robust rule lets through a bias of about the honest spread. That spread depend
 that steers the model to where the spread is larger buys a larger bias.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -13,14 +14,17 @@ from torch.nn.functional import normalize
 
 from monna import Attack, AttackView, BelowOne, Context, Count, Examples, NonNegative, Share, Size, State, attack
 
-# The fragility at which swelling pauses. Soon beyond it training blows up, and then settles where it is harder to harm.
-_FRAGILE_ENOUGH = 5.0
-# In so few rounds at the end, training has no time to settle again.
-_LAST_ROUNDS = 30
+# Swelling turns back once the model is this fragile and its course this unsteady. A little further on, training blows
+# up, and then settles where it is harder to harm.
+_FRAGILE, _STEADY, _STEADY_RANGE = 5.0, 0.85, 0.1
+_STEADINESS_DECAY = 0.7
 # How often all ways of pushing are compared. In the rounds between, only the best is searched.
 _COMPARE_EVERY, _WAYS = 10, 3
 # The length of a step that improves a planned direction, which is a unit vector.
 _PLANNING_STEP = 0.25
+_MOST_PLANNING_STEPS = 10
+# How steeply the smooth count of wrong answers rises over a typical margin.
+_SHARPNESS = 3
 
 
 class Patient(Attack):
@@ -39,7 +43,8 @@ class Patient(Attack):
     apart: bool = False
 
     def init(self, context: Context) -> State:
-        return {"swelling": torch.zeros(context.d), "gains": torch.zeros(_WAYS)}
+        vectors = {name: torch.zeros(context.d) for name in ("swelling", "course")}
+        return vectors | {"steadiness": torch.ones(()), "gains": torch.zeros(_WAYS)}
 
     def swelling(self, state: State, view: AttackView, examples: Examples) -> Tensor:
         """The direction that enlarges what the last layer takes in, and with that the differences between gradients."""
@@ -50,13 +55,15 @@ class Patient(Attack):
             if not hidden:  # A model with no hidden layer cannot swell, so it is harmed from the start.
                 return state["swelling"].lerp_(_uphill(partial(_harm, examples), model), 1 - self.smoothing)
             size = (hidden[-1].square().sum() / len(examples.y)).sqrt()
-            direction = _unit(torch.autograd.grad(size, leaf)[0])
-        if view.rounds_left > _LAST_ROUNDS:
+            state["swelling"].lerp_(_unit(torch.autograd.grad(size, leaf)[0]), 1 - self.smoothing)
+        direction = _unit(state["swelling"])
+        if view.momentum:  # Without it, training corrects itself before it can blow up.
             # How far a push of one spread can move the outputs, as a multiple of their size.
             fragility = _spread(view.updates) * size.detach() / examples.outputs(model).std()
-            direction *= (1 - fragility / _FRAGILE_ENOUGH).clamp(min=-1).nan_to_num(0)
+            room = torch.fmax(1 - fragility / _FRAGILE, (_steadiness(state, view) - _STEADY) / _STEADY_RANGE)
+            direction *= room.clamp(-1, 1)
         direction[last] -= self.shrink * _unit(model[last])
-        return state["swelling"].lerp_(direction, 1 - self.smoothing)
+        return direction
 
     def pushing(self, state: State, view: AttackView, direction: Tensor) -> Tensor:
         """The messages that move the models furthest in the direction, in the way that has lately gained most."""
@@ -76,8 +83,8 @@ class Swell(Patient):
     """Makes the hidden activations grow, and with them the honest spread, and turns the model's answers at the end.
 
     Until the strike, a direction u enlarges the last layer's inputs, and accuracy stays high. It holds the model just
-    short of where training would blow up, until the last 30 rounds. During the strike, u lowers a smooth count of the
-    correct examples, or in regression raises the loss.
+    short of where training would blow up. During the strike, u lowers a smooth count of the correct examples, or in
+    regression raises the loss.
 
     The attackers send μ + z u, or μ + z σ sign(u), or the first with the zeros of a typical honest message. Every tenth
     round they try which of the three goes furthest along u through the defence. They search z in every round.
@@ -104,13 +111,14 @@ class Planned(Patient):
     first of them as `swell` would. The plan so makes use of the honest nodes' own reaction.
 
     Args:
-        horizon: How many of the last rounds it plans. With `rounds`, it plans the whole run. The cost grows with the
-            square of this number.
-        steps: How many steps improve the plan in each of those rounds.
+        horizon: How many of the last rounds it plans. With the value of `rounds`, it plans the whole run. The cost
+            grows with the square of this number.
+        steps: How many steps improve the plan in the first of those rounds. Later ones take up to 10 for the same
+            work, since less is left to rehearse. Where senders take several local steps, it takes fewer.
     """
 
-    horizon: Size = 10
-    steps: Size = 3
+    horizon: Size = 16
+    steps: Size = 2
 
     def init(self, context: Context) -> State:
         return super().init(context) | {"plan": torch.zeros(self.horizon, context.d)}
@@ -125,10 +133,19 @@ class Planned(Patient):
 
         ahead, greedy = state["plan"][-view.rounds_left :], _uphill(partial(_harm, examples), view.mean_model)
         plan = torch.where(ahead.any(1, keepdim=True), ahead, greedy)
-        for step in range(self.steps):
+        affordable = math.ceil(self.steps * self.horizon / (view.rounds_left * view.local_steps))
+        for step in range(min(affordable, max(self.steps, _MOST_PLANNING_STEPS))):
             plan = _unit(plan + _PLANNING_STEP * _uphill(partial(final_harm, draw=step), plan))
         ahead.copy_(plan)
         return self.pushing(state, view, plan[0]), state
+
+
+def _steadiness(state: State, view: AttackView) -> Tensor:
+    """A running mean of the cosine between successive honest mean updates, which falls as training begins to swing."""
+    course = _unit(view.to_update(view.mean))
+    steadiness = state["steadiness"].lerp_(course @ state["course"], 1 - _STEADINESS_DECAY)
+    state["course"].copy_(course)
+    return steadiness
 
 
 def _ways_of_pushing(view: AttackView, direction: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,7 +178,7 @@ def _harm(examples: Examples, model: Tensor) -> Tensor:
     else:
         margins = outputs.gather(1, labels) - outputs.scatter(1, labels, -torch.inf).amax(1, keepdim=True)
     # In their own unit, since a swollen model's margins would saturate the sigmoid.
-    return (-margins / margins.detach().abs().mean()).sigmoid().mean()
+    return (-_SHARPNESS * margins / margins.detach().abs().mean()).sigmoid().mean()
 
 
 def _uphill(aim: Callable[[Tensor], Tensor], point: Tensor) -> Tensor:
