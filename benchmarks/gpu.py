@@ -45,6 +45,7 @@ OPTIONS = {
 NEEDS: dict[str, dict[str, Any]] = {
     "dissensus": {"protocol": "gossip"},
     "spectral": {"protocol": "gossip"},
+    "solo": {"aggregator": None},
     "aligned": {"trusted": 20},
     # Against a rule that trims, most attacks' harm levels off, and rounding picks z among many that do equally well.
     # The harm of this one does not, so it checks the search against such a rule.
@@ -73,7 +74,8 @@ def cases() -> Iterator[tuple[str, Settings]]:
     """Every protocol with a dense and a convolutional model, then every other component that computes."""
     for name in registry.protocol.entries:
         for model in ("mlp", "cnn_bn"):
-            yield f"{name}, {model}", {"protocol": {"name": name, **OPTIONS.get(name, {})}, "model": model}
+            protocol = {"name": name, **OPTIONS.get(name, {})}
+            yield f"{name}, {model}", {"protocol": protocol, "model": model} | NEEDS.get(name, {})
     for name in registry.aggregator.entries:
         yield name, BRISK | {"aggregator": name, "trusted": 20} | NEEDS.get(name, {})
     for name in registry.attack.entries:

@@ -71,6 +71,8 @@ def _ascent(options: Options) -> str:
         way = "the gradient at the honest mean model"
     if options["direction"] == "signs":
         way = f"σ times the signs of {way}"
+    elif options["direction"] == "best":
+        way = f"{way}, or σ times the signs of that, whichever does more harm"
     shards = "the attackers' own shards" if options["knowledge"] == "own" else "all shards"
     sentences = [
         f"μ + z u, where u raises the loss: it is {way}.",
