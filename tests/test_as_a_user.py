@@ -142,6 +142,7 @@ def test_a_terminal_without_greek_letters_gets_escapes(monkeypatch):
     assert r"\u03b" in run(sys.executable, "-m", "monna_sweeps", "list")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", SWEEPS, ids=lambda file: file.stem)
 def test_every_shipped_sweep_is_planned_whole(file, tmp_path, request):
     if file.stem == "pretrained":

@@ -19,6 +19,7 @@ def _examples():
     monna.plugins.use(EXAMPLES / f"{name}.py" for name in ("reputation", "sleeper", "gradient_tracking"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*EVERY_EXCHANGE, "gradient_tracking"])
 def test_reputation_under_the_sleeper_resumes_in_every_kind_of_exchange(name):
     attack = {"name": "sleeper", "patience": 3}

@@ -29,6 +29,7 @@ def test_a_trial_gives_what_it_gave(name):
     assert differences(as_released(name), recorded("curves")[name]) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_trial_gives_the_same_without_the_kernels(name):
     with without_kernels():

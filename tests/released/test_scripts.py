@@ -9,6 +9,7 @@ def without_ids(results):
     return {name: {key: value for key, value in each.items() if key != "id"} for name, each in results.items()}
 
 
+@pytest.mark.slow
 def test_a_script_gets_what_it_got(monkeypatch):
     build = monna.Trial.__init__
     monkeypatch.setattr(monna.Trial, "__init__", lambda *given, **settings: build(*given, **spelt_out(settings)))

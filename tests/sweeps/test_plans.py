@@ -175,6 +175,7 @@ def kept(project):
     return project
 
 
+@pytest.mark.slow
 def test_status_needs_neither_torch_nor_the_plug_in(project):
     furnish(project)
     project.write("plugins: [rule.py]\ntrial: {aggregator: halved}")

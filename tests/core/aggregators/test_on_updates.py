@@ -87,6 +87,7 @@ EVERY = ["monna", "gossip", "learn", "dsgd", "fedavg", "scaffold", "adaptive_fed
 CELLS = [(name, protocol) for name in RULES for protocol in EVERY if (name, protocol) != ("fltrust", "scaffold")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "protocol"), CELLS)
 def test_each_resumes_bit_for_bit_under_every_protocol(name, protocol):
     rule = {"name": name, "coordinates": 50, "iterations": 2} if name == "dnc" else name
@@ -99,6 +100,7 @@ def test_each_resumes_bit_for_bit_under_every_protocol(name, protocol):
     assert resumed.records() == straight.records()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["dsgd", "monna"])
 @pytest.mark.parametrize("name", RULES)
 def test_the_search_finds_most_of_the_harm_that_a_scan_of_the_real_rule_does(name, protocol):

@@ -153,6 +153,7 @@ def test_it_resumes_in_every_kind_of_exchange(name):
     assert_resumes(trial_of(name, attack=backdoor(split=True, boost=2, mask=0.9, start=1, stop=6), model="linear"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_it_takes_hold_under_every_protocol(name):
     lr, rounds = (0.1, 80) if name == "quafl" else (0.2, 40)

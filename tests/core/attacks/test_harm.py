@@ -27,6 +27,7 @@ def searched(rule, protocol="monna", options=(), rounds=3, **settings):
     return simulation, simulation.step(), seen["gradient"].double().numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean", "multi_krum", "aksel"])
 def test_peers_loss_rises_nearly_as_much_as_by_a_dense_scan(rule, apart, either_path):

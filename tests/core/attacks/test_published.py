@@ -31,6 +31,7 @@ def gradient_on(plain, model, examples):
     return torch.cat([part.flatten() for part in torch.autograd.grad(loss, [*module.parameters()])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ATTACKS, ids=str)
 @pytest.mark.parametrize("name", EVERY_EXCHANGE)
 def test_resumes_in_every_kind_of_exchange(name, attack):

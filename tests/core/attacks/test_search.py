@@ -54,6 +54,7 @@ def share_of_dense_scan(attack, rule, rounds, pre=(), defined=None, **settings):
     return displacement(snapshot.byzantine[0].double().numpy()) / best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [5, 30])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean", "multi_krum"])
 @pytest.mark.parametrize("attack", ["alie", EITHER_SIGN, "foe"], ids=str)
@@ -61,6 +62,7 @@ def test_monna(attack, rule, rounds):
     assert share_of_dense_scan(attack, rule, rounds) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "pre"),
     [("trimmed_mean", ["nnm"]), ("median", ["arc", "nnm"]), ("krum", []), ("bulyan", []), ("aksel", [])],

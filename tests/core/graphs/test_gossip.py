@@ -141,6 +141,7 @@ def test_an_attack_of_given_strength(attack, attackers, n, either_path):
         np.testing.assert_allclose(forged, [x[i] + 2.5 * network.direction(attack, i, x)] * 2, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attack", "n", "f", "attackers"),
     [("dissensus", 14, 2, "attached"), ("spectral", 30, 2, "attached"), ("dissensus", 70, 1, "placed")],
@@ -174,6 +175,7 @@ def test_a_search_finds_the_few_nodes_that_hear_an_attacker(attack):
     assert (snapshot.mixed.norm(dim=1) > 10 * snapshot.local.norm(dim=1)).sum() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", monna.GRAPH_SUITES["suite_1"], ids=str)
 def test_the_suite_runs_on_a_large_graph_with_a_codec_and_failing_links(attack):
     protocol = {"name": "gossip", "dropout": 0.2}
@@ -195,6 +197,7 @@ def test_a_plug_in_s_rehearsal_on_a_large_graph_is_what_then_happens():
     assert torch.equal(simulation.step().mixed, rehearsed[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("topology", "n", "weights", "rate"),
     [

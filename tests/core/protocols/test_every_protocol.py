@@ -102,6 +102,7 @@ def test_the_rate_follows_the_loss(name):
     assert history[1]["lr"] > history[5]["lr"] > history[7]["lr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_runs_with_every_rule_attack_partition_and_codec(name):
     foe = {"name": "foe", "z": "search" if name in EVERY_EXCHANGE else 1.5}
@@ -125,6 +126,7 @@ def test_runs_with_every_rule_attack_partition_and_codec(name):
         assert not torch.equal(before, simulation.state_dict()["models"]), variation
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_a_round_never_waits_for_the_device(name, model):
@@ -138,6 +140,7 @@ def test_a_round_never_waits_for_the_device(name, model):
         assert simulation.step().mixed.is_meta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"aggregator": rule} for rule in built_in(registry.aggregator)]
@@ -154,6 +157,7 @@ def test_no_component_waits_for_the_device(settings):
     assert monna.Simulation(trial, "meta").step().mixed.is_meta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mlp", "cnn_bn"])
 @pytest.mark.parametrize("rule", ["nna", "trimmed_mean"])
 @pytest.mark.parametrize("name", PROTOCOLS)

@@ -18,6 +18,7 @@ def closed_form(simulation, honest, decay=0):
     return np.linalg.lstsq(np.r_[x, ridge], np.r_[y, np.zeros(11)])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

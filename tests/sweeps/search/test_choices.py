@@ -53,6 +53,7 @@ def plain_choices(sweep, scores, sign):
     return {method: max(sorted(each), key=lambda values: merit(each[values])) for method, each in found.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dataset", "sign", "seeds"), [("digits", 1, range(20)), ("least_squares", -1, range(20, 40))])
 def test_the_choice_is_the_full_grids_in_any_order_of_completion(load, dataset, sign, seeds):
     sweep = load(TUNED, f"trial.dataset={dataset}")
