@@ -1,5 +1,7 @@
 """Scripts written for the release run, and with the old defaults spelt out they get what they got."""
 
+import pytest
+
 import monna
 from tests.released.old_defaults import spelt_out
 from tests.released.outcome import differences, recorded, script_results
