@@ -62,6 +62,9 @@ class RuleSpec(BoundedSpec):
     sketchable: bool = False
     """Declares that a batched rule uses only the inbox's distances, or treats each coordinate alike. An attack's search
     then runs it on a sample of the coordinates, which is much faster."""
+    shortcuts: bool = True
+    """An attack's search may try a rule that is not `sketchable` on stand-ins of few coordinates, and under
+    `torch.vmap`. With `False`, it calls the rule as the real exchange does, which is much slower."""
     random: bool = False
     """Declares that the rule draws random numbers, so that an attack's search averages over several draws. On the CPU
     the search also finds that out by itself, unless the rule is `pure`."""
