@@ -39,7 +39,7 @@ def cge(inbox: BatchedInbox) -> Mixture:
 
 
 # A sample of the coordinates misjudges the distances to the median, so it is not sketchable.
-@aggregator(bound="k > 2f", tables=False, pure=True)
+@aggregator(bound="k > 2f", tables=False, shortcuts=False, pure=True)
 def aksel(inbox: BatchedInbox) -> Mixture:
     """Takes the mean of the k - f vectors nearest the coordinate-wise median.
 

@@ -40,7 +40,13 @@ def _threshold_fits(k: int, f: int, *, threshold: int | None) -> None:
 
 
 @aggregator(
-    bound="k > f", check=_threshold_fits, tune={"threshold": [None, 6]}, on_updates=True, tables=False, pure=True
+    bound="k > f",
+    check=_threshold_fits,
+    tune={"threshold": [None, 6]},
+    on_updates=True,
+    tables=False,
+    shortcuts=False,
+    pure=True,
 )
 def rlr(inbox: BatchedInbox, *, threshold: Count | None = None) -> Tensor:
     """Takes the mean update, and negates it in each coordinate on whose sign the senders disagree.
@@ -69,6 +75,7 @@ def _sends_only_updates(settings: Settings) -> None:
     on_updates=True,
     signs_only=True,
     tables=False,
+    shortcuts=False,
     pure=True,
 )
 def sign_majority(inbox: BatchedInbox, *, step: Positive = 0.03) -> Tensor:

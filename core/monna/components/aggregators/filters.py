@@ -14,7 +14,7 @@ _SHORTEST, _LONGEST = 0.1, 3.0
 
 
 # Centring makes messages as good as updates, so all receivers are served at once, and share the draws.
-@aggregator(bound="k > f", random=True, pure=True)
+@aggregator(bound="k > f", random=True, shortcuts=False, pure=True)
 def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count = 1) -> Mixture:
     """Drops the f updates that lie furthest out along the top singular vector, and takes the mean of the rest.
 
@@ -39,7 +39,7 @@ def dnc(inbox: BatchedInbox, *, coordinates: Count = 10_000, iterations: Count =
     return inbox.mix(_shares(kept))
 
 
-@aggregator(on_updates=True, random=True, pure=True)
+@aggregator(on_updates=True, random=True, shortcuts=False, pure=True)
 def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
     """Takes the mean of the updates whose length and signs are like most others', clipped to the median length.
 
@@ -65,7 +65,7 @@ def sign_guard(inbox: BatchedInbox, *, share: PositiveShare = 0.1) -> Mixture:
     return inbox.mix(_shares(has_usual_length & has_usual_signs) * clipping_factors(lengths, median))
 
 
-@aggregator(tune={"noise": [0.001, 0.01]}, on_updates=True, pure=True)
+@aggregator(tune={"noise": [0.001, 0.01]}, on_updates=True, shortcuts=False, pure=True)
 def flame(inbox: BatchedInbox, *, noise: NonNegative = 0.001) -> Mixture:
     """Takes the mean update of the majority whose models point most alike, clipped to the median length, and adds
     noise.

@@ -23,7 +23,7 @@ from monna.components.aggregators.requirements import senders_for
 from monna.ops import is_free_to_read
 
 
-@aggregator("fl_detector", needs=senders_for("fl_detector"), pure=True)
+@aggregator("fl_detector", needs=senders_for("fl_detector"), shortcuts=False, pure=True)
 class FlDetector(BatchedRule):
     """Excludes the senders whose updates stray furthest from a prediction, and applies another rule to the rest.
 

@@ -20,7 +20,9 @@ def _rule_takes_a_group(k: int, f: int, *, rule: Any, groups: int) -> None:
 
 
 # Distances are the same between messages as between updates, so all receivers are served at once, and share the draws.
-@aggregator(bound="k > f", check=_rule_takes_a_group, tune={"groups": [10, 100]}, random=True, pure=True)
+@aggregator(
+    bound="k > f", check=_rule_takes_a_group, tune={"groups": [10, 100]}, random=True, shortcuts=False, pure=True
+)
 def gas(inbox: BatchedInbox, *, rule: Any = _MEDIAN, groups: Count = 10) -> Mixture:
     """Applies another rule to random groups of the coordinates, and averages the k - f vectors nearest its results.
 

@@ -12,7 +12,7 @@ from monna.ops import on_device, sorted_rows
 _ROUNDING = 1e-6
 
 
-@aggregator(bound="k > 2f", tune={"norm_radius": [1, 2]}, on_updates=True, tables=False, pure=True)
+@aggregator(bound="k > 2f", tune={"norm_radius": [1, 2]}, on_updates=True, tables=False, shortcuts=False, pure=True)
 def lasa(
     inbox: BatchedInbox, *, sparsity: BelowOne = 0.3, norm_radius: Positive = 1.0, sign_radius: Positive = 1.0
 ) -> Tensor:

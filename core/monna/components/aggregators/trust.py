@@ -27,7 +27,7 @@ _RATE_TO_RHO = 200
 _LEAST_RATE = 1e-12
 
 
-@aggregator(on_updates=True, tables=False, needs=trusted_data_for("fltrust"), pure=True)
+@aggregator(on_updates=True, tables=False, needs=trusted_data_for("fltrust"), shortcuts=False, pure=True)
 def fltrust(inbox: BatchedInbox) -> Mixture:
     """Weighs each update by how well it agrees with the update that trusted data gives, and scales it to that length.
 
@@ -57,6 +57,7 @@ def fltrust(inbox: BatchedInbox) -> Mixture:
     on_updates=True,
     random=True,
     tables=False,
+    shortcuts=False,
     pure=True,
 )
 def zeno(inbox: BatchedInbox, *, rho: NonNegative | None = None, batch_size: Count = 32) -> Mixture:
@@ -85,7 +86,7 @@ def zeno(inbox: BatchedInbox, *, rho: NonNegative | None = None, batch_size: Cou
     return inbox.mean_of_lowest(losses + rho * lengths_of(inbox).square(), inbox.k - inbox.f)
 
 
-@aggregator("foolsgold", needs=senders_for("foolsgold"), pure=True)
+@aggregator("foolsgold", needs=senders_for("foolsgold"), shortcuts=False, pure=True)
 class FoolsGold(Rule):
     """Distrusts senders whose past updates are like another sender's.
 
