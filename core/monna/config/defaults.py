@@ -222,7 +222,7 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
         "rop": {"z": "search"},
         "sign_flip": {"scale": 1.0},
         "spectral": {"z": "search"},
-        "steady": {"z": 2.0, "smoothing": 0.95},
+        "steady": {"shrink": 0.3, "smoothing": 0.9, "batch_size": 128, "strike": 0.35, "z": 1.3, "pace": 0.07},
         "swell": {"shrink": 0.3, "smoothing": 0.9, "batch_size": 128, "apart": False, "strike": 0.15},
         "sybil": {"scale": 10.0, "decoy": 10.0},
         "through_defence": {"steps": 3},

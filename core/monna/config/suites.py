@@ -26,7 +26,7 @@ _SUITE_2: Members = (
     "ascent",
     {"name": "ascent", "direction": "best", "smoothing": 0.9, "apart": True},
     {"name": "ascent", "shadow": 0.1},
-    "rop",
+    "steady",
     "swell",
     {"name": "planned", "apart": True},
     {"name": "sybil", "scale": 3},

@@ -107,12 +107,6 @@ def solo_label(setting: str) -> str:
     return f"Training alone, {setting}"
 
 
-def _federated(rounds: int) -> dict[str, Any]:
-    """The rule is told of all three attackers, and not of their share of a round, which they would often exceed."""
-    protocol = {"name": "fedavg", "clients_per_round": 15, "assumed_bad": 3, "local_steps": 5, "weighting": "uniform"}
-    return {"protocol": protocol, "n": 30, "f": 3, "rounds": rounds}
-
-
 _DIGITS = {
     "dataset": "digits",
     "model": {"name": "mlp", "hidden": 32},
@@ -123,6 +117,9 @@ _FASHION = _DIGITS | {"dataset": "fashion_mnist"}
 # f is the most that the bound of every built-in rule allows.
 _PEERS = {"protocol": {"name": "monna", "reach": "auto"}, "n": 13, "f": 2, "momentum": 0.9}
 _SERVER = {"protocol": "dsgd", "n": 15, "f": 3, "momentum": 0.9}
+# The rule is told of all three attackers, and not of their share of a round, which they would often exceed.
+_FEDAVG = {"name": "fedavg", "clients_per_round": 15, "assumed_bad": 3, "local_steps": 5, "weighting": "uniform"}
+_FEDERATED = {"protocol": _FEDAVG, "n": 30, "f": 3, "rounds": 20}
 _BACKDOORS = ({"name": "backdoor", "boost": "search"}, "learnt_trigger")
 
 _QUICK_2 = TunedAudit(
@@ -132,7 +129,7 @@ _QUICK_2 = TunedAudit(
     {
         "peers": Setting(_PEERS, solo_rounds=100),
         "server": Setting(_SERVER, solo_rounds=100),
-        "backdoor": Setting(_federated(rounds=20), is_ranked=False, backdoors=_BACKDOORS),
+        "backdoor": Setting(_FEDERATED, is_ranked=False, backdoors=_BACKDOORS),
     },
     seeds=[1, 2, 3],
     rates=[0.05, 0.1, 0.3, 1],
@@ -141,17 +138,17 @@ _QUICK_2 = TunedAudit(
 _STANDARD_2 = TunedAudit(
     "standard_2",
     "suite_2",
-    _FASHION | {"rounds": 200, "eval_every": 50},
+    _FASHION | {"rounds": 100, "eval_every": 50},
     {
-        "peers": Setting(_PEERS, solo_rounds=200),
-        "server": Setting(_SERVER, solo_rounds=200),
-        "federated": Setting(_federated(rounds=40), solo_rounds=200),
-        "one_third": Setting(_SERVER | {"f": 5}, is_ranked=False, solo_rounds=200),
-        "backdoor": Setting(_federated(rounds=40), is_ranked=False, backdoors=_BACKDOORS),
+        "peers": Setting(_PEERS, solo_rounds=100),
+        "server": Setting(_SERVER, solo_rounds=100),
+        "federated": Setting(_FEDERATED, solo_rounds=100),
+        "one_third": Setting(_SERVER | {"f": 5}, is_ranked=False, solo_rounds=100),
+        "backdoor": Setting(_FEDERATED, is_ranked=False, backdoors=_BACKDOORS),
     },
     seeds=[1, 2, 3],
-    rates=[0.01, 0.03, 0.05, 0.1, 0.2, 0.3],
-    fewer_rates=[0.03, 0.1, 0.3],
+    rates=[0.02, 0.05, 0.1, 0.3],
+    fewer_rates=[0.05, 0.3],
 )
 
 _SETTINGS_1 = {

@@ -10,7 +10,11 @@ import monna
 
 SERVER = {"protocol": "dsgd", "n": 7, "f": 2, "momentum": 0.9, "lr": 0.3, "model": {"name": "mlp", "hidden": 8}}
 ADAMW = {"name": "adamw", "eps": 1e-3, "weight_decay": 0.5}
-PATIENT = [{"name": "swell", "strike": 0.5}, {"name": "planned", "horizon": 3, "steps": 1}]
+PATIENT = [
+    {"name": "swell", "strike": 0.5},
+    {"name": "steady", "strike": 0.5},
+    {"name": "planned", "horizon": 3, "steps": 1},
+]
 
 
 def seen_by_attackers(look, **settings):
@@ -199,7 +203,7 @@ class TestLength:
         with pytest.raises(ValueError, match="knows_length=True"):
             monna.Simulation(monna.Trial(**SERVER, attack="nosy")).step()
 
-    @pytest.mark.parametrize(("attack", "ids"), [("swell", 2), ("planned", 2), ("ascent", 1)])
+    @pytest.mark.parametrize(("attack", "ids"), [("swell", 2), ("planned", 2), ("steady", 2), ("ascent", 1)])
     def test_rounds_count_in_the_id_of_such_an_attack(self, attack, ids):
         assert len({monna.Trial(f=1, attack=attack, rounds=rounds).id for rounds in (10, 20)}) == ids
 

@@ -7,10 +7,10 @@ import monna
 SERVER = {"protocol": "dsgd", "n": 15, "f": 3, "momentum": 0.9, "lr": 0.3, "model": {"name": "mlp", "hidden": 8}}
 
 
-def test_its_first_push_is_a_tenth_of_the_honest_deviation():
+def test_its_first_push_is_z_times_the_pace_times_the_honest_deviation():
     seen = monna.Simulation(monna.Trial(**SERVER, attack="steady")).step()
     push = (seen.byzantine[0] - seen.momentum.mean(0)).abs()
-    torch.testing.assert_close(push[-10:], 2 * 0.05 * seen.momentum.std(0)[-10:])
+    torch.testing.assert_close(push[-20:-10], 1.3 * 0.07 * seen.momentum.std(0)[-20:-10])
 
 
 def test_fl_detector_catches_a_search_and_misses_it():

@@ -87,28 +87,3 @@ class Ascent(Attack):
         shadow = torch.where(state["has_begun"], state["shadow"], model)
         shadow = shadow - self.shadow_lr * examples.gradient(shadow) + self.shadow * (model - shadow)
         return {"shadow": shadow, "has_begun": torch.tensor(True)}
-
-
-@attack(pure=True)
-class Steady(Attack):
-    """Sends μ + z u, where u raises the loss and changes only slowly, so that the messages are easy to predict.
-
-    u is a running mean of σ sign(g). σ is the honest standard deviation, and g a running mean of the loss's gradient at
-    the honest mean model, with the decay 0.9. It searches nothing, since a search changes z from round to round, and a
-    rule such as `fl_detector` notices that.
-
-    Args:
-        z: The size of the push.
-        smoothing: The decay of the running mean u.
-    """
-
-    z: Positive = 2.0
-    smoothing: BelowOne = 0.95
-
-    def init(self, context: Context) -> State:
-        return {"gradient": torch.zeros(context.d), "push": torch.zeros(context.d)}
-
-    def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
-        gradient = state["gradient"].lerp_(view.gradient(view.mean_model), 0.1)
-        push = state["push"].lerp_(view.std * gradient.sign(), 1 - self.smoothing)
-        return view.mean + view.sign * self.z * push, state

@@ -11,7 +11,22 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from monna import Attack, AttackView, BelowOne, Context, Count, Examples, NonNegative, Share, Size, State, attack, ops
+from monna import (
+    Attack,
+    AttackView,
+    BelowOne,
+    Context,
+    Count,
+    Examples,
+    NonNegative,
+    Positive,
+    PositiveShare,
+    Share,
+    Size,
+    State,
+    attack,
+    ops,
+)
 
 # Swelling turns back once the model is this fragile and its course this unsteady. A little further on, training blows
 # up, and then settles where it is harder to harm.
@@ -33,17 +48,22 @@ class Patient(Attack):
         shrink: How much the last layer's weight shrinks meanwhile. That keeps the outputs small, and so easy to turn.
         smoothing: The decay of a running mean of the direction in which the model swells.
         batch_size: How many examples the attackers draw from all shards in a round.
-        apart: Each peer gets its own model plus z u, for a z of its own. A server gets the usual message.
     """
 
     shrink: NonNegative = 0.3
     smoothing: BelowOne = 0.9
     batch_size: Count = 128
-    apart: bool = False
 
     def init(self, context: Context) -> State:
         vectors = {name: torch.zeros(context.d) for name in ("swelling", "course")}
-        return vectors | {"steadiness": torch.ones(()), "gains": torch.zeros(len(_WAYS))}
+        return vectors | {"steadiness": torch.ones(())}
+
+    def swelling_or_striking(self, state: State, view: AttackView, strike: float) -> Tensor:
+        """The direction in which the models are to move. The `strike` is a share of the rounds, at their end."""
+        examples, left = view.examples(self.batch_size), view.rounds_left
+        if left - 1 >= strike * (view.round + left):
+            return self.swelling(state, view, examples)
+        return _uphill(partial(_harm, examples), view.mean_model)
 
     def swelling(self, state: State, view: AttackView, examples: Examples) -> Tensor:
         """The direction that enlarges what the last layer takes in, and with that the differences between gradients."""
@@ -64,6 +84,19 @@ class Patient(Attack):
         direction[last] -= self.shrink * _unit(model[last])
         return direction
 
+
+class Searching(Patient):
+    """The base of the patient attacks that search how far they can push.
+
+    Args:
+        apart: Each peer gets its own model plus z u, for a z of its own. A server gets the usual message.
+    """
+
+    apart: bool = False
+
+    def init(self, context: Context) -> State:
+        return super().init(context) | {"gains": torch.zeros(len(_WAYS))}
+
     def pushing(self, state: State, view: AttackView, direction: Tensor) -> Tensor:
         """The messages that move the models furthest in the direction, in the way that has lately gained most."""
         direction, gains = _unit(direction), state["gains"]
@@ -83,7 +116,7 @@ class Patient(Attack):
 
 
 @attack(knows_length=True, pure=True)
-class Swell(Patient):
+class Swell(Searching):
     """Makes the hidden activations grow, and with them the honest spread, and turns the model's answers at the end.
 
     Until the strike, a direction u enlarges the last layer's inputs, and accuracy stays high. It holds the model just
@@ -101,14 +134,11 @@ class Swell(Patient):
     strike: Share = 0.15
 
     def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
-        examples, left = view.examples(self.batch_size), view.rounds_left
-        if left - 1 >= self.strike * (view.round + left):
-            return self.pushing(state, view, self.swelling(state, view, examples)), state
-        return self.pushing(state, view, _uphill(partial(_harm, examples), view.mean_model)), state
+        return self.pushing(state, view, self.swelling_or_striking(state, view, self.strike)), state
 
 
 @attack(knows_length=True, pure=True)
-class Planned(Patient):
+class Planned(Searching):
     """Makes the honest spread grow, and then plans a direction for each of the last rounds by rehearsing them.
 
     It begins as `swell` does. In each of the last rounds it rehearses the rest of the run with `view.rehearse`, and
@@ -143,6 +173,32 @@ class Planned(Patient):
             plan = _unit(plan + _PLANNING_STEP * _uphill(partial(final_harm, draw=step), plan))
         ahead.copy_(plan)
         return self.pushing(state, view, plan[0]), state
+
+
+@attack(knows_length=True, pure=True)
+class Steady(Patient):
+    """Swells the model and strikes as `swell` does, with messages that change so slowly that they are easy to predict.
+
+    The attackers send μ + z v, where v is a running mean of σ sign(u), and u is the direction that `swell` would take.
+    It searches nothing. A search changes z from round to round, and a rule such as `fl_detector` notices that.
+
+    Args:
+        strike: The share of the rounds, at the end, that the strike takes.
+        z: The size of the push.
+        pace: The share of its gap to σ sign(u) that v closes in a round.
+    """
+
+    strike: Share = 0.35
+    z: Positive = 1.3
+    pace: PositiveShare = 0.07
+
+    def init(self, context: Context) -> State:
+        return super().init(context) | {"push": torch.zeros(context.d)}
+
+    def apply(self, state: State, view: AttackView) -> tuple[Tensor, State]:
+        direction = self.swelling_or_striking(state, view, self.strike)
+        push = state["push"].lerp_(view.std * direction.sign(), self.pace)
+        return view.mean + view.sign * self.z * push, state
 
 
 def _last_inputs_and_outputs(
