@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -130,7 +131,7 @@ def reshapes(attack: Choice[AttackSpec]) -> bool:
 
 
 def new_labels(settings: Settings, classes: int) -> list[int]:
-    with Key(str(settings.seed))("labels").for_users():
+    with nullcontext() if settings.attack.spec.pure else Key(str(settings.seed))("labels").for_users():
         labels = [int(label) for label in settings.attack(classes)]
     if len(labels) != classes or not all(0 <= label < classes for label in labels):
         raise SettingError("attack", f"{settings.attack.name} must return a label for each of {classes}.")
