@@ -226,6 +226,14 @@ def test_init_writes_nothing_if_a_name_is_taken(tmp_path, taken, message):
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {taken: "mine"}
 
 
+def test_init_says_what_a_cluster_still_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    said = ask("init", "cluster.yaml", "--from", "cluster").err
+    assert "replace ami-REPLACE-ME in it" in said
+    assert "aws ssm get-parameter --region us-west-2" in said
+    assert "must be a clone" in said
+
+
 def test_init_lists_what_ships_if_the_name_is_unknown(tmp_path):
     assert "Choose from: adaptive_rates, " in ask("init", tmp_path / "other.yaml", "--from", "../x").err
 

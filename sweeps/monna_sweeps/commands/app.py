@@ -13,9 +13,12 @@ To add one, write a function here with `@app.command()`; `status` is the shortes
 - It raises `InputError` or `ServiceError`, and `execute` turns that into a message and an exit code.
 """
 
+import gc
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,13 +77,14 @@ def init(
 
     It is a commented starter that runs offline. With --from it is a study or an example that ships with monna, or
     `cluster` or `slurm`, and the plug-ins and data that it names are written beside it. No file is ever overwritten.
+    For `cluster`, it says what you still have to fill in.
     """
     from monna_sweeps.commands import shipped
 
     message = f"Wrote {', '.join(map(str, shipped.write(file, source)))}."
     if source is None:
         message += f" Run it with: monna run {shlex.quote(str(file))}"
-    say(message)
+    say("\n".join([message, *shipped.lacking(file)]))
 
 
 @app.command()
@@ -92,13 +96,14 @@ def plan(
     It lists the trials, what is done, the cells that are skipped and any graphs, and estimates time, disk and memory.
     The disk counts checkpoints and curves. The time is a rough guess until some trials have finished. Nothing starts.
     """
-    from monna_sweeps import spec
-    from monna_sweeps.commands import planning
-    from monna_sweeps.search.standing import read_standing
+    with _lasting():
+        from monna_sweeps import spec
+        from monna_sweeps.commands import planning
+        from monna_sweeps.search.standing import read_standing
 
-    location = Location.choose(store, tracking_uri)
-    sweep = spec.load(file, set or [])
-    standing = read_standing(sweep, location)
+        location = Location.choose(store, tracking_uri)
+        sweep = spec.load(file, set or [])
+        standing = read_standing(sweep, location)
     _warn_of(standing)
     sys.stdout.write(planning.overview(sweep, standing, data_dir))
 
@@ -420,6 +425,17 @@ def _standing(file: Path, overrides: list[str] | None, location: Location) -> "S
     standing = look_up(file, overrides or [], location)
     _warn_of(standing)
     return standing
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """What is made in here is never searched for garbage. The libraries and a large grid are millions of objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _warn_of(standing: "Standing") -> None:

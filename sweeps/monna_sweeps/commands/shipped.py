@@ -8,6 +8,10 @@ from pathlib import Path, PurePath
 
 from monna_sweeps.errors import InputError
 
+# Of cluster.yaml.
+_NO_IMAGE, _OWN_FOLDER = "ami-REPLACE-ME", "~/monna: ."
+_IMAGE_NAME = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+
 
 def write(file: Path, name: str | None) -> list[Path]:
     """`file`, and beside it the plug-ins and data that it names. Nothing is overwritten."""
@@ -26,6 +30,22 @@ def write(file: Path, name: str | None) -> list[Path]:
     except OSError as error:
         raise InputError(f"Cannot create {error.filename or file}: {error.strerror}.") from None
     return list(wanted)
+
+
+def lacking(file: Path) -> list[str]:
+    """What the user has to supply before a file that `write` has made can be used, in sentences."""
+    text, steps = file.read_text(errors="replace"), []
+    if _NO_IMAGE in text:
+        steps.append(
+            f"Before `ray up`, replace {_NO_IMAGE} in it with the id of a machine image. AWS has another in each "
+            "region, and renews them often. This prints the current one, for the `region` that the file names:\n"
+            f"  aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name {_IMAGE_NAME}"
+        )
+    if _OWN_FOLDER in text and not Path("core", "monna").is_dir():
+        steps.append(
+            "The nodes install monna from the folder in which you run `ray up`, so that must be a clone of it."
+        )
+    return steps
 
 
 def _shipped(name: str) -> tuple[bytes, dict[str, bytes]]:

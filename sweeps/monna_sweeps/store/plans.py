@@ -101,7 +101,8 @@ def _encoded(plan: Plan) -> dict[str, Any]:
         if (planned := cell.trial) is None:
             return vars(cell)
         graph = places.setdefault(planned.graph, len(places)) if planned.graph else None
-        return vars(cell) | {"trial": vars(planned) | {"measure": vars(planned.measure), "graph": graph}}
+        trial = _fields(planned, PlannedTrial) | {"measure": vars(planned.measure), "graph": graph}
+        return vars(cell) | {"trial": trial}
 
     encoded = _fields(plan, Plan) | {
         "own_axes": sorted(plan.own_axes),
