@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monna.backends.precision import full_products
 from monna.config import registry
 from monna.config.bounds import check_defence, check_inner_rule
 from monna.config.choice import Choice, choose
@@ -71,7 +72,8 @@ def aggregate(
     meaning = Meaning(0, layers, "updates", rate=1.0, previous=rows.new_zeros(1, d))
     if trusted_update is not None:
         meaning.trusted_updates[0] = _like_a_row("trusted_update", trusted_update, rows)
-    result = defence(BatchedInbox.of_vectors(rows, pivot, int(f), key, meaning)).written_out()[0]
+    with full_products():
+        result = defence(BatchedInbox.of_vectors(rows, pivot, int(f), key, meaning)).written_out()[0]
     return result.to(vectors.dtype) if vectors.is_floating_point() else result
 
 

@@ -61,7 +61,7 @@ def assemble(trial: Trial, data: Data, device: torch.device) -> Parts:
 
     state: State = {"diverged_at": torch.zeros((), dtype=torch.int64, device=device)}
     sender_ids = key("sender ids").rng().permutation(trial.n)
-    records = Records(trial, layers, facts.classes, key("records"), flat.initial)
+    records = Records(trial, layers, facts.classes, key("records"), flat.initial, state["diverged_at"])
     setup = Setup(trial, key, context, protocol.has_server, sender_ids, objective, state, records)
     nodes = Nodes(setup, round, differentiator, batches, trial.resolved_privacy(facts))
     protocol.start(nodes)

@@ -15,6 +15,7 @@ from typing import get_args
 from torch import Tensor
 
 from monna.attackers.attackers import Attackers
+from monna.backends.precision import full_products
 from monna.channel.buffer import Buffer
 from monna.channel.link import Link
 from monna.channel.turn import Turn
@@ -68,18 +69,19 @@ class Exchange:
         self._check(messages, delivery)
         turn = self._next_turn(delivery, rate)
 
-        sent = self._uplink.send_honest(self._buffer_with(messages, delivery), turn)
-        forged = self._attackers.forge(sent, turn, against=self._defence)
-        arrived = self._uplink.send_forged(forged, turn)
-        inboxes = Inboxes(arrived, turn, self._uplink)
-        self._record(arrived, turn)
+        with full_products():  # whatever the model has allowed
+            sent = self._uplink.send_honest(self._buffer_with(messages, delivery), turn)
+            forged = self._attackers.forge(sent, turn, against=self._defence)
+            arrived = self._uplink.send_forged(forged, turn)
+            inboxes = Inboxes(arrived, turn, self._uplink)
+            self._record(arrived, turn)
 
-        if delivery.has_server:
-            aggregate = self._defence.serve(inboxes, self.pivot, self._records)
-            return aggregate.clone() if out is None else out.copy_(aggregate)
-        out = self._with_poisoners_rows(out, arrived)
-        self._defence.serve(inboxes, out[: delivery.receivers], self._records)
-        return out
+            if delivery.has_server:
+                aggregate = self._defence.serve(inboxes, self.pivot, self._records)
+                return aggregate.clone() if out is None else out.copy_(aggregate)
+            out = self._with_poisoners_rows(out, arrived)
+            self._defence.serve(inboxes, out[: delivery.receivers], self._records)
+            return out
 
     def __init__(
         self,

@@ -13,9 +13,10 @@ class Keeper:
 
     def __init__(self, protocol: Protocol, nodes: Nodes) -> None:
         self._protocol, self._title = protocol, f"protocol {nodes.settings.protocol.name}"
-        kept = {id(tensor) for tensor in nodes.kept}
-        self._kept = {name: value for name, value in vars(protocol).items() if id(value) in kept}
-        self._saved = kept | {id(tensor) for tensor in nodes.state.values()}
+        kept = {id(each): on_device for given, on_device in nodes.kept for each in (given, on_device)}
+        self._kept = {name: kept[id(value)] for name, value in vars(protocol).items() if id(value) in kept}
+        vars(protocol).update(self._kept)  # It may still hold a tensor that `keep` has copied to the device.
+        self._saved = {id(tensor) for tensor in (*kept.values(), *nodes.state.values())}
         pure = {choice.entry.target for choice in nodes.settings.components() if choice.spec.pure}
         self._others = None if type(protocol) in pure else Attributes(protocol, self._kept, self._saved)
 

@@ -83,7 +83,7 @@ class Nodes:
         """Whether the latest round ended in `skip`."""
 
         # What the protocol has been handed, for the simulation to watch.
-        self.kept: list[Tensor] = []
+        self.kept: list[tuple[Tensor, Tensor]] = []  # each as it was given, and as it lies on the trial's device
         self.links: list[Link] = []
         self.attendance = Attendance(self.settings, self.key("availability"), self.state)
 
@@ -149,15 +149,16 @@ class Nodes:
     def keep(self, name: str, tensor: Tensor) -> Tensor:
         """Make the tensor part of the state under `name`, and return it. Call it in `start`.
 
-        In `step`, change the tensor in place, or assign to the protocol's attribute that holds it.
+        A tensor that lies on another device is first copied to the trial's. In `step`, change the returned tensor in
+        place, or assign to the protocol's attribute that holds it.
         """
         if self._round.has_begun:
             raise ValueError(f"Keep {name!r} in `start`, so that a checkpoint can be loaded into it.")
         if name in self.state or name == "round":
             raise ValueError(f"The state has a {name!r} already. Choose another name.")
-        self.state[name] = tensor
-        self.kept.append(tensor)
-        return tensor
+        kept = self.state[name] = tensor.to(self._setup.context.device)
+        self.kept.append((tensor, kept))
+        return kept
 
     def keep_models(self, exchange: Exchange | None = None) -> Tensor:
         """Keep and return the server's model `(1, d)`, or a model for each peer that trains. Call it in `start`.
@@ -181,7 +182,7 @@ class Nodes:
                 "statistics": roster.honest_rows(running),
                 "poisoner_statistics": roster.byzantine_rows(running),
             }
-        self.kept.append(models)
+        self.kept.append((models, models))
         return models
 
     # Communication.

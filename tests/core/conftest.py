@@ -2,12 +2,20 @@ import pytest
 
 from monna import backends
 from monna.backends.plain import Plain
+from tests.core.backends import stand_in
 
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Gives CPU tensors the backend that GPUs have, and with it every branch that a GPU takes."""
     monkeypatch.setattr(backends, "for_cpu", Plain)
+
+
+@pytest.fixture
+def device():
+    """A stand-in for a GPU, which holds real numbers and refuses to mix with the CPU."""
+    with stand_in.plugged_in() as device:
+        yield device
 
 
 @pytest.fixture(params=["plain torch", pytest.param("kernels", marks=pytest.mark.slow)])

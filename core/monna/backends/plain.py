@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from monna.backends import cuda
+from monna.backends.precision import full_products
 from monna.backends.step import Step
 
 _BLOCK_ELEMENTS = 1 << 24
@@ -106,6 +107,7 @@ class Plain:
     def squared_deviations(self, vectors: Tensor, mean: Tensor) -> Tensor:
         return (vectors - mean).square_().sum(0)
 
+    @full_products()  # even if an attack or a pre-aggregator has just allowed less
     def centred_gram(self, vectors: Tensor, centre: Tensor, extras: Tensor) -> Tensor:
         total = vectors.new_zeros((len(vectors) + len(extras),) * 2, dtype=torch.float64)
         for start in range(0, len(centre), _GRAM_COLUMNS):

@@ -60,4 +60,4 @@ def _changed(stage: Choice[AugmentationSpec], x: Tensor, **supplied: Tensor) -> 
     if not isinstance(result, Tensor) or result.shape != x.shape:
         found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
         raise ValueError(f"{stage.name} returned {found}, not a tensor of the shape it got, {tuple(x.shape)}.")
-    return result.detach().to(x.dtype, memory_format=torch.contiguous_format)
+    return result.detach().to(x.device, x.dtype, memory_format=torch.contiguous_format)

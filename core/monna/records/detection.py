@@ -8,14 +8,17 @@ from monna.config.roster import Roster
 
 
 class Detection:
-    """For each sender id, `counts` holds how many of its messages have passed, and how many were flagged."""
+    """For each sender id, `counts` holds how many of its messages have passed, and how many were flagged.
 
-    def __init__(self, roster: Roster, n: int, device: torch.device) -> None:
+    `round_counts` holds 1 while the round under way is to be recorded, and otherwise 0.
+    """
+
+    def __init__(self, roster: Roster, n: int, round_counts: Tensor) -> None:
         self._roster = roster
         self.is_on = bool(roster.attackers)
-        self.counts = torch.zeros(n, 2, dtype=torch.int64, device=device)
+        self.counts = torch.zeros(n, 2, dtype=torch.int64, device=round_counts.device)
         self._of_round: list[tuple[Tensor, Tensor]] = []
-        self._one = self.counts.new_ones(())
+        self._round_counts = round_counts
 
     def begin(self) -> None:
         self._of_round = []
@@ -25,7 +28,7 @@ class Detection:
         if has_own:
             flagged, senders = flagged[:, 1:], senders[:, 1:]
         cells = senders, flagged.long()
-        self.counts.index_put_(cells, self._one, accumulate=True)
+        self.counts.index_put_(cells, self._round_counts, accumulate=True)
         self._of_round.append(cells)
 
     def of_round(self, sender_ids: np.ndarray) -> dict[str, float]:
@@ -34,7 +37,7 @@ class Detection:
             return {}
         counts = torch.zeros_like(self.counts)
         for cells in self._of_round:
-            counts.index_put_(cells, self._one, accumulate=True)
+            counts.index_put_(cells, self._round_counts, accumulate=True)
         return self._scores(counts, sender_ids)
 
     def of_trial(self, sender_ids: np.ndarray) -> dict[str, float]:

@@ -54,8 +54,11 @@ class Projection:
         self.points.zero_()
         self.nodes.fill_(_NOBODY)
 
+    def is_full(self, round: int) -> bool:
+        return timeline.is_full(round, len(self.nodes))
+
     def begin(self, round: int, models: Tensor) -> None:
-        if timeline.is_full(round, len(self.nodes)):
+        if self.is_full(round):
             timeline.halve(self.points, self.points[::2])
             timeline.halve(self.nodes, self.nodes[::2], _NOBODY)
         is_kept = round % timeline.width(round, len(self.nodes)) == 0
@@ -79,14 +82,15 @@ class Projection:
 
     def summary(self, rounds: int, roster: Roster) -> dict[str, Any] | None:
         points, nodes = self.points.cpu().double().numpy(), self.nodes.numpy()
-        is_shown = (nodes != _NOBODY) & np.isfinite(points).all(2)
+        slot_rounds = 1 + np.arange(len(nodes)) * timeline.width(rounds - 1, len(nodes))
+        is_shown = (nodes != _NOBODY) & np.isfinite(points).all(2) & (slot_rounds <= rounds)[:, None]
         if is_shown.sum() < 2:
             return None
         x, y, explained = _two_components(points[is_shown])
         return {
             "class": self._label,
             "explained": explained.round(4).tolist(),
-            "round": (1 + is_shown.nonzero()[0] * timeline.width(rounds - 1, len(nodes))).tolist(),
+            "round": slot_rounds[is_shown.nonzero()[0]].tolist(),
             "node": nodes[is_shown].tolist(),
             "is_attacker": (~roster.is_honest(nodes[is_shown])).tolist(),
             "x": x.round(3).tolist(),

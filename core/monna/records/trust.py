@@ -14,15 +14,21 @@ _MOST_SLOTS, _MOST_CELLS = 128, 8192
 
 
 class Trust:
-    """For each slot of rounds and sender id, `sums` holds the weight given, and the messages heard and kept."""
+    """For each slot of rounds and sender id, `sums` holds the weight given, and the messages heard and kept.
 
-    def __init__(self, n: int, device: torch.device) -> None:
-        self.sums = torch.zeros(timeline.slots_within(_MOST_CELLS, n, _MOST_SLOTS), n, 3, device=device)
-        self.is_used, self._slot = False, 0
+    `round_counts` holds 1 while the round under way is to be recorded, and otherwise 0.
+    """
+
+    def __init__(self, n: int, round_counts: Tensor) -> None:
+        self.sums = torch.zeros(timeline.slots_within(_MOST_CELLS, n, _MOST_SLOTS), n, 3, device=round_counts.device)
+        self.is_used, self._slot, self._round_counts = False, 0, round_counts
         self._latest: list[tuple[Tensor, int, np.ndarray]] | None = None
 
+    def is_full(self, round: int) -> bool:
+        return timeline.is_full(round, len(self.sums))
+
     def begin(self, round: int) -> None:
-        if timeline.is_full(round, len(self.sums)):
+        if self.is_full(round):
             timeline.halve(self.sums, self.sums[::2] + self.sums[1::2])
         self._slot = round // timeline.width(round, len(self.sums))
 
@@ -58,7 +64,7 @@ class Trust:
         rows = torch.stack([relative, torch.ones_like(relative), relative > 0], 2)[:, int(has_own) :]
         # In float64 this adds up in a fixed order on every device.
         added = rows.new_zeros(self.sums.shape[1:]).index_put_((senders[:, int(has_own) :],), rows, accumulate=True)
-        self.sums[self._slot].add_(added)
+        self.sums[self._slot].addcmul_(added, self._round_counts)
         self.is_used = True
 
     def summary(self, rounds: int, sender_ids: np.ndarray, roster: Roster) -> dict[str, Any]:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from monna.backends import cuda
 from monna.config.choice import Choice
 from monna.data.facts import DataFacts
 from monna.data.tokens import lengths_of
 from monna.errors import SettingError
 from monna.keys import CPU, Key
+from monna.layers import Layers
 from monna.training.calling import Call, Unsuitable
 from monna.training.copying import copied
 from monna.training.flat_model import FlatModel
@@ -39,9 +41,9 @@ def flat_model(model: Choice, facts: DataFacts, key: Key, device: torch.device) 
             if facts.test_shape:
                 inputs = f"the test inputs, which have shape {facts.test_shape} and not {facts.shape}"
                 built.outputs(built.initial, built.initial_running_stats, facts.examples[1].to(device))
-        except (SettingError, torch.OutOfMemoryError, torch.AcceleratorError):
-            raise
         except Exception as error:
+            if isinstance(error, SettingError) or cuda.is_fault(error):
+                raise
             kind = "" if facts.dtype.is_floating_point else f", of type {facts.dtype} and not floats"
             problem = f"{model.name} fails on {inputs}{kind}: {type(error).__name__}: {error}"
             raise SettingError("model", problem) from error
@@ -80,6 +82,7 @@ class Outline:
     """What planning needs to know of a model."""
 
     sizes: Sizes
+    layers: Layers
     constant_bytes: int
     """The memory of the frozen parameters and constant buffers, which all nodes share."""
     multiplied: int
@@ -97,10 +100,6 @@ def sizes(model: Choice, facts: DataFacts) -> Sizes:
     return outline(model, facts).sizes
 
 
-def constant_bytes(model: Choice, facts: DataFacts) -> int:
-    return outline(model, facts).constant_bytes
-
-
 @lru_cache(maxsize=256)
 def outline(model: Choice, facts: DataFacts) -> Outline:
     built = flat_model(model, facts, Key("sizes"), CPU)
@@ -113,6 +112,7 @@ def outline(model: Choice, facts: DataFacts) -> Outline:
     stretch = facts.shape[0] / int(lengths_of(example(facts)).max()) if facts.vocabulary else 1
     return Outline(
         Sizes(parameters.size, running_stats.size, round(stretch * built.activations), built.smallest_batch),
+        layers=Layers(parameters.shapes),
         constant_bytes=whole - changing,
         multiplied=sum(map(_multiplied, built.module.modules())),
         outputs=built.output_shape[1],

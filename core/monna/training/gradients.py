@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from monna import backends
+from monna.backends import cuda
 from monna.backends.plain import Convolutions
 from monna.backends.step import Step
 from monna.data.batches import Batch
@@ -318,10 +319,9 @@ def can_vmap(flat: FlatModel, example: Tensor, task: Task = CLASSIFICATION) -> b
     batch = Batch(x, y, np.full(2, 2), np.arange(2), Key("probe"))
     try:
         Vmapped(flat, task).accumulate(models, running_stats, batch, torch.empty_like(models))
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        # The device's state says nothing of the model, and must not choose how it is trained.
-        raise
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError) as error:
+        if cuda.is_fault(error):
+            raise
         return False
     return True
 

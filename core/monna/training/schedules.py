@@ -37,7 +37,7 @@ class Schedule(Configurable):
         raise NotImplementedError
 
     def observe(self, loss: Tensor, memory: State) -> None:
-        """Sees the training loss after each round, and may change the tensors of `memory` in place."""
+        """Sees the training loss on the CPU after each round, and may change the tensors of `memory` in place."""
 
 
 class Rate:
@@ -60,4 +60,6 @@ class Rate:
 
     def observe(self, loss: Tensor) -> None:
         """Shows the schedule a round's training loss."""
-        self.schedule.observe(loss, self.memory)
+        # The memory is on the CPU. Fetching the loss waits for a GPU, which only a schedule that looks at it needs.
+        if type(self.schedule).observe is not Schedule.observe:
+            self.schedule.observe(loss.cpu() if isinstance(loss, Tensor) else loss, self.memory)

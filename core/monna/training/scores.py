@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from monna.keys import CPU
 from monna.training.gradients import Looped, OnTexts
 from monna.training.tasks import Task, has_accuracy, has_cross_entropy, label_counts, labels_in, losses_of, per_example
 
@@ -154,9 +155,10 @@ def _own_scores(task: Task, outputs: Tensor, y: Tensor, logged: Collection[str])
     """What the task's `scores` gives, checked: for each name a number, or a value for each label."""
     known, values = [*logged, "accuracy"] if has_accuracy(task) else [*logged], {}
     try:
-        # NumPy, and so scikit-learn, has no bfloat16, which a model under autocast returns.
+        # NumPy, and so scikit-learn, has neither a GPU nor the bfloat16 that a model under autocast returns.
         wide = torch.promote_types(outputs.dtype, torch.float32)
-        scores = {} if type(task).scores is Task.scores else task.scores(outputs.to(wide, copy=True), y.clone())
+        has_own = type(task).scores is not Task.scores
+        scores = task.scores(outputs.to(CPU, wide, copy=True), y.to(CPU, copy=True)) if has_own else {}
     except ValueError:
         if outputs.isfinite().all():
             raise

@@ -73,13 +73,14 @@ class Task(Configurable):
     def scores(self, outputs: Tensor, y: Tensor) -> Mapping[str, Tensor | float]:
         """Returns further scores by name, each a number or a value for each example. By default there are none.
 
-        It sees a whole set at once, so F1 and AUC work too. A score is logged as `val_NAME` and `test_NAME`.
-        `final_val_NAME` and `final_test_NAME` are the means of the honest nodes' own scores.
+        It sees a whole set at once and on the CPU, so scikit-learn's F1 and AUC work too. A score is logged as
+        `val_NAME` and `test_NAME`. `final_val_NAME` and `final_test_NAME` are the means of the honest nodes' own
+        scores.
         """
         return {}
 
     def test_sets(self, x: Tensor, y: Tensor) -> Mapping[str, tuple[Tensor, Tensor]]:
-        """Makes further test sets from a copy of the test set, and returns their (inputs, labels) by name.
+        """Makes further test sets from a copy of the test set on the CPU, and returns their (inputs, labels) by name.
 
         The `score` on each is logged as `test_NAME` and `final_test_NAME`. By default there are none.
         """

@@ -88,7 +88,8 @@ class Federated(Clocked):
 
     def start(self, nodes: Nodes) -> None:
         super().start(nodes)
-        nodes.state |= self.server_optimizer.start(nodes.state["models"])
+        model = nodes.state["models"]
+        nodes.state |= {name: tensor.to(model.device) for name, tensor in self.server_optimizer.start(model).items()}
         options = nodes.settings.protocol.family()
         self.selects_purely = any(each.spec.pure and each.entry.target is type(self.selection) for each in options)
         self.selects_among_present = _takes_presence(self.selection)
