@@ -47,8 +47,8 @@ def test_the_run_holds_the_traceback(failed):
     assert "in obey" in run.data.tags["monna.error"]
 
 
-def test_running_out_of_memory_names_the_key_to_raise(failed):
-    assert "Out of GPU memory. Raise `resources.gpus`" in failed.status
+def test_running_out_of_memory_names_the_keys_to_change(failed):
+    assert "Lower `n` or `batch_size`" in failed.status
 
 
 def test_a_trial_fails_after_three_deaths(failed):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from monna_sweeps.errors import InputError
-from monna_sweeps.launch.messages import Allocation, Cluster, Node, Shared
+from monna_sweeps.launch.messages import Allocation, Cluster, Node, Shared, trials_on_a_gpu
 from monna_sweeps.spec.schema import Resources
 from monna_sweeps.store.artifacts import is_local
 from monna_sweeps.store.location import SERVER_REMEDY
@@ -26,11 +26,15 @@ def allocate(asked: Resources, memory_bytes: int, cluster: Cluster, has_logical_
     unusable = "; ".join(f"on {node.address}, {node.gpu_problem}" for node in nodes if node.gpu_problem)
     if gpus and unusable and not has_logical_gpus:
         fault = f"Ray counts a GPU that torch cannot use: {unusable}."
+        if sum(node.gpus for node in nodes) > 1:
+            fault += " To use the others, start Ray or monna with just those in CUDA_VISIBLE_DEVICES."
         if gpus != "auto":
             raise InputError(f"{fault} Mend that, or set `resources.gpus` to 0.")
         gpus, warning = 0, f"{fault} All trials run on CPUs."
     if gpus == "auto":
         gpus = _share_of_a_gpu(memory_bytes) if _slots(nodes, cpus, 1) else 0
+    if 0 < gpus < 1 and (exclusive := ", ".join(node.address for node in nodes if node.has_exclusive_gpu)):
+        gpus, warning = 1, f"A GPU on {exclusive} is in exclusive mode, so each trial gets a whole GPU."
     if not _slots(nodes, cpus, gpus):
         offers = "; ".join(dict.fromkeys(f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes))
         raise InputError(
@@ -59,7 +63,7 @@ def _slots(nodes: list[Node], cpus: float, gpus: float) -> int:
     """How many such trials these nodes run at once. A trial never spans two nodes, or two GPUs."""
     total = 0
     for node in nodes:
-        by_gpu = int(node.gpus) * math.floor(1 / gpus + 1e-9) if gpus else math.inf
+        by_gpu = int(node.gpus) * trials_on_a_gpu(gpus) if gpus else math.inf
         total += int(min(node.cpus / cpus + 1e-9, by_gpu))
     return total
 

@@ -6,6 +6,7 @@ From then on it sends a `Job` for each trial, and gets `Update`s back.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,8 +18,11 @@ STOP_SECONDS = 8.0
 LOGICAL_GPUS = "MONNA_LOGICAL_GPUS"
 """Set to 1, it lets trials that hold a GPU which torch cannot use train on the CPU. It is for testing placement."""
 
-LiveStatus = Literal["pending", "started", "running", "finished", "diverged", "failed", "lost"]
-"""`failed` is already on the run. `lost` is not: the trial's process died each time it was tried."""
+LiveStatus = Literal["pending", "started", "running", "finished", "diverged", "failed", "lost", "crowded"]
+"""`failed` is already on the run. `lost` is not: the trial's process died each time it was tried.
+
+`crowded` means that its GPU had no room for it. Ray's driver then tries it again, and tells the launcher `pending`.
+"""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Node:
     start_problem: str = ""
     gpu_problem: str = ""
     store_problem: str = ""
+    has_exclusive_gpu: bool = False
+    """Whether a GPU of it admits only one process at a time."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,14 @@ class Job:
     """The digest and name of each file or folder that it reads. They travel as data, under their digests."""
     arrays: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     """The NumPy arrays under each of its `keys` that no earlier job has brought."""
+    gpus: float = 0
+    """Its share of a GPU, which Ray's driver fills in."""
+
+    @property
+    def larger_share(self) -> float | None:
+        """The share at which half as many trials fit on its GPU. None if it has no GPU, or has one to itself."""
+        half = trials_on_a_gpu(self.gpus) // 2 if self.gpus else 0
+        return 1 / half if half else None
 
     @property
     def keys(self) -> set[str]:
@@ -120,3 +134,7 @@ class Update:
     @property
     def has_ended(self) -> bool:
         return self.status not in ("pending", "started", "running")
+
+
+def trials_on_a_gpu(share: float) -> int:
+    return math.floor(1 / share + 1e-9)

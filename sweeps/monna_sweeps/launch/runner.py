@@ -17,6 +17,7 @@ import torch
 
 import monna
 from monna import shipping
+from monna.backends import cuda
 from monna.usercode import files
 from monna_sweeps.errors import ServiceError, Superseded
 from monna_sweeps.launch.messages import Job, LiveStatus, Shared, Update
@@ -55,16 +56,19 @@ class Runner:
         try:
             return self._train(lambda: time.monotonic() >= deadline or until())
         except RunDeleted as error:
-            message = str(error)
+            update = Update(self._job.trial_id, "failed", message=str(error))
         except (ServiceError, Superseded):
             self._release()
             raise
         except (Exception, SystemExit) as error:
-            message = _explained(error)
-            with suppress(RunDeleted):
-                self._run.fail(message)
+            if _found_no_room(error) and self._job.larger_share:
+                update = Update(self._job.trial_id, "crowded")
+            else:
+                update = Update(self._job.trial_id, "failed", message=_explained(error))
+                with suppress(RunDeleted):
+                    self._run.fail(update.message)
         self._release()
-        return Update(self._job.trial_id, "failed", message=message)
+        return update
 
     def pause(self) -> None:
         """Save the round that training has reached, because the sweep is stopping."""
@@ -185,14 +189,18 @@ def _machine(device: str) -> dict[str, str]:
     }
 
 
+def _found_no_room(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or (cuda.is_fault(error) and cuda.means_no_room(str(error)))
+
+
 def _explained(error: BaseException) -> str:
     """The traceback, ending in the line that says most."""
     if isinstance(error, NewerFormat):
         return str(error)
     text = without_secrets("".join(traceback.format_exception(error))).rstrip()
-    if isinstance(error, torch.OutOfMemoryError):
-        remedy = "Raise `resources.gpus`, so that fewer trials share a GPU, or lower `n` or `batch_size`."
-        return f"{text}\nOut of GPU memory. {remedy}"
+    if _found_no_room(error):
+        remedy = "Lower `n` or `batch_size`, or set `resources.gpus` to 0."
+        return f"{text}\nOut of GPU memory, though no other trial shared its GPU. {remedy}"
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
         remedy = "Raise `resources.cpus`, so that fewer trials share a machine, or lower `n` or `batch_size`."
         return f"{text}\nOut of memory. {remedy}"

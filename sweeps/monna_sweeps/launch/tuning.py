@@ -35,9 +35,9 @@ def run(
     # Pending trials are what the autoscaler sees as demand, but each one costs Tune a placement group.
     pending = max(allocation.slots, allocation.most_slots - allocation.slots, 4)
     os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(pending))
-    worker, feed = tune.with_parameters(Worker, shared=shared), Feed(jobs)
+    worker, feed = tune.with_parameters(Worker, shared=shared), Feed(jobs, allocation.gpus)
     tune.Tuner(
-        tune.with_resources(worker, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
+        tune.with_resources(worker, lambda config: {"cpu": allocation.cpus, "gpu": config["job"].gpus}),
         tune_config=tune.TuneConfig(
             search_alg=feed,
             num_samples=-1,
@@ -57,9 +57,9 @@ def run(
 class Feed(Searcher):
     """Suggests the launcher's jobs to Tune, one after another. A grid and a search differ only in the launcher."""
 
-    def __init__(self, jobs: queue.Queue[Job]) -> None:
+    def __init__(self, jobs: queue.Queue[Job], gpus: float) -> None:
         super().__init__()
-        self._jobs = jobs
+        self._jobs, self._gpus = jobs, gpus
         self._data: dict[str, ray.ObjectRef] = {}
         self.retries: list[Job] = []
         self.handed_out: dict[str, Job] = {}
@@ -76,7 +76,7 @@ class Feed(Searcher):
         except queue.Empty:
             return None
         self._data |= {key: ray.put(arrays) for key, arrays in job.arrays.items()}
-        job = self.handed_out[trial_id] = replace(job, arrays={})
+        job = self.handed_out[trial_id] = replace(job, arrays={}, gpus=job.gpus or self._gpus)
         data = [(key, self._data[key]) for key in job.keys]
         return {"job": job, "data": data, "crash_file": str(_crash_file(trial_id))}
 
@@ -85,7 +85,7 @@ class Feed(Searcher):
 
 
 class Relay(tune.Callback):
-    """Tells the launcher what the trials do, tries again those whose process died, and stops them when asked."""
+    """Tells the launcher what the trials do, tries again those that died or lacked room, and stops them when asked."""
 
     def __init__(self, feed: Feed, tell: Tell, wants_stop: threading.Event) -> None:
         self._feed, self._tell, self._wants_stop = feed, tell, wants_stop
@@ -102,6 +102,8 @@ class Relay(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
         update = pickle.loads(result["update"])
+        if isinstance(update, Update) and update.status == "crowded":
+            update = self._after_crowding(self._feed.handed_out.pop(trial.trial_id), update)
         self._tell(update)
         if isinstance(update, ServiceError) or update.has_ended:
             self._feed.handed_out.pop(trial.trial_id, None)
@@ -129,6 +131,16 @@ class Relay(tune.Callback):
             saves = [actor.cleanup.remote() for actor in running if actor]
             ray.wait(saves, num_returns=len(saves), timeout=STOP_SECONDS)
             raise SystemExit
+
+    def _after_crowding(self, job: Job, update: Update) -> Update:
+        """A trial that has a whole GPU may find that the process before it has not let go yet."""
+        if not job.larger_share:
+            self._deaths[job.trial_id] += 1
+        if self._deaths[job.trial_id] >= MAX_DEATHS:
+            return replace(update, status="lost", message=f"Another program fills or holds its GPU: {update.message}.")
+        share = job.larger_share or job.gpus
+        self._feed.retries.append(replace(job, is_new=False, gpus=share))
+        return replace(update, status="pending", message=f"its GPU had no room; resuming with {share:.2g} GPU.")
 
 
 def _crash_file(trial_id: str) -> Path:

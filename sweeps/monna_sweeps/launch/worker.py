@@ -59,7 +59,9 @@ class Worker(tune.Trainable):
         # On a node with GPUs a CPU trial sees them all, so the allocation decides.
         gpus = ray.get_gpu_ids()
         problem = cuda.problem() if gpus else ""
-        if problem and not shared.has_logical_gpus:
+        # A GPU that other processes have filled or taken is no reason to stop the sweep.
+        self._no_room = problem if cuda.means_no_room(problem) else ""
+        if problem and not (self._no_room or shared.has_logical_gpus):
             raise RuntimeError(f"torch cannot use the GPU of {ray.util.get_node_ip_address()}: {problem}.")
         self._device = "cuda" if gpus and not problem else "cpu"
         threads = max(1, int(context.get_assigned_resources()["CPU"]))
@@ -104,12 +106,14 @@ class Worker(tune.Trainable):
         except ServiceError as error:
             return {"update": pickle.dumps(error), "done": True}
         update = replace(update, printed=printed.getvalue()[-_LONGEST_PRINT:].rstrip())
-        self._is_spoilt = update.status == "failed" and self._device == "cuda"
+        self._is_spoilt = update.status in ("failed", "crowded") and bool(self._job.gpus)
         return {"update": pickle.dumps(update), "done": update.has_ended and not self._is_spoilt}
 
     def _advance(self) -> Update:
         from monna_sweeps.launch.runner import Runner
 
+        if self._no_room:
+            return Update(self._job.trial_id, "crowded", message=self._no_room)
         # Tune enters a folder of its own for each trial.
         environment.enter_folder(self._shared)
         if self._runner is None:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import requests
+
 from monna_sweeps.store import remote
 from monna_sweeps.store.connection import Connection, Forbidden, mlflow
 
 Call = Callable[[Callable[[], Any]], Any]
+
+# The statuses with which a server, or a proxy before it, asks to be tried again.
+_PASSING = (408, 429, 502, 503, 504)
 
 
 def is_local(artifact_uri: str) -> bool:
@@ -115,7 +121,21 @@ class _Remote(Artifacts):
             self._call(lambda: self._connection.client.log_artifact(self._run_id, str(file), folder or None))
 
     def delete(self, name: str) -> None:
-        self._call(lambda: remote.delete(self._uri, name, self._connection.location.uri))
+        self._call(lambda: self._delete(name))
+
+    def _delete(self, name: str) -> None:
+        """A server whose storage cannot delete answers as in an outage, but it can still list the file."""
+        store = self._connection.location
+        with suppress(requests.HTTPError):
+            remote.delete(self._uri, name, store.uri)
+            return
+        try:
+            if self.has(name):  # This waits out an outage.
+                remote.delete(self._uri, name, store.uri)
+        except requests.HTTPError as error:
+            if (status := error.response.status_code) in _PASSING:
+                raise
+            raise Forbidden(f"The store at {store} does not let this user delete files (HTTP {status}).") from None
 
     def _entries(self, folder: str) -> dict[str, bool]:
         """What lies directly in the folder, and whether each is a folder too."""

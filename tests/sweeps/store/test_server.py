@@ -1,6 +1,7 @@
 """The files of a store on a real MLflow server: those that it serves, and those in S3."""
 
 import base64
+import itertools
 import math
 import os
 import threading
@@ -8,10 +9,12 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
+import requests
 from werkzeug.middleware.http_proxy import ProxyMiddleware
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response
 
+from monna_sweeps.store import queries
 from monna_sweeps.store.connection import Connection
 from monna_sweeps.store.experiment import Experiment
 from monna_sweeps.store.location import Location
@@ -21,7 +24,8 @@ from tests.sweeps.test_results import runners
 
 pytestmark = pytest.mark.slow
 
-SWEEP = "name: {name}\ntrial: {{n: 3, model: linear, rounds: 4}}\ncheckpoint: {{every_rounds: 1}}"
+SWEEP = "name: {name}\ntrial: {{n: 3, model: linear, rounds: 4, seed: {seed}}}\ncheckpoint: {{every_rounds: 1}}"
+SEEDS = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +40,12 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def gate(server):
-    """The way to the server. It answers 403 to a request for which `gate.refuses` holds."""
-    gate = SimpleNamespace(refuses=lambda request: False)
+    """The way to the server. It answers with `gate.status` to a request for which `gate.refuses` holds."""
+    gate = SimpleNamespace(refuses=lambda request: False, status=403)
     proxy = ProxyMiddleware(Response(status=404), {"/api/": {"target": server, "host": None}})
 
     def answer(request, respond):
-        return (Response("Permission denied", 403) if gate.refuses(request) else proxy)(request, respond)
+        return (Response("Permission denied", gate.status) if gate.refuses(request) else proxy)(request, respond)
 
     with make_server("127.0.0.1", 0, answer) as listener:
         threading.Thread(target=listener.serve_forever, daemon=True).start()
@@ -120,7 +124,8 @@ def test_a_deletion_carries_the_login_that_mlflow_uses(gate, login, monkeypatch,
 @pytest.fixture
 def project(project, gate):
     project.tracking_uri = gate.uri
-    project.write(SWEEP.format(name=uuid.uuid4().hex))
+    # With another test's seed, its finished trial would be copied and not trained.
+    project.write(SWEEP.format(name=uuid.uuid4().hex, seed=next(SEEDS)))
     return project
 
 
@@ -134,15 +139,35 @@ def test_a_finished_trial_keeps_one_checkpoint(project):
     assert len(checkpoints(project)) == 1
 
 
-def test_a_user_who_may_not_delete_can_train_and_is_warned(project, gate):
-    gate.refuses = lambda request: request["REQUEST_METHOD"] == "DELETE"
+@pytest.mark.parametrize("status", [403, 405, 500, 501])
+def test_a_user_who_may_not_delete_can_train_and_is_warned(project, gate, status):
+    """MLflow answers 500 if its storage refuses, and a proxy may answer any of the others."""
+    gate.refuses, gate.status = lambda request: request["REQUEST_METHOD"] == "DELETE", status
     assert "does not let this user delete" in runners(project)[0].advance(math.inf).message
     assert project.statuses() == ["finished"]
     assert len(checkpoints(project)) == 4
 
 
-def test_a_user_who_may_not_delete_cannot_forget(project, gate):
+@pytest.mark.parametrize(("status", "refusals"), [(500, 1), (503, 4)])
+def test_a_deletion_outlasts_an_outage(project, gate, status, refusals):
+    left = iter(range(refusals, 0, -1))
+    gate.refuses, gate.status = lambda request: request["REQUEST_METHOD"] == "DELETE" and next(left, 0), status
     project.train()
-    gate.refuses = lambda request: request["REQUEST_METHOD"] == "DELETE"
+    assert len(checkpoints(project)) == 1
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_user_who_may_not_delete_cannot_forget(project, gate, status):
+    project.train()
+    gate.refuses, gate.status = lambda request: request["REQUEST_METHOD"] == "DELETE", status
     assert project.ask("forget", project.rows()[0]["trial_id"], "--yes").code == 1
     assert project.statuses() == ["finished"]
+
+
+def test_an_experiment_is_found_among_more_than_a_page_of_them(server):
+    first = Experiment.open(Location(uri=server), uuid.uuid4().hex)
+    with requests.Session() as session:
+        for _ in range(1000):
+            session.post(f"{server}/api/2.0/mlflow/experiments/create", json={"name": uuid.uuid4().hex})
+    found = [each.experiment_id for each in queries.experiments(first.connection)]
+    assert found.index(first.id) == 1000
