@@ -288,8 +288,7 @@ class Simulation:
             return self._protocol.is_over(self._nodes)
 
     def _is_huge(self) -> bool:
-        weights = self._state["models"].flatten()
-        return not float(weights @ weights) <= _HUGE**2
+        return not float(torch.linalg.vector_norm(self._state["models"])) <= _HUGE
 
     def _watch_for_divergence(self) -> None:
         may_look, at = self._may_look(), self._state["diverged_at"]

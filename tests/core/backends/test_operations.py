@@ -37,7 +37,7 @@ def test_any_shape_with_repeats_and_ties(either_path, k, r, d, data):
 
 
 @pytest.mark.parametrize("is_spoilt", [False, True], ids=["finite", "one is not"])
-@pytest.mark.parametrize(("r", "k", "trim"), [(1, 1, 0), (1, 26, 5), (3, 26, 12), (49, 9, 2)])
+@pytest.mark.parametrize(("r", "k", "trim"), [(1, 1, 0), (1, 26, 5), (3, 26, 12), (49, 9, 2), (2, 99, 30)])
 @pytest.mark.parametrize(("m", "count", "d"), [(1, 1, 1), (23, 13, 224), (3, 18, 225), (9, 5, 700)])
 def test_the_trimmed_mean_of_blends(either_path, m, count, d, r, k, trim, is_spoilt):
     rng = np.random.default_rng(d)
@@ -51,6 +51,19 @@ def test_the_trimmed_mean_of_blends(either_path, m, count, d, r, k, trim, is_spo
     expected = np.sort(blends[received], 1)[:, trim : k - trim].mean(1)
     found = pool.trimmed_mean(torch.tensor(factors), torch.tensor(received), trim)
     np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.parametrize(("k", "trim"), [(21, 10), (60, 15), (60, 29), (208, 52)])
+@pytest.mark.parametrize("count", [1, 2, 9])
+def test_many_copies_of_few_blends_give_the_bits_that_a_sort_does(count, k, trim):
+    rng = np.random.default_rng(k)
+    x = np.c_[rng.integers(-1, 2, (count, 150)), rng.normal(size=(count, 150))].astype(np.float32)
+    factors, received = torch.eye(count), torch.tensor(rng.integers(0, count, (3, k)))
+    factors[1:2, 0], received[0] = torch.nan, 0
+    pool = Pool(torch.tensor(x), torch.zeros(300))
+    assert pool.distances.isfinite().all()
+    expected = ops.trimmed_mean(pool.combine(factors), received, trim)
+    assert torch.equal(pool.trimmed_mean(factors, received, trim), expected)
 
 
 def test_a_blend_that_is_nan_counts_as_the_largest(either_path):

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from monna.backends.cpu import windows
+from monna.backends.cpu.lanes import WIDE
 
 
 @pytest.mark.parametrize("way", [windows.Direct, windows.Transformed])
@@ -31,6 +32,17 @@ def test_a_convolution_and_its_gradients(way, height, width, channels, outputs, 
         (of_images, channels_last(x.grad)),
     ]:
         np.testing.assert_allclose(value, expected, rtol=0, atol=2e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("way", [windows.Direct, windows.Transformed])
+@pytest.mark.parametrize("margin", [0, 2])
+def test_images_abreast_give_the_same_bits(way, margin):
+    rng = np.random.default_rng(0)
+    images, weights = rng.standard_normal((WIDE, 7, 6, 5), np.float32), rng.standard_normal((13, 5, 3, 3), np.float32)
+    convolution = way(images, weights, margin)
+    expected = convolution.outputs()[..., :13].transpose(1, 2, 3, 0)
+    found = convolution.outputs_abreast(images.transpose(1, 2, 3, 0).copy().reshape(1, 7, 6, -1))
+    np.testing.assert_array_equal(found.reshape(expected.shape), expected)
 
 
 def test_only_a_convolution_with_many_channels_is_transformed():

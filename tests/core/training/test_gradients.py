@@ -118,7 +118,7 @@ def test_a_model_as_it_is_scored_equals_autograd(name):
     assert_close(way.as_scored(flat.initial, flat.initial_running_stats, x, y, shares), expected)
 
 
-@pytest.mark.parametrize("count", [1, 12, 13, 401])
+@pytest.mark.parametrize("count", [1, 16, 33, 401])
 @pytest.mark.parametrize(
     ("build", "shape"),
     [(lambda: monna.Trial(model="cnn").model((1, 28, 28), 4), (1, 28, 28)), (unpooled, (3, 9, 11))],

@@ -12,12 +12,10 @@ from torch import Tensor, nn
 
 from monna.backends.cpu import dense
 from monna.backends.cpu.convolution import leading_blocks
+from monna.backends.cpu.lanes import WIDE
 from monna.backends.step import Step
 
 Arrays = Sequence[np.ndarray]
-
-# Few enough for their activations to stay in the second cache.
-_SCORED_IMAGES = 12
 
 
 class Blocks:
@@ -39,14 +37,18 @@ class Blocks:
     @np.errstate(all="ignore")
     def features(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         pixels = images.numpy()
-        first = self._forward(pixels[:_SCORED_IMAGES], _arrays(parameters), [])
-        features = np.empty((len(pixels), *first.shape[1:]), np.float32)
-        features[: len(first)] = first
-        for start in range(_SCORED_IMAGES, len(pixels), _SCORED_IMAGES):
-            values = pixels[start : start + _SCORED_IMAGES].transpose(0, 2, 3, 1)
+        # One image shows the blocks their parameters and their sizes.
+        channels, height, width = self._forward(pixels[:1], _arrays(parameters), []).shape[1:]
+        features = np.empty((len(pixels), channels, height, width), np.float32)
+        abreast = np.zeros((*pixels.shape[2:], pixels.shape[1], WIDE), np.float32)
+        for start in range(0, len(pixels), WIDE):
+            some = pixels[start : start + WIDE]
+            abreast[..., : len(some)] = some.transpose(2, 3, 1, 0)
+            values = abreast.reshape(1, *abreast.shape[:2], -1)
             for block in self.blocks:
-                values = block.again(values)
-            features[start : start + _SCORED_IMAGES] = values.transpose(0, 3, 1, 2)
+                values = block.abreast(values)
+            found = values.reshape(height, width, channels, WIDE)[..., : len(some)]
+            features[start : start + WIDE] = found.transpose(3, 2, 0, 1)
         return torch.from_numpy(features)
 
     @np.errstate(all="ignore")

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from monna.backends.cpu import pooling
+from monna.backends.cpu.lanes import WIDE
 from monna.backends.cpu.windows import convolution, widened, zeros
 
 
@@ -40,10 +41,13 @@ class Block:
         pooled, self.winners = pooling.pool(self.raw, self.scale, self.shift)
         return pooled[..., :outputs]
 
-    def again(self, images: np.ndarray) -> np.ndarray:
-        """`forward` with the same parameters, for a block without BatchNorm. No `backward` may follow."""
-        pooled, _ = pooling.pool(self.convolution.outputs_for(images), self.scale, self.shift)
-        return pooled[..., : len(self.weights)]
+    def abreast(self, images: np.ndarray) -> np.ndarray:
+        """`forward` with the latest parameters, for images that lie abreast and a block without BatchNorm."""
+        shift = self._shift_abreast()
+        return pooling.pool(self.convolution.outputs_abreast(images), np.ones_like(shift), shift)[0]
+
+    def _shift_abreast(self) -> np.ndarray:
+        return self.shift[: len(self.weights)].repeat(WIDE)
 
     def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         """The parameters' gradients, and the errors of the inputs if they are wanted."""
@@ -77,14 +81,11 @@ class Unpooled(Block):
     ) -> np.ndarray:
         self.weights, self.shift = parameters[0], widened(parameters[1])
         self.convolution = convolution(images, self.weights, self.margin)
-        return self._activated(self.convolution.outputs())
-
-    def again(self, images: np.ndarray) -> np.ndarray:
-        return self._activated(self.convolution.outputs_for(images))
-
-    def _activated(self, raw: np.ndarray) -> np.ndarray:
-        self.raw = torch.from_numpy(raw).add_(torch.from_numpy(self.shift)).relu_().numpy()
+        self.raw = _activated(self.convolution.outputs(), self.shift)
         return self.raw[..., : len(self.weights)]
+
+    def abreast(self, images: np.ndarray) -> np.ndarray:
+        return _activated(self.convolution.outputs_abreast(images), self._shift_abreast())
 
     def backward(self, errors: np.ndarray, inputs_too: bool) -> tuple[list[np.ndarray], np.ndarray]:
         errors = widened(errors)
@@ -92,6 +93,10 @@ class Unpooled(Block):
         bias = torch.from_numpy(errors).flatten(0, 2).sum(0).numpy()
         weights, errors = self.convolution.gradients(errors, inputs_too)
         return [gradient[: len(self.weights)] for gradient in (weights, bias)], errors
+
+
+def _activated(raw: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(raw).add_(torch.from_numpy(shift)).relu_().numpy()
 
 
 def leading_blocks(layers: Sequence[nn.Module]) -> tuple[list[Block], Sequence[nn.Module]]:

@@ -11,12 +11,12 @@ import numpy as np
 from monna.backends.cpu.compiling import kernel, part
 from monna.backends.cpu.lanes import (
     LANES,
+    REGISTER,
     WIDE,
     aligned_zeros,
     load,
     load_like,
     prefetch,
-    splat,
     splat_like,
     store,
     total,
@@ -58,7 +58,7 @@ def train(
     starts, units, examples = [0], np.arange(max(padded)), np.arange(batch)
     for layer in range(layers):
         starts.append(starts[layer] + (widths[layer] + 1) * widths[layer + 1])
-    losses, nothing, spare = np.empty(nodes, np.float32), np.empty(0, np.float32), np.empty(LANES, np.float32)
+    losses, nothing, spare = np.empty(nodes, np.float32), np.empty(0, np.float32), aligned_zeros((10 * LANES,), x)
     for node in range(nodes):
         model, size = models[node % len(models)], sizes[node]
         gradient = gradients[node] if len(gradients) else nothing
@@ -70,7 +70,7 @@ def train(
             biases = starts[layer + 1] - widths[layer + 1]
             weights = model[starts[layer] : biases].reshape(widths[layer + 1], widths[layer])
             for first in range(0, len(weights), _CACHED_UNITS):
-                _forward(values[layer][:size], weights[first : first + _CACHED_UNITS], values[layer + 1], first)
+                _forward(values[layer][:size], weights[first : first + _CACHED_UNITS], values[layer + 1], first, spare)
             _add_biases(values[layer + 1][:size], model[biases : starts[layer + 1]], layer < layers - 1)
         losses[node] = _cross_entropy(values[layers][:size], y[node], widths[layers], errors[layers])
 
@@ -93,10 +93,13 @@ def train(
 
 
 @part
-def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
-    """Five examples against two units at a time. A short last tile repeats its final example or unit."""
+def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int, sums: np.ndarray) -> None:
+    """Five examples against two units at a time, with room for their `sums`.
+
+    A short last tile repeats its final example or unit.
+    """
     last, ahead, whole = len(x) - 1, weights.size, weights.shape[1] // LANES * LANES
-    share = 2 * weights.shape[1] // (last // 5 + 1) + 1
+    share, zero = 2 * weights.shape[1] // (last // 5 + 1) + 1, zero_lanes(x, REGISTER)
     for i in range(0, len(x), 5):
         x0, x1, x2 = x[i], x[min(i + 1, last)], x[min(i + 2, last)]
         x3, x4 = x[min(i + 3, last)], x[min(i + 4, last)]
@@ -106,29 +109,21 @@ def _forward(x: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) ->
                 prefetch(weights, ahead + c)
             ahead += share
             w0, w1 = weights[j0], weights[j1]
-            a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = splat(np.float32(0))
-            for c in range(0, whole, LANES):
-                u, v = load(w0, c), load(w1, c)
-                a0, b0 = a0 + load(x0, c) * u, b0 + load(x0, c) * v
-                a1, b1 = a1 + load(x1, c) * u, b1 + load(x1, c) * v
-                a2, b2 = a2 + load(x2, c) * u, b2 + load(x2, c) * v
-                a3, b3 = a3 + load(x3, c) * u, b3 + load(x3, c) * v
-                a4, b4 = a4 + load(x4, c) * u, b4 + load(x4, c) * v
-            sums = (
-                total(a0),
-                total(b0),
-                total(a1),
-                total(b1),
-                total(a2),
-                total(b2),
-                total(a3),
-                total(b3),
-                total(a4),
-                total(b4),
-            )
+            # Ten sums of all lanes would not fit AVX2's registers, so there each half of the lanes has a pass.
+            for lane in range(0, LANES, REGISTER):
+                a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = zero
+                for c in range(lane, whole, LANES):
+                    u, v = load_like(w0, c, zero), load_like(w1, c, zero)
+                    a0, b0 = a0 + load_like(x0, c, zero) * u, b0 + load_like(x0, c, zero) * v
+                    a1, b1 = a1 + load_like(x1, c, zero) * u, b1 + load_like(x1, c, zero) * v
+                    a2, b2 = a2 + load_like(x2, c, zero) * u, b2 + load_like(x2, c, zero) * v
+                    a3, b3 = a3 + load_like(x3, c, zero) * u, b3 + load_like(x3, c, zero) * v
+                    a4, b4 = a4 + load_like(x4, c, zero) * u, b4 + load_like(x4, c, zero) * v
+                for cell, lanes in enumerate((a0, b0, a1, b1, a2, b2, a3, b3, a4, b4)):
+                    store(sums, cell * LANES + lane, lanes)
             for offset in range(5):
-                row = out[min(i + offset, last)]
-                row[first + j0], row[first + j1] = sums[2 * offset], sums[2 * offset + 1]
+                row, at = out[min(i + offset, last)], 2 * offset * LANES
+                row[first + j0], row[first + j1] = total(load(sums, at)), total(load(sums, at + LANES))
     for i in range(len(x) if whole < weights.shape[1] else 0):
         for c in range(whole, weights.shape[1]):
             for j in range(len(weights)):

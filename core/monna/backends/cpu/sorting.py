@@ -109,7 +109,12 @@ def trim_blends(factors: np.ndarray, vectors: np.ndarray, slots: np.ndarray, tri
     network, block = sorting_network(k), aligned_zeros((k, _WIDTH), vectors)
     sent, blends = aligned_zeros((m, _WIDTH), vectors), aligned_zeros((count, _WIDTH), vectors)
     flat, rows, senders = factors.ravel(), np.arange(count) * m, np.arange(m)
-    tiles = -(-count // TILE_ROWS)
+    tiles, copies = -(-count // TILE_ROWS), np.zeros((len(slots), count), vectors.dtype)
+    for receiver in range(len(slots)):
+        for slot in slots[receiver]:
+            copies[receiver, slot] += 1
+    # Peeling adds the values up in an order of its own, which counting cannot keep.
+    are_few = count < k and count * (count + k - 2 * trim) < len(network) and not _peels(k, trim, network)
     for start in range(0, d, _WIDTH):
         size = min(_WIDTH, d - start)
         _load(sent, vectors, senders, start, size)
@@ -124,8 +129,11 @@ def trim_blends(factors: np.ndarray, vectors: np.ndarray, slots: np.ndarray, tri
                 store_tile(blends, first * _WIDTH + j, _WIDTH, count - 1 - first, sums)
         _put_nan_last(blends)
         for receiver in range(len(slots)):
-            _load(block, blends, slots[receiver], 0, _WIDTH)
-            _trim_into_first(block, network, trim)
+            if are_few:
+                _trim_copies(blends, copies[receiver], trim, block)
+            else:
+                _load(block, blends, slots[receiver], 0, _WIDTH)
+                _trim_into_first(block, network, trim)
             copy_run(block, 0, out, receiver * d + start, size)
 
 
@@ -133,7 +141,7 @@ def trim_blends(factors: np.ndarray, vectors: np.ndarray, slots: np.ndarray, tri
 def _trim_into_first(block: np.ndarray, network: np.ndarray, trim: int) -> None:
     """Leaves each column's trimmed mean in the first row."""
     k = len(block)
-    if 2 * trim * (k - trim) < 3 * len(network):
+    if _peels(k, trim, network):
         _peel_columns(block, trim)
     else:
         _sort_columns(block, network)
@@ -143,6 +151,35 @@ def _trim_into_first(block: np.ndarray, network: np.ndarray, trim: int) -> None:
         for rank in range(trim + 1, k - trim):
             total += load(block, rank * _WIDTH + c)
         store(block, c, total / kept)
+
+
+@part
+def _peels(k: int, trim: int, network: np.ndarray) -> bool:
+    return 2 * trim * (k - trim) < 3 * len(network)
+
+
+@part
+def _trim_copies(values: np.ndarray, copies: np.ndarray, trim: int, block: np.ndarray) -> None:
+    """Gives `block` the first row that `_trim_into_first` would, if it held that many `copies` of each row of `values`.
+
+    Nothing is sorted: the value of a rank is the largest that has at most so many below it.
+    """
+    k, number, below = len(block), block.dtype.type, block[1:]
+    zero, lowest = splat(number(0)), splat(number(-np.inf))
+    for c in range(0, _WIDTH, LANES):
+        for i in range(len(values)):
+            value, smaller = load(values, i * _WIDTH + c), zero
+            for j in range(len(values)):
+                smaller += if_less(load(values, j * _WIDTH + c), value, splat(copies[j]), zero)
+            store(below, i * LANES, smaller)
+        total = zero
+        for rank in range(trim, k - trim):
+            largest = lowest
+            for i in range(len(values)):
+                value = if_less(splat(number(rank)), load(below, i * LANES), lowest, load(values, i * _WIDTH + c))
+                largest = if_less(largest, value, value, largest)
+            total += largest
+        store(block, c, total / splat(number(k - 2 * trim)))
 
 
 @kernel

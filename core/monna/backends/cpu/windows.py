@@ -1,6 +1,9 @@
 """One convolution and its gradients, as matrix products over windows that are never written out.
 
 Images are (batch, height, width, channels), and weights are in torch's order. Results have whole lanes of channels.
+
+Images that are only scored lie *abreast*: WIDE of them are one image (1, height, width, channels x WIDE). Each then has
+a lane of its own, and no lane is spent on padding the channels.
 """
 
 from functools import lru_cache
@@ -8,7 +11,8 @@ from functools import lru_cache
 import numpy as np
 
 from monna.backends.cpu import fourier, products
-from monna.backends.cpu.lanes import LANES, aligned_empty, aligned_zeros
+from monna.backends.cpu.compiling import kernel
+from monna.backends.cpu.lanes import LANES, WIDE, aligned_empty, aligned_zeros
 
 _SINGLE = np.empty(0, np.float32)
 # Transforms also cost passes over memory, so they must save this much of the arithmetic.
@@ -26,10 +30,10 @@ class Direct:
     def outputs(self) -> np.ndarray:
         return _convolved(self.padded[None], self._forwards)[0]
 
-    def outputs_for(self, images: np.ndarray) -> np.ndarray:
-        """Other images of the same size take the place of the first."""
-        self.padded = _padded(images, self.margin, self.margin)
-        return self.outputs()
+    def outputs_abreast(self, images: np.ndarray) -> np.ndarray:
+        """What `outputs` would be for other images of the same size, which lie abreast."""
+        padded = _padded(images, self.margin, self.margin) if self.margin else images
+        return _convolved_abreast(padded[None], self._forwards, len(self.weights))[0]
 
     def gradients(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
         """Of the weights, and of the images if they are wanted."""
@@ -57,6 +61,10 @@ class Transformed(Direct):
     def outputs(self) -> np.ndarray:
         self._rows = _to_rows(self._by.of_inputs, self.padded[:, self.margin : -self.margin or None])
         return _from_rows(self._by.to_outputs, _convolved(self._rows, self._forwards))
+
+    def outputs_abreast(self, images: np.ndarray) -> np.ndarray:
+        rows = _to_rows(self._by.of_inputs, _padded(images, 0, self.margin) if self.margin else images)
+        return _from_rows(self._by.to_outputs, _convolved_abreast(rows, self._forwards, len(self.weights)))
 
     def gradients(self, errors: np.ndarray, inputs_too: bool) -> tuple[np.ndarray, np.ndarray]:
         (outputs, channels, size, _), by = self.weights.shape, self._by
@@ -93,6 +101,23 @@ def _convolved(padded: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     out = aligned_empty((count, len(windows), outputs), _SINGLE)
     products.gathered_product(padded.reshape(count, -1), windows, taps, kernels.reshape(count, -1, outputs), out)
     return out.reshape(count, batch, height - rows + 1, width - columns + 1, outputs)
+
+
+@kernel
+def _convolved_abreast(padded: np.ndarray, kernels: np.ndarray, outputs: int) -> np.ndarray:
+    """The same sums in the same order, for the kernels' first `outputs`."""
+    (count, _, height, width, depth), (_, rows, columns, channels, stride) = padded.shape, kernels.shape
+    out = aligned_empty((count, 1, height - rows + 1, width - columns + 1, outputs * WIDE), padded)
+    window, run = aligned_empty((rows * columns * channels, WIDE), padded), columns * depth
+    units, taps = np.arange(outputs), np.arange(len(window)) * stride
+    for b in range(count):
+        flat = kernels[b].ravel()
+        for y in range(out.shape[2]):
+            for x in range(out.shape[3]):
+                for row in range(rows):
+                    products.copy_run(padded, ((b * height + y + row) * width + x) * depth, window, row * run, run)
+                products.product_into(flat, units, taps, window, out[b, 0, y, x].reshape(outputs, WIDE), 0)
+    return out
 
 
 def _of_kernels(padded: np.ndarray, errors: np.ndarray, rows: int, columns: int) -> np.ndarray:
