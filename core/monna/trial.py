@@ -74,9 +74,13 @@ class Trial(Settings):
 
     def flat(self) -> dict[str, Any]:
         """Every setting that the protocol reads, as scalars: a component as its name, and its options as `attack.z`."""
+        return self.flattened(dict(self))
+
+    def flattened(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        # What `flat` makes of these values of its settings.
         flat: dict[str, Any] = {}
         ignored = resolving.ignored_by(self.protocol)
-        for key, value in self:
+        for key, value in values.items():
             if key in ignored:
                 continue
             if isinstance(value, Choice):
@@ -148,8 +152,3 @@ class Trial(Settings):
             return Privacy()
         model = building.outline(self.model, facts)
         return self.privacy().resolve(self, self.protocol(), has_statistics=model.changes_running_stats)
-
-
-def code_id(trial: Trial) -> str:
-    """The same as its id, but blind to the comments and layout of plug-ins."""
-    return identity.id_of(trial, identity.of_syntax)

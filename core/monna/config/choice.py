@@ -88,8 +88,10 @@ class Choice(Generic[S]):
 
     def with_inner(self, replacement: Callable[[str, "Choice"], Any]) -> "Choice[S]":
         """The choice with a replacement for each of the `inner` components."""
+        if not self.entry.nested:
+            return self
         nested = {key: _replaced(key, self.values[key], replacement) for key in self.entry.nested}
-        return replace(self, values={**self.values, **nested}) if nested else self
+        return replace(self, values={**self.values, **nested})
 
     def as_in(self, settings: Any) -> "Choice[S]":
         """The choice with the values that options such as `auto` come to under these settings."""
@@ -155,6 +157,8 @@ class Choice(Generic[S]):
 
     def family(self) -> list["Choice"]:
         """It and the components among its options."""
+        if not self.entry.nested:
+            return [self]
         return [self, *(member for inner in self.inner().values() for member in inner.family())]
 
 

@@ -24,6 +24,8 @@ from monna.usercode.values import in_order, is_told_by_repr, parts_of, paths_in,
 Digest = Callable[[Source], str]
 """How the user's code is hashed: `of_text` or `of_syntax`."""
 
+_JSON = json.JSONEncoder(sort_keys=True, default=repr)
+
 
 def of_text(source: Source) -> str:
     return source.digest
@@ -39,9 +41,14 @@ def of_syntax(source: Source) -> str:
 
 
 def id_of(settings: Settings, digest: Digest = of_text) -> str:
+    return id_with_dials(without_dials(settings, digest), settings.dials())
+
+
+def without_dials(settings: Settings, digest: Digest = of_text) -> dict[str, Any]:
+    """The trial's identity less its `DIALS`. This is the costly part, which many trials of a grid have in common."""
     frozen = defaults.of_trial(settings.protocol.entry, settings.dataset.entry) | {"f_declared": settings.f}
     identity = {}
-    for key, setting in settings:
+    for key, setting in settings.without_dials().items():
         value = with_each_choice(setting, lambda choice: identity_of(choice.as_in(settings), digest))
         # A longer run usually continues a shorter one, so `rounds` stays out.
         if key != "rounds" and value != frozen[key]:
@@ -50,11 +57,15 @@ def id_of(settings: Settings, digest: Digest = of_text) -> str:
         identity.pop("availability", None)
     if settings.depends_on_length:
         identity["rounds"] = settings.rounds
-    return hashed(identity)
+    return identity
+
+
+def id_with_dials(identity: dict[str, Any], dials: Mapping[str, Any]) -> str:
+    return hashed(identity | {key: value for key, value in dials.items() if value != defaults.SETTINGS[key]})
 
 
 def hashed(identity: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+    return hashlib.sha256(_JSON.encode(identity).encode()).hexdigest()[:16]
 
 
 def identity_of(choice: Choice, digest: Digest = of_text, implied: Mapping[str, Any] | None = None) -> dict[str, Any]:

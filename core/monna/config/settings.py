@@ -22,6 +22,9 @@ _MOST_NODES = 1_000_000
 # Programs write 10**9 for as many as there are.
 _MOST_ROUNDS = _MOST_EXAMPLES = 10**10
 
+DIALS = ("lr", "momentum", "weight_decay", "norm_penalty", "clip_norm", "batch_size", "validation", "trusted", "seed")
+"""The plain numbers that have no say in how another setting is resolved. A large grid is mostly made of them."""
+
 
 class Settings(BaseModel):
     """The settings of a trial, validated: the keys of `trial:` in a sweep file, and the keywords of `Trial`.
@@ -217,8 +220,16 @@ class Settings(BaseModel):
 
     def components(self) -> list[Choice]:
         """Every component in use, nested ones included."""
-        values = [member for _, value in self for member in (value if isinstance(value, tuple) else [value])]
+        settings = self.without_dials().values()
+        values = [member for value in settings for member in (value if isinstance(value, tuple) else [value])]
         return [member for value in values if isinstance(value, Choice) for member in value.family()]
+
+    def dials(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in DIALS}
+
+    def without_dials(self) -> dict[str, Any]:
+        # Unlike iterating, this reads none of the `DIALS`, so a sweep can share the result among their values.
+        return {key: getattr(self, key) for key in Settings.model_fields if key not in DIALS}
 
 
 COMPONENTS = {key: field.default for key, field in Settings.model_fields.items() if isinstance(field.default, Default)}

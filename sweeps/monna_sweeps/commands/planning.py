@@ -67,12 +67,10 @@ def _counts(standing: Standing) -> str:
 
 def _time(sweep: Sweep, standing: Standing, data_dir: Path | None) -> str:
     """A guess for each round, scaled to the pace of the trials that have been timed."""
-
-    def guess(planned: PlannedTrial) -> float:
-        return _seconds_a_round(sweep.trial(planned), data_dir)
-
+    seconds = sweep.ask(lambda trial: _seconds_a_round(trial, data_dir), sweep.trials)
+    guesses = {planned.id: each for planned, each in zip(sweep.trials, seconds, strict=True)}
     timed = [
-        (outcome.record.seconds_a_round, guess(outcome.planned))
+        (outcome.record.seconds_a_round, guesses[outcome.planned.id])
         for outcome in standing.outcomes
         if outcome.record and outcome.record.seconds_a_round
     ]
@@ -83,8 +81,8 @@ def _time(sweep: Sweep, standing: Standing, data_dir: Path | None) -> str:
         scale, basis = 1, "a rough guess from the model's size"
     waiting = [outcome for outcome in standing.outcomes if not outcome.is_done]
     # Trials that a search has yet to draw are like those that it has.
-    left = [max(0, each.planned.rounds - each.round) * guess(each.planned) for each in waiting]
-    left = left or [planned.rounds * guess(planned) for planned in sweep.trials]
+    left = [max(0, each.planned.rounds - each.round) * guesses[each.planned.id] for each in waiting]
+    left = left or [planned.rounds * guesses[planned.id] for planned in sweep.trials]
     a_trial = _TRIAL_SECONDS + scale * statistics.fmean(left)
     done, at_once = len(standing.outcomes) - len(waiting), max(1, int((os.cpu_count() or 1) / sweep.resources.cpus))
     least, most = (
@@ -118,10 +116,10 @@ def _scored_a_round(trial: monna.Trial, facts: monna.DataFacts) -> float:
 
 
 def _disk_and_memory(sweep: Sweep, standing: Standing, data_dir: Path | None) -> list[str]:
-    footprints = [sweep.trial(planned).footprint(data_dir) for planned in sweep.trials]
+    footprints = sweep.ask(lambda trial: trial.footprint(data_dir), sweep.trials)
     sizes = [footprint.checkpoint_bytes for footprint in footprints]
     kept = sum(sizes) * standing.most // len(sizes) if sweep.checkpoint.keep == "last" else 0
-    curves = sum(_curve_bytes(sweep, planned, data_dir) for planned in sweep.trials) * standing.most // len(sizes)
+    curves = _curve_bytes(sweep, data_dir) * standing.most // len(sizes)
     about = "about" if standing.least == standing.most else "at most"
     return [
         f"Disk: {about} {decimal(kept)} of checkpoints and {decimal(curves)} of curves in the end, "
@@ -130,13 +128,17 @@ def _disk_and_memory(sweep: Sweep, standing: Standing, data_dir: Path | None) ->
     ]
 
 
-def _curve_bytes(sweep: Sweep, planned: PlannedTrial, data_dir: Path | None) -> int:
-    """In the store's database. Metrics of a plug-in's own add to that."""
-    metrics = _CURVES
-    if planned.has_classes and planned.logs_classes:
-        trial = sweep.trial(planned)
-        metrics += 2 * loading.facts(trial.dataset, data_dir, trial).classes
-    return _BYTES_A_POINT * metrics * math.ceil(planned.rounds / planned.eval_every)
+def _curve_bytes(sweep: Sweep, data_dir: Path | None) -> int:
+    """Of all trials, in the store's database. Metrics of a plug-in's own add to that."""
+    by_class = [planned for planned in sweep.trials if planned.has_classes and planned.logs_classes]
+    classes = sweep.ask(lambda trial: loading.facts(trial.dataset, data_dir, trial).classes, by_class)
+    points = sum(_CURVES * _evaluations(planned) for planned in sweep.trials)
+    points += sum(2 * count * _evaluations(planned) for planned, count in zip(by_class, classes, strict=True))
+    return _BYTES_A_POINT * points
+
+
+def _evaluations(planned: PlannedTrial) -> int:
+    return math.ceil(planned.rounds / planned.eval_every)
 
 
 def _between(least: object, most: object) -> str:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import monna
 from monna.capture import Capture
-from monna.config import registry
+from monna.config import identity, registry
 from monna.config.choice import Choice, choose
 from monna.config.registry import Default
+from monna.config.settings import Settings
 from monna.config.suites import GRAPH_SUITES, STANDARD
-from monna.trial import code_id
 from monna_sweeps.spec.attack_texts import explained
+from monna_sweeps.spec.family import Member
 from monna_sweeps.spec.measure import Measure
 from monna_sweeps.spec.naming import spelt
 from monna_sweeps.spec.plan import PlannedTrial
@@ -27,29 +30,38 @@ class Facts:
         self._suite = {spelt(each): choose(attacks, each, "attack") for each in _not_hidden(GRAPH_SUITES[STANDARD])}
         self._graphs: dict[bytes, monna.Graph] = {}
 
-    def of(self, trial: monna.Trial, method: str | None) -> PlannedTrial:
+    def of(self, member: Member, method: str | None) -> PlannedTrial:
         """It has no name yet, since a name shows what sets it apart from the other trials."""
-        protocol, task, settings = trial.protocol(), trial.task(), trial.flat()
-        components = {key: value for key, value in trial if isinstance(value, Choice)}
-        unread = {key: value for key, value in trial if key not in settings and key not in components}
-        graph, has_own_code = protocol.graph(trial), bool(trial.sources())
-        return PlannedTrial(
-            id=trial.id,
+        (settings, planned), (by_text, by_syntax) = member.ask(self._without_dials), member.ask(_identities)
+        return planned(
+            id=identity.id_with_dials(by_text, member.dials),
+            code_id=None if by_syntax is None else identity.id_with_dials(by_syntax, member.dials),
             method=method,
             name="",
             group="",
-            settings=_plain(settings),
+            settings=settings | {key: value for key, value in member.dials.items() if key in settings},
+            seed=member.dials["seed"],
+            validation=member.dials["validation"],
+        )
+
+    def _without_dials(self, trial: monna.Trial) -> tuple[dict[str, Any], Callable[..., PlannedTrial]]:
+        """Its `settings` with None for each dial, and a `PlannedTrial` that lacks the facts in which a dial shows."""
+        protocol, task, keys, values = trial.protocol(), trial.task(), Settings.model_fields, trial.without_dials()
+        settings = trial.flattened(dict.fromkeys(keys) | values)
+        components = {key: value for key, value in values.items() if isinstance(value, Choice)}
+        unread = {key: getattr(trial, key) for key in keys if key not in settings and key not in components}
+        graph, has_own_code = protocol.graph(trial), bool(trial.sources())
+        return _plain(settings), partial(
+            PlannedTrial,
             ignored=_plain({key: value for key, value in unread.items() if value is not None}),
             components=_plain({key: choice.plain() for key, choice in components.items()}),
             n=trial.n,
             f=trial.f,
             f_declared=trial.f_declared,
             attackers=trial.attackers,
-            seed=trial.seed,
             rounds=trial.rounds,
             fitted_to_length=_fitted_to_length(trial),
             eval_every=trial.eval_every,
-            validation=trial.validation,
             measure=Measure(task.score, bool(task.lower_is_better)),
             has_classes=bool(task.has_classes),
             logs_classes=bool(protocol.logs_classes or trial.attack.spec.poisons),
@@ -64,7 +76,6 @@ class Facts:
             suite_attacks=[name for name, attack in self._suite.items() if _amounts_to(trial, attack)],
             own_code={key: _digests(choice) for key, choice in components.items() if not choice.entry.built_in},
             has_own_code=has_own_code,
-            code_id=code_id(trial) if has_own_code and trial.plugin_files() else None,
             is_scripted=has_own_code and trial.is_scripted,
         )
 
@@ -81,6 +92,12 @@ def rhos(capture: Capture) -> dict[str, float]:
     """A script's rule counts only if the sweep uses it, since the plan must hold without that script."""
     own = {name: entry for name, entry in registry.aggregator.own.items() if entry.source or entry in capture.code}
     return {name: entry.spec.rho for name, entry in (registry.aggregator.built_ins | own).items() if entry.spec.rho}
+
+
+def _identities(trial: monna.Trial) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """What its id and its code id are made from, besides the dials."""
+    by_syntax = identity.without_dials(trial, identity.of_syntax) if trial.plugin_files() else None
+    return identity.without_dials(trial), by_syntax
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

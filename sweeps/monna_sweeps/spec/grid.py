@@ -7,10 +7,11 @@ from typing import Any
 
 import monna
 from monna.capture import Capture
-from monna.planning.counts import with_whole_counts
+from monna.planning import consistency
 from monna_sweeps.errors import InputError
-from monna_sweeps.spec import hints, labels, pairs, sampled, schema, suites
+from monna_sweeps.spec import hints, pairs, sampled, schema, suites
 from monna_sweeps.spec.facts import Facts
+from monna_sweeps.spec.family import Family, Member, dials_in
 from monna_sweeps.spec.keys import is_under
 from monna_sweeps.spec.methods import Method, methods_of
 from monna_sweeps.spec.plan import Cell, PlannedTrial, trials_of
@@ -25,9 +26,10 @@ class Grid:
 
     def __init__(self, written: schema.SweepFile, capture: Capture, tight_commas: dict[str, str]) -> None:
         self._trial, self._capture, self._facts = written.trial, capture, Facts()
-        self.trials: dict[str, monna.Trial] = {}
+        self._families: dict[str, Family] = {}
+        self.trials: dict[str, Member] = {}
         """By id, as the first cell that had each."""
-        self.spellings: list[monna.Trial] = []
+        self.spellings: list[Member] = []
         """One for every cell. Two may be one trial and yet differ, as when they name copies of a file."""
         self.extremes: list[PlannedTrial] = []
         """The trials at the ends of the sampled ranges. They are checked and sized up, but need not be trained."""
@@ -59,11 +61,14 @@ class Grid:
 
     def _listed(self, method: Method) -> Iterator[Cell]:
         for values in method.points():
-            settings = self._merged(method, values)
-            if values.get("attack") not in method.on_graphs or suites.is_on_graph(settings.get("protocol")):
-                ranges = sampled.ranges_for(settings, method.ranges, self._capture.folder)
-                middles = {key: Range.of(each).middle for key, each in ranges.items()}
-                yield self._cell(method, values | middles, ranges)
+            needs_graph = values.get("attack") in method.on_graphs
+            if needs_graph and not suites.is_on_graph(self._merged(method, values).get("protocol")):
+                continue
+            ranges = self._ranges(method, values) if method.ranges else {}
+            yield self._cell(method, values | {key: Range.of(each).middle for key, each in ranges.items()}, ranges)
+
+    def _ranges(self, method: Method, values: dict[str, Any]) -> dict[str, Written]:
+        return sampled.ranges_for(self._merged(method, values), method.ranges, self._capture.folder)
 
     def _first_candidate(self, method: Method) -> list[Cell]:
         """The middle of its ranges, unless a bound skips fewer cells at one of their ends."""
@@ -80,13 +85,17 @@ class Grid:
         own = {axis: value for axis, value in values.items() if axis in method.own}
         return merge(self._trial, method.settings | own, {axis: values[axis] for axis in values if axis not in own})
 
+    def _family(self, method: Method, values: dict[str, Any], dials: list[str]) -> Family:
+        key = repr((method.label, values | dict.fromkeys(dials, ...)))
+        if key not in self._families:
+            self._families[key] = Family(self._merged(method, values), dials, self._capture)
+        return self._families[key]
+
     def _cell(self, method: Method, values: dict[str, Any], ranges: dict[str, Written]) -> Cell:
-        settings = self._merged(method, values)
-        attack, label = labels.split(settings.get("attack"))
+        dials = dials_in(values)
         try:
-            trial = monna.Trial.from_settings(settings | {"attack": attack} if label else settings, self._capture)
-        except monna.BoundError as error:
-            return Cell(method.label, self._shown(values, settings), None, str(error), label, ranges=ranges)
+            member = self._family(method, values, list(dials)).member(dials)
+            skipped = member.ask(_why_skipped)
         except monna.SettingError as error:
             hints.refuse_commas({key: spelling for key, spelling in self._ambiguous.items() if key == error.key})
             where = f"method `{method.label}`: " if method.label else ""
@@ -94,20 +103,32 @@ class Grid:
                 raise InputError(f"{where}{error}{hints.for_range(Range.of(ranges[error.key]))}") from None
             hint = hints.for_value(error.key, self._trial | method.settings | values, is_under(error.key, *values))
             raise InputError(f"{where}{error}{hint}") from None
-        planned = self._facts.of(trial, method.label)
+        planned, family = None if skipped else self._planned(member, method), member.family
+        return Cell(method.label, self._shown(values, family), planned, skipped, family.attack_label, ranges=ranges)
+
+    def _planned(self, member: Member, method: Method) -> PlannedTrial:
+        planned = self._facts.of(member, method.label)
         real = [key for key in self._ambiguous if isinstance(planned.settings.get(key), float)]
         hints.refuse_commas({key: self._ambiguous[key] for key in real})
-        first = self.trials.setdefault(planned.id, trial)
-        if first.rounds != trial.rounds:
+        first = self.trials.setdefault(planned.id, member).family.first
+        if first.rounds != planned.rounds:
             raise InputError(
-                f"two cells differ only in `rounds` ({first.rounds} and {trial.rounds}), so they are one "
+                f"two cells differ only in `rounds` ({first.rounds} and {planned.rounds}), so they are one "
                 "trial. Keep the longer: its curves pass through the shorter."
             )
-        self.spellings.append(trial)
-        return Cell(method.label, self._shown(values, settings), planned, None, label, ranges=ranges)
+        self.spellings.append(member)
+        return planned
 
-    def _shown(self, values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    def _shown(self, values: dict[str, Any], family: Family) -> dict[str, Any]:
         """A share is shown as the f that it comes to, so that it shares a row with that number and lies on its axis."""
-        fixed = {axis: value_in(settings, axis, _UNSET) for axis in self.axes if axis not in values}
+        fixed = {axis: value_in(family.written, axis, _UNSET) for axis in self.axes if axis not in values}
         shown = values | {axis: value for axis, value in fixed.items() if value is not _UNSET}
-        return shown | {"f": int(float(with_whole_counts(settings).get("f", 0)))} if "f" in self.axes else shown
+        return shown | {"f": family.first.f} if "f" in self.axes else shown
+
+
+def _why_skipped(trial: monna.Trial) -> str | None:
+    try:
+        consistency.check(trial)
+    except monna.BoundError as error:
+        return str(error)
+    return None

@@ -42,6 +42,9 @@ def load(given: Given, overrides: Sequence[str]) -> Sweep:
         trials = trials_of(cells)
         search = _checked(written.search, grid, cells) if written.search else None
         names = Names(trials + grid.extremes, {label: method.varied for label, method in grid.methods.items()})
+        for cell in cells:
+            if cell.trial:
+                names.give(cell.trial)
         return Sweep(
             file=file,
             name=written.name,
@@ -51,7 +54,7 @@ def load(given: Given, overrides: Sequence[str]) -> Sweep:
             methods=list(written.methods),
             crossed={label or "": list(method.axes) for label, method in grid.methods.items()},
             any_f=[label or "" for label, method in grid.methods.items() if method.takes_any_f],
-            cells=list(map(names.named, cells)),
+            cells=cells,
             search=search,
             report=written.report,
             rhos=facts.rhos(capture),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-from monna_sweeps.spec.plan import Cell, PlannedTrial
+from monna_sweeps.spec.plan import PlannedTrial
 
 
 class Names:
@@ -19,32 +19,33 @@ class Names:
     def __init__(self, listed: list[PlannedTrial], varied: Mapping[str | None, list[str]]) -> None:
         self._varied = {method: ["n" if axis == "honest" else axis for axis in axes] for method, axes in varied.items()}
         self._roots = {
-            method: list(dict.fromkeys(axis.partition(".")[0] for axis in axes))
+            method: tuple(dict.fromkeys(axis.partition(".")[0] for axis in axes))
             for method, axes in self._varied.items()
         }
         self._seen: dict[tuple[Any, ...], set[Any]] = defaultdict(set)
         for planned in listed:
-            for key, value in self._under_axes(planned).items():
-                self._seen[_scope(planned, key)].add(value)
+            for key in self._under_axes(planned):
+                self._seen[_scope(planned, key)].add(planned.settings[key])
 
-    def named(self, cell: Cell) -> Cell:
-        """The cell, with a name and a group for its trial."""
-        if (planned := cell.trial) is None:
-            return cell
-        varied, roots = self._varied[planned.method], self._roots[planned.method]
+    def give(self, planned: PlannedTrial) -> None:
+        """Fill in its name and its group."""
+        varied = self._varied[planned.method]
         keys = [key for key in self._under_axes(planned) if key in varied or len(self._seen[_scope(planned, key)]) > 1]
-        keys.sort(key=lambda key: roots.index(key.partition(".")[0]))
-        name, group = _name(planned, keys), _name(planned, [key for key in keys if key != "seed"])
-        return replace(cell, trial=replace(planned, name=name, group=group))
+        words = {key: f"{key}={planned.settings[key]}" for key in keys}
+        planned.name, planned.group = _name(planned, words.values()), _name(planned, (words | {"seed": ""}).values())
 
-    def _under_axes(self, planned: PlannedTrial) -> dict[str, Any]:
-        roots = self._roots[planned.method]
-        return {key: value for key, value in planned.settings.items() if key.partition(".")[0] in roots}
+    def _under_axes(self, planned: PlannedTrial) -> list[str]:
+        return _under(self._roots[planned.method], tuple(planned.settings))
 
 
-def _name(planned: PlannedTrial, keys: list[str]) -> str:
-    words = [planned.method, *(f"{key}={planned.settings[key]}" for key in keys)]
-    return " ".join(filter(None, words)) or planned.settings["protocol"]
+@lru_cache(maxsize=256)
+def _under(roots: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:
+    """The keys that are one of the roots or an option of one, in the order of the roots."""
+    return [key for root in roots for key in keys if key.partition(".")[0] == root]
+
+
+def _name(planned: PlannedTrial, words: Iterable[str]) -> str:
+    return " ".join(filter(None, [planned.method, *words])) or planned.settings["protocol"]
 
 
 def _scope(planned: PlannedTrial, key: str) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ class NotPlanned(Exception):
     """A stored plan lacks something that only the user's code can tell."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class PlannedTrial:
     """What is known of a trial before it runs. `Sweep.trial` gives the `monna.Trial` that trains it."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from monna import corrections
 from monna_sweeps.spec import file, schema
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from monna.shipping import Parcel
     from monna.usercode.source import Source
     from monna_sweeps.spec.grid import Grid
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,15 @@ class Sweep(Plan):
 
     def trial(self, planned: PlannedTrial) -> monna.Trial:
         """The settings that train it."""
-        return self.grid.trials[planned.id]
+        return self.grid.trials[planned.id].trial()
+
+    def ask(self, question: Callable[[monna.Trial], T], trials: Iterable[PlannedTrial]) -> list[T]:
+        """The answer for each trial. Those that differ only in numbers which the question does not read share one."""
+        return [self.grid.trials[planned.id].ask(question) for planned in trials]
 
     def components(self) -> list[Choice]:
         """Those of every cell, nested ones included."""
-        return [choice for trial in self.grid.spellings for choice in trial.components()]
+        return [choice for member in self.grid.spellings for choice in member.family.first.components()]
 
     @property
     def plugins(self) -> dict[str, bytes]:
@@ -66,19 +72,22 @@ class Sweep(Plan):
         """Make the checks that need to know the data, after packing a script's components, which they may change."""
         _ = self.parcel
         with self.blamed():
-            for planned in [*self.trials, *self.grid.extremes]:
-                self.trial(planned).check(data_dir)
+            self.ask(lambda trial: trial.check(data_dir), [*self.trials, *self.grid.extremes])
 
     def notes(self, data_dir: Path | None) -> list[str]:
         """What a user should know before it runs."""
-        return list(dict.fromkeys(note for planned in self.trials for note in self.trial(planned).notes(data_dir)))
+        of_each = self.ask(lambda trial: trial.notes(data_dir), self.trials)
+        return list(dict.fromkeys(note for notes in of_each for note in notes))
 
     def blamed(self) -> AbstractContextManager[None]:
         """A context in which a bad setting is reported against this file."""
         return file.blamed(self.file)
 
     def _move(self, cell: Cell, values: dict[str, Any]) -> Cell:
-        return self.names.named(self.grid.moved(cell, values))
+        moved = self.grid.moved(cell, values)
+        if moved.trial:
+            self.names.give(moved.trial)
+        return moved
 
     def _corrections_since(self, revision: int, planned: PlannedTrial) -> list[str]:
         return corrections.since(revision, self.trial(planned))

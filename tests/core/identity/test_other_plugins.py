@@ -6,7 +6,7 @@ import torch
 import monna
 from monna import shipping
 from monna.capture import Capture
-from monna.trial import code_id
+from monna.config import identity
 from monna.usercode import confinement
 
 INNER = """
@@ -81,6 +81,9 @@ def test_a_component_named_by_an_option_counts(tmp_path):
 
 
 def test_its_edit_is_no_mere_comment(tmp_path):
+    def code_id(trial):
+        return identity.id_of(trial, identity.of_syntax)
+
     before, after = ids_around_an_edit(tmp_path, "outer", code_id, call='monna.aggregate("inner_rule", vectors)')
     assert before != after
 
