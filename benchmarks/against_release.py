@@ -3,22 +3,18 @@
 The two take turns, since a shared machine's speed drifts.
 """
 
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.measuring import ONE_THREAD, ROOT, print_table
+from benchmarks.measuring import ONE_THREAD, RELEASE, ROOT, print_table, source_at
 
-RELEASE = "73b3b95"
 TURNS, TURN_SECONDS = 25, 0.05
 COMMON = {"dataset": "fashion_mnist", "n": 26, "f": 5, "attack": "sign_flip", "rounds": 10**6}
 NNM = {"protocol": "dsgd", "pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
@@ -64,14 +60,6 @@ for order in map(json.loads, sys.stdin):
 
 
 @contextmanager
-def _source_at(commit: str) -> Iterator[Path]:
-    archive = subprocess.check_output(["git", "archive", commit, "core"], cwd=ROOT)
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-        yield Path(folder)
-
-
-@contextmanager
 def _servant(core: Path) -> Iterator[subprocess.Popen]:
     environment, pipes = os.environ | ONE_THREAD | {"PYTHONPATH": str(core)}, subprocess.PIPE
     with subprocess.Popen(
@@ -96,5 +84,5 @@ def _rows(then: subprocess.Popen, now: subprocess.Popen) -> Iterator[list[object
 
 if __name__ == "__main__":
     commit = sys.argv[1] if len(sys.argv) > 1 else RELEASE
-    with _source_at(commit) as earlier, _servant(earlier / "core") as then, _servant(ROOT / "core") as now:
+    with source_at(commit) as earlier, _servant(earlier / "core") as then, _servant(ROOT / "core") as now:
         print_table(["Round", f"ms at {commit}", "ms", "Ratio (quartiles)"], _rows(then, now))

@@ -12,6 +12,7 @@ import monna
 from benchmarks.measuring import median_ms, print_table, spread
 from benchmarks.ours import COMMON
 from monna import backends, ops
+from monna.context.meaning import Meaning
 from monna.defence.pool import Pool
 
 D = 79_510
@@ -25,7 +26,8 @@ def _operations() -> Iterator[tuple[str, Work]]:
     held, held_of_many = torch.randint(22, (21, 21)), torch.rand(208, 209).argsort(1)[:, :208]
     mean, weights, out = few.mean(0), torch.rand(21, 22), torch.empty(21, D)
     pool = Pool(many, many.mean(0))
-    inbox = monna.BatchedInbox(pool, held_of_many, held_of_many[:, 0], 52, monna.Key("0"), np.arange(208))
+    meaning = Meaning(0, monna.Layers({"vector": (many.shape[1],)}), "models", 1.0, None)
+    inbox = monna.BatchedInbox(pool, held_of_many, held_of_many[:, 0], 52, monna.Key("0"), np.arange(208), meaning)
     yield "Gram matrix, n 26", partial(ops.centred_gram, few, mean, mean[None])
     yield "Gram matrix, n 260", partial(ops.centred_gram, many, many[0], many[:1])
     yield "Mixing, n 26", lambda: backends.of(few).combine(weights, few, torch.zeros(22, dtype=torch.bool), out)

@@ -1,15 +1,17 @@
 """Measurements of the simulator. Each runs in a process of its own."""
 
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import monna
-from benchmarks.measuring import median_ms
+from benchmarks.measuring import cpu_ms, cpu_seconds, median_ms
 from monna.attackers.attackers import Attackers
 from monna.channel.link import Link
 from monna.defence.defence import Defence
@@ -45,6 +47,27 @@ def round_ms(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:
     timed("all", simulation.run)(max(2, round(1000 / total)))
     shares = {phase: spent[phase] / spent["all"] for phase in ("attack", "mixing", "codecs")}
     return {"total": total, "gradients": total * (1 - sum(shares.values()))} | {k: total * v for k, v in shares.items()}
+
+
+def in_turns(*settings: dict[str, Any]) -> list[list[float]]:
+    """For each of three turns, the CPU ms of a round under each of the settings."""
+    rounds = [partial(monna.Simulation(monna.Trial(**COMMON | each)).run, 1) for each in settings]
+    for one_round in rounds:
+        one_round()
+    return [[cpu_ms(one_round) for one_round in rounds] for _ in range(3)]
+
+
+def trial_seconds(settings: dict[str, Any]) -> dict[str, float]:
+    """The CPU seconds of a whole trial's parts. Those of training and of the curves are scaled up from three points."""
+    trial = monna.Trial(**COMMON | settings)
+    simulation, points = monna.Simulation(trial), []
+    for _ in range(3):
+        training = cpu_seconds(partial(simulation.run, trial.eval_every - 1)) / (trial.eval_every - 1)
+        points.append((training, cpu_seconds(simulation.advance) - training))
+    a_round, a_point = map(statistics.median, zip(*points, strict=True))
+    final = cpu_seconds(simulation.evaluate) + cpu_seconds(simulation.artifacts)
+    assert not simulation.diverged
+    return {"training": a_round * trial.rounds, "curves": a_point * trial.rounds / trial.eval_every, "final": final}
 
 
 def peak_memory(settings: dict[str, Any], device: str = "cpu") -> dict[str, float]:

@@ -1,14 +1,32 @@
 """The same rounds in krum, in ByzFL and in a plain torch loop, on tensors in memory."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import monna
-from benchmarks.measuring import median_ms
+from benchmarks.measuring import cpu_ms, median_ms
 
 
 def krum_ms(model: str, n: int, f: int, rule: str) -> float:
+    return median_ms(_krum_round(model, n, f, rule))
+
+
+def in_turns_with_krum(settings: dict[str, Any]) -> list[list[float]]:
+    """For each of 15 turns, the CPU ms of krum's round and of the simulator's."""
+    trial = monna.Trial(**settings)
+    theirs = _krum_round(trial.model.name, trial.n, trial.f, trial.aggregator.name)
+    rounds = theirs, partial(monna.Simulation(trial).run, 1)
+    for one_round in rounds:
+        one_round()
+    return [[cpu_ms(one_round) for one_round in rounds] for _ in range(15)]
+
+
+def _krum_round(model: str, n: int, f: int, rule: str) -> Callable[[], object]:
     from krum.primitives.aggregators.multikrum import MultiKrum
     from krum.primitives.aggregators.trimmed_mean import TrimmedMean
     from krum.primitives.attacks.sign_flip import SignFlipAttack
@@ -35,7 +53,7 @@ def krum_ms(model: str, n: int, f: int, rule: str) -> float:
         seed=0,
         **rules[rule],
     )
-    return median_ms(simulation.step)
+    return simulation.step
 
 
 def byzfl_ms(n: int, f: int, attack: str) -> float:

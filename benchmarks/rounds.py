@@ -1,6 +1,6 @@
 """The simulator's speed and memory, beside its peers. Name tables as arguments to print only those."""
 
-import sys
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,7 +8,7 @@ import torch
 
 import monna
 from benchmarks import limits, ours, peers
-from benchmarks.measuring import apart, print_table, spread
+from benchmarks.measuring import apart, print_chosen, spread
 
 Rows = Iterator[list[object]]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -28,8 +28,18 @@ ATTACKS = {
 DSGD = [("`sign_flip`", "SignFlipping"), ("`alie`", "Optimal_ALittleIsEnough")]
 NNM = {"pre_aggregators": ["nnm"], "aggregator": "trimmed_mean"}
 RULES = {name: {"aggregator": name} for name in ("nna", "multi_krum", "trimmed_mean", "meamed")}
+# As in sweeps/monna_mnist.yaml, on Fashion-MNIST, which has the same sizes.
+PAPER = {"model": "cnn", "partition": "dirichlet", "n": 26, "f": 5, "rounds": 600, "eval_every": 20}
+PAPER |= {"lr": 0.75, "lr_schedule": {"name": "inverse_time", "every": 50}, "norm_penalty": 1e-4}
 TURNS = 3
 CODECS = ["linear", "qsgd", "lattice", "rand_k", "top_k", "cosine", "kmeans", "mixed"]
+
+
+def beside_krum() -> Rows:
+    yield ["Work", "krum's CPU ms", "CPU ms", "Ratio"]
+    pairs = apart(peers.in_turns_with_krum, ours.COMMON | {"n": 26, "f": 5}, tuned=True)
+    times = [f"{statistics.median(column):.1f}" for column in zip(*pairs, strict=True)]
+    yield ["`monna`, `mlp`, n 26, f 5, `nna`", *times, spread([theirs / own for theirs, own in pairs])]
 
 
 def beside_peers() -> Rows:
@@ -75,6 +85,20 @@ def scaling() -> Rows:
             peak, growth = used[-1]["peak"], used[1]["ms"] / used[0]["ms"]
             matrices = peak / (run[-1] * used[-1]["row"])
             yield [_on(f"`{name}`", device), *times, f"{growth:.0f}x", f"{peak / 1e6:.0f}", f"{matrices:.1f}"]
+
+
+def growth() -> Rows:
+    yield ["Rule", "CPU ms at n 26", "CPU ms at n 260", "Ratio"]
+    pairs = apart(ours.in_turns, NNM | {"n": 26, "f": 5}, NNM | {"n": 260, "f": 52})
+    times = [f"{statistics.median(column):.0f}" for column in zip(*pairs, strict=True)]
+    yield ["`nnm` + `trimmed_mean`", *times, spread([large / small for small, large in pairs])]
+
+
+def whole_trial() -> Rows:
+    yield ["Trial", "CPU seconds", "Training", "Curves", "Final scoring"]
+    seconds = apart(ours.trial_seconds, PAPER)
+    total = sum(seconds.values())
+    yield ["The MoNNA paper's `cnn`", f"{total:.0f}", *(f"{each / total:.1%}" for each in seconds.values())]
 
 
 def operations() -> Rows:
@@ -126,7 +150,6 @@ def _compared(work: str, settings: dict, peer: str, time_peer: Callable[[], floa
 
 if __name__ == "__main__":
     monna.Trial(dataset="fashion_mnist").load_data()  # downloaded once, before any timing
-    for table in (beside_peers, machine_limit, scaling, operations, search, idle_clients, codecs):
-        if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            rows = table()
-            print_table([str(title) for title in next(rows)], rows)
+    print_chosen(
+        beside_krum, beside_peers, machine_limit, scaling, growth, whole_trial, operations, search, idle_clients, codecs
+    )
