@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from monna.attackers.poisoning import Poisoning
+from monna.keys import CPU
 from monna.training.evaluation import FurtherSet, FurtherSets, Pair
 from monna.training.tasks import Task
 
@@ -16,7 +17,8 @@ def further_sets(task: Task, poisoning: Poisoning, sets: Mapping[str, Pair]) -> 
     if x.is_meta:  # no examples can be picked from it
         return lambda origin: {}
     # The test set is shared with other trials, and large, so it is copied just for those who ask.
-    of_task = {} if type(task).test_sets is Task.test_sets else task.test_sets(x.clone(), y.clone())
+    has_own = type(task).test_sets is not Task.test_sets
+    of_task = task.test_sets(x.to(CPU, copy=True), y.to(CPU, copy=True)) if has_own else {}
     # An attack's success is a share, whatever the task ranks by.
     success = "accuracy" if task.has_classes else task.score
 

@@ -15,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from torch.autograd.graph import Node, get_gradient_edge, saved_tensors_hooks
 
 from monna import backends
+from monna.backends import cuda
 
 _is_tracing = ContextVar("is_tracing", default=False)
 
@@ -66,9 +67,9 @@ def _explained(title: str) -> Iterator[None]:
     """The ordinary run has passed, so what fails now fails because of autograd."""
     try:
         yield
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, MemoryError) or cuda.is_fault(error):
+            raise
         raise NoGradientError(f"No gradient flows through {title}, which fails under autograd: {error}") from error
 
 
