@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from monna.attackers.rehearsal import Opponent
 from monna.attackers.running import RunningAttack, reshapes
+from monna.attackers.scene import Opponent
 from monna.attackers.team import Team
 from monna.attackers.view import AttackView
 from monna.channel.buffer import Buffer

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from monna import ops
 from monna.attackers.forecast import Forecast
 from monna.attackers.refinement import Refined, Refinement
-from monna.attackers.rehearsal import Harm, Opponent
+from monna.attackers.scene import Harm, Opponent
 from monna.attackers.search import Search
 from monna.attackers.team import Team
 from monna.channel.buffer import Buffer

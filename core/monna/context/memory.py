@@ -1,9 +1,11 @@
 """Rules and attacks that are classes, and the state that they keep."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from monna.attributes import Attributes
 from monna.config.choice import Choice
@@ -49,6 +51,24 @@ class Memory:
     def state_of(self, owner: int) -> State:
         """A copy."""
         return {name: rows[owner].clone() for name, rows in self._rows.items()}
+
+    def states_of(self, owners: Tensor) -> State:
+        """Copies, with a row for each of the owners."""
+        return {name: rows.index_select(0, owners) for name, rows in self._rows.items()}
+
+    def with_states(self, change: Callable[[Tensor], Tensor]) -> "Memory":
+        """One to try things on, with each tensor of all owners' states changed."""
+        other = copy(self)
+        other.component, other._rows = self.spare_component(), {name: change(rows) for name, rows in self._rows.items()}
+        return other
+
+    def spare_component(self) -> Any:
+        """A copy, so that no tensor of a search's making stays behind in the real one's scratch space."""
+        spare = copy(self.component)
+        for name in dir(spare):
+            if name.startswith("scratch") and isinstance(held := getattr(spare, name), dict | list):
+                setattr(spare, name, copy(held))
+        return spare
 
     def check_attributes(self) -> None:
         if self._attributes and (changed := self._attributes.changed()):

@@ -1,7 +1,8 @@
 """A chain of pre-aggregators and a rule, applied to every receiver of an exchange."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -17,11 +18,12 @@ from monna.context.memory import Memory
 from monna.defence.as_updates import AsUpdates
 from monna.defence.batched_inbox import TABLE_ELEMENTS, BatchedInbox
 from monna.defence.flags import Flags
-from monna.defence.forms import BatchedClassForm, BatchedForm, ClassForm, Form, PlainForm
+from monna.defence.forms import BatchedClassForm, BatchedForm, ClassForm, Form, PlainForm, keep_freed_memory
 from monna.defence.inbox import BatchedRule, Rule
 from monna.defence.inboxes import Inboxes
 from monna.defence.leaving_out import left_out
 from monna.defence.mixture import Mixture, joined
+from monna.defence.vmapped import Vmapped
 from monna.errors import BoundError
 from monna.graph.delivery import Delivery
 from monna.records.records import Records
@@ -60,7 +62,10 @@ class Defence:
         self.sees_updates = self.has_classes or self._converts
         self.is_sketchable = not self.sees_updates and all(step.spec.sketchable for step in steps)
         """Whether every step gives a fair estimate from exact distances and a sample of the coordinates."""
+        self.allows_shortcuts = not self.is_sketchable and all(step.spec.shortcuts for step in steps)
 
+        if not all(isinstance(form, BatchedForm) for form in (*self._pre_aggregators, self._rule)):
+            keep_freed_memory()
         self._can_serve: dict[tuple[int, int], bool] = {}
         self._scratch: Tensor | None = None
 
@@ -107,6 +112,26 @@ class Defence:
             parts = [self(replace(inbox, key=inbox.key("search"))) for inbox in near.inboxes]
             results.append(joined(parts, [inbox.receivers for inbox in near.inboxes]).written_out())
         return results[0] if len(results) == 1 else torch.cat(results)
+
+    def with_states(self, change: Callable[[Tensor], Tensor]) -> "Defence":
+        """One for a search, with each tensor of the steps' states changed. A tensor has a row for each receiver."""
+        other = copy(self)
+        *other._pre_aggregators, other._rule = (
+            form.with_states(change) for form in (*self._pre_aggregators, self._rule)
+        )
+        return other
+
+    def vmapped(self) -> "Defence":
+        """One for a search, whose rule serves many receivers at once if it can."""
+        other = self.with_states(lambda rows: rows)
+        if isinstance(other._rule, PlainForm | ClassForm):
+            other._rule = Vmapped(other._rule)
+        return other
+
+    def has_drawn_nothing(self) -> bool:
+        """Whether that is certain, since its rule has run under `vmap`, and the steps before it are pure."""
+        has_run = isinstance(self._rule, Vmapped) and self._rule.works is True
+        return has_run and all(form.choice.spec.pure for form in self._pre_aggregators)
 
     def __call__(self, inbox: BatchedInbox, advance: bool = False) -> Mixture:
         """One inbox's aggregates. Unless it is to `advance`, no state is kept, and nothing is logged or flagged."""

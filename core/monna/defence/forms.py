@@ -1,6 +1,8 @@
 """The forms in which a rule or a pre-aggregator can be written, and how each is called."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -21,6 +23,10 @@ class Form:
     def __init__(self, choice: Choice[RuleSpec]) -> None:
         self.choice = choice
 
+    def with_states(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """As `Memory.with_states`."""
+        return self
+
     def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
         """Run it as a pre-aggregator."""
         raise NotImplementedError
@@ -35,6 +41,17 @@ class Form:
         if tensor.shape != expected:
             raise ValueError(f"{title} returned shape {tuple(tensor.shape)}, not {expected}.")
         return tensor
+
+
+class Remembering(Form):
+    """A step that is a class."""
+
+    def __init__(self, choice: Choice[RuleSpec], memory: Memory) -> None:
+        super().__init__(choice)
+        self.memory = memory
+
+    def with_states(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(self.choice, self.memory.with_states(change))
 
 
 class BatchedForm(Form):
@@ -54,18 +71,14 @@ class BatchedForm(Form):
         return Mixture(inbox.pool, None, values if self.choice.spec.pure else values.clone())
 
 
-class BatchedClassForm(BatchedForm):
+class BatchedClassForm(Remembering, BatchedForm):
     """A `BatchedRule` gets one receiver's state, and all its rows of an inbox of updates."""
-
-    def __init__(self, choice: Choice[RuleSpec], memory: Memory) -> None:
-        super().__init__(choice)
-        self._memory = memory
 
     def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
         raise ValueError(f"{self.choice.name} is a BatchedRule, which only an aggregator can be. Make it a Rule.")
 
     def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
-        return self._as_mixture(self._memory.apply(inbox.meaning.node_of(inbox.receivers[0]), inbox, advance), inbox)
+        return self._as_mixture(self.memory.apply(inbox.meaning.node_of(inbox.receivers[0]), inbox, advance), inbox)
 
 
 class PlainForm(Form):
@@ -83,26 +96,32 @@ class PlainForm(Form):
         return Mixture(inbox.pool, None, values)
 
 
-class ClassForm(Form):
+class ClassForm(Remembering):
     """A `Rule` gets one receiver's state and `Inbox`, and returns updates. It needs an inbox of one receiver."""
-
-    def __init__(self, choice: Choice[RuleSpec], memory: Memory) -> None:
-        super().__init__(choice)
-        self._memory = memory
 
     def prepare(self, inbox: BatchedInbox, advance: bool) -> BatchedInbox:
         own = Inbox(inbox)
-        result = self._memory.apply(inbox.meaning.node_of(inbox.receivers[0]), own, advance)
+        result = self.memory.apply(inbox.meaning.node_of(inbox.receivers[0]), own, advance)
         updates = self._checked(result, inbox, count_after(self.choice, inbox.k))
         return inbox.replaced(inbox.meaning.to_message(updates, own.previous))
 
     def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
         own = Inbox(inbox)
-        update = self._checked(self._memory.apply(inbox.meaning.node_of(inbox.receivers[0]), own, advance), inbox)
+        update = self._checked(self.memory.apply(inbox.meaning.node_of(inbox.receivers[0]), own, advance), inbox)
         values = inbox.meaning.to_message(update, own.previous)[None]
         if own.latest_mix is None:
             return Mixture(inbox.pool, None, values)
         return Mixture(inbox.pool, own.latest_mix.coefficients, values, own.latest_mix.by_slot)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """A rule for one receiver frees its tensors in every call, and faulting them in again takes a third of its time.
+
+    Once glibc has freed a block, it keeps memory of that size, up to 32 MiB (`M_MMAP_THRESHOLD` in mallopt(3)). This
+    one is never touched, so it takes none.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def as_result(title: str, returned: Any) -> Tensor:

@@ -12,6 +12,7 @@ from monna.context.memory import Stateful
 from monna.defence.batched_inbox import BatchedInbox
 from monna.defence.flags import checked
 from monna.defence.mixture import Mixture
+from monna.keys import Key
 from monna.state import State
 from monna.training.examples import Examples
 
@@ -34,9 +35,12 @@ class Inbox:
         """The round, counted from 0."""
         self.layers = batched.layers
         """Where each of the model's tensors lies among its d coordinates."""
-        self.key = batched.key("receiver", self._receiver)
-        """This receiver's stream of random numbers for this exchange."""
         self.latest_mix: Mixture | None = None
+
+    @property
+    def key(self) -> Key:
+        """This receiver's stream of random numbers for this exchange."""
+        return self._batched.key("receiver", self._receiver)
 
     @property
     def senders(self) -> Tensor:
@@ -61,7 +65,8 @@ class Inbox:
     @cached_property
     def models(self) -> Tensor:
         """Each message as the model that it leads to, `(k, d)`."""
-        return self._meaning.to_model(self._messages(), self.previous)
+        messages = self._messages()
+        return messages if self._meaning.holds == "models" else self._meaning.to_model(messages, self.previous)
 
     @cached_property
     def trusted(self) -> Examples:
@@ -132,8 +137,8 @@ class Inbox:
         return self._batched
 
     def _messages(self) -> Tensor:
-        ((vectors, _),) = self._batched.each()
-        return vectors
+        vectors, received = self._batched.written_out()
+        return vectors.index_select(0, received[0])
 
 
 class Rule(Stateful):

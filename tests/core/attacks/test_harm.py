@@ -96,13 +96,13 @@ def test_the_search_sees_the_uplink():
 
 def test_a_random_plug_in_is_tried_on_several_draws():
     calls = []
-    monna.aggregator("fixed")(lambda vectors: (calls.append(0), vectors.median(0).values)[1])
+    monna.aggregator("fixed")(lambda vectors: (calls.append(0), np.median(vectors.numpy(), axis=0))[1])
     monna.aggregator("drawing")(lambda vectors: (calls.append(1), vectors[torch.randperm(11)[:5]].median(0).values)[1])
     for rule in ("fixed", "drawing"):
         searched(rule, "dsgd", rounds=0)
-    # Two tries to tell, 27 candidates, and the real round.
-    assert calls.count(0) == 2 + 27 + 1
-    assert calls.count(1) == 2 + 4 * 27 + 1
+    # One call that `vmap` cannot follow, two tries to tell, 27 candidates, and the real round.
+    assert calls.count(0) == 1 + 2 + 27 + 1
+    assert calls.count(1) == 1 + 2 + 4 * 27 + 1
 
 
 @pytest.mark.parametrize(("rule", "expected"), [("mean", 1), ("median", 0), ("nna", 0), ("geometric_median", 0)])

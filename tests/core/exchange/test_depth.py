@@ -1,6 +1,7 @@
 """A rule runs only a few calls below `Simulation.step`, so that its traceback can be read."""
 
 import sys
+import traceback
 
 import pytest
 
@@ -38,7 +39,7 @@ def plain_median(vectors):
 @pytest.mark.parametrize("protocol", ["monna", "gossip", "dsgd"])
 @pytest.mark.parametrize("rule", [mean, rlr, plain_median], ids=["built-in", "on updates", "plain function"])
 def test_a_rule_under_a_search(rule, protocol):
-    monna.aggregator(plain_median)
+    monna.aggregator(shortcuts=False)(plain_median)
     assert deepest_call(rule, protocol=protocol, attack="alie", aggregator=rule.__name__) <= MOST_FRAMES
 
 
@@ -47,9 +48,23 @@ def test_a_pre_aggregator_under_a_search():
 
 
 def test_a_class_needs_one_more_for_its_state():
-    @monna.aggregator
+    @monna.aggregator(shortcuts=False)
     class Averaging(monna.Rule):
         def apply(self, state, inbox):
             return inbox.mix(inbox.weights), state
 
     assert deepest_call(Averaging.apply, protocol="dsgd", attack="alie", aggregator="averaging") <= MOST_FRAMES + 1
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_a_shortcut_s_deeper_calls_are_in_no_traceback(model):
+    @monna.aggregator
+    def failing(vectors):
+        raise ArithmeticError
+
+    with pytest.raises(ArithmeticError) as caught:
+        monna.Simulation(monna.Trial(n=7, f=2, model=model, attack="alie", aggregator="failing")).step()
+    names = [frame.name for frame in traceback.extract_tb(caught.tb)]
+    assert "strongest" in names
+    assert caught.value.__context__ is None
+    assert len(names[names.index("step") + 1 :]) <= MOST_FRAMES
