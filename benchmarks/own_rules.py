@@ -53,18 +53,25 @@ def searches() -> Rows:
 
 
 def bare_calls() -> Rows:
-    yield ["Round ms", "Bare calls ms", "Gradients ms", "Ratio"]
+    """Each receiver holds other vectors in another order, so a real call cannot do without gathering them."""
+    yield ["Bare calls on", "Their ms", "Gradients ms", "Round ms", "Ratio"]
     honest = PEERS["n"] - PEERS["f"]
     trial = monna.Trial(**PEERS | {"aggregator": "plain_function"})
     models = monna.Simulation(trial, data=_data()).step().local
 
-    def calls() -> None:
+    def on_one_matrix() -> None:
         for pivot in models:
             plain_function(models, PEERS["f"], pivot)
 
+    def on_gathered() -> None:
+        for pivot in models:
+            plain_function(models.index_select(0, torch.randperm(honest)), PEERS["f"], pivot)
+
     alone = _round(COMMON | {"protocol": "solo", "n": honest, "attack": "none"})
-    whole, bare, gradients = _in_turns([_round(PEERS | {"aggregator": "plain_function"}), calls, alone], 15)
-    yield [f"{whole:.0f}", f"{bare:.0f}", f"{gradients:.1f}", f"{whole / (bare + gradients):.2f}"]
+    works = [_round(PEERS | {"aggregator": "plain_function"}), alone, on_gathered, on_one_matrix]
+    whole, gradients, *bare = _in_turns(works, 15)
+    for label, ms in zip(("each receiver's gathered vectors", "one matrix for all"), bare, strict=True):
+        yield [label, f"{ms:.0f}", f"{gradients:.1f}", f"{whole:.0f}", f"{whole / (ms + gradients):.2f}"]
 
 
 def audit() -> Rows:

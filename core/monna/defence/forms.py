@@ -90,9 +90,11 @@ class PlainForm(Form):
         return inbox.replaced(self._checked(result, inbox, count_after(self.choice, inbox.k)))
 
     def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
-        values = inbox.pool.vectors.new_empty(inbox.r, inbox.pool.vectors.shape[1])
-        for receiver, (vectors, pivot) in enumerate(inbox.each()):
+        values, held = inbox.pool.vectors.new_empty(inbox.r, inbox.pool.vectors.shape[1]), inbox.each()
+        for receiver in range(inbox.r):
+            vectors, pivot = next(held)
             values[receiver] = self._checked(self.choice.partial(f=inbox.f, pivot=pivot)(vectors), inbox)
+            del vectors  # The next receiver's then take the same memory, which is still in the cache.
         return Mixture(inbox.pool, None, values)
 
 

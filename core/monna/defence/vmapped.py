@@ -30,8 +30,10 @@ from monna.keys import Key
 from monna.ops import is_free_to_read, on_device
 from monna.training.examples import Examples
 
-# How many numbers the receivers of one call hold together. Fewer receivers than the least gain nothing.
-_ELEMENTS, _LEAST_RECEIVERS = 1 << 21, 3
+# The most numbers that the receivers of one call hold, and that a rule makes of those if it subtracts all pairs.
+_HELD_NUMBERS, _PAIRED_NUMBERS = 1 << 21, 1 << 25
+# Fewer gain nothing.
+_LEAST_RECEIVERS = 3
 
 
 class Vmapped(Form):
@@ -44,7 +46,7 @@ class Vmapped(Form):
         """Whether `vmap` can follow the rule, once that has been tried."""
 
     def aggregate(self, inbox: BatchedInbox, advance: bool) -> Mixture:
-        size = _ELEMENTS // (inbox.k * inbox.pool.vectors.shape[1])
+        size = min(_HELD_NUMBERS, _PAIRED_NUMBERS // inbox.k) // (inbox.k * inbox.pool.vectors.shape[1])
         if min(size, inbox.r) >= _LEAST_RECEIVERS and self.works is not False:
             self.works, parts = False, np.array_split(np.arange(inbox.r), -(-inbox.r // size))
             with allowed_to_fail():

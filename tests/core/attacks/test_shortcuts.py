@@ -183,3 +183,15 @@ def test_an_inbox_tells_the_same_under_vmap():
     quick = simulation_of(Curious, **small).step().byzantine
     assert len(calls) == 4 + PEERS
     torch.testing.assert_close(quick, simulation_of(Curious, declared={"shortcuts": False}, **small).step().byzantine)
+
+
+@pytest.mark.slow
+def test_each_peer_s_own_direction_on_a_graph_gets_the_same_z():
+    def noting(vectors, f, pivot):
+        widths.add(vectors.shape[1])
+        return users_rules.nearest(vectors, f, pivot)
+
+    widths, on_graph = set(), {"attack": "dissensus", **ELSEWHERE["gossip"]}
+    quick, slow = (simulation_of(noting, declared={"shortcuts": each}, **on_graph).step() for each in (True, False))
+    assert min(widths) < 100
+    torch.testing.assert_close(quick.byzantine, slow.byzantine)
