@@ -300,8 +300,10 @@ class BatchedInbox:
 
     def each(self) -> Iterator[tuple[Tensor, Tensor]]:
         # Receiver by receiver, copies of its vectors (k, d) and of its pivot (d,).
-        held = (vectors.index_select(0, rows) for vectors, received in self._explicit() for rows in received)
-        return zip(held, (self.pool.vectors[row][0] for row in self.pivot[:, None]), strict=True)
+        pivots = iter(self.pivot[:, None])
+        for vectors, received in self._explicit():
+            for rows in received:
+                yield vectors.index_select(0, rows), self.pool.vectors.index_select(0, next(pivots))[0]
 
     def shuffles(self) -> Tensor:
         """A random order `(r, k)` for each receiver, which is the same however the receivers are grouped."""
