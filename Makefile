@@ -63,6 +63,7 @@ docs: dev
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.own_rules
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.graphs
