@@ -36,8 +36,12 @@ def run(
     pending = max(allocation.slots, allocation.most_slots - allocation.slots, 4)
     os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(pending))
     worker, feed = tune.with_parameters(Worker, shared=shared), Feed(jobs, allocation.gpus)
+
+    def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": config["job"].gpus}])
+
     tune.Tuner(
-        tune.with_resources(worker, lambda config: {"cpu": allocation.cpus, "gpu": config["job"].gpus}),
+        tune.with_resources(worker, resources),
         tune_config=tune.TuneConfig(
             search_alg=feed,
             num_samples=-1,

@@ -133,7 +133,7 @@ class _Remote(Artifacts):
             if self.has(name):  # This waits out an outage.
                 remote.delete(self._uri, name, store.uri)
         except requests.HTTPError as error:
-            if (status := error.response.status_code) in _PASSING:
+            if error.response is None or (status := error.response.status_code) in _PASSING:
                 raise
             raise Forbidden(f"The store at {store} does not let this user delete files (HTTP {status}).") from None
 
