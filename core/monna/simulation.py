@@ -157,12 +157,15 @@ class Simulation:
     def advance(self) -> dict[str, float]:
         """Run one round, and return the metrics due after it: none, except every `eval_every` rounds and at the end."""
         lr, loss = self._round()
+        latest = self.round
         if self.round % self.trial.eval_every and not self.finished:
             return {}
         with self._running("curves", self.round), logbook.writing_to(self._logbook):
             # A server's one slice is the whole set, so its last point serves `evaluate` too.
             is_final = self.round == self.trial.rounds and len(self._state["models"]) == 1
             if not (scores := self._scores(sliced=not is_final)):
+                if self.round < latest:  # A GPU has run on, so the rate and the logbook are those of a later round.
+                    return self._evaluation.blind_curves()
                 return joined({"lr": lr} | self._evaluation.blind_curves(), self._logbook.means())
             if loss is None:
                 raise ValueError(f"protocol {self.trial.protocol.name}: step must return the training loss.")

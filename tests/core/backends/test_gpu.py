@@ -192,6 +192,20 @@ def test_the_records_end_where_a_trial_diverged_between_evaluations(monkeypatch,
     assert records() == expected
 
 
+def test_a_point_that_is_dated_back_holds_nothing_of_a_later_round(as_on_a_gpu):
+    @monna.lr_schedule
+    class Bursting(monna.Schedule):
+        def rate(self, lr, round, memory):
+            monna.log("latest_round", round)
+            return torch.inf if round == 1 else lr
+
+    trial = monna.Trial(protocol="dsgd", model="linear", lr_schedule="bursting", eval_every=4)
+    simulation = monna.Simulation(trial, data=gpu.made_up((4,), 300, 10))
+    *_, point = (simulation.advance() for _ in range(4))
+    assert simulation.round == 2
+    assert point.keys() & {"test_accuracy", "lr", "latest_round"} == {"test_accuracy"}
+
+
 def test_smea_keeps_its_batches_within_cusolvers_limit(monkeypatch):
     batches, eigvalsh = [], torch.linalg.eigvalsh
     monkeypatch.setattr(torch.linalg, "eigvalsh", lambda m: batches.append(m.shape[:-2].numel()) or eigvalsh(m))
