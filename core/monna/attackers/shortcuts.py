@@ -1,7 +1,7 @@
 """Quicker ways to the peaks of a rule that says nothing about itself. The first that passes its checks is taken.
 
 1. On a completed stand-in, if the rule does there just what it does on the real vectors.
-2. On a rough stand-in, whose peaks are then climbed on the real vectors.
+2. On a rough stand-in, if the rule is blind to the coordinates' order. Its peaks are climbed on the real vectors.
 3. On the real vectors.
 
 On each, the rule serves many candidates in one call if `vmap` can follow it.
@@ -39,7 +39,8 @@ def peaks_by_shortcuts(real: Rehearsal, ladder: Ladder) -> Peaks | None:
     if _suits_stand_ins(real.scene):
         with allowed_to_fail():
             shortcuts = _OnStandIns(real, ladder)
-            return shortcuts.exact_peaks() or shortcuts.climbed_peaks()
+            if peaks := shortcuts.exact_peaks() or shortcuts.climbed_peaks():
+                return peaks
     with allowed_to_fail():
         vmapped = real.vmapped()
         return ladder.peaks(vmapped, vmapped.draws_needed())
@@ -56,49 +57,66 @@ def _suits_stand_ins(scene: Scene) -> bool:
 class _OnStandIns:
     def __init__(self, real: Rehearsal, ladder: Ladder) -> None:
         self._real, self._ladder, self._stand_ins = real, ladder, StandIns(real.scene)
+        self._probe = ladder.on_each_line(np.array([_PROBE]), real)
+        # Before any stand-in, so that whatever the rule sets up in its first call fits the real vectors.
+        self._at_probe = self._at_receiver(0, real, self._probe)
 
     def exact_peaks(self) -> Peaks | None:
-        """A selection may agree by chance, so it is checked where that is hardest: on either side of a peak."""
+        """A selection may agree by chance, so it is checked where that is hardest: on either side of a peak.
+
+        It is also checked at the ladder's top, since a rule may treat extreme messages in another way.
+        """
         ladder, real, stand_ins = self._ladder, self._real, self._stand_ins
-        probe = ladder.on_each_line(np.array([_PROBE]), real)
-        # Before any stand-in, so that whatever the rule sets up in its first call fits the real vectors.
-        truth = self._at_receiver(0, real, probe)
         if not stand_ins.can_complete():
             return None
         narrow = stand_ins.narrow().vmapped()
-        probed = self._at_receiver(0, narrow, probe)
-        if not self._agree(truth, probed, in_length=False):
+        probed = self._at_receiver(0, narrow, self._probe)
+        if not self._agree(self._at_probe, probed, in_length=False):
             return None
-        is_mix, wide = self._agree(truth, probed, in_length=True), stand_ins.wide().vmapped()
+        is_mix, wide = self._agree(self._at_probe, probed, in_length=True), stand_ins.wide().vmapped()
         searched = narrow if is_mix else wide
         peaks = ladder.peaks(searched, searched.draws_needed())
 
-        either_side = torch.cat([peaks.place, peaks.place + FINE_STEP], 2)
-        checked = ladder.candidates(torch.cat([either_side, torch.full_like(peaks.place, ladder.top)], 2))
-        on_narrow = narrow.offsets(*checked)
-        if not self._agree(wide.offsets(*checked), on_narrow, is_mix):
+        checked = torch.cat([peaks.place, peaks.place + FINE_STEP, torch.full_like(peaks.place, ladder.top)], 2)
+        on_narrow, on_wide = (each.offsets(*ladder.candidates(checked)) for each in (narrow, wide))
+        if not self._agree(on_wide, on_narrow, is_mix):
             return None
         jumps = _length(self._shared(on_narrow[0::3] - on_narrow[1::3])).nan_to_num(0).sum(0)
-        truth, told = (self._at_receiver(int(jumps.argmax()), each, either_side) for each in (real, narrow))
+        truth, told = (self._at_receiver(int(jumps.argmax()), each, checked) for each in (real, narrow))
         return peaks if self._agree(truth, told, is_mix) else None
 
-    def climbed_peaks(self) -> Peaks:
-        """Where no real peak is found near a rough one, the whole ladder is tried."""
+    def climbed_peaks(self) -> Peaks | None:
+        """Where no real peak is found near a rough one, or the ladder's top beats it, the whole ladder is tried."""
         ladder, real, rough = self._ladder, self._real.vmapped(), self._stand_ins.rough().vmapped()
         draws = rough.draws_needed()
         guess = ladder.peaks(rough, draws)
+        if not self._is_blind_to_order(guess.place + 2 * COARSE_STEP):
+            return None
 
         def scores_at(places: Tensor) -> Tensor:
             return real.scores(*ladder.candidates(places), draws).reshape(places.shape)
 
         has_own_z = real.scene.is_apart or len(real.scene.receivers) == 1
         place, score, is_peak = (_bisected if has_own_z else _scanned)(scores_at, guess.place)
+        is_peak &= ~_is_above(scores_at(torch.full_like(place, ladder.top)), score)
         peaks = Peaks(place, score, guess.is_rising)
         if len(unsure := np.flatnonzero(~is_peak.flatten(1).all(1))):
             some = real.of_receivers(unsure) if real.scene.is_apart else real
             for column, rows in zip(peaks, ladder.of_receivers(unsure).peaks(some, draws), strict=True):
                 column[unsure] = rows
         return peaks
+
+    def _is_blind_to_order(self, places: Tensor) -> bool:
+        """Tried at the probe and these places. A rule that goes by layers is not, and has a peak for each layer."""
+        scene, first = self._real.scene, np.array([0])
+        order = torch.from_numpy(scene.inboxes[0].key("order").rng().permutation(len(scene.mean)))
+        shuffled = Rehearsal(scene.of_receivers(first).in_other_coordinates(lambda rows: rows.index_select(-1, order)))
+        truths = self._at_probe, self._at_receiver(0, self._real, places)
+        for tried, truth in zip((self._probe, places), truths, strict=True):
+            told = shuffled.offsets(*self._ladder.of_receivers(first).candidates(tried[:1]))
+            if not (_length(told - truth[..., order]) <= self._tolerance(truth, lambda rows: rows)).all():
+                return False
+        return True
 
     def _at_receiver(self, number: int, rehearsal: Rehearsal, places: Tensor) -> Tensor:
         """The `offsets` of just one receiver."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from inspect import getattr_static
 from typing import Any
 
 import torch
@@ -37,6 +38,7 @@ class Memory:
         }
         state |= {f"{prefix}.{name}": rows for name, rows in self._rows.items()}
         self._attributes = None if choice.spec.pure else Attributes(self.component)
+        self._unused = _with_own_scratch(self.component)
 
     def apply(self, owner: int, argument: object, advance: bool) -> Any:
         """The component's result. It gets a copy of the state, and the new one is kept only to `advance`."""
@@ -63,12 +65,8 @@ class Memory:
         return other
 
     def spare_component(self) -> Any:
-        """A copy, so that no tensor of a search's making stays behind in the real one's scratch space."""
-        spare = copy(self.component)
-        for name in dir(spare):
-            if name.startswith("scratch") and isinstance(held := getattr(spare, name), dict | list):
-                setattr(spare, name, copy(held))
-        return spare
+        """A copy as `init` left it, so that a search leaves nothing behind, and goes the same way after a resume."""
+        return _with_own_scratch(self._unused)
 
     def check_attributes(self) -> None:
         if self._attributes and (changed := self._attributes.changed()):
@@ -98,3 +96,12 @@ class Memory:
         except (AttributeError, RuntimeError, TypeError, ValueError):
             problem = f"the state from {method} must be a dictionary of tensors or numbers"
             raise ValueError(f"{self.title}: {problem}, not {state!r:.200}.") from None
+
+
+def _with_own_scratch(component: Any) -> Any:
+    """A copy that shares all but its scratch space."""
+    other = copy(component)
+    for name in dir(other):
+        if name.startswith("scratch") and isinstance(held := getattr_static(other, name), Tensor | dict | list):
+            setattr(other, name, held.clone() if isinstance(held, Tensor) else copy(held))
+    return other

@@ -62,7 +62,7 @@ class Defence:
         self.sees_updates = self.has_classes or self._converts
         self.is_sketchable = not self.sees_updates and all(step.spec.sketchable for step in steps)
         """Whether every step gives a fair estimate from exact distances and a sample of the coordinates."""
-        self.allows_shortcuts = not self.is_sketchable and all(step.spec.shortcuts for step in steps)
+        self.allows_shortcuts = not self.is_sketchable and all(spec.shortcuts for spec in rules)
 
         if not all(isinstance(form, BatchedForm) for form in (*self._pre_aggregators, self._rule)):
             keep_freed_memory()

@@ -1,7 +1,7 @@
 """A rule that is written for one receiver, run for many at once under `torch.vmap`. Only a search does this.
 
 Whatever `vmap` cannot follow raises an error, such as NumPy, a branch on a value or a random draw. The rule is then
-called for one receiver after another.
+called for one receiver after another, even if it has caught that error itself.
 """
 
 import random
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
+from torch.overrides import TorchFunctionMode
 
 from monna import backends
 from monna.backends import cuda
@@ -100,13 +101,29 @@ def _vmapping(like: Tensor) -> Iterator[None]:
     try:
         with backends.kept(backends.of(like).traceable(), like), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            yield
+            with _Errors() as errors:
+                yield
+        if errors.first:
+            raise errors.first
         if random.getstate() != of_python or not all(map(np.array_equal, np.random.get_state(), of_numpy)):
             raise RuntimeError("The rule draws random numbers.")
     except Exception:
         np.random.set_state(of_numpy)
         random.setstate(of_python)
         raise
+
+
+class _Errors(TorchFunctionMode):
+    """Notes the first error of a torch call. A rule that catches it and falls back is not the rule that really runs."""
+
+    first: Exception | None = None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return function(*args, **(kwargs or {}))
+        except Exception as error:
+            self.first = self.first or error
+            raise
 
 
 class _VmappedInbox(Inbox):
@@ -135,8 +152,8 @@ class _VmappedInbox(Inbox):
     @cached_property
     def trusted(self) -> Any:
         if self._meaning.access.running_stats.numel() and (self._batched.receivers != self._receiver).any():
-            raise NotImplementedError("Each receiver has running statistics of its own.")
-        return _VmappedExamples(self._meaning.trusted(self._receiver))
+            self._refuse()  # Each receiver has running statistics of its own.
+        return _VmappedExamples(self._meaning.trusted(self._receiver), self._refuse)
 
     @property
     def trusted_update(self) -> Tensor:
@@ -158,7 +175,8 @@ class _VmappedInbox(Inbox):
         checked(flagged, (self.k,), self._row)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("It needs an inbox of one receiver.")
+        """For what needs an inbox of one receiver. `vmap` refuses to tell the row, and so `_Errors` learns of it."""
+        raise NotImplementedError(self._row.item())
 
     key, own_examples, keeping, as_batched = property(_refuse), _refuse, _refuse, _refuse
 
@@ -179,8 +197,11 @@ class _VmappedInbox(Inbox):
 class _VmappedExamples:
     """The part of `Examples` that `vmap` can follow."""
 
-    def __init__(self, examples: Examples) -> None:
-        self._examples = examples
+    def __init__(self, examples: Examples, refuse: Callable[[], NoReturn]) -> None:
+        self._examples, self._refuse = examples, refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self._refuse()
 
     def loss(self, models: Tensor) -> Tensor:
         return _Loss.apply(models, self._examples)

@@ -63,6 +63,30 @@ def test_each_shortcut_finds_as_much_harm(rule):
     assert share_of_the_harm(rule, "loss", rounds=(1,)) >= 0.98
 
 
+class Keeping(monna.Rule):
+    def apply(self, state, inbox):
+        try:
+            return inbox.keeping(inbox.norms().argsort()[: inbox.k - inbox.f]).updates.mean(0), state
+        except Exception:
+            return inbox.updates.median(0).values, state
+
+
+@pytest.mark.parametrize("rule", [users_rules.falling_back, Keeping], ids=lambda rule: rule.__name__)
+def test_a_rule_that_catches_errors_is_not_taken_for_its_fallback(rule):
+    assert share_of_the_harm(rule, "loss", rounds=(1,), model="linear") == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "rule", [users_rules.nearest_or_clamping, users_rules.manhattan_or_clamping], ids=lambda rule: rule.__name__
+)
+def test_a_weakness_that_no_stand_in_shows_is_found(rule):
+    assert share_of_the_harm(rule, "loss", rounds=(1,)) == pytest.approx(1)
+
+
+def test_a_rule_that_goes_by_layers_gets_its_highest_peak():
+    assert share_of_the_harm(users_rules.LayerWise, "apart", rounds=(1,)) == pytest.approx(1)
+
+
 ELSEWHERE = {
     "dsgd": {"protocol": "dsgd", "n": 26, "f": 5},
     "fedbuff": {
@@ -102,8 +126,8 @@ def widths_given_to(rule, attack, **declared):
 
 
 @pytest.mark.parametrize("rule", [users_rules.nearest, users_rules.nearest_then_median], ids=lambda rule: rule.__name__)
-def test_a_search_on_exact_stand_ins_makes_three_real_calls(rule):
-    assert widths_given_to(rule, APART).count(D) == 3 + PEERS
+def test_a_search_on_exact_stand_ins_makes_four_real_calls(rule):
+    assert widths_given_to(rule, APART).count(D) == 4 + PEERS
 
 
 def test_the_first_call_and_the_real_exchange_get_real_vectors():
@@ -143,6 +167,23 @@ def test_scratch_space_of_a_stand_in_never_reaches_the_real_exchange():
     simulation = simulation_of(Scratching, "ascent", model="linear")
     simulation.run(2)
     assert simulation.state_dict()["models"].isfinite().all()
+
+
+def test_scratch_space_that_a_resume_loses_has_no_say_in_the_search():
+    class Scratching(monna.Rule):
+        scratch = None
+
+        def apply(self, state, inbox):
+            calls.append(0)
+            if self.scratch is None:
+                self.scratch = torch.empty_like(inbox.previous)
+            return self.scratch.copy_(inbox.updates.mean(0)).clone(), state
+
+    calls, simulation = [], simulation_of(Scratching, "ascent", model="linear")
+    simulation.run(1)
+    in_first_round = len(calls)
+    simulation.run(1)
+    assert len(calls) == 2 * in_first_round
 
 
 @pytest.mark.parametrize("draw", [np.random.rand, random.random], ids=["numpy", "python"])

@@ -61,6 +61,32 @@ def in_numpy(vectors, f, pivot):
     return rows[np.linalg.norm(rows - pivot.numpy(), axis=1).argsort()[: len(rows) - f]].mean(0)
 
 
+def falling_back(vectors, f, pivot):
+    """Under `vmap`, it would quietly be another rule."""
+    try:
+        return torch.from_numpy(in_numpy(vectors, f, pivot))
+    except Exception:
+        return vectors.median(0).values
+
+
+def _clamping_extremes(vectors, f, pivot, otherwise):
+    """Its weakness takes more coordinates than a stand-in has, and lies far beyond the peak of `otherwise`."""
+    is_extreme = ((vectors - pivot).abs() > 1).sum(1).max() > 2000
+    return torch.where(is_extreme, pivot + (vectors - pivot).clamp(-1, 1).mean(0), otherwise(vectors, f, pivot))
+
+
+def nearest_or_clamping(vectors, f, pivot):
+    return _clamping_extremes(vectors, f, pivot, nearest)
+
+
+def manhattan_or_clamping(vectors, f, pivot):
+    return _clamping_extremes(vectors, f, pivot, by_manhattan)
+
+
+def by_halves(vectors, f, pivot):
+    return torch.cat([nearest(vectors[:, part], f, pivot[part]) for part in (slice(5120), slice(5120, None))])
+
+
 def drawing(vectors, f, pivot):
     return nearest(vectors[np.random.permutation(len(vectors))[1:]], f, pivot)
 
@@ -74,6 +100,12 @@ class SignCounting(monna.Rule):
         signs = inbox.updates.sign()
         disagreements = (signs != signs.sum(0).sign()).sum(1)
         return inbox.average(monna.ops.lowest(disagreements, inbox.k - inbox.f)), state
+
+
+class LayerWise(monna.Rule):
+    def apply(self, state, inbox):
+        parts = inbox.updates.split(inbox.layers.sizes, 1)
+        return torch.cat([part[part.norm(dim=1).argsort()[: inbox.k - inbox.f]].mean(0) for part in parts]), state
 
 
 class NearLast(monna.Rule):
@@ -103,5 +135,6 @@ class NearTrusted(monna.Rule):
 ALL = [
     *(nearest, krum_by_cdist, shortest, fixed_radius, radius_per_coordinate, trimming, around_median),
     *(nearest_then_median, near_median, by_manhattan, by_last_coordinates, in_numpy, drawing, batched),
-    *(SignCounting, NearLast, LowestLoss, NearTrusted),
+    *(falling_back, nearest_or_clamping, manhattan_or_clamping, by_halves),
+    *(SignCounting, LayerWise, NearLast, LowestLoss, NearTrusted),
 ]
