@@ -129,8 +129,8 @@ def test_a_bare_attack_tries_a_random_rule_on_several_draws():
         return vectors[torch.randperm(11)[:5]].median(0).values
 
     monna.Simulation(monna.Trial(protocol="dsgd", n=11, f=2, attack="foe", aggregator="drawing")).step()
-    # Two tries to tell, 27 candidates on four draws, and the real round.
-    assert len(calls) == 2 + 4 * 27 + 1
+    # One call that `vmap` cannot follow, two tries to tell, 27 candidates on four draws, and the real round.
+    assert len(calls) == 1 + 2 + 4 * 27 + 1
 
 
 def test_trying_a_message_on_the_defence_takes_it_through_the_codec():

@@ -178,7 +178,7 @@ def test_every_rule_has_four_candidates(rule, expected, tmp_path):
 
 
 def test_in_the_standard_audit_too_a_main_option_gains_no_candidates():
-    assert len(STANDARD.rates) == 2 * len(STANDARD.fewer_rates) == 6
+    assert len(STANDARD.rates) == 2 * len(STANDARD.fewer_rates) == 4
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ SERVER = {"protocol": "dsgd", "n": 7, "f": 2, "momentum": 0.9, "lr": 0.3, "model
 ADAMW = {"name": "adamw", "eps": 1e-3, "weight_decay": 0.5}
 PATIENT = [
     {"name": "swell", "strike": 0.5},
-    {"name": "steady", "strike": 0.5},
+    {"name": "steady", "strike": 0.5, "pace": 0.8},
     {"name": "planned", "horizon": 3, "steps": 1},
 ]
 
