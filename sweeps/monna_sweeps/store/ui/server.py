@@ -20,6 +20,7 @@ from monna_sweeps.store.connection import Connection, sqlite_uri
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
+_ENDING_SECONDS = 5
 # Each of these would otherwise contact an outside host.
 _OFFLINE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -120,8 +121,11 @@ def _listens(server: subprocess.Popen[bytes], port: int) -> bool:
 def _end_with_children(server: subprocess.Popen[bytes]) -> None:
     """The command only starts the real server, which would outlive it."""
     if server.poll() is None:
-        for child in psutil.Process(server.pid).children(recursive=True):
+        children = psutil.Process(server.pid).children(recursive=True)
+        for child in children:
             with suppress(psutil.NoSuchProcess):
                 child.kill()
         server.kill()
         server.wait()
+        # They hold the port until they have ended, and the next server may need it at once.
+        psutil.wait_procs(children, timeout=_ENDING_SECONDS)
