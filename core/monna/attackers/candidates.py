@@ -86,9 +86,8 @@ class Candidates:
             # Codecs take the candidates off their lines.
             whole = torch.cat([self.vectors, preview(forged(self.vectors, scene.mean, self._directions))])
             gram, end = ops.centred_gram(whole, scene.mean, torch.cat([scene.mean[None], self.aims])), len(whole) + 1
-            return Pool(self._coordinates.shown(whole), self.mean, gram[:end, :end], is_sketch=is_sketch), gram[
-                :end, end:
-            ]
+            pool = Pool(self._coordinates.shown(whole), self.mean, gram[:end, :end], is_sketch=is_sketch)
+            return pool, gram[:end, end:]
 
         rows, vectors = extended(self._gram), torch.cat([self._shown[0], forged(*self._shown)])
         slopes = rows[:, m:-1] if scene.has_own_lines else rows[:, -1:]
