@@ -28,7 +28,7 @@ _SUITE_2: Members = (
     {"name": "ascent", "shadow": 0.1},
     "steady",
     "swell",
-    {"name": "planned", "apart": True},
+    "planned",
     {"name": "sybil", "scale": 3},
     "aligned",
 )

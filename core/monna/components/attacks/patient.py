@@ -5,7 +5,7 @@ that steers the model to where the spread is larger buys a larger bias.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -89,30 +89,35 @@ class Searching(Patient):
     """The base of the patient attacks that search how far they can push.
 
     Args:
-        apart: Each peer gets its own model plus z u, for a z of its own. A server gets the usual message.
+        apart: Among peers, it also tries each way from every peer's own model, with a z for each peer.
     """
 
     apart: bool = False
 
     def init(self, context: Context) -> State:
-        return super().init(context) | {"gains": torch.zeros(len(_WAYS))}
+        # How far each way has lately moved the models. The second row is for messages that are sent apart.
+        return super().init(context) | {"gains": torch.zeros(1 + self.apart, len(_WAYS))}
 
     def pushing(self, state: State, view: AttackView, direction: Tensor) -> Tensor:
         """The messages that move the models furthest in the direction, in the way that has lately gained most."""
-        direction, gains = _unit(direction), state["gains"]
-        search = partial(view.most_harmful, gradient=direction, apart=self.apart and not view.has_server)
+        direction, gains = _unit(direction), state["gains"][: 1 if view.has_server else None]
+
+        def search(apart: int, line: Tensor, start: Tensor) -> Tensor:
+            return view.most_harmful(line, direction, apart=bool(apart), start=start)
+
         # Attackers that pause, or are not always chosen, may miss the rounds in which the ways are compared.
         compares = view.round % _COMPARE_EVERY == 0 or (ops.is_free_to_read(gains) and not gains.any())
         if not compares and ops.is_free_to_read(gains):
-            line, start = _WAYS[int(gains.argmax())](view, direction)
-            return search(line, start=start)
-        lines, starts = (torch.stack(each) for each in zip(*(way(view, direction) for way in _WAYS), strict=True))
+            apart, way = divmod(int(gains.argmax()), len(_WAYS))
+            return search(apart, *_WAYS[way](view, direction))
+        lines, starts = zip(*(way(view, direction) for way in _WAYS), strict=True)
         if not compares:
-            return search(_at_best(lines, gains), start=_at_best(starts, gains))
-        messages = [search(line, start=start) for line, start in zip(lines, starts, strict=True)]
+            messages = [search(apart, _best(lines, row), _best(starts, row)) for apart, row in enumerate(gains)]
+            return _best(messages, gains.amax(1))
+        messages = [search(apart, *way) for apart in range(len(gains)) for way in zip(lines, starts, strict=True)]
         moves = torch.stack([view.defend(message).mean(0) - view.mean for message in messages])
-        gains.lerp_((view.sign * moves @ direction / view.std.norm()).nan_to_num(0, 0, 0), 0.5)
-        return _at_best(torch.stack(messages), gains)
+        gains.lerp_((view.sign * moves @ direction / view.std.norm()).nan_to_num(0, 0, 0).view_as(gains), 0.5)
+        return _best(messages, gains.flatten())
 
 
 @attack(knows_length=True, pure=True)
@@ -152,6 +157,7 @@ class Planned(Searching):
             work, since less is left to rehearse. Where senders take several local steps, it takes fewer.
     """
 
+    apart: bool = True
     horizon: Size = 16
     steps: Size = 2
 
@@ -245,8 +251,9 @@ def _with_zeros(view: AttackView, direction: Tensor) -> tuple[Tensor, Tensor]:
 _WAYS = (_straight, _by_signs, _with_zeros)
 
 
-def _at_best(rows: Tensor, gains: Tensor) -> Tensor:
-    return rows.index_select(0, gains.argmax(0, keepdim=True))[0]
+def _best(choices: Sequence[Tensor], gains: Tensor) -> Tensor:
+    """The choice with the highest gain, taken without waiting for a GPU to tell which that is."""
+    return torch.stack(torch.broadcast_tensors(*choices)).index_select(0, gains.argmax(0, keepdim=True))[0]
 
 
 def _spread(vectors: Tensor) -> Tensor:
