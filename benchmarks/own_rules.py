@@ -93,7 +93,7 @@ def audit() -> Rows:
 
 def _shortened(attack: Any) -> Any:
     """`planned` plans the same share of the rounds as in the audit."""
-    return attack | {"horizon": 3} if isinstance(attack, dict) and attack["name"] == "planned" else attack
+    return {"name": attack, "horizon": 3} if attack == "planned" else attack
 
 
 def _compared(seconds: Tensor) -> list[str]:

@@ -281,3 +281,23 @@ def test_the_zeros_of_an_honest_message_get_past_a_rule_that_counts_them():
     seen = monna.Simulation(trial).step()
     assert (seen.byzantine[0] == 0).sum() == (seen.gradients == 0).sum(1).median()
     assert seen.byzantine[0].norm() > 100 * seen.gradients.norm()
+
+
+PEERS = SERVER | {"protocol": "monna", "n": 13, "partition": "dirichlet"}
+
+
+@pytest.mark.parametrize(("rule", "is_apart"), [("nna", True), ("bulyan", False)])
+def test_planned_sends_each_peer_a_message_of_its_own_only_where_that_gains(rule, is_apart):
+    """`nna` trusts what lies near a peer's own model, and `bulyan` what lies amid the others."""
+    simulation = monna.Simulation(monna.Trial(**PEERS, aggregator=rule, attack="planned"))
+    simulation.run(11)
+    assert (len(simulation.step().byzantine.flatten(0, -2).unique(dim=0)) > 1) == is_apart
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("defence", [{"aggregator": "nna"}, {"aggregator": "trimmed_mean", "pre_aggregators": ["nnm"]}])
+def test_planned_breaks_peers_whichever_way_suits_their_rule(defence):
+    settings = PEERS | {"lr": 0.1, "model": {"name": "mlp", "hidden": 32}}
+    simulation = monna.Simulation(monna.Trial(**settings | defence, attack="planned"))
+    simulation.run()
+    assert simulation.evaluate()["final_test_accuracy"] < 0.45

@@ -89,7 +89,8 @@ class Searching(Patient):
     """The base of the patient attacks that search how far they can push.
 
     Args:
-        apart: Among peers, it also tries each way from every peer's own model, with a z for each peer.
+        apart: Among peers, it also tries to send each peer its own model plus a push with a z of its own. It keeps to
+            that while it goes further than one message for all.
     """
 
     apart: bool = False
