@@ -20,6 +20,18 @@ IDS = [
     "77078705c60989b1",
     "deb6fda934914d30",
 ]
+IDS_2 = [
+    "6098b4e56169d662",
+    "00de12b1137b2435",
+    "f27aeab0132bd051",
+    "77078705c60989b1",
+    "ba2e5bf4b73435d5",
+    "7fb0462acd735673",
+    "47e25398e9af0750",
+    "a7cefee54acc977f",
+    "b7963f2e04f17bf5",
+    "c7aa145a99de83af",
+]
 
 
 def ids(project, text):
@@ -27,8 +39,9 @@ def ids(project, text):
     return [planned.id for planned in spec.load(project.file).trials]
 
 
-def test_the_suite_never_changes():
-    assert [monna.Trial(f=1, attack=attack).id for attack in monna.SUITES["suite_1"]] == IDS
+@pytest.mark.parametrize(("suite", "expected"), [("suite_1", IDS), ("suite_2", IDS_2)])
+def test_a_suite_never_changes(suite, expected):
+    assert [monna.Trial(f=1, attack=attack).id for attack in monna.SUITES[suite]] == expected
 
 
 @pytest.mark.parametrize(
