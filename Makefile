@@ -64,6 +64,7 @@ bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.rounds
 	$(BIN)/python -m benchmarks.own_rules
+	$(BIN)/python -m benchmarks.patient
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.graphs

@@ -59,6 +59,12 @@ def cpu_ms(work: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
+def ms_in_turns(works: Sequence[Callable[[], object]], turns: int) -> list[float]:
+    """The median CPU time of each. They take turns, since a shared machine's speed drifts."""
+    times = [[cpu_seconds(work) for work in works] for _ in range(turns)]
+    return [1000 * statistics.median(each) for each in zip(*times, strict=True)]
+
+
 @contextmanager
 def source_at(commit: str) -> Iterator[Path]:
     """A folder with that commit's `core` and `sweeps`."""

@@ -57,13 +57,27 @@ def in_turns(*settings: dict[str, Any]) -> list[list[float]]:
     return [[cpu_ms(one_round) for one_round in rounds] for _ in range(3)]
 
 
+def training(settings: dict[str, Any]) -> Callable[[], None]:
+    """A whole trial to time, with its scoring."""
+    trial = monna.Trial(**settings)
+
+    def train() -> None:
+        simulation = monna.Simulation(trial)
+        while not simulation.finished:
+            simulation.advance()
+        simulation.evaluate()
+
+    monna.Simulation(trial).run(1)  # loads the data and the compiled loops
+    return train
+
+
 def trial_seconds(settings: dict[str, Any]) -> dict[str, float]:
     """The CPU seconds of a whole trial's parts. Those of training and of the curves are scaled up from three points."""
     trial = monna.Trial(**COMMON | settings)
     simulation, points = monna.Simulation(trial), []
     for _ in range(3):
-        training = cpu_seconds(partial(simulation.run, trial.eval_every - 1)) / (trial.eval_every - 1)
-        points.append((training, cpu_seconds(simulation.advance) - training))
+        unscored = cpu_seconds(partial(simulation.run, trial.eval_every - 1)) / (trial.eval_every - 1)
+        points.append((unscored, cpu_seconds(simulation.advance) - unscored))
     a_round, a_point = map(statistics.median, zip(*points, strict=True))
     final = cpu_seconds(simulation.evaluate) + cpu_seconds(simulation.artifacts)
     assert not simulation.diverged

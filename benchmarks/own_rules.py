@@ -1,8 +1,5 @@
 """What a rule of the user's costs, in CPU time on one thread. Name tables as arguments to print only those."""
 
-import statistics
-import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -11,8 +8,8 @@ import torch
 from torch import Tensor
 
 import monna
-from benchmarks.measuring import ROOT, print_table
-from benchmarks.ours import COMMON, plain_function
+from benchmarks.measuring import ROOT, cpu_seconds, ms_in_turns, print_chosen
+from benchmarks.ours import COMMON, plain_function, training
 from monna_sweeps.audit.frozen import named
 
 Rows = Iterator[list[object]]
@@ -48,7 +45,7 @@ def searches() -> Rows:
     yield ["Rule", "ms under `sign_flip`", *(f"Times that under {label}" for label in SEARCHES)]
     for rule, turns in {"plain_function": 9, "clipping_class": 5, "plain_trimmed_mean": 3, "near_median": 3}.items():
         rounds = [_round(PEERS | {"aggregator": rule, "attack": each}) for each in ("sign_flip", *SEARCHES.values())]
-        blind, *searched = _in_turns(rounds, turns)
+        blind, *searched = ms_in_turns(rounds, turns)
         yield [f"`{rule}`", f"{blind:.0f}", *(f"{ms / blind:.1f}" for ms in searched)]
 
 
@@ -69,7 +66,7 @@ def bare_calls() -> Rows:
 
     alone = _round(COMMON | {"protocol": "solo", "n": honest, "attack": "none"})
     works = [_round(PEERS | {"aggregator": "plain_function"}), alone, on_gathered, on_one_matrix]
-    whole, gradients, *bare = _in_turns(works, 15)
+    whole, gradients, *bare = ms_in_turns(works, 15)
     for label, ms in zip(("each receiver's gathered vectors", "one matrix for all"), bare, strict=True):
         yield [label, f"{ms:.0f}", f"{gradients:.1f}", f"{whole:.0f}", f"{whole / (ms + gradients):.2f}"]
 
@@ -85,7 +82,7 @@ def audit() -> Rows:
         world["rounds"] = world["rounds"] * AUDITED_ROUNDS // quick.trial["rounds"]
         for attack in ("none", *(setting.backdoors or monna.SUITES[quick.suite])):
             for column, rule in enumerate(("reputation", "multi_krum")):
-                seconds[column] += _trial_ms(world | {"attack": _shortened(attack), "aggregator": rule}) / 1000
+                seconds[column] += cpu_seconds(training(world | {"attack": _shortened(attack), "aggregator": rule}))
         totals += seconds
         yield [f"`{name}`", *_compared(seconds)]
     yield ["All", *_compared(totals)]
@@ -100,17 +97,6 @@ def _compared(seconds: Tensor) -> list[str]:
     return [*(f"{each:.2f}" for each in seconds), f"{seconds[0] / seconds[1]:.1f}"]
 
 
-def _trial_ms(settings: Mapping[str, Any]) -> float:
-    def train() -> None:
-        simulation = monna.Simulation(monna.Trial(**settings))
-        while not simulation.finished:
-            simulation.advance()
-        simulation.evaluate()
-
-    monna.Simulation(monna.Trial(**settings)).run(1)  # loads the data and the compiled loops
-    return _cpu_ms(train)
-
-
 @cache
 def _data() -> monna.Data:
     return monna.Trial(**COMMON).load_data()
@@ -122,21 +108,6 @@ def _round(settings: Mapping[str, Any]) -> Callable[[], object]:
     return lambda: simulation.run(1)
 
 
-def _in_turns(works: list[Callable[[], object]], turns: int) -> list[float]:
-    """The median ms of each. They take turns, since a shared machine's speed drifts."""
-    times = [[_cpu_ms(work) for work in works] for _ in range(turns)]
-    return [statistics.median(each) for each in zip(*times, strict=True)]
-
-
-def _cpu_ms(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return 1000 * (time.process_time() - start)
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for table in (searches, bare_calls, audit):
-        if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            rows = table()
-            print_table([str(title) for title in next(rows)], rows)
+    print_chosen(searches, bare_calls, audit)
