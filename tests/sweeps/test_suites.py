@@ -28,7 +28,7 @@ IDS_2 = [
     "ba2e5bf4b73435d5",
     "7fb0462acd735673",
     "47e25398e9af0750",
-    "a7cefee54acc977f",
+    "3538ca0c76b61ebe",
     "b7963f2e04f17bf5",
     "c7aa145a99de83af",
 ]

@@ -96,12 +96,14 @@ class Searching(Patient):
     apart: bool = False
 
     def init(self, context: Context) -> State:
-        # How far each way has lately moved the models. The second row is for messages that are sent apart.
-        return super().init(context) | {"gains": torch.zeros(1 + self.apart, len(_WAYS))}
+        # How far each way has lately moved the models: with one message for all, and then perhaps apart.
+        return super().init(context) | {"gains": torch.zeros((1 + self.apart) * len(_WAYS))}
 
     def pushing(self, state: State, view: AttackView, direction: Tensor) -> Tensor:
         """The messages that move the models furthest in the direction, in the way that has lately gained most."""
-        direction, gains = _unit(direction), state["gains"][: 1 if view.has_server else None]
+        direction, gains = _unit(direction), state["gains"].view(-1, len(_WAYS))
+        if view.has_server:
+            gains = gains[:1]
 
         def search(apart: int, line: Tensor, start: Tensor) -> Tensor:
             return view.most_harmful(line, direction, apart=bool(apart), start=start)
@@ -143,7 +145,7 @@ class Swell(Searching):
         return self.pushing(state, view, self.swelling_or_striking(state, view, self.strike)), state
 
 
-@attack(knows_length=True, pure=True)
+@attack(knows_length=True, revision=1, pure=True)
 class Planned(Searching):
     """Makes the honest spread grow, and then plans a direction for each of the last rounds by rehearsing them.
 
