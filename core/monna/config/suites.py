@@ -23,6 +23,7 @@ _SUITE_1: Members = (
 _SUITE_2: Members = (
     "nan",
     "foe",
+    "ascent",
     {"name": "ascent", "direction": "best", "smoothing": 0.9, "apart": True},
     {"name": "ascent", "shadow": 0.1},
     {"name": "ascent", "shadow": 0.3, "apart": True},
